@@ -1,0 +1,22 @@
+# Finds the system libraries and sets WAYPOST_DEPENDENCIES. A missing one stops the build with the
+# line that installs it.
+find_package(Threads REQUIRED)
+find_package(PkgConfig)
+if(NOT PKG_CONFIG_FOUND)
+  message(FATAL_ERROR "pkg-config is missing. On Debian or Ubuntu:\n  sudo apt-get install pkg-config")
+endif()
+
+set(modules libxxhash jansson zlib snappy libpcre2-8 libcurl)
+set(packages libxxhash-dev libjansson-dev zlib1g-dev libsnappy-dev libpcre2-dev libcurl4-openssl-dev)
+set(WAYPOST_DEPENDENCIES Threads::Threads m)
+set(missing "")
+foreach(module package IN ZIP_LISTS modules packages)
+  pkg_check_modules(${module} QUIET IMPORTED_TARGET ${module})
+  if(NOT ${module}_FOUND)
+    string(APPEND missing " ${package}")
+  endif()
+  list(APPEND WAYPOST_DEPENDENCIES PkgConfig::${module})
+endforeach()
+if(missing)
+  message(FATAL_ERROR "Libraries are missing. On Debian or Ubuntu:\n  sudo apt-get install${missing}")
+endif()

@@ -1,0 +1,604 @@
+/* Waypost: checkpoints that resume a training run bit for bit.
+ *
+ * A training loop needs four calls:
+ *
+ *     wp_run_open(directory, &options, &run, &error);
+ *     wp_run_add_array(run, "weights", WP_FLOAT32, weights, count, &error);
+ *     wp_run_resume(run, &error);
+ *     while (wp_run_step(run) < steps) { train(); wp_run_advance(run, &error); }
+ *     wp_run_close(run, &error);
+ *
+ * Rules that hold everywhere:
+ *  - A function that can fail returns wp_status and takes wp_error * last, which may be NULL.
+ *  - `T **out` is the caller's to free. A returned `const T *` is borrowed from its handle.
+ *    Freeing NULL is safe. Strings and shapes that are passed in are copied.
+ *  - Option structs start with struct_size, grow only at the end and read zero as the default.
+ *    A NULL options pointer means all defaults.
+ *  - A handle is used by one thread at a time. Separate handles are independent.
+ *  - The library never prints, exits or installs a signal handler unasked.
+ *
+ * Caveats:
+ *  - One process writes a run at a time. A forked child must not use its parent's run.
+ *  - Memory that a run saves must not change while wp_run_advance or wp_run_save executes.
+ *  - Durability is only as good as the file system's fsync. */
+#ifndef WAYPOST_H
+#define WAYPOST_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define WP_API __attribute__((visibility("default")))
+
+#define WP_VERSION "0.1.0"
+#define WP_FORMAT_VERSION 1
+#define WP_MAX_DIMS 64
+#define WP_MAX_DEPTH 200
+
+/* The version of the library that is linked, to compare with WP_VERSION. */
+WP_API const char *wp_version(void);
+
+/* ---- Errors ---------------------------------------------------------------------------------- */
+
+typedef enum wp_status {
+    WP_OK = 0,
+    WP_INVALID,     /* an argument or option is wrong */
+    WP_NO_MEMORY,   /* an allocation failed */
+    WP_NOT_FOUND,   /* no such path, checkpoint or name */
+    WP_EXISTS,      /* something is in the way and was left alone */
+    WP_STORAGE,     /* the file system or the network failed; not damage */
+    WP_CORRUPT,     /* stored bytes are damaged, missing or malformed */
+    WP_MISMATCH,    /* names, shapes or dtypes do not fit the target */
+    WP_LOCKED,      /* another process writes this run */
+    WP_TOO_NEW,     /* a later release wrote this */
+    WP_UNSUPPORTED, /* not a format or feature that Waypost reads, or past a limit */
+    WP_TIMEOUT,     /* another rank did not answer */
+    WP_CANCELLED,   /* a callback asked to stop */
+    WP_STOPPED      /* not a failure: a signal came, the state is saved, and it is time to exit */
+} wp_status;
+
+typedef struct wp_error {
+    wp_status status;
+    int system_error; /* errno where a system call failed, else 0 */
+    char message[4096];
+} wp_error;
+
+/* Fills `error` and returns `status`, for use in callbacks. */
+WP_API wp_status wp_error_set(wp_error *error, wp_status status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* ---- Quantities as people type them ---------------------------------------------------------- */
+
+/* Reads "90s", "10 min", "1.5H" or "1h30m". A bare number counts seconds. */
+WP_API wp_status wp_duration_parse(const char *text, int64_t *duration_ns, wp_error *error);
+
+/* Reads "500MB", "2 GiB" or a bare number of bytes. */
+WP_API wp_status wp_size_parse(const char *text, uint64_t *size_bytes, wp_error *error);
+
+/* Write "1h30m" and "1.49 GB" into `text`, and return it. */
+WP_API const char *wp_duration_format(int64_t duration_ns, char text[32]);
+WP_API const char *wp_size_format(uint64_t size_bytes, char text[32]);
+
+/* The candidate that `word` is most likely a misspelling of, or NULL. */
+WP_API const char *wp_word_suggest(const char *word, const char *const *candidates, size_t count);
+
+/* ---- Tensors --------------------------------------------------------------------------------- */
+
+typedef enum wp_dtype {
+    WP_BOOL = 1,
+    WP_UINT8,
+    WP_INT8,
+    WP_UINT16,
+    WP_INT16,
+    WP_UINT32,
+    WP_INT32,
+    WP_UINT64,
+    WP_INT64,
+    WP_FLOAT16,
+    WP_BFLOAT16,
+    WP_FLOAT32,
+    WP_FLOAT64,
+    WP_COMPLEX32,
+    WP_COMPLEX64,
+    WP_COMPLEX128,
+    WP_FLOAT8_E4M3FN,
+    WP_FLOAT8_E5M2,
+    WP_FLOAT8_E4M3FNUZ,
+    WP_FLOAT8_E5M2FNUZ,
+    WP_FLOAT8_E8M0FNU,
+    WP_FLOAT8_E4M3,
+    WP_FLOAT8_E3M4,
+    WP_FLOAT8_E4M3B11FNUZ,
+    WP_OPAQUE /* bytes of a type that Waypost names but does not decode, such as "q4_0" */
+} wp_dtype;
+
+/* Names are NumPy's: "float32", "bfloat16". An unknown name gives 0. */
+WP_API const char *wp_dtype_name(wp_dtype dtype);
+WP_API wp_dtype wp_dtype_from_name(const char *name);
+WP_API size_t wp_dtype_bytes(wp_dtype dtype);
+
+/* Converts `count` packed elements, rounding to nearest even. Floats that leave an integer type's
+ * range saturate. Complex to real, and WP_OPAQUE, are refused. */
+WP_API wp_status wp_dtype_convert(wp_dtype from, const void *source, wp_dtype to, void *target,
+                                  size_t count, wp_error *error);
+
+/* How a tensor relates to its namesakes on other ranks. It has no effect in a single process. */
+typedef enum wp_placement {
+    WP_AUTO = 0,   /* compared at each save: stored once if equal, else once for each rank */
+    WP_REPLICATED, /* equal on every rank; only a sample is compared */
+    WP_SHARDED,    /* this rank holds the slice at `start` of a tensor of `full_shape` */
+    WP_OWN         /* each rank has its own */
+} wp_placement;
+
+enum {
+    /* Probably unchanged between saves. A hint for packing files; only the content decides. */
+    WP_FROZEN = 1U << 0U,
+    /* May be copied after the save call returns, and must not change until wp_run_fence. */
+    WP_DEFERRED = 1U << 1U,
+    /* `data` is a token for a wp_transfer_fn, not an address. Equal tokens are tied tensors. */
+    WP_INDIRECT = 1U << 2U,
+    /* Another rank holds the same shard and writes it. */
+    WP_SPARE = 1U << 3U
+};
+
+/* A view of the caller's memory. */
+typedef struct wp_tensor {
+    wp_dtype dtype;
+    int ndim;
+    const int64_t *shape;
+    void *data;
+    const int64_t *strides_bytes; /* NULL for C order */
+    uint32_t flags;
+    wp_placement placement;
+    const int64_t *full_shape; /* WP_SHARDED only */
+    const int64_t *start;      /* WP_SHARDED only */
+    const char *opaque_type;   /* WP_OPAQUE only; such a tensor is contiguous */
+    uint64_t opaque_bytes;
+} wp_tensor;
+
+/* A box of a WP_INDIRECT tensor, and host memory that holds it, or is to hold it, in C order.
+ * A WP_OPAQUE tensor counts as one dimension of bytes. */
+typedef struct wp_transfer {
+    void *token;
+    int ndim;
+    const int64_t *start;
+    const int64_t *shape;
+    void *host;
+    uint64_t size_bytes;
+} wp_transfer;
+
+/* Completes all the copies before it returns. Always called on the thread that called Waypost. */
+typedef wp_status (*wp_transfer_fn)(void *context, const wp_transfer *items, size_t count,
+                                    wp_error *error);
+
+/* How one long read or write is carried out. Callbacks run on the calling thread. */
+typedef struct wp_io {
+    size_t struct_size;
+    int threads; /* 0: chosen from the CPUs that this process may use */
+    void *context;
+    wp_transfer_fn transfer;
+    /* Called every few megabytes. Returning false ends the work with WP_CANCELLED. */
+    bool (*progress)(void *context, uint64_t done_bytes, uint64_t total_bytes);
+} wp_io;
+
+/* ---- Trees ----------------------------------------------------------------------------------- */
+
+/* A checkpoint holds one tree. A leaf's name is its path, such as "model/fc1.weight". */
+typedef struct wp_node wp_node;
+
+typedef enum wp_kind {
+    WP_NONE,
+    WP_FLAG,
+    WP_INTEGER,
+    WP_BIG_INTEGER, /* text in hexadecimal, such as "-0x1f", for what int64_t cannot hold */
+    WP_REAL,
+    WP_TEXT,
+    WP_BYTES,
+    WP_TENSOR,
+    WP_LIST,
+    WP_TUPLE,
+    WP_SET,
+    WP_DICT
+} wp_kind;
+
+/* Constructors return NULL when memory runs out. The functions that take a node over accept that
+ * NULL and report it, so calls can be nested. */
+WP_API wp_node *wp_node_new(wp_kind kind); /* WP_NONE or an empty container */
+WP_API wp_node *wp_node_new_flag(bool value);
+WP_API wp_node *wp_node_new_integer(int64_t value);
+WP_API wp_node *wp_node_new_real(double value);
+WP_API wp_node *wp_node_new_text(const char *text);
+/* For WP_TEXT, WP_BYTES and WP_BIG_INTEGER. */
+WP_API wp_node *wp_node_new_data(wp_kind kind, const void *data, size_t size_bytes);
+/* The node borrows the tensor's memory. */
+WP_API wp_status wp_node_new_tensor(const wp_tensor *tensor, wp_node **out, wp_error *error);
+WP_API wp_status wp_node_copy(const wp_node *node, wp_node **out, wp_error *error);
+WP_API void wp_node_free(wp_node *node);
+
+/* These take over `key`, `value` and `detail`, even when they fail. A key is a tree with no
+ * tensors; the caller keeps the keys of a dict distinct. */
+WP_API wp_status wp_node_append(wp_node *sequence, wp_node *value, wp_error *error);
+WP_API wp_status wp_node_insert(wp_node *dict, wp_node *key, wp_node *value, wp_error *error);
+WP_API wp_status wp_node_put(wp_node *dict, const char *key, wp_node *value, wp_error *error);
+/* Records the type that a node stands for, such as "namedtuple", with a tree of further facts or
+ * NULL. A detail holds no tensors. Waypost stores both and never acts on them. */
+WP_API wp_status wp_node_set_tag(wp_node *node, const char *tag, wp_node *detail, wp_error *error);
+
+WP_API wp_kind wp_node_kind(const wp_node *node);
+WP_API const char *wp_node_tag(const wp_node *node);
+WP_API const wp_node *wp_node_detail(const wp_node *node);
+WP_API bool wp_node_flag(const wp_node *node);
+WP_API int64_t wp_node_integer(const wp_node *node);
+WP_API double wp_node_real(const wp_node *node);
+/* The bytes of a text, bytes or big integer node, followed by a NUL. `size_bytes` may be NULL. */
+WP_API const char *wp_node_data(const wp_node *node, size_t *size_bytes);
+WP_API const wp_tensor *wp_node_tensor(const wp_node *node);
+/* For a tensor in a reader's tree, its index for wp_reader_entry. */
+WP_API size_t wp_node_entry(const wp_node *node);
+WP_API size_t wp_node_count(const wp_node *container);
+WP_API const wp_node *wp_node_child(const wp_node *container, size_t index);
+WP_API const wp_node *wp_node_key(const wp_node *dict, size_t index);
+/* The node at a path such as "optimizer/param_groups/0/lr", or NULL. */
+WP_API const wp_node *wp_node_find(const wp_node *root, const char *path);
+/* Compares types, tags and bits. Of tensors, it compares the dtype and the whole shape. */
+WP_API bool wp_node_equal(const wp_node *a, const wp_node *b);
+/* Writes the node's path, or its value as people read it, and returns the full length as snprintf
+ * does. */
+WP_API size_t wp_node_path(const wp_node *node, char *text, size_t capacity);
+WP_API size_t wp_node_format(const wp_node *node, char *text, size_t capacity);
+
+/* ---- Checkpoints and retention --------------------------------------------------------------- */
+
+typedef struct wp_metric {
+    const char *name;
+    double value;
+} wp_metric;
+
+/* Why a checkpoint stays. */
+enum {
+    WP_KEEP_NO_RULE = 1U << 0U,
+    WP_KEEP_NEWEST = 1U << 1U,
+    WP_KEEP_LAST = 1U << 2U,
+    WP_KEEP_EVERY = 1U << 3U,
+    WP_KEEP_EVERY_STEPS = 1U << 4U,
+    WP_KEEP_BEST = 1U << 5U,
+    WP_KEEP_PINNED = 1U << 6U,
+    WP_KEEP_DAMAGED = 1U << 7U,
+    WP_KEEP_LAST_FINITE = 1U << 8U
+};
+
+/* Always handled by pointer, so that it can grow. */
+typedef struct wp_checkpoint {
+    const char *path;
+    uint64_t commit;        /* orders the checkpoints of a run; 0 outside a run */
+    uint64_t parent_commit; /* 0 for none */
+    int64_t step;
+    int64_t time_ns; /* since 1970 */
+    int world_size;
+    uint64_t tensor_count;
+    uint64_t size_bytes;
+    uint64_t new_bytes; /* less the files that are links to an earlier checkpoint's */
+    const wp_metric *metrics;
+    size_t metric_count;
+    bool pinned;
+    const char *damage; /* NULL, or what is known to be wrong; only wp_reader_verify reads it all */
+    uint32_t keep;      /* WP_KEEP_ bits; 0 when the rules let it go */
+    const char *reason; /* `keep` in words, such as "last 5, pinned", or why it may go */
+} wp_checkpoint;
+
+typedef struct wp_best {
+    const char *metric;
+    size_t count; /* 0 means 1 */
+    bool highest;
+} wp_best;
+
+/* A checkpoint stays if any rule keeps it. With no rule, all stay. */
+typedef struct wp_keep {
+    size_t struct_size;
+    size_t last;
+    int64_t every_ns;
+    int64_t every_steps;
+    const wp_best *best;
+    size_t best_count;
+} wp_keep;
+
+typedef struct wp_listing wp_listing;
+
+/* Lists a run, oldest first, or the one checkpoint that `path` is. Takes no lock. Reasons come
+ * from `keep` or, if that is NULL, from the rules that the newest checkpoint was saved under. */
+WP_API wp_status wp_listing_open(const char *path, const wp_keep *keep, wp_listing **out,
+                                 wp_error *error);
+WP_API size_t wp_listing_count(const wp_listing *listing);
+WP_API const wp_checkpoint *wp_listing_get(const wp_listing *listing, size_t index);
+/* The best undamaged checkpoint by a metric, or NULL if none has a finite value for it. */
+WP_API const wp_checkpoint *wp_listing_best(const wp_listing *listing, const wp_best *best);
+WP_API void wp_listing_free(wp_listing *listing);
+
+/* Deletes what `keep` lets go, and lists the run as it was: entries whose `keep` is 0 are the
+ * deleted ones. It first reads the survivors in full, so that a damaged one cannot push out a good
+ * one. It takes the writer's lock unless `dry_run` is set. */
+WP_API wp_status wp_prune(const char *directory, const wp_keep *keep, bool dry_run, const wp_io *io,
+                          wp_listing **out, wp_error *error);
+
+/* Both work from any process, on a checkpoint or on the newest one of a run. */
+WP_API wp_status wp_checkpoint_pin(const char *path, bool pinned, wp_error *error);
+WP_API wp_status wp_checkpoint_annotate(const char *path, const wp_metric *metrics, size_t count,
+                                        wp_error *error);
+
+/* ---- One-shot save --------------------------------------------------------------------------- */
+
+typedef struct wp_save_options {
+    size_t struct_size;
+    int64_t step;
+    const wp_metric *metrics;
+    size_t metric_count;
+    const wp_io *io;
+} wp_save_options;
+
+/* Writes one checkpoint folder, atomically and durably. It replaces a checkpoint or an empty folder
+ * at `path`, and nothing else. A tree with no tensors is refused. */
+WP_API wp_status wp_save(const char *path, const wp_node *tree, const wp_save_options *options,
+                         wp_error *error);
+
+/* ---- Reading --------------------------------------------------------------------------------- */
+
+typedef struct wp_reader wp_reader;
+
+/* A stored tensor. Always handled by pointer, so that it can grow. */
+typedef struct wp_entry {
+    const char *name;
+    wp_dtype dtype;
+    const char *dtype_name; /* also for WP_OPAQUE */
+    int ndim;
+    const int64_t *shape; /* of the whole tensor, also if it was saved in shards */
+    /* NULL, or the dimensions from slowest to fastest as they lay in memory: 0, 2, 3, 1 for
+     * channels-last. Stored bytes are in C order regardless. */
+    const uint8_t *order;
+    uint64_t size_bytes;
+    size_t stored_as; /* the first entry that this one is tied to, or its own index */
+    wp_placement placement;
+    const wp_node *node;
+} wp_entry;
+
+typedef struct wp_reader_options {
+    size_t struct_size;
+    bool has_step; /* in a run: the latest commit of `step`, not the newest checkpoint */
+    int64_t step;
+    int rank; /* whose own values to show, modulo the ranks that saved */
+} wp_reader_options;
+
+/* Opens a run (its newest checkpoint), a checkpoint or another tool's file. Reads no tensor yet. */
+WP_API wp_status wp_reader_open(const char *path, const wp_reader_options *options, wp_reader **out,
+                                wp_error *error);
+/* A reader over tensors in memory, which must outlive it. It takes over `tree`, even when it fails.
+ * WP_INDIRECT tensors are listed, but cannot be read. `label` stands for the path in messages. */
+WP_API wp_status wp_reader_wrap(wp_node *tree, const char *label, wp_reader **out, wp_error *error);
+WP_API void wp_reader_close(wp_reader *reader);
+
+WP_API const char *wp_reader_path(const wp_reader *reader);
+WP_API const char *wp_reader_format(const wp_reader *reader); /* "waypost", "torch", ... */
+WP_API const wp_checkpoint *wp_reader_checkpoint(const wp_reader *reader); /* NULL if foreign */
+WP_API const wp_node *wp_reader_tree(const wp_reader *reader);
+WP_API size_t wp_reader_count(const wp_reader *reader);
+WP_API const wp_entry *wp_reader_entry(const wp_reader *reader, size_t index);
+WP_API wp_status wp_reader_find(const wp_reader *reader, const char *name, size_t *index,
+                                wp_error *error);
+
+/* One tensor to fill. The target has the entry's dtype, and any strides. With `start` NULL it has
+ * the entry's shape too; otherwise it is the slice of its own shape that begins there. */
+typedef struct wp_read {
+    size_t entry;
+    const int64_t *start;
+    wp_tensor target;
+} wp_read;
+
+/* Checks every request before it writes to any target, then reads on threads and verifies in the
+ * same pass. After WP_CORRUPT or WP_STORAGE, the targets are partly overwritten. */
+WP_API wp_status wp_reader_read(wp_reader *reader, const wp_read *reads, size_t count,
+                                const wp_io *io, wp_error *error);
+/* Reads whole elements from a tensor's little-endian bytes in C order, verified. */
+WP_API wp_status wp_reader_read_bytes(wp_reader *reader, size_t entry, uint64_t offset_bytes,
+                                      void *target, size_t size_bytes, wp_error *error);
+/* Checks every byte: of a checkpoint, all ranks' files and the notes. */
+WP_API wp_status wp_reader_verify(wp_reader *reader, const wp_io *io, wp_error *error);
+
+/* ---- Runs ------------------------------------------------------------------------------------ */
+
+typedef struct wp_run wp_run;
+
+typedef enum wp_level { WP_INFO, WP_WARNING, WP_DAMAGE } wp_level;
+
+typedef enum wp_resume {
+    WP_RESUME_NEWEST = 0, /* the newest good checkpoint, or a fresh start in an empty run */
+    WP_RESUME_STEP,       /* exactly `resume_step` */
+    WP_RESUME_NEVER       /* a fresh start; WP_EXISTS if the run holds checkpoints */
+} wp_resume;
+
+/* The collectives that ranks need. They are called only on the thread that calls Waypost. */
+typedef struct wp_group {
+    size_t struct_size;
+    int rank;
+    int world_size;
+    void *context;
+    /* Gathers `size_bytes` from every rank into `all`, in rank order. */
+    wp_status (*all_gather)(void *context, const void *mine, void *all, size_t size_bytes,
+                            wp_error *error);
+    /* Starts a maximum over all ranks' votes without waiting; then waits for its result. One vote
+     * is open at a time. Needed only to save by time, overhead, request or signal. */
+    wp_status (*vote_start)(void *context, int32_t vote, wp_error *error);
+    wp_status (*vote_finish)(void *context, int32_t *highest, wp_error *error);
+    int64_t timeout_ns; /* how long a commit waits for a silent rank; 0 means ten minutes */
+} wp_group;
+
+/* For state that is not a fixed set of arrays: bindings build the tree anew at each save. */
+typedef struct wp_state {
+    size_t struct_size;
+    void *context;
+    /* The run frees the tree. Its tensors stay valid until the call into the run returns, and
+     * WP_DEFERRED ones until `release`. */
+    wp_status (*capture)(void *context, wp_node **tree, wp_error *error);
+    /* Returning WP_CORRUPT makes a resume try the checkpoint before. */
+    wp_status (*restore)(void *context, wp_reader *reader, wp_error *error);
+    /* Optional. The WP_DEFERRED tensors are copied. An error says that they changed meanwhile, and
+     * fails the save. */
+    wp_status (*release)(void *context, wp_error *error);
+    /* Optional. Told of the staging area before the first WP_INDIRECT tensor is copied to it, and
+     * again before it is unmapped, so that a device's driver can pin it. */
+    void (*pin)(void *context, void *area, size_t size_bytes, bool pinned);
+} wp_state;
+
+typedef struct wp_run_options {
+    size_t struct_size;
+
+    wp_resume resume;
+    int64_t resume_step;
+
+    /* When to save; they combine. With none set, every ten minutes. */
+    int64_t every_steps;
+    int64_t every_ns;
+    double max_overhead; /* 0.01: as often as 1% of training time allows */
+    /* On SIGTERM or SIGUSR1, the next wp_run_advance saves, runs any earlier handler and returns
+     * WP_STOPPED. */
+    bool handle_signals;
+
+    const wp_keep *keep;
+
+    bool blocking;                /* write before returning, with no staging area */
+    bool never_link;              /* give every checkpoint its own copy of unchanged files */
+    uint64_t staging_limit_bytes; /* what does not fit is written before returning; 0: no limit */
+    const wp_io *io;
+    const wp_state *state;
+    const wp_group *group;
+
+    void *context; /* for the callbacks below */
+    /* On the caller's thread, just before the state is read. It may call wp_run_metric. */
+    wp_status (*before_save)(void *context, wp_run *run, wp_error *error);
+    /* On the writer's thread, once for each commit, before anything is pruned. The next save waits
+     * for it. It must not call into the run. Among ranks, only rank 0 runs it. */
+    wp_status (*on_commit)(void *context, const wp_checkpoint *checkpoint, wp_error *error);
+    /* On the caller's thread: resumes, commits, deletions, warnings and damage. */
+    void (*on_message)(void *context, wp_level level, const char *message);
+    /* Replaces the system's clocks, for simulations: nanoseconds since 1970. */
+    int64_t (*clock_ns)(void *context);
+} wp_run_options;
+
+/* Creates the folder if need be, takes its lock and sweeps what a killed writer left. With a group,
+ * this and wp_run_resume, advance, save, wait, restore and close are collective. */
+WP_API wp_status wp_run_open(const char *directory, const wp_run_options *options, wp_run **out,
+                             wp_error *error);
+
+/* Register state between wp_run_open and wp_run_resume. The memory must outlive the run. */
+WP_API wp_status wp_run_add_tensor(wp_run *run, const char *name, const wp_tensor *tensor,
+                                   wp_error *error);
+/* A tensor of one dimension. */
+WP_API wp_status wp_run_add_array(wp_run *run, const char *name, wp_dtype dtype, void *data,
+                                  size_t count, wp_error *error);
+/* Values live in the manifest. Among ranks, each keeps its own. */
+WP_API wp_status wp_run_add_integer(wp_run *run, const char *name, int64_t *value, wp_error *error);
+WP_API wp_status wp_run_add_real(wp_run *run, const char *name, double *value, wp_error *error);
+WP_API wp_status wp_run_add_bytes(wp_run *run, const char *name, void *data, size_t size_bytes,
+                                  wp_error *error);
+
+/* Restores as the options say, falling back past damage. If checkpoints exist and none is usable,
+ * it fails. Call it once, before the first step. */
+WP_API wp_status wp_run_resume(wp_run *run, wp_error *error);
+
+/* Sets a metric of the step in progress or, before wp_run_save, of the step just ended. */
+WP_API wp_status wp_run_metric(wp_run *run, const char *name, double value, wp_error *error);
+
+/* Counts one step, and saves if one is due. Also returns the error of an earlier background save,
+ * once. After any failure earlier checkpoints are intact, and the run can go on. */
+WP_API wp_status wp_run_advance(wp_run *run, wp_error *error);
+
+/* Saves now. Returns when the state is copied, or in a blocking run when it is durable. */
+WP_API wp_status wp_run_save(wp_run *run, wp_error *error);
+
+/* Waits until the WP_DEFERRED tensors of the save in flight are copied, and lets it commit. */
+WP_API wp_status wp_run_fence(wp_run *run, wp_error *error);
+
+/* Waits until the save in flight is durable. Returns its error, if it had one. */
+WP_API wp_status wp_run_wait(wp_run *run, wp_error *error);
+
+/* Rolls back to `*step`, or to the newest good checkpoint if that is NULL. It verifies a checkpoint
+ * before it overwrites the live state. */
+WP_API wp_status wp_run_restore(wp_run *run, const int64_t *step, wp_error *error);
+
+/* Asks for a save at the next wp_run_advance. Safe from any thread and from a signal handler. */
+WP_API void wp_run_request_save(wp_run *run);
+
+WP_API int64_t wp_run_step(const wp_run *run);
+/* The checkpoint last resumed or restored from, or NULL. */
+WP_API const wp_checkpoint *wp_run_restored(const wp_run *run);
+
+/* Saves if steps were taken and the state differs from the last save, waits, and frees the run
+ * whatever it returns. A signal that no wp_run_advance has answered gives WP_STOPPED. */
+WP_API wp_status wp_run_close(wp_run *run, wp_error *error);
+
+/* Frees the run after the save in flight, with no new one: for state that may be in mid-step. */
+WP_API wp_status wp_run_abandon(wp_run *run, wp_error *error);
+
+/* The signal that asked this process to stop, or 0. Exit with 128 plus this after WP_STOPPED. */
+WP_API int wp_signal_received(void);
+
+/* For data workers: ignore SIGTERM and SIGUSR1 unless the parent sends SIGTERM, so that a signal to
+ * the whole process group does not end them before the parent has saved. */
+WP_API void wp_signal_shield(void);
+
+/* ---- Data order ------------------------------------------------------------------------------ */
+
+/* Every result in this section is the same in all releases and on all machines. */
+
+/* The sample at `position` (below `count`) in the shuffle of an epoch. Constant time and memory. */
+WP_API uint64_t wp_order_index(uint64_t seed, uint64_t epoch, uint64_t count, uint64_t position);
+
+/* A seed for the random choices about one position. Streams give unrelated seeds for it. */
+WP_API uint64_t wp_order_seed(uint64_t seed, uint64_t epoch, uint64_t position, uint32_t stream);
+
+/* Batches for one rank. A global batch is `batch_size * world_size` consecutive positions, dealt to
+ * the ranks in turn, so the global sequence depends only on that product. */
+typedef struct wp_order {
+    size_t struct_size;
+    uint64_t seed;
+    uint64_t count;
+    uint64_t batch_size;
+    int rank;
+    int world_size; /* 0 means 1 */
+    bool shuffle;
+    /* Otherwise the last global batch is short, and is filled up to a multiple of the ranks with
+     * samples from the start of the epoch, so that every rank takes the same number of steps. */
+    bool drop_last;
+} wp_order;
+
+/* Where the data stands. Save it with wp_run_add_bytes. It is the same on every rank. */
+typedef struct wp_cursor {
+    uint64_t epoch;
+    uint64_t position; /* samples taken in this epoch by all ranks together */
+} wp_cursor;
+
+/* The batches left in an epoch from `position` on. */
+WP_API uint64_t wp_order_batches(const wp_order *order, uint64_t position);
+
+/* Writes this rank's next batch, up to `batch_size` samples, and moves the cursor past it.
+ * `positions` may be NULL. At the end of an epoch it returns 0 and moves to the next epoch. */
+WP_API size_t wp_order_next(const wp_order *order, wp_cursor *cursor, uint64_t *indices,
+                            uint64_t *positions);
+
+/* A generator whose whole state is this struct. Save it with wp_run_add_bytes. */
+typedef struct wp_random {
+    uint64_t state[4];
+} wp_random;
+
+WP_API void wp_random_seed(wp_random *random, uint64_t seed);
+WP_API uint64_t wp_random_next(wp_random *random);
+WP_API uint64_t wp_random_below(wp_random *random, uint64_t bound); /* unbiased; 0 for bound 0 */
+WP_API double wp_random_uniform(wp_random *random);                 /* in [0, 1) */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,22 @@
+/* A hash table from byte strings to indices. It borrows its keys. */
+#ifndef WP_BASE_TABLE_H
+#define WP_BASE_TABLE_H
+
+#include "waypost.h"
+
+#define WP_ABSENT SIZE_MAX
+
+/* Starts as {0}. */
+typedef struct wp_table {
+    struct wp_table_slot *slots;
+    size_t count;
+    size_t capacity;
+} wp_table;
+
+/* Adds the key unless it is there. `existing` (or NULL) gets its earlier value, or WP_ABSENT. */
+wp_status wp_table_add(wp_table *table, const void *key, size_t key_bytes, size_t value,
+                       size_t *existing, wp_error *error);
+size_t wp_table_get(const wp_table *table, const void *key, size_t key_bytes);
+void wp_table_free(wp_table *table);
+
+#endif
