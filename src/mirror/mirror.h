@@ -1,0 +1,53 @@
+/* A run's copy in object storage, as the engine sees it. Only rank 0 opens one.
+ *
+ * Invariants:
+ *  1. A checkpoint's manifest is uploaded last and deleted first, so its presence means "whole".
+ *  2. A whole checkpoint in the bucket is never overwritten.
+ *  3. Nothing is deleted from the bucket until a newer commit is whole there.
+ *  4. A bucket that holds another run is neither read from nor written to.
+ *  5. A download is verified before it is committed to the run folder. */
+#ifndef WP_MIRROR_MIRROR_H
+#define WP_MIRROR_MIRROR_H
+
+#include "waypost.h"
+
+struct wp_catalog;
+
+typedef struct wp_mirror wp_mirror;
+
+/* May be called on any thread. */
+typedef void (*wp_mirror_say)(void *context, wp_level level, const char *message);
+
+/* Lists the bucket. One that cannot be reached is an error if `directory` holds no checkpoint, and
+ * a warning otherwise. One that holds another run gives WP_EXISTS. `keep` may be NULL, and must
+ * outlive the mirror. */
+wp_status wp_mirror_open(const char *url, const char *directory, const wp_keep *keep,
+                         wp_mirror_say say, void *context, wp_mirror **out, wp_error *error);
+
+/* The highest commit number that was there at opening, whole or not. Number new commits past it. */
+uint64_t wp_mirror_last_commit(const wp_mirror *mirror);
+
+/* Downloads the newest whole checkpoint with after_commit < commit < before_commit, and of `step`
+ * unless that is NULL, into the run folder, whose lock the caller holds. It falls back past damage
+ * with a WP_DAMAGE message, and gives WP_CORRUPT if there were candidates and all were damaged. A
+ * local checkpoint of the same name is taken to be damaged, and is set aside, not deleted. */
+wp_status wp_mirror_fetch(wp_mirror *mirror, uint64_t after_commit, uint64_t before_commit,
+                          const int64_t *step, const wp_io *io, bool *fetched, wp_error *error);
+
+/* Queues a committed checkpoint in place of any that still waits. Never blocks. */
+void wp_mirror_submit(wp_mirror *mirror, const char *folder_name);
+
+/* Whether a checkpoint is queued or uploading, and so must not be pruned. */
+bool wp_mirror_holds(wp_mirror *mirror, const char *folder_name);
+
+/* Waits until the last checkpoint submitted is whole in the bucket, and returns its error if that
+ * fails. It polls io->progress, and may be called again after WP_CANCELLED. */
+wp_status wp_mirror_wait(wp_mirror *mirror, const wp_io *io, wp_error *error);
+
+/* Gives up the upload in flight, if any. */
+void wp_mirror_close(wp_mirror *mirror);
+
+/* Lists the whole checkpoints at `url`, with URLs for paths. Free `out` whatever the result. */
+wp_status wp_mirror_list(const char *url, struct wp_catalog *out, wp_error *error);
+
+#endif
