@@ -1,0 +1,346 @@
+/* Retention runs after every save, on what earlier passes left. So each rule is written such that
+ * removing a checkpoint that it did not choose never changes what it chooses: a rule takes the top
+ * few of a fixed ranking, or compares a checkpoint only with the last one that it took. */
+#include "policy/retention.h"
+
+#include "base/error.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct verdict {
+    wp_checkpoint *checkpoint;
+    const wp_checkpoint *replaced_by;
+    wp_buffer reason;
+} verdict;
+
+/* A checkpoint that the rules may choose: neither damaged nor replaced. */
+typedef struct candidate {
+    verdict *verdict;
+    const wp_checkpoint *checkpoint;
+    double loss; /* under the best rule in hand: lower is better, and infinite is no score */
+} candidate;
+
+wp_status wp_retention_check(const wp_keep *keep, wp_error *error) {
+    if (!keep) {
+        return WP_OK;
+    }
+    if (keep->last > INT64_MAX) {
+        return WP_FAIL(error, WP_INVALID, "The number of last checkpoints to keep is negative.");
+    }
+    if (keep->every_ns < 0) {
+        char text[32];
+        return WP_FAIL(error, WP_INVALID,
+                       "Cannot keep a checkpoint every %s: the interval is negative.",
+                       wp_duration_format(keep->every_ns, text));
+    }
+    if (keep->every_steps < 0) {
+        return WP_FAIL(error, WP_INVALID,
+                       "Cannot keep a checkpoint every %" PRId64
+                       " steps: the interval is negative.",
+                       keep->every_steps);
+    }
+    for (size_t i = 0; i < keep->best_count; i++) {
+        if (!keep->best || !keep->best[i].metric || !keep->best[i].metric[0]) {
+            return WP_FAIL(error, WP_INVALID,
+                           "A rule that keeps the best checkpoints needs a metric's name.");
+        }
+        if (keep->best[i].count > INT64_MAX) {
+            return WP_FAIL(error, WP_INVALID,
+                           "The number of best checkpoints to keep by %s is negative.",
+                           keep->best[i].metric);
+        }
+    }
+    return WP_OK;
+}
+
+static bool has_rule(const wp_keep *keep) {
+    return keep && (keep->last || keep->every_ns || keep->every_steps || keep->best_count);
+}
+
+/* ---- Rules in words -------------------------------------------------------------------------- */
+
+static wp_buffer *next_phrase(wp_buffer *text) {
+    wp_buffer_text(text, text->size ? ", " : "");
+    return text;
+}
+
+static void describe(wp_buffer *text, uint32_t rule, const wp_keep *keep) {
+    char duration[32];
+    if (rule == WP_KEEP_LAST) {
+        wp_buffer_printf(text, "last %zu", keep->last);
+    } else if (rule == WP_KEEP_EVERY) {
+        wp_buffer_printf(text, "every %s", wp_duration_format(keep->every_ns, duration));
+    } else if (keep->every_steps == 1) {
+        wp_buffer_text(text, "every step");
+    } else {
+        wp_buffer_printf(text, "every %" PRId64 " steps", keep->every_steps);
+    }
+}
+
+static void describe_best(wp_buffer *text, const wp_best *best) {
+    if (best->count > 1) {
+        wp_buffer_printf(text, "best %zu by %s", best->count, best->metric);
+    } else {
+        wp_buffer_printf(text, "best %s", best->metric);
+    }
+}
+
+static void describe_all(wp_buffer *text, const wp_keep *keep) {
+    if (keep->last) {
+        describe(next_phrase(text), WP_KEEP_LAST, keep);
+    }
+    if (keep->every_ns) {
+        describe(next_phrase(text), WP_KEEP_EVERY, keep);
+    }
+    if (keep->every_steps) {
+        describe(next_phrase(text), WP_KEEP_EVERY_STEPS, keep);
+    }
+    for (size_t i = 0; i < keep->best_count; i++) {
+        describe_best(next_phrase(text), &keep->best[i]);
+    }
+}
+
+/* Keeps a checkpoint, and returns where the words for the rule go. */
+static wp_buffer *grant(verdict *to, uint32_t rule) {
+    to->checkpoint->keep |= rule;
+    return next_phrase(&to->reason);
+}
+
+/* ---- Rules that go through the candidates by commit ------------------------------------------ */
+
+static void keep_last(const wp_keep *keep, const candidate *candidates, size_t count) {
+    for (size_t left = keep->last; left > 0 && count > 0; count--) {
+        const candidate *one = &candidates[count - 1];
+        describe(grant(one->verdict, WP_KEEP_LAST), WP_KEEP_LAST, keep);
+        left -= !one->checkpoint->pinned;
+    }
+}
+
+/* The distance counts in both directions, or a clock that was once far ahead would switch the rule
+ * off. A rollback behind the last survivor starts a period too: the checkpoint may replace an
+ * earlier survivor, and has to keep that place after its parent is gone. */
+static bool starts_period(const wp_checkpoint *one, const wp_checkpoint *last, int64_t every_ns) {
+    uint64_t now = (uint64_t)one->time_ns;
+    uint64_t then = (uint64_t)last->time_ns;
+    uint64_t distance_ns = one->time_ns >= last->time_ns ? now - then : then - now;
+    return distance_ns >= (uint64_t)every_ns || one->step < last->step;
+}
+
+static void keep_every(const wp_keep *keep, const candidate *candidates, size_t count) {
+    const wp_checkpoint *last = NULL;
+    for (size_t i = 0; keep->every_ns > 0 && i < count; i++) {
+        if (!last || starts_period(candidates[i].checkpoint, last, keep->every_ns)) {
+            last = candidates[i].checkpoint;
+            describe(grant(candidates[i].verdict, WP_KEEP_EVERY), WP_KEEP_EVERY, keep);
+        }
+    }
+}
+
+static bool all_finite(const wp_checkpoint *checkpoint) {
+    for (size_t i = 0; i < checkpoint->metric_count; i++) {
+        if (!isfinite(checkpoint->metrics[i].value)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void keep_last_finite(const candidate *candidates, size_t count) {
+    size_t end = count;
+    while (end > 0 && !all_finite(candidates[end - 1].checkpoint)) {
+        end--;
+    }
+    if (end > 0 && end < count) {
+        wp_buffer_text(grant(candidates[end - 1].verdict, WP_KEEP_LAST_FINITE),
+                       "last with finite metrics");
+    }
+}
+
+/* ---- Rules that sort the candidates ---------------------------------------------------------- */
+
+/* Verdicts lie in commit order. */
+static int by_age(const candidate *a, const candidate *b) {
+    return (a->verdict > b->verdict) - (a->verdict < b->verdict);
+}
+
+static int by_step_then_newest(const void *left, const void *right) {
+    int64_t a = ((const candidate *)left)->checkpoint->step;
+    int64_t b = ((const candidate *)right)->checkpoint->step;
+    return a != b ? (a > b) - (a < b) : by_age(right, left);
+}
+
+/* For each multiple, the first step at or after it. */
+static void keep_every_steps(const wp_keep *keep, candidate *candidates, size_t count) {
+    if (keep->every_steps <= 0) {
+        return;
+    }
+    qsort(candidates, count, sizeof *candidates, by_step_then_newest);
+    int64_t served = -1;
+    for (size_t i = 0; i < count; i++) {
+        int64_t step = candidates[i].checkpoint->step;
+        int64_t multiple = step / keep->every_steps;
+        if (multiple > served && (multiple > 0 || step == 0)) {
+            served = multiple;
+            describe(grant(candidates[i].verdict, WP_KEEP_EVERY_STEPS), WP_KEEP_EVERY_STEPS, keep);
+        }
+    }
+}
+
+static double loss_of(const wp_best *best, const wp_checkpoint *checkpoint) {
+    for (size_t i = 0; i < checkpoint->metric_count; i++) {
+        const wp_metric *metric = &checkpoint->metrics[i];
+        if (strcmp(metric->name, best->metric) == 0 && isfinite(metric->value)) {
+            return best->highest ? -metric->value : metric->value;
+        }
+    }
+    return INFINITY;
+}
+
+static int by_loss_then_oldest(const void *left, const void *right) {
+    double a = ((const candidate *)left)->loss;
+    double b = ((const candidate *)right)->loss;
+    return a != b ? (a > b) - (a < b) : by_age(left, right);
+}
+
+static void keep_best(const wp_best *best, candidate *candidates, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        candidates[i].loss = loss_of(best, candidates[i].checkpoint);
+    }
+    qsort(candidates, count, sizeof *candidates, by_loss_then_oldest);
+    size_t left = best->count ? best->count : 1;
+    for (size_t i = 0; left > 0 && i < count && isfinite(candidates[i].loss); i++) {
+        describe_best(grant(candidates[i].verdict, WP_KEEP_BEST), best);
+        left -= !candidates[i].checkpoint->pinned;
+    }
+}
+
+/* ---- The decision ---------------------------------------------------------------------------- */
+
+/* The index of the checkpoint that `checkpoints[child]` replaces, or `child` for none. */
+static size_t find_replaced(wp_checkpoint *const *checkpoints, size_t child) {
+    const wp_checkpoint *heir = checkpoints[child];
+    if (heir->damage || heir->parent_commit == 0) {
+        return child;
+    }
+    size_t low = 0;
+    for (size_t high = child; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (checkpoints[middle]->commit < heir->parent_commit) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    const wp_checkpoint *parent = checkpoints[low];
+    /* A pin that came after the child was saved has not passed to it. */
+    bool replaces = parent->commit == heir->parent_commit && parent->step == heir->step &&
+                    !parent->damage && (heir->pinned || !parent->pinned);
+    return replaces ? low : child;
+}
+
+static size_t find_candidates(wp_checkpoint *const *checkpoints, size_t count, verdict *verdicts,
+                              candidate *candidates) {
+    for (size_t i = 0; i < count; i++) {
+        checkpoints[i]->keep = 0;
+        verdicts[i].checkpoint = checkpoints[i];
+        size_t parent = find_replaced(checkpoints, i);
+        if (parent != i) {
+            verdicts[parent].replaced_by = checkpoints[i];
+        }
+    }
+    size_t found = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!checkpoints[i]->damage && !verdicts[i].replaced_by) {
+            candidates[found++] = (candidate){&verdicts[i], checkpoints[i], 0};
+        }
+    }
+    return found;
+}
+
+static void apply_rules(const wp_keep *keep, candidate *candidates, size_t count) {
+    if (count == 0) {
+        return;
+    }
+    wp_buffer_text(grant(candidates[count - 1].verdict, WP_KEEP_NEWEST), "newest");
+    if (!has_rule(keep)) {
+        for (size_t i = 0; i < count; i++) {
+            wp_buffer_text(grant(candidates[i].verdict, WP_KEEP_NO_RULE), "no rule");
+        }
+        return;
+    }
+    keep_last(keep, candidates, count);
+    keep_last_finite(candidates, count);
+    keep_every(keep, candidates, count);
+    keep_every_steps(keep, candidates, count);
+    for (size_t i = 0; i < keep->best_count; i++) {
+        keep_best(&keep->best[i], candidates, count);
+    }
+}
+
+static wp_status conclude(verdict *one, const char *rules, wp_arena *arena, wp_error *error) {
+    wp_checkpoint *checkpoint = one->checkpoint;
+    if (checkpoint->pinned && !one->replaced_by) {
+        wp_buffer_text(grant(one, WP_KEEP_PINNED), "pinned");
+    }
+    if (checkpoint->damage) {
+        wp_buffer_text(grant(one, WP_KEEP_DAMAGED), "damaged");
+    }
+    if (one->replaced_by) {
+        wp_buffer_printf(&one->reason, "replaced by commit %" PRIu64 " of the same step",
+                         one->replaced_by->commit);
+    } else if (!checkpoint->keep) {
+        wp_buffer_printf(&one->reason, "not kept by: %s", rules);
+    }
+    WP_TRY(wp_buffer_check(&one->reason, error));
+    checkpoint->reason = wp_arena_text(arena, wp_buffer_string(&one->reason));
+    return checkpoint->reason ? WP_OK : WP_OUT_OF_MEMORY(error);
+}
+
+wp_status wp_retention_decide(const wp_keep *keep, wp_checkpoint *const *checkpoints, size_t count,
+                              wp_arena *arena, wp_error *error) {
+    WP_TRY(wp_retention_check(keep, error));
+    if (count == 0) {
+        return WP_OK;
+    }
+    wp_status status = WP_OK;
+    wp_buffer rules = {0};
+    verdict *verdicts = calloc(count, sizeof *verdicts);
+    candidate *candidates = calloc(count, sizeof *candidates);
+    if (!verdicts || !candidates) {
+        status = WP_OUT_OF_MEMORY(error);
+        goto done;
+    }
+    if (keep) {
+        describe_all(&rules, keep);
+    }
+    WP_CHECK(wp_buffer_check(&rules, error));
+    apply_rules(keep, candidates, find_candidates(checkpoints, count, verdicts, candidates));
+    for (size_t i = 0; i < count; i++) {
+        WP_CHECK(conclude(&verdicts[i], wp_buffer_string(&rules), arena, error));
+    }
+done:
+    for (size_t i = 0; verdicts && i < count; i++) {
+        wp_buffer_free(&verdicts[i].reason);
+    }
+    free(verdicts);
+    free(candidates);
+    wp_buffer_free(&rules);
+    return status;
+}
+
+size_t wp_retention_best(const wp_best *best, wp_checkpoint *const *checkpoints, size_t count) {
+    size_t winner = count;
+    double lowest = INFINITY;
+    for (size_t i = 0; best && best->metric && i < count; i++) {
+        double loss = checkpoints[i]->damage ? INFINITY : loss_of(best, checkpoints[i]);
+        /* A tie goes to the older one, unless that is about to be deleted in favour of this one. */
+        if (loss < lowest || (loss == lowest && find_replaced(checkpoints, i) == winner)) {
+            winner = i;
+            lowest = loss;
+        }
+    }
+    return winner;
+}
