@@ -1,0 +1,7 @@
+#include "base/kernels.h"
+
+#ifdef __x86_64__
+#include "base/kernel_body.h"
+
+const wp_kernels wp_kernels_avx2 = {"avx2", kernel_hash, kernel_stream};
+#endif
