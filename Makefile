@@ -1,0 +1,52 @@
+# A front for CMake and scripts/. Every target first installs what it needs, and says so.
+PREFIX ?= /usr/local
+FUZZ_SECONDS ?= 300
+KILLS ?= 1000
+
+.PHONY: build develop demo test test-slow lint sanitize fuzz soak bench install wheel clean
+.NOTPARALLEL:
+
+build: # The libraries and the command, in build/
+	@scripts/build.sh waypost_shared waypost_static waypost_command
+
+develop: # Everything, with the Python extension and the tests' packages in .venv
+	@scripts/build.sh --python
+
+demo: # Train, kill, resume and compare; TEXT=FILE trains on your own text
+	@scripts/build.sh charlm waypost_command
+	@scripts/demo.sh $(TEXT)
+
+test: develop
+	@scripts/test.sh quick
+
+test-slow: develop # Other frameworks, servers, huge tensors and packaging
+	@scripts/test.sh slow
+
+lint: develop
+	@scripts/lint.sh
+
+sanitize: # The C tests under ASan with UBSan, and under TSan
+	@scripts/sanitize.sh address,undefined
+	@scripts/sanitize.sh thread
+
+fuzz: develop
+	@scripts/setup.sh fuzz
+	@fuzz/run.sh $(FUZZ_SECONDS)
+
+soak:
+	@scripts/build.sh test_soak
+	@WAYPOST_SOAK_KILLS=$(KILLS) build/tests/c/test_soak
+
+bench: develop
+	@scripts/setup.sh slow
+	build/bench/bench_engine
+	PYTHONPATH=python .venv/bin/python bench/run.py
+
+install: build
+	@scripts/install.sh "$(PREFIX)"
+
+wheel: # A self-contained wheel and a source package, in dist/
+	@scripts/wheel.sh dist
+
+clean:
+	rm -rf build build-* dist python/waypost/*.so
