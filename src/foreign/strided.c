@@ -181,7 +181,7 @@ static bool is_contiguous(const gather *job) {
 
 static wp_status read_elements(const wp_strided *array, wp_strided_cache *cache, uint64_t offset,
                                uint8_t *target, size_t size, wp_error *error) {
-    gather job;
+    gather job = {0};
     simplify(array, &job);
     if (is_contiguous(&job)) {
         WP_TRY(wp_region_read(&array->region, offset, target, size, error));

@@ -43,7 +43,8 @@ static wp_status put_tensors(flattening *job, size_t prefix_bytes, const wp_valu
                              const wp_value *left_out) {
     wp_status status = WP_OK;
     wp_table skipped = {0};
-    for (size_t i = 0; wp_value_is(left_out, WP_VALUE_SET) && i < left_out->list.count; i++) {
+    size_t left_out_count = left_out && left_out->kind == WP_VALUE_SET ? left_out->list.count : 0;
+    for (size_t i = 0; i < left_out_count; i++) {
         const char *key = wp_value_text(left_out->list.items[i]);
         WP_CHECK(wp_walk_spend(job->walk, 1, 0));
         WP_CHECK(wp_table_add(&skipped, key, strlen(key), i, NULL, job->walk->error));

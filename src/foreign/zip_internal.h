@@ -30,6 +30,6 @@ struct wp_zip {
     struct wp_zip_inflater *inflater; /* made on first use */
 };
 
-void wp_zip_inflater_free(struct wp_zip_inflater *inflater);
+void wp_zip_inflater_free(struct wp_zip_inflater *self);
 
 #endif
