@@ -174,7 +174,7 @@ static void assert_ranks_share_an_epoch(wp_order order) {
         for (uint64_t i = 0; i < sizes[0] * ranks; i++, expected++) {
             assert_int_equal(positions[i % ranks][i / ranks], expected);
             assert_int_equal(indices[i % ranks][i / ranks],
-                             wp_order_index(order.seed, 2, order.count, expected % order.count));
+                             wp_order_index(order.seed, 2, order.count, expected));
         }
     }
     assert_int_equal(expected, order.drop_last ? wp_round_down(order.count, 12)

@@ -1,0 +1,6 @@
+"""A loader of NumPy batches that resumes exactly, and needs no framework."""
+
+from ._loader import DataLoader, default_collate
+from ._seeding import sample_seed
+
+__all__ = ["DataLoader", "default_collate", "sample_seed"]

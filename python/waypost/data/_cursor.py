@@ -1,0 +1,250 @@
+"""The position of a loader in its data: what the NumPy and the torch loader share."""
+
+import copy
+import operator
+import warnings
+import weakref
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from .. import _native
+from .._errors import MismatchError, UsageError, WaypostWarning
+from ._generators import own_generators
+from ._source import END, Place, Source, refuse_change
+from ._stream import StreamSource, is_stateful
+
+# How far state_dict(after=...) can look back.
+_HISTORY = 16
+
+
+def whole_number(name: str, value: Any, least: int | None = None) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise UsageError(f"{name} must be an integer, not {value!r}.") from None
+    if least is not None and number < least:
+        raise UsageError(f"{name} must be at least {least}, not {number}.")
+    return number
+
+
+def checked_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    if rank is None and world_size is None:
+        return 0, 1
+    if rank is None or world_size is None:
+        raise UsageError("Give both rank and world_size, or neither.")
+    rank, world_size = whole_number("rank", rank, 0), whole_number("world_size", world_size, 1)
+    if rank >= world_size:
+        raise UsageError(f"rank must be below world_size, {world_size}, but is {rank}.")
+    return rank, world_size
+
+
+class Cursor(ABC):
+    """Counts the batches that were handed to the loop, never those that were loaded ahead."""
+
+    # The id of the iterator that took the latest batch.
+    _reader = 0
+
+    def _begin(self, source: Source[Any], seed: int | None, collate_fn: Any) -> None:
+        self._source = source
+        self._seed_is_given = self._seed_is_fixed = seed is not None
+        if seed is not None:
+            source.plan.seed = whole_number("seed", seed) % 2**64
+        self._move(source.start(0))
+        self._restart_count()
+
+        dataset = source.fetcher.dataset
+        saves_itself = isinstance(source, StreamSource) and is_stateful(dataset)
+        own = [] if saves_itself else own_generators(dataset, "dataset")
+        if own := own + own_generators(collate_fn, "collate_fn", skip=dataset):
+            warnings.warn(
+                f"{own[0][0]} is a random generator that the loader cannot reseed, so what is "
+                "drawn from it will differ after a resume. Draw from the global generators, or "
+                "make one for each sample: np.random.default_rng(waypost.data.sample_seed()).",
+                WaypostWarning,
+                stacklevel=3,
+            )
+
+    @abstractmethod
+    def _update_plan(self) -> None:
+        """Brings the source up to date with settings that can change after construction."""
+
+    @abstractmethod
+    def _run(self, jobs: Iterator[Any]) -> Iterator[Any]: ...
+
+    @abstractmethod
+    def _discard_workers(self) -> None: ...
+
+    @property
+    def seed(self) -> int:
+        """The seed in use. If none was given, a resume takes over the saved one."""
+        self._update_plan()
+        return self._source.plan.seed
+
+    @property
+    def epoch(self) -> int:
+        """The epoch in progress, from 0. It moves on when an iterator ends."""
+        return self._place.epoch
+
+    @property
+    def batch_index(self) -> int:
+        """How many batches of this epoch were handed out: the index of the next one."""
+        self._update_plan()
+        return self._source.batch_index(self._place)
+
+    @property
+    def batches_taken(self) -> int:
+        """How many batches were handed out since the loader was made or restored."""
+        return self._taken
+
+    def set_epoch(self, epoch: int) -> None:
+        """Moves to the start of another epoch. Does nothing for the current one."""
+        epoch = whole_number("epoch", epoch, 0)
+        if epoch != self.epoch:
+            self._move(self._source.start(epoch))
+
+    def peek(self) -> Any:
+        """The next batch, without taking it. After an epoch's last, the first of the next epoch."""
+        for index in range(2):
+            if index == len(self._ahead):
+                self._load()
+            batch = self._ahead[index][0]
+            if batch is not END:
+                if not self._source.seeks_instantly:
+                    return copy.deepcopy(batch)
+                self._move(self._place)
+                return batch
+        raise UsageError("There is no batch to peek at: the loader is empty.")
+
+    def state_dict(self, *, after: int | None = None) -> dict[str, Any]:
+        """The position, as plain data.
+
+        For a wrapper that fetches ahead, ``after`` asks for the state as it was when
+        ``batches_taken`` reached that number: pass the number of batches that were trained on.
+        """
+        place = self._place
+        if after is not None:
+            behind = self._taken - whole_number("after", after)
+            if not 0 <= behind < len(self._history):
+                raise UsageError(
+                    f"The loader knows its state after {self._taken - len(self._history) + 1} to "
+                    f"{self._taken} batches, not after {after}."
+                )
+            place = self._history[-1 - behind]
+        state = {"order": self._source.order, "seed": self.seed, "epoch": place.epoch}
+        return state | self._source.describe(place)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Goes to a saved position. Raises ``MismatchError`` if the data has changed since."""
+        source, seed = self._source, self.seed
+        try:
+            if state["order"] != source.order:
+                refuse_change(f"its order was {state['order']!r} and is {source.order!r}")
+            saved_seed = state["seed"]
+            if self._seed_is_given and saved_seed != seed:
+                refuse_change(f"the loader's seed was {saved_seed} and is {seed}")
+            place = source.recall(state)
+        except KeyError as error:
+            raise MismatchError(
+                f"This is not the state of a Waypost DataLoader: it has no {error}."
+            ) from None
+        source.plan.seed, self._seed_is_fixed = saved_seed, True
+        self._move(place)
+        self._restart_count()
+
+    def __len__(self) -> int:
+        """The batches that this rank gets in a whole epoch."""
+        self._update_plan()
+        return self._source.batch_count()
+
+    def __iter__(self) -> Any:
+        """Goes on from the current position to the end of the epoch."""
+        return _Batches(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_feed": None, "_ahead": deque(), "_workers": None}
+
+    def _restart_count(self) -> None:
+        self._taken = 0
+        self._history = deque([self._place], maxlen=_HISTORY + 1)
+
+    def _move(self, place: Place) -> None:
+        self._place = place
+        self._feed: Iterator[tuple[Any, Place]] | None = None
+        self._ahead: deque[tuple[Any, Place]] = deque()
+
+    def _load(self, *, may_retry: bool = True) -> None:
+        """Adds the next batch, or the end of the epoch, to those loaded ahead."""
+        if self._feed is None:
+            self._update_plan()
+            place = self._ahead[-1][1] if self._ahead else self._place
+            self._feed = self._source.feed(place, _weakly(self._run))
+        feed, self._feed = self._feed, None
+        try:
+            batch, past = next(feed)
+        except Exception:
+            if not self._source.plan.workers:
+                raise
+            self._discard_workers()
+            # If a signal ended the workers, the loop still has to reach its next save.
+            if not (may_retry and _native.signal_received()):
+                raise
+        else:
+            self._ahead.append((batch, past))
+            self._feed = None if batch is END else feed
+            return
+        self._load(may_retry=False)
+
+    def _take(self) -> Any:
+        if not self._ahead:
+            self._load()
+        batch, self._place = self._ahead.popleft()
+        if batch is not END:
+            self._taken += 1
+            self._history.append(self._place)
+        return batch
+
+
+def _weakly(method: Any) -> Any:
+    """Without a cycle through its feed, a loader that is dropped ends its workers at once."""
+    reference: Any = weakref.WeakMethod(method)
+    return lambda jobs: reference()(jobs)
+
+
+class _Batches:
+    def __init__(self, cursor: Cursor) -> None:
+        self._cursor = cursor
+        self._ended = False
+        self._failure: tuple[Place, Place | None] | None = None
+
+    def __iter__(self) -> "_Batches":
+        return self
+
+    def __len__(self) -> int:
+        return len(self._cursor)
+
+    def __next__(self) -> Any:
+        cursor = self._cursor
+        cursor._reader = id(self)
+        if self._failure:
+            # A batch that fails is not counted. But like torch's, an iterator that is asked again
+            # goes on past it, so that a loop can skip a bad sample.
+            (place, past), self._failure = self._failure, None
+            if past and cursor._place is place:
+                cursor._move(past)
+        try:
+            batch = END if self._ended else cursor._take()
+        except Exception:
+            self._failure = cursor._place, cursor._source.attempted
+            raise
+        if batch is END:
+            self._ended = True
+            raise StopIteration
+        return batch
+
+    def __del__(self) -> None:
+        # After a break, let the workers go unless finding the place again has a cost.
+        cursor = self._cursor
+        if cursor._reader == id(self) and cursor._source.seeks_instantly:
+            cursor._move(cursor._place)

@@ -1,0 +1,121 @@
+"""Datasets that are read by index, in Waypost's own order."""
+
+import itertools
+from collections import deque
+from collections.abc import Iterator, Mapping, Sized
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .. import _native
+from ._seeding import COLLATE, SAMPLE, reseed, seeds_for
+from ._source import END, Fetcher, Place, Plan, Runner, Source, refuse_change
+
+
+@dataclass(frozen=True)
+class Position(Place):
+    # What all ranks together have taken in this epoch: samples, or a batch sampler's batches.
+    position: int = 0
+    # With a sampler: the index that it gave last, and the epochs it has run through in a row.
+    last_index: int | None = None
+    passes: int = 0
+
+
+class Job(NamedTuple):
+    """All that a batch depends on, so that any worker can load it, however long it has lived."""
+
+    seed: int
+    epoch: int
+    indices: list[Any]
+    positions: list[int]
+
+
+class IndexFetcher(Fetcher):
+    def __init__(self, dataset: Any, *, batched: bool, in_bulk: bool) -> None:
+        super().__init__(dataset)
+        self.batched = batched
+        self.in_bulk = batched and in_bulk
+
+    def fetch(self, job: Job) -> Any:
+        seed, epoch, indices, positions = job
+        dataset = self.dataset
+        first = positions[:1]
+        if self.in_bulk:
+            reseed(seeds_for(seed, epoch, first, SAMPLE)[0])
+            samples = dataset.__getitems__(indices)
+        else:
+            samples = []
+            all_seeds = seeds_for(seed, epoch, positions, SAMPLE)
+            for index, seeds in zip(indices, all_seeds, strict=False):
+                reseed(seeds)
+                samples.append(dataset[index])
+        reseed(seeds_for(seed, epoch, first, COLLATE)[0])
+        return self.collate(samples if self.batched else samples[0])
+
+
+class IndexedSource(Source[Position]):
+    seeks_instantly = True
+
+    def __init__(self, fetcher: IndexFetcher, plan: Plan, *, shuffle: bool = False) -> None:
+        super().__init__(fetcher, plan)
+        self.shuffle = shuffle
+        self.order = "shuffled" if shuffle else "sequential"
+        self.size = plan.batch_size or 1
+
+    def start(self, epoch: int) -> Position:
+        return Position(epoch)
+
+    def next_epoch(self, place: Position) -> Position:
+        return Position(place.epoch + 1)
+
+    def jobs(self, place: Position) -> Iterator[tuple[Job, Position]]:
+        plan, epoch, position = self.plan, place.epoch, place.position
+        count = len(self.fetcher.dataset)
+        order = (count, self.size, plan.rank, plan.world_size, self.shuffle, plan.drop_last)
+        while True:
+            indices, positions, position = _native.order_next(plan.seed, *order, epoch, position)
+            if not indices:
+                return
+            yield Job(plan.seed, epoch, indices, positions), Position(epoch, position)
+
+    def feed(self, place: Position, run: Runner) -> Iterator[tuple[Any, Position]]:
+        self.attempted = None
+        ahead: deque[Position] = deque()
+
+        def send() -> Iterator[Job]:
+            for job, past in self.jobs(place):
+                ahead.append(past)
+                yield job
+
+        jobs = send()
+        # A save on the last batch resumes with nothing to load, and need not start workers.
+        if first := next(jobs, None):
+            results = run(itertools.chain([first], jobs))
+            while True:
+                try:
+                    batch = next(results)
+                except StopIteration:
+                    break
+                except Exception:
+                    self.attempted = ahead[0] if ahead else None
+                    raise
+                yield batch, ahead.popleft()
+        yield END, self.next_epoch(place)
+
+    def batch_count(self) -> int:
+        count = len(self.fetcher.dataset)
+        return _native.order_batches(count, self.size, self.plan.world_size, self.plan.drop_last)
+
+    def batch_index(self, place: Position) -> int:
+        return _native.order_batches(place.position, self.size, self.plan.world_size, False)
+
+    def _length(self) -> int | None:
+        dataset = self.fetcher.dataset
+        return len(dataset) if isinstance(dataset, Sized) else None
+
+    def describe(self, place: Position) -> dict[str, Any]:
+        return {"position": place.position, "length": self._length()}
+
+    def recall(self, state: Mapping[str, Any]) -> Position:
+        if state["length"] != self._length():
+            refuse_change(f"the dataset's length was {state['length']} and is {self._length()}")
+        return Position(state["epoch"], state["position"])
