@@ -141,6 +141,7 @@ def test_persistent_workers_see_each_epoch_and_a_seed_for_it():
     assert first[1] != second[1]
 
 
+@pytest.mark.filterwarnings("error:.*random generator")
 def test_a_data_pipe_is_sharded_and_shuffled():
     def make():
         pipe = torch.utils.data.datapipes.iter.IterableWrapper(range(12))

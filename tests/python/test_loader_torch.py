@@ -169,12 +169,12 @@ def test_a_change_is_named_with_the_way_to_start_afresh(changed, words):
         (lambda: shuffled().set_epoch(-1), "at least 0"),
         (lambda: shuffled().load_state_dict({"_num_yielded": 3}), "not the state of a Waypost"),
         (lambda: shuffled().state_dict(after=1), "not after 1"),
-        (lambda: shuffled(0).peek(), "empty"),
+        (lambda: shuffled(3, drop_last=True).peek(), "empty"),
         (sample_seed, "only while"),
     ],
 )
 def test_misuse_is_explained(misuse, words):
-    with pytest.raises((waypost.Error, ValueError), match=words):
+    with pytest.raises(waypost.Error, match=words):
         misuse()
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import operator
+import traceback
 import warnings
 import weakref
 from abc import ABC, abstractmethod
@@ -13,7 +14,6 @@ from .. import _native
 from .._errors import MismatchError, UsageError, WaypostWarning
 from ._generators import own_generators
 from ._source import END, Place, Source, refuse_change
-from ._stream import StreamSource, is_stateful
 
 # How far state_dict(after=...) can look back.
 _HISTORY = 16
@@ -55,8 +55,7 @@ class Cursor(ABC):
         self._restart_count()
 
         dataset = source.fetcher.dataset
-        saves_itself = isinstance(source, StreamSource) and is_stateful(dataset)
-        own = [] if saves_itself else own_generators(dataset, "dataset")
+        own = [] if source.fetcher.covers_own_generators() else own_generators(dataset, "dataset")
         if own := own + own_generators(collate_fn, "collate_fn", skip=dataset):
             warnings.warn(
                 f"{own[0][0]} is a random generator that the loader cannot reseed, so what is "
@@ -183,9 +182,11 @@ class Cursor(ABC):
         feed, self._feed = self._feed, None
         try:
             batch, past = next(feed)
-        except Exception:
+        except Exception as error:
             if not self._source.plan.workers:
                 raise
+            # Left to the cycle collector, torch's iterator stalls five seconds for each worker.
+            traceback.clear_frames(error.__traceback__)
             self._discard_workers()
             # If a signal ended the workers, the loop still has to reach its next save.
             if not (may_retry and _native.signal_received()):

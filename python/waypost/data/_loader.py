@@ -53,7 +53,7 @@ def _unchanged(sample: Any) -> Any:
 def _start_worker(fetcher: Fetcher) -> None:
     global _worker_fetcher
     _workers.settle_in()
-    fetcher.in_worker = True
+    fetcher.enter_worker()
     _worker_fetcher = fetcher
 
 

@@ -58,6 +58,11 @@ def reseed(seeds: Seeds) -> None:
         torch.default_generator.manual_seed(for_torch)
 
 
+def take_generators() -> None:
+    """Gives NumPy the kind of generator that a new process has, whatever kind training chose."""
+    _numpy.set_bit_generator(np.random.MT19937(0))
+
+
 @functools.lru_cache(maxsize=1)
 def _twister_memory(bits: Any) -> memoryview | None:
     """The state of an MT19937 where it lies, or None if that is not laid out as expected."""
@@ -75,7 +80,7 @@ def _set_numpy_aside() -> Callable[[], None]:
     memory = _twister_memory(bits)
     if memory is None:
         state = _numpy.get_state(legacy=False)
-        _numpy.set_bit_generator(np.random.MT19937(0))
+        take_generators()
 
         def swap_back() -> None:
             _numpy.set_bit_generator(bits)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, NoReturn, TypeVar
 
 from .._errors import MismatchError
-from ._seeding import borrowed_generators
+from ._seeding import borrowed_generators, take_generators
 
 # Stands in for the batch after an epoch's last.
 END: Any = object()
@@ -45,6 +45,14 @@ class Fetcher(ABC):
         self.dataset = dataset
         self.collate: Callable[[Any], Any] = list
         self.in_worker = False
+
+    def enter_worker(self) -> None:
+        self.in_worker = True
+        take_generators()
+
+    def covers_own_generators(self) -> bool:
+        """Whether generators inside the dataset are saved or seeded along with it."""
+        return False
 
     def __getitem__(self, job: Any) -> Any:
         try:

@@ -45,12 +45,12 @@ class Opening(NamedTuple):
     lane: Lane
 
 
-def is_stateful(value: Any) -> bool:
+def _is_stateful(value: Any) -> bool:
     return hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
 
 
 def _state_of(value: Any) -> Any:
-    return copy.deepcopy(value.state_dict()) if is_stateful(value) else None
+    return copy.deepcopy(value.state_dict()) if _is_stateful(value) else None
 
 
 class StreamFetcher(Fetcher):
@@ -67,6 +67,9 @@ class StreamFetcher(Fetcher):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_iterator": None}
 
+    def covers_own_generators(self) -> bool:
+        return _is_stateful(self.dataset)
+
     def prepare(self, opening: Opening) -> None:
         """A framework's chance to set the dataset up for an epoch."""
 
@@ -81,7 +84,7 @@ class StreamFetcher(Fetcher):
             self._first_state = _state_of(dataset)
         elif state is None:
             state = self._first_state
-        if not is_stateful(dataset) or (lane.samples == 0 and self._finished_epoch == epoch - 1):
+        if not _is_stateful(dataset) or (lane.samples == 0 and self._finished_epoch == epoch - 1):
             state = None
         # Either call may undo part of the other, so the one that is more recent comes last.
         if state is not None and lane.samples == 0:

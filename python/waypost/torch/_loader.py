@@ -199,13 +199,16 @@ def _start_worker(worker_init_fn: Callable[[int], None] | None, worker: int) -> 
     _workers.settle_in()
     info: Any = data.get_worker_info()
     fetcher = info.dataset
-    fetcher.in_worker = True
+    fetcher.enter_worker()
     _amend_worker_info("dataset", fetcher.dataset)
     if worker_init_fn:
         worker_init_fn(worker)
 
 
 class _TorchStreamFetcher(StreamFetcher):
+    def covers_own_generators(self) -> bool:
+        return isinstance(self.dataset, data.IterDataPipe) or super().covers_own_generators()
+
     def prepare(self, opening: Opening) -> None:
         plan, epoch, worker, _ = opening
         shared_seed = seeds_for(plan.seed, epoch, [0], WORKER, lane=1)[0][0] >> 2
