@@ -22,6 +22,9 @@ from ._source import Plan
 _INDICES_AT_ONCE = 256
 _BATCHES_AT_ONCE = 8
 
+# Attributes of DistributedSampler and of its imitations.
+_RANK_NAMES = ("num_replicas", "rank", "process_index")
+
 
 def _layers(sampler: Any) -> list[Any]:
     """The sampler, and those that it wraps."""
@@ -56,8 +59,7 @@ class SampledSource(IndexedSource):
         self.passes_begun = 0
         layers = _layers(sampler)
         self.has_memory = not all(map(_has_no_memory, layers))
-        # DistributedSampler's attribute, which its imitations have too.
-        self.shards_itself = any(hasattr(layer, "num_replicas") for layer in layers)
+        self.shards_itself = any(hasattr(layer, name) for layer in layers for name in _RANK_NAMES)
 
     @property
     def _takers(self) -> int:
