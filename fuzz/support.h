@@ -1,0 +1,25 @@
+/* What fuzz targets share. A broken promise aborts, which is how libFuzzer learns of it. */
+#ifndef WP_FUZZ_SUPPORT_H
+#define WP_FUZZ_SUPPORT_H
+
+#include "foreign/source.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+#define FUZZ_REQUIRE(condition) ((condition) ? (void)0 : fuzz_fail(#condition, __FILE__, __LINE__))
+_Noreturn void fuzz_fail(const char *condition, const char *file, int line);
+
+/* A failure must come with its status and a message. `error` starts as {0}. */
+void fuzz_check_error(wp_status status, const wp_error *error);
+
+/* This process's scratch folder, which is removed at exit. */
+const char *fuzz_folder(void);
+/* Writes or replaces a file in it. The path that is returned is valid until the next call. */
+const char *fuzz_write(const char *name, const void *data, size_t size);
+void fuzz_empty_folder(void);
+
+/* Opens `path`, reads the start and the end of every tensor, verifies the rest and closes it. */
+typedef wp_status (*fuzz_open_fn)(const char *path, wp_source **out, wp_error *error);
+void fuzz_source(fuzz_open_fn open_source, const char *path);
+
+#endif
