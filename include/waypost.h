@@ -438,13 +438,14 @@ typedef struct wp_group {
 typedef struct wp_state {
     size_t struct_size;
     void *context;
-    /* The run frees the tree. Its tensors stay valid until the call into the run returns, and
-     * WP_DEFERRED ones until `release`. */
+    /* The run frees the tree. Its tensors stay valid until `release`. It is also called at the
+     * resume and after the first step, to size the staging area. */
     wp_status (*capture)(void *context, wp_node **tree, wp_error *error);
-    /* Returning WP_CORRUPT makes a resume try the checkpoint before. */
+    /* Returning WP_CORRUPT makes a resume try the checkpoint before. wp_run_restored is NULL here
+     * exactly when the reader is of `start_from`. */
     wp_status (*restore)(void *context, wp_reader *reader, wp_error *error);
-    /* Optional. The WP_DEFERRED tensors are copied. An error says that they changed meanwhile, and
-     * fails the save. */
+    /* Optional. Follows each capture, once its tensors are copied: for WP_DEFERRED ones, at the
+     * fence. An error says that they changed meanwhile, and fails the save. */
     wp_status (*release)(void *context, wp_error *error);
     /* Optional. Told of the staging area before the first WP_INDIRECT tensor is copied to it, and
      * again before it is unmapped, so that a device's driver can pin it. */
@@ -456,6 +457,8 @@ typedef struct wp_run_options {
 
     wp_resume resume;
     int64_t resume_step;
+    /* While the run holds no checkpoint, restore from this path, and count on from its step. */
+    const char *start_from;
 
     /* When to save; they combine. With none set, every ten minutes. */
     int64_t every_steps;
@@ -466,6 +469,8 @@ typedef struct wp_run_options {
     bool handle_signals;
 
     const wp_keep *keep;
+    /* "s3://bucket/prefix": uploads each commit, and resumes from there when it is ahead. */
+    const char *mirror;
 
     bool blocking;                /* write before returning, with no staging area */
     bool never_link;              /* give every checkpoint its own copy of unchanged files */

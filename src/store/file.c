@@ -56,6 +56,10 @@ void wp_file_prefer_direct(const wp_file *file) {
     (void)wp_sys->set_direct(file->fd, true);
 }
 
+void wp_file_prefer_cache(const wp_file *file) {
+    (void)wp_sys->set_direct(file->fd, false);
+}
+
 bool wp_file_is_cached(const wp_file *file, uint64_t offset, uint64_t size) {
     return size == 0 || wp_sys->is_cached(file->fd, (off_t)offset, size);
 }
@@ -128,13 +132,17 @@ wp_status wp_file_truncate(const wp_file *file, uint64_t size, wp_error *error) 
     return WP_OK;
 }
 
-wp_status wp_file_finish(wp_file *file, wp_error *error) {
-    wp_status status = WP_OK;
-    while (status == WP_OK && wp_sys->fsync(file->fd) != 0) {
+wp_status wp_file_sync(const wp_file *file, wp_error *error) {
+    while (wp_sys->fsync(file->fd) != 0) {
         if (errno != EINTR) {
-            status = WP_FAIL_SYSTEM(error, errno, "sync", file->path);
+            return WP_FAIL_SYSTEM(error, errno, "sync", file->path);
         }
     }
+    return WP_OK;
+}
+
+wp_status wp_file_finish(wp_file *file, wp_error *error) {
+    wp_status status = wp_file_sync(file, error);
     /* Linux has closed the descriptor even when close reports EINTR. */
     if (wp_sys->close(file->fd) != 0 && errno != EINTR && status == WP_OK) {
         status = WP_FAIL_SYSTEM(error, errno, "close", file->path);

@@ -24,6 +24,7 @@ wp_status wp_file_open_shared(wp_file *file, const char *path, wp_error *error);
 /* Bypasses the page cache where the file system allows. If a transfer is then refused, the file
  * goes back to buffered I/O by itself. */
 void wp_file_prefer_direct(const wp_file *file);
+void wp_file_prefer_cache(const wp_file *file);
 bool wp_file_is_cached(const wp_file *file, uint64_t offset, uint64_t size);
 /* Reserves space where the file system can. */
 wp_status wp_file_reserve(const wp_file *file, uint64_t size, wp_error *error);
@@ -38,8 +39,10 @@ wp_status wp_file_write(const wp_file *file, uint64_t offset, const void *data, 
                         wp_error *error);
 wp_status wp_file_truncate(const wp_file *file, uint64_t size, wp_error *error);
 
-/* Syncs and closes a written file. It is closed whatever the result. A failed sync is never tried
- * again, because the kernel may have dropped the pages and would then report success. */
+/* Never try a failed sync again: the kernel may have dropped the pages, and then reports success.
+ */
+wp_status wp_file_sync(const wp_file *file, wp_error *error);
+/* Syncs and closes a written file. It is closed whatever the result. */
 wp_status wp_file_finish(wp_file *file, wp_error *error);
 void wp_file_close(wp_file *file);
 

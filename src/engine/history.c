@@ -1,0 +1,126 @@
+#include "engine/history.h"
+
+#include "base/error.h"
+#include "format/tensor.h"
+
+const wp_past_piece *wp_history_piece(const wp_history *history, const char *name,
+                                      uint64_t size_bytes) {
+    size_t at = wp_table_get(&history->pieces_by_name, name, strlen(name));
+    return at != WP_ABSENT && history->pieces[at].size_bytes == size_bytes ? &history->pieces[at]
+                                                                           : NULL;
+}
+
+wp_past_file *wp_history_twin(const wp_history *history, wp_hash header_hash) {
+    size_t at = wp_table_get(&history->files_by_header, &header_hash, sizeof header_hash);
+    return at == WP_ABSENT ? NULL : &history->files[at];
+}
+
+static wp_status record_piece(const wp_piece *piece, const wp_history *before, wp_history *out,
+                              wp_error *error) {
+    size_t hash_bytes = wp_chunk_count(piece->size_bytes, WP_CHUNK_BYTES) * sizeof(wp_hash);
+    const wp_past_piece *earlier = wp_history_piece(before, piece->name, piece->size_bytes);
+    wp_past_piece *past = &out->pieces[out->piece_count];
+    *past =
+        (wp_past_piece){wp_arena_text(&out->arena, piece->name), piece->size_bytes,
+                        wp_arena_copy(&out->arena, piece->hashes, hash_bytes), WP_TREND_UNKNOWN};
+    if (!past->name || !past->hashes) {
+        return WP_OUT_OF_MEMORY(error);
+    }
+    if (earlier) {
+        bool same = memcmp(earlier->hashes, past->hashes, hash_bytes) == 0;
+        past->trend = same ? WP_TREND_SAME : WP_TREND_CHANGED;
+    }
+    return wp_table_add(&out->pieces_by_name, past->name, strlen(past->name), out->piece_count++,
+                        NULL, error);
+}
+
+static wp_status record_file(const wp_data_file *file, const wp_history *before, const char *now,
+                             wp_history *out, wp_error *error) {
+    const wp_past_file *twin = file->linked ? wp_history_twin(before, file->header_hash) : NULL;
+    wp_past_file *past = &out->files[out->file_count];
+    *past = (wp_past_file){.name = wp_arena_text(&out->arena, file->name),
+                           .header_hash = file->header_hash,
+                           .size_bytes = file->size_bytes,
+                           .pieces = out->pieces + out->piece_count,
+                           .piece_count = file->piece_count};
+    WP_TRY(past->name ? WP_OK : WP_OUT_OF_MEMORY(error));
+    if (twin) {
+        past->stamp = twin->stamp;
+        past->unchecked_links = twin->unchecked_links + 1;
+    } else if (file->size_bytes >= WP_LINK_FROM_BYTES) {
+        WP_TRY(wp_path_inspect_in(now, file->name, &past->stamp, error));
+    }
+    for (size_t i = 0; i < file->piece_count; i++) {
+        WP_TRY(record_piece(&file->pieces[i], before, out, error));
+    }
+    return wp_table_add(&out->files_by_header, &past->header_hash, sizeof(wp_hash),
+                        out->file_count++, NULL, error);
+}
+
+wp_status wp_history_record(const wp_data_file *files, size_t count, const wp_history *before,
+                            const char *now, const char *folder, wp_history *out, wp_error *error) {
+    size_t pieces = 0;
+    for (size_t i = 0; i < count; i++) {
+        pieces += files[i].piece_count;
+    }
+    *out = (wp_history){0};
+    out->folder = wp_arena_text(&out->arena, folder);
+    out->files = wp_arena_allocate(&out->arena, count, sizeof *out->files);
+    out->pieces = wp_arena_allocate(&out->arena, pieces, sizeof *out->pieces);
+    if (!out->folder || !out->files || !out->pieces) {
+        return WP_OUT_OF_MEMORY(error);
+    }
+    for (size_t i = 0; i < count; i++) {
+        WP_TRY(record_file(&files[i], before, now, out, error));
+    }
+    return WP_OK;
+}
+
+void wp_history_free(wp_history *history) {
+    wp_table_free(&history->pieces_by_name);
+    wp_table_free(&history->files_by_header);
+    wp_arena_free(&history->arena);
+    *history = (wp_history){0};
+}
+
+uint64_t wp_tensor_sample(const wp_tensor *tensor) {
+    enum { SAMPLES = 16, SAMPLE_BYTES = 256 };
+    char bytes[SAMPLES * SAMPLE_BYTES];
+    uint64_t size = wp_tensor_bytes(tensor);
+    if (size <= sizeof bytes) {
+        wp_tensor_gather(tensor, 0, size, bytes);
+    }
+    for (size_t i = 0; size > sizeof bytes && i < SAMPLES; i++) {
+        uint64_t offset = (size - SAMPLE_BYTES) / (SAMPLES - 1) * i;
+        wp_tensor_gather(tensor, wp_round_down(offset, wp_dtype_bytes(tensor->dtype)), SAMPLE_BYTES,
+                         bytes + i * SAMPLE_BYTES);
+    }
+    wp_hash hash = wp_hash_bytes(bytes, wp_min(size, sizeof bytes));
+    uint64_t sample = 0;
+    memcpy(&sample, hash.bytes, sizeof sample);
+    return sample >> 1U; /* never WP_ABSENT */
+}
+
+wp_status wp_samples_take(const wp_leaves *leaves, wp_samples *out, wp_error *error) {
+    for (size_t i = 0; i < leaves->count; i++) {
+        const wp_tensor *tensor = leaves->items[i].node->tensor;
+        if (!(tensor->flags & WP_INDIRECT)) {
+            const char *name = wp_arena_text(&out->arena, leaves->items[i].name);
+            WP_TRY(name ? WP_OK : WP_OUT_OF_MEMORY(error));
+            WP_TRY(wp_table_add(&out->by_name, name, strlen(name), wp_tensor_sample(tensor), NULL,
+                                error));
+        }
+    }
+    return WP_OK;
+}
+
+bool wp_samples_match(const wp_samples *samples, const char *name, const wp_tensor *tensor) {
+    size_t sample = wp_table_get(&samples->by_name, name, strlen(name));
+    return sample != WP_ABSENT && !(tensor->flags & WP_INDIRECT) &&
+           sample == wp_tensor_sample(tensor);
+}
+
+void wp_samples_free(wp_samples *samples) {
+    wp_table_free(&samples->by_name);
+    wp_arena_free(&samples->arena);
+}

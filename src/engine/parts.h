@@ -1,0 +1,26 @@
+/* Putting a manifest together from the ranks' parts. Ranks report through files in the unfinished
+ * folder, so the writers' threads never touch the training's collectives. */
+#ifndef WP_ENGINE_PARTS_H
+#define WP_ENGINE_PARTS_H
+
+#include "base/parallel.h"
+#include "engine/plan.h"
+
+/* Reports that this rank's files are durable. `tree` is from wp_tree_write. */
+wp_status wp_part_post(const char *folder, int rank, const wp_plan *plan, const char *tree,
+                       wp_error *error);
+
+/* Reports a failure instead, as far as the disk allows, so that rank 0 need not time out. */
+void wp_part_post_failure(const char *folder, int rank, const char *message);
+
+/* Waits until every other rank has reported. The time counts from the last report, and a time-out
+ * names the silent ranks. A reported failure is returned once all have reported. */
+wp_status wp_parts_await(const char *folder, int world_size, int64_t timeout_ns,
+                         wp_progress *progress, wp_error *error);
+
+/* Rank 0's side: joins its own plan with the others' reports, which it removes, and checks that the
+ * shards make whole tensors. */
+wp_status wp_parts_join(const char *folder, int world_size, const wp_plan *plan, const char *tree,
+                        wp_summary *summary, wp_buffer *manifest, wp_error *error);
+
+#endif

@@ -1,0 +1,55 @@
+/* Which tensors go into which data file. No I/O. */
+#ifndef WP_ENGINE_PLAN_H
+#define WP_ENGINE_PLAN_H
+
+#include "engine/history.h"
+
+#include <stdatomic.h>
+
+/* How one data file gets to the disk. */
+typedef struct wp_route {
+    wp_data_file *data;
+    wp_buffer header;
+    wp_past_file *twin; /* a file of the last checkpoint that this one may equal */
+    bool steady;        /* it probably does */
+    bool indirect;      /* some tensor is WP_INDIRECT */
+    bool deferred;      /* every tensor is WP_DEFERRED */
+    char *staged;       /* room for its tensors in the staging area, or NULL */
+    bool compared;
+    atomic_bool differs; /* from the last checkpoint, once compared */
+    bool done;           /* written and synced, or linked */
+} wp_route;
+
+/* Starts as {0}. */
+typedef struct wp_plan {
+    wp_arena arena;
+    wp_leaves leaves;
+    /* For each leaf: WP_REPLICATED, WP_SHARDED or WP_OWN if this rank writes it, else WP_AUTO. */
+    wp_placement *shares;
+    wp_data_file *files;
+    wp_route *routes;
+    size_t file_count;
+    size_t piece_count;
+    bool any_deferred;
+    bool any_sharded;
+} wp_plan;
+
+/* Names the tree's tensors, and gives all of them to this process. The tree must outlive the plan.
+ * One with no tensors is refused. */
+wp_status wp_plan_begin(wp_plan *plan, wp_node *tree, const wp_io *io, wp_error *error);
+
+/* Lays this rank's share out in files, so that tensors that stay the same sit together. */
+wp_status wp_plan_files(wp_plan *plan, const wp_history *history, const wp_samples *samples,
+                        int rank, int world_size, wp_error *error);
+void wp_plan_free(wp_plan *plan);
+
+static inline uint64_t wp_route_bytes(const wp_route *route) {
+    return route->data->size_bytes - route->data->header_bytes;
+}
+
+/* Whether a tensor is copied by the writer's thread. One in a device's memory never is. */
+static inline bool wp_is_deferred(const wp_tensor *tensor) {
+    return (tensor->flags & (WP_DEFERRED | WP_INDIRECT)) == WP_DEFERRED;
+}
+
+#endif

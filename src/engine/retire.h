@@ -1,0 +1,15 @@
+/* Carrying out retention. */
+#ifndef WP_ENGINE_RETIRE_H
+#define WP_ENGINE_RETIRE_H
+
+#include "store/catalog.h"
+
+/* Copies a caller's rules, names included, and checks them. */
+wp_status wp_keep_copy(const wp_keep *given, wp_arena *arena, wp_keep *out, wp_error *error);
+bool wp_keep_has_rule(const wp_keep *keep);
+
+/* Deletes a checkpoint that the rules let go, unless it was pinned since it was listed: then it
+ * sets its `keep`. `leftover` is as for wp_commit_delete. */
+wp_status wp_retire(wp_checkpoint *checkpoint, wp_path *leftover, wp_error *error);
+
+#endif

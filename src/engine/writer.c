@@ -1,0 +1,237 @@
+#include "engine/writer.h"
+
+#include "base/error.h"
+#include "format/tensor.h"
+#include "store/file.h"
+
+#include <stdlib.h>
+
+#define UNIT_BYTES (4 * WP_MIB)
+#define UNIT_ROOM_BYTES (UNIT_BYTES + 2 * WP_BLOCK_BYTES)
+enum { WINDOW_UNITS = 8, FILES_AT_ONCE = 32 };
+
+/* A run of whole chunks. Chunks follow tensors and not disk blocks, so a unit writes from the block
+ * boundary before its beginning to the one before its end, and the last unit also writes the tail.
+ */
+typedef struct unit {
+    wp_route *route;
+    const wp_file *file;
+    uint64_t begin;
+    uint64_t end;
+    char *blocks; /* its bytes from the boundary before `begin`, if they lie ready */
+} unit;
+
+typedef struct pass {
+    const wp_history *history; /* set to compare, and NULL to write */
+    wp_progress *progress;
+    unit *units;
+    size_t count;
+    size_t capacity;
+    bool needs_scratch;
+    char *window;
+} pass;
+
+static uint64_t block_before(uint64_t offset) {
+    return wp_round_down(offset, WP_BLOCK_BYTES);
+}
+
+/* The end of the chunk that begins at `at`. Moves `piece` on to the one that holds it. */
+static uint64_t chunk_end(const wp_piece **piece, uint64_t at) {
+    while ((*piece)->offset + (*piece)->size_bytes <= at) {
+        ++*piece;
+    }
+    return wp_min(at + WP_CHUNK_BYTES, (*piece)->offset + (*piece)->size_bytes);
+}
+
+static wp_status compare_unit(void *context, size_t index, void *scratch, wp_error *error) {
+    const pass *job = context;
+    const unit *item = &job->units[index];
+    const wp_data_file *data = item->route->data;
+    const wp_piece *piece = data->pieces + wp_file_piece_at(data, item->begin);
+    (void)error;
+    for (uint64_t at = item->begin, end; at < item->end && !item->route->differs; at = end) {
+        end = chunk_end(&piece, at);
+        const char *bytes = scratch;
+        if (item->blocks) {
+            bytes = item->blocks + (at - block_before(item->begin));
+        } else if (wp_tensor_is_contiguous(&piece->tensor)) {
+            bytes = (const char *)piece->tensor.data + (at - piece->offset);
+        } else {
+            wp_tensor_gather(&piece->tensor, at - piece->offset, end - at, scratch);
+        }
+        const wp_past_piece *past = wp_history_piece(job->history, piece->name, piece->size_bytes);
+        size_t chunk = (at - piece->offset) / WP_CHUNK_BYTES;
+        piece->hashes[chunk] = wp_hash_bytes(bytes, end - at);
+        if (!past || !wp_hash_equal(piece->hashes[chunk], past->hashes[chunk])) {
+            item->route->differs = true;
+        }
+    }
+    return WP_OK;
+}
+
+static wp_status write_unit(void *context, size_t index, void *scratch, wp_error *error) {
+    const pass *job = context;
+    const unit *item = &job->units[index];
+    const wp_data_file *data = item->route->data;
+    const wp_piece *piece = data->pieces + wp_file_piece_at(data, item->begin);
+    uint64_t first = block_before(item->begin);
+    uint64_t last = block_before(item->end);
+    char *blocks = item->blocks ? item->blocks : scratch;
+    if (!item->blocks) {
+        wp_file_gather(data, first, item->end, blocks);
+    }
+    for (uint64_t at = item->begin, end; at < item->end; at = end) {
+        end = chunk_end(&piece, at);
+        piece->hashes[(at - piece->offset) / WP_CHUNK_BYTES] =
+            wp_hash_bytes(blocks + (at - first), end - at);
+    }
+    if (item->end == data->size_bytes) {
+        last = wp_round_up(item->end, WP_BLOCK_BYTES);
+        memset(blocks + (item->end - first), 0, last - item->end);
+    }
+    WP_TRY(wp_file_write(item->file, first, blocks, last - first, error));
+    job->progress->done_bytes += item->end - item->begin;
+    return WP_OK;
+}
+
+static wp_status run_units(pass *job, wp_error *error) {
+    const wp_io *io = job->progress->io;
+    wp_work work = {write_unit, job, job->count, wp_threads_for_disk(io), 0, job->progress};
+    work.scratch_bytes = job->needs_scratch ? UNIT_ROOM_BYTES : 0;
+    if (job->history) {
+        work.task = compare_unit;
+        work.threads = wp_threads_for_memory(io);
+    }
+    job->count = 0;
+    job->needs_scratch = false;
+    return wp_parallel(&work, error);
+}
+
+/* Adds the unit that begins at `*at`, and moves that past it. */
+static wp_status add_unit(pass *job, wp_route *route, const wp_file *file, uint64_t *at,
+                          wp_error *error) {
+    const wp_data_file *data = route->data;
+    const wp_piece *piece = data->pieces + wp_file_piece_at(data, *at);
+    unit item = {route, file, *at, *at, NULL};
+    while (item.end < data->size_bytes && chunk_end(&piece, item.end) - *at <= UNIT_BYTES) {
+        item.end = chunk_end(&piece, item.end);
+    }
+    if (route->staged) {
+        item.blocks = route->staged + (block_before(*at) - data->header_bytes);
+    }
+    job->needs_scratch = job->needs_scratch || (!route->staged && !route->indirect);
+    WP_TRY(WP_RESERVE(job->units, job->capacity, job->count + 1, error));
+    job->units[job->count++] = item;
+    *at = item.end;
+    return WP_OK;
+}
+
+/* Only the calling thread may fetch WP_INDIRECT tensors, so it fills a window for the others. Each
+ * byte is fetched once and in order, which is all that a compressed source can do cheaply. */
+static wp_status run_windows(pass *job, wp_route *route, const wp_file *file, wp_error *error) {
+    const wp_data_file *data = route->data;
+    if (!job->window &&
+        !(job->window = aligned_alloc(WP_BLOCK_BYTES, WINDOW_UNITS * UNIT_ROOM_BYTES))) {
+        return WP_OUT_OF_MEMORY(error);
+    }
+    for (uint64_t at = data->header_bytes; at < data->size_bytes;) {
+        uint64_t begin = at;
+        uint64_t base = block_before(begin);
+        /* A comparison mostly ends in its first unit. */
+        size_t units = job->history && begin == data->header_bytes ? 1 : WINDOW_UNITS;
+        if (job->history && route->differs) {
+            break;
+        }
+        while (at < data->size_bytes && job->count < units) {
+            char *blocks = job->window + (block_before(at) - base);
+            WP_TRY(add_unit(job, route, file, &at, error));
+            job->units[job->count - 1].blocks = blocks;
+        }
+        wp_copier copier = {0};
+        wp_status status = wp_copier_add(&copier, data, begin, at, WP_PICK_ALL,
+                                         job->window + (begin - base), error);
+        WP_TRY(wp_copier_run(&copier, status, job->progress, error));
+        WP_TRY(run_units(job, error));
+        memmove(job->window, job->window + (block_before(at) - base), at - block_before(at));
+    }
+    return WP_OK;
+}
+
+/* `files` is NULL to compare. */
+static wp_status run_routes(pass *job, wp_route *const *routes, const wp_file *files, size_t count,
+                            wp_error *error) {
+    for (size_t i = 0; i < count; i++) {
+        const wp_data_file *data = routes[i]->data;
+        const wp_file *file = files ? &files[i] : NULL;
+        if (routes[i]->indirect && !routes[i]->staged) {
+            WP_TRY(run_units(job, error));
+            WP_TRY(run_windows(job, routes[i], file, error));
+            continue;
+        }
+        for (uint64_t at = data->header_bytes; at < data->size_bytes;) {
+            WP_TRY(add_unit(job, routes[i], file, &at, error));
+        }
+    }
+    return run_units(job, error);
+}
+
+wp_status wp_writer_compare(wp_route *const *routes, size_t count, const wp_history *history,
+                            wp_progress *progress, wp_error *error) {
+    pass job = {.history = history, .progress = progress};
+    wp_status status = run_routes(&job, routes, NULL, count, error);
+    for (size_t i = 0; i < count; i++) {
+        routes[i]->compared = status == WP_OK;
+    }
+    free(job.units);
+    free(job.window);
+    return status;
+}
+
+static wp_status begin_file(const wp_route *route, const char *folder, wp_file *file,
+                            wp_error *error) {
+    wp_path path;
+    WP_TRY(wp_path_join(&path, folder, route->data->name, error));
+    WP_TRY(wp_file_create(file, path.text, error));
+    /* With the space in place, direct writes do not extend the file and so run side by side. */
+    WP_TRY(wp_file_reserve(file, wp_round_up(route->data->size_bytes, WP_BLOCK_BYTES), error));
+    WP_TRY(wp_file_write(file, 0, route->header.data, route->header.size, error));
+    wp_file_prefer_direct(file);
+    return WP_OK;
+}
+
+static wp_status write_some(pass *job, wp_route *const *routes, size_t count, const char *folder,
+                            wp_error *error) {
+    wp_status status = WP_OK;
+    wp_file files[FILES_AT_ONCE] = {0};
+    for (size_t i = 0; i < count; i++) {
+        WP_CHECK(begin_file(routes[i], folder, &files[i], error));
+    }
+    WP_CHECK(run_routes(job, routes, files, count, error));
+    for (size_t i = 0; i < count; i++) {
+        WP_CHECK(wp_file_truncate(&files[i], routes[i]->data->size_bytes, error));
+    }
+    for (size_t i = 0; i < count; i++) {
+        WP_CHECK(wp_file_finish(&files[i], error));
+        routes[i]->done = true;
+    }
+done:
+    for (size_t i = 0; i < count; i++) {
+        wp_file_close(&files[i]);
+    }
+    return status;
+}
+
+wp_status wp_writer_write(wp_route *const *routes, size_t count, const char *folder,
+                          wp_progress *progress, wp_error *error) {
+    wp_status status = WP_OK;
+    pass job = {.progress = progress};
+    for (size_t i = 0; i < count; i++) {
+        progress->total_bytes += wp_route_bytes(routes[i]);
+    }
+    for (size_t i = 0; status == WP_OK && i < count; i += FILES_AT_ONCE) {
+        status = write_some(&job, routes + i, wp_min(count - i, FILES_AT_ONCE), folder, error);
+    }
+    free(job.units);
+    free(job.window);
+    return status;
+}

@@ -1,0 +1,98 @@
+/* The manifest, in memory and as text. docs/format.md specifies it. */
+#ifndef WP_FORMAT_MANIFEST_H
+#define WP_FORMAT_MANIFEST_H
+
+#include "base/checked.h"
+#include "format/json.h"
+
+#define WP_MANIFEST_LIMIT_BYTES (2 * WP_GIB)
+/* What this release writes. It reads any multiple of 4096 up to the limit. */
+#define WP_CHUNK_BYTES WP_MIB
+#define WP_CHUNK_LIMIT_BYTES (16 * WP_MIB)
+
+typedef struct wp_file_size {
+    const char *name;
+    uint64_t size_bytes;
+} wp_file_size;
+
+/* All that a listing needs. It has a line of its own, so it is read without parsing the rest. */
+typedef struct wp_summary {
+    wp_checkpoint about; /* the path, damage and reasons are not stored */
+    wp_hash run;         /* drawn at a run's first save and inherited since; zero outside a run */
+    wp_keep keep;        /* the rules in force at the save */
+    uint64_t chunk_bytes;
+    const wp_file_size *files;
+    size_t file_count;
+    wp_hash seal; /* the envelope's hash, when read */
+} wp_summary;
+
+/* One tensor, or one rank's shard of it, in a data file. */
+typedef struct wp_piece {
+    const char *name;
+    wp_tensor tensor;     /* its dtype, shape and placement */
+    const uint8_t *order; /* as in wp_entry */
+    uint64_t offset;      /* in the file */
+    uint64_t size_bytes;
+    wp_hash *hashes; /* one for each chunk */
+} wp_piece;
+
+typedef struct wp_data_file {
+    const char *name;
+    int rank;
+    uint64_t size_bytes;
+    uint64_t header_bytes;
+    wp_hash header_hash;
+    bool linked;
+    wp_piece *pieces; /* in the file's order, with no gaps */
+    size_t piece_count;
+} wp_data_file;
+
+typedef struct wp_manifest {
+    wp_arena arena;
+    wp_summary summary;
+    wp_data_file *files; /* of all ranks, by rank */
+    size_t file_count;
+    json_t *tree; /* as one rank saved it */
+} wp_manifest;
+
+/* Each names the file as `label` in its errors. A manifest that fails its checksum, or that
+ * contradicts itself, gives WP_CORRUPT. */
+wp_status wp_summary_read(const char *text, size_t size, const char *label, wp_arena *arena,
+                          wp_summary *out, wp_error *error);
+/* `rank` counts modulo the ranks that saved. Free `out` whatever the result. */
+wp_status wp_manifest_read(const char *text, size_t size, const char *label, int rank,
+                           wp_manifest *out, wp_error *error);
+void wp_manifest_free(wp_manifest *manifest);
+
+/* Equal for two files exactly when their bytes are. */
+wp_status wp_data_file_digest(const wp_data_file *file, uint64_t chunk_bytes, wp_hash *out,
+                              wp_error *error);
+
+/* Whether `name` is one that Waypost gives to data files. */
+bool wp_is_data_file_name(const char *name);
+
+/* One rank's files, as the JSON array that its part holds. */
+void wp_files_write(const wp_data_file *files, size_t count, wp_buffer *out);
+
+/* A manifest is put together from its ranks' parts, in rank order. Starts as {0}. */
+typedef struct wp_draft {
+    wp_buffer parts;
+    wp_buffer sizes;
+    int part_count;
+    uint64_t size_bytes;
+    uint64_t new_bytes;
+} wp_draft;
+
+void wp_draft_add_file(wp_draft *draft, const char *name, uint64_t size_bytes, bool linked);
+/* `files` is from wp_files_write, and `patch` from wp_tree_write_patch, or NULL for rank 0. */
+void wp_draft_add_part(wp_draft *draft, const char *files, const char *patch);
+/* Fills in the summary's sizes and writes the sealed manifest. `tree` is from wp_tree_write. */
+wp_status wp_draft_finish(wp_draft *draft, wp_summary *summary, const char *tree, wp_buffer *out,
+                          wp_error *error);
+void wp_draft_free(wp_draft *draft);
+
+static inline uint64_t wp_chunk_count(uint64_t size_bytes, uint64_t chunk_bytes) {
+    return (size_bytes + chunk_bytes - 1) / chunk_bytes;
+}
+
+#endif

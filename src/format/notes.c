@@ -1,0 +1,95 @@
+#include "format/notes.h"
+
+#include "base/error.h"
+#include "format/json.h"
+
+wp_status wp_notes_read(const char *text, size_t size, const char *label, wp_arena *arena,
+                        wp_notes *out, wp_error *error) {
+    size_t body = 0;
+    wp_hash seal;
+    json_t *root = NULL;
+    *out = (wp_notes){0};
+    WP_TRY(wp_envelope_open(text, size, label, &body, &seal, error));
+    WP_TRY(wp_json_parse(text, size, label, &root, error));
+    const char *damage = json_string_value(json_object_get(root, "damage"));
+    out->sets_pin = json_is_boolean(json_object_get(root, "pinned"));
+    out->pinned = json_is_true(json_object_get(root, "pinned"));
+    out->damage = damage ? wp_arena_text(arena, damage) : NULL;
+    wp_status status = damage && !out->damage
+                           ? WP_OUT_OF_MEMORY(error)
+                           : wp_json_read_metrics(json_object_get(root, "metrics"), label, arena,
+                                                  &out->metrics, &out->metric_count, error);
+    json_decref(root);
+    return status;
+}
+
+wp_status wp_notes_write(const wp_notes *notes, wp_buffer *out, wp_error *error) {
+    wp_envelope_begin(out);
+    if (notes->sets_pin) {
+        wp_buffer_text(out, notes->pinned ? "\"pinned\":true," : "\"pinned\":false,");
+    }
+    if (notes->damage) {
+        wp_buffer_text(out, "\"damage\":");
+        wp_json_write_string(out, notes->damage);
+        wp_buffer_text(out, ",");
+    }
+    wp_buffer_text(out, "\"metrics\":");
+    wp_json_write_metrics(out, notes->metrics, notes->metric_count);
+    wp_buffer_text(out, "}\n");
+    return wp_envelope_seal(out, error);
+}
+
+wp_status wp_metrics_merge(const wp_metric **metrics, size_t *count, const wp_metric *later,
+                           size_t later_count, wp_arena *arena, wp_error *error) {
+    if (later_count == 0) {
+        return WP_OK;
+    }
+    wp_metric *merged = wp_arena_allocate(arena, *count + later_count, sizeof *merged);
+    if (!merged) {
+        return WP_OUT_OF_MEMORY(error);
+    }
+    for (size_t i = 0; i < *count; i++) {
+        merged[i] = (*metrics)[i];
+    }
+    for (size_t i = 0; i < later_count; i++) {
+        size_t at = 0;
+        while (at < *count && strcmp(merged[at].name, later[i].name) != 0) {
+            at++;
+        }
+        merged[at] = later[i];
+        *count += at == *count;
+    }
+    *metrics = merged;
+    return WP_OK;
+}
+
+wp_status wp_metrics_check(const wp_metric *metrics, size_t count, wp_error *error) {
+    for (size_t i = 0; i < count; i++) {
+        const char *name = metrics ? metrics[i].name : NULL;
+        if (!name || !*name || !wp_utf8_is_valid(name, strlen(name))) {
+            return WP_FAIL(error, WP_INVALID, "A metric needs a name, in UTF-8.");
+        }
+    }
+    return WP_OK;
+}
+
+wp_status wp_notes_merge(wp_notes *notes, const wp_notes *change, wp_arena *arena,
+                         wp_error *error) {
+    if (change->sets_pin) {
+        notes->sets_pin = true;
+        notes->pinned = change->pinned;
+    }
+    if (change->damage) {
+        notes->damage = *change->damage ? change->damage : NULL;
+    }
+    return wp_metrics_merge(&notes->metrics, &notes->metric_count, change->metrics,
+                            change->metric_count, arena, error);
+}
+
+wp_status wp_notes_apply(wp_checkpoint *checkpoint, const wp_notes *notes, wp_arena *arena,
+                         wp_error *error) {
+    checkpoint->pinned = notes->sets_pin ? notes->pinned : checkpoint->pinned;
+    checkpoint->damage = checkpoint->damage ? checkpoint->damage : notes->damage;
+    return wp_metrics_merge(&checkpoint->metrics, &checkpoint->metric_count, notes->metrics,
+                            notes->metric_count, arena, error);
+}

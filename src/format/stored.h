@@ -1,0 +1,34 @@
+/* A manifest's pieces, joined into whole tensors as one rank sees them. */
+#ifndef WP_FORMAT_STORED_H
+#define WP_FORMAT_STORED_H
+
+#include "base/table.h"
+#include "format/manifest.h"
+
+typedef struct wp_shard {
+    const wp_piece *piece;
+    size_t file;
+    const struct wp_shard *next;
+} wp_shard;
+
+typedef struct wp_stored {
+    const wp_shard *shards; /* they cover the tensor exactly once */
+    uint64_t coverage;
+} wp_stored;
+
+typedef struct wp_stored_index {
+    wp_table by_name;
+    wp_stored *items;
+    wp_arena arena;
+} wp_stored_index;
+
+/* Shards that disagree, overlap or leave a gap give WP_CORRUPT. Free `out` whatever the result. */
+wp_status wp_stored_index_build(const wp_manifest *manifest, int rank, const char *label,
+                                wp_stored_index *out, wp_error *error);
+void wp_stored_index_free(wp_stored_index *index);
+
+/* The manifest's tree. Each tensor is whole and WP_INDIRECT, with its wp_stored as the token. */
+wp_status wp_stored_tree(const wp_manifest *manifest, const wp_stored_index *index,
+                         const char *label, wp_node **out, wp_error *error);
+
+#endif

@@ -1,0 +1,63 @@
+/* The names in a run folder, and what state they say a checkpoint is in. */
+#ifndef WP_STORE_LAYOUT_H
+#define WP_STORE_LAYOUT_H
+
+#include "store/path.h"
+
+#define WP_MANIFEST_NAME "manifest.json"
+#define WP_NOTES_NAME "notes.json"
+#define WP_LOCK_NAME ".waypost.lock"
+#define WP_UNFINISHED ".unfinished"
+#define WP_DELETING ".deleting"
+#define WP_MAX_COMMIT UINT64_C(999999999999999)
+
+typedef struct wp_name {
+    char text[64];
+} wp_name;
+
+/* "000012-step-1200" */
+wp_name wp_name_checkpoint(uint64_t commit, int64_t step);
+bool wp_name_parse(const char *name, uint64_t *commit, int64_t *step);
+/* "000012.unfinished" */
+wp_name wp_name_unfinished(uint64_t commit);
+/* "data-00001.safetensors", or "data-00003-00001.safetensors" for rank 3 of several. */
+wp_name wp_name_data_file(int rank, int world_size, size_t index);
+/* "part-00003.unfinished": a rank's report to rank 0, which is gone by the commit. */
+wp_name wp_name_part(int rank);
+/* Whether Waypost writes a file of this name into a checkpoint. It removes no other. */
+bool wp_name_is_ours(const char *name);
+
+typedef enum wp_slot_kind { WP_SLOT_NAMED, WP_SLOT_UNFINISHED, WP_SLOT_DELETING } wp_slot_kind;
+
+/* An entry of a run folder that has one of Waypost's names. */
+typedef struct wp_slot {
+    wp_name name;
+    wp_slot_kind kind;
+    uint64_t commit;
+    int64_t step;
+} wp_slot;
+
+typedef struct wp_slots {
+    wp_slot *items; /* by commit */
+    size_t count;
+    uint64_t last_commit; /* the highest number in use, or 0 */
+    bool is_run;          /* it has a slot or a lock file */
+    bool is_checkpoint;   /* it has a data file of Waypost's */
+    bool has_manifest;
+} wp_slots;
+
+/* One listing of the folder, and no other I/O. Free `out` whatever the result. */
+wp_status wp_slots_list(const char *directory, wp_slots *out, wp_error *error);
+void wp_slots_free(wp_slots *slots);
+
+typedef enum wp_standing {
+    WP_STANDING_GONE,       /* or not a folder */
+    WP_STANDING_UNFINISHED, /* its manifest still has its temporary name */
+    WP_STANDING_BARE,       /* no manifest, and no mark of Waypost's: damage */
+    WP_STANDING_COMMITTED
+} wp_standing;
+
+/* Gives a true answer even while the writer commits or deletes the checkpoint. */
+wp_status wp_checkpoint_standing(const char *folder, wp_standing *out, wp_error *error);
+
+#endif
