@@ -1,0 +1,8 @@
+/* Files from torch.save: legacy ones, and zips whose CRCs are 0 so that changes get past them. */
+#include "foreign/torch.h"
+#include "support.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    fuzz_source(wp_torch_open, fuzz_write("input", data, size));
+    return 0;
+}
