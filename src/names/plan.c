@@ -1,0 +1,372 @@
+#include "names/plan.h"
+
+#include "base/error.h"
+#include "format/tree.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const wp_rules NO_RULES = {0};
+
+/* A tensor or a slot of the target. */
+typedef struct place {
+    const char *name;
+    const wp_node *node;
+    const wp_entry *entry;
+    bool taken;
+} place;
+
+typedef struct builder {
+    wp_plan *plan;
+    place *places;
+    size_t place_count;
+    size_t place_capacity;
+    wp_table place_by_name;
+    bool has_slots;
+    wp_table move_by_name;
+    wp_buffer prefix; /* the subtree and its separator */
+    wp_buffer path;
+    wp_error *error;
+} builder;
+
+static const wp_entry *entry_of(const wp_side *side, const wp_node *node) {
+    return node->kind == WP_TENSOR ? side->entries[node->entry] : NULL;
+}
+
+/* A value's name lasts until the next call. */
+static const char *name_of(builder *b, const wp_entry *entry, const wp_node *node) {
+    if (entry) {
+        return entry->name;
+    }
+    wp_buffer_truncate(&b->path, 0);
+    wp_node_write_path(node, &b->path);
+    return wp_buffer_string(&b->path);
+}
+
+static bool is_branch(const wp_node *node) {
+    return wp_node_is_container(node) && node->count &&
+           (node->kind != WP_SET || node->holds_tensor);
+}
+
+static wp_status collect_places(builder *b, const wp_node *node) {
+    const wp_entry *entry = entry_of(&b->plan->target, node);
+    if (node == b->plan->target.omitted) {
+        return WP_OK;
+    }
+    if (!entry && !(node->tag && strcmp(node->tag, WP_SLOT_TAG) == 0)) {
+        for (size_t i = 0; i < wp_node_count(node); i++) {
+            WP_TRY(collect_places(b, node->items[i].value));
+        }
+        return WP_OK;
+    }
+    const char *name = entry ? entry->name : wp_arena_text(&b->plan->arena, name_of(b, NULL, node));
+    if (!name) {
+        return WP_OUT_OF_MEMORY(b->error);
+    }
+    b->has_slots = b->has_slots || !entry;
+    WP_TRY(WP_RESERVE(b->places, b->place_capacity, b->place_count + 1, b->error));
+    b->places[b->place_count] = (place){name, node, entry, false};
+    return wp_table_add(&b->place_by_name, name, strlen(name), b->place_count++, NULL, b->error);
+}
+
+static place *find_place(const builder *b, const char *name) {
+    size_t index = wp_table_get(&b->place_by_name, name, strlen(name));
+    return index == WP_ABSENT ? NULL : &b->places[index];
+}
+
+bool wp_entry_fits(const wp_entry *from, const uint8_t *axes, const wp_entry *to) {
+    bool fits = from->ndim == to->ndim;
+    for (int d = 0; fits && d < to->ndim; d++) {
+        fits = from->shape[axes ? axes[d] : d] == to->shape[d];
+    }
+    return fits;
+}
+
+static wp_status permute(wp_plan *plan, wp_move *move, const wp_rule *rule, wp_error *error) {
+    int ndim = move->from->ndim;
+    uint8_t *axes = wp_arena_allocate(&plan->arena, WP_MAX_DIMS, 1);
+    int64_t *shape = wp_arena_allocate(&plan->arena, (size_t)ndim, sizeof *shape);
+    if (!axes || !shape) {
+        return WP_OUT_OF_MEMORY(error);
+    }
+    wp_rule_axes(rule, ndim, axes);
+    for (int d = 0; d < ndim; d++) {
+        shape[d] = move->from->shape[axes[d]];
+        move->pair.axes = axes[d] == d ? move->pair.axes : axes;
+    }
+    move->pair.shape = shape;
+    return WP_OK;
+}
+
+static wp_status transform(wp_plan *plan, wp_move *move, wp_error *error) {
+    const wp_entry *from = move->from;
+    move->pair.dtype = from->dtype;
+    move->pair.ndim = from->ndim;
+    move->pair.shape = from->shape;
+    if (move->by[WP_PERMUTE]) {
+        WP_TRY(permute(plan, move, &move->by[WP_PERMUTE]->rule, error));
+    }
+    const wp_clause *cast = move->by[WP_CAST];
+    if (!cast) {
+        return WP_OK;
+    }
+    if (cast->rule.dtype) {
+        move->pair.dtype = cast->rule.dtype;
+    } else if (!plan->target.tree) {
+        return WP_FAIL(error, WP_INVALID,
+                       "%sThe cast of %s needs a dtype, as there is no target to take one from.",
+                       cast->origin, cast->rule.from);
+    } else if (move->to && move->to->dtype != WP_OPAQUE) {
+        move->pair.dtype = move->to->dtype;
+    }
+    wp_status status = from->dtype == move->pair.dtype
+                           ? WP_OK
+                           : wp_dtype_convert(from->dtype, NULL, move->pair.dtype, NULL, 0, error);
+    if (status != WP_OK) {
+        wp_error_prepend(error, "%s%s: ", cast->origin, move->pair.source_name);
+    }
+    return status;
+}
+
+static wp_outcome judge(const wp_plan *plan, const wp_move *move) {
+    const wp_entry *from = move->from;
+    const wp_entry *to = move->to;
+    if (!to) {
+        return move->pair.target || !plan->target.tree ? WP_LOADED : WP_UNUSED;
+    }
+    bool fits = from && move->pair.dtype == to->dtype && wp_entry_fits(from, move->pair.axes, to);
+    if (fits && to->dtype == WP_OPAQUE) {
+        fits = strcmp(from->dtype_name, to->dtype_name) == 0 && from->size_bytes == to->size_bytes;
+    }
+    return fits ? WP_LOADED : WP_MISMATCHED;
+}
+
+static void write_claim(wp_buffer *out, const wp_move *move) {
+    wp_name_write(out, move->pair.source_name);
+    if (move->by[WP_RENAME]) {
+        wp_buffer_printf(out, " (%s", move->by[WP_RENAME]->origin);
+        wp_rule_write(out, &move->by[WP_RENAME]->rule);
+        wp_buffer_text(out, ")");
+    } else {
+        wp_buffer_text(out, " (its own name)");
+    }
+}
+
+static wp_status refuse_collision(const builder *b, const wp_move *first, const wp_move *second) {
+    wp_buffer text = {0};
+    write_claim(&text, first);
+    wp_buffer_text(&text, " and ");
+    write_claim(&text, second);
+    wp_buffer_text(&text, " would both become ");
+    wp_name_write(&text, second->pair.target_name);
+    wp_error_set(b->error, WP_MISMATCH, "%s: %s. Skip one of them, or change a rule.",
+                 b->plan->source.label, wp_buffer_string(&text));
+    wp_buffer_free(&text);
+    return WP_MISMATCH;
+}
+
+/* Values whose paths merely read alike, as those of the keys 0 and "0" do, are no collision. */
+static wp_status claim(builder *b, const wp_move *move) {
+    const char *name = move->pair.target_name;
+    size_t earlier;
+    WP_TRY(wp_table_add(&b->move_by_name, name, strlen(name), b->plan->count, &earlier, b->error));
+    const wp_move *rival = earlier == WP_ABSENT ? NULL : &b->plan->moves[earlier];
+    if (rival && (move->pair.target || move->by[WP_RENAME] || rival->by[WP_RENAME])) {
+        return refuse_collision(b, rival, move);
+    }
+    return WP_OK;
+}
+
+static wp_status append(wp_plan *plan, const wp_move *move, wp_error *error) {
+    WP_TRY(WP_RESERVE(plan->moves, plan->capacity, plan->count + 1, error));
+    plan->moves[plan->count++] = *move;
+    return WP_OK;
+}
+
+static wp_status add_move(builder *b, const wp_node *node, const wp_entry *entry,
+                          const char *name) {
+    wp_plan *plan = b->plan;
+    wp_decision decision;
+    WP_TRY(wp_resolver_decide(&plan->resolver, name, entry, false, &decision, b->error));
+    place *found = decision.skipped ? NULL : find_place(b, decision.name);
+    if (!entry && (decision.skipped || (plan->target.tree && !found))) {
+        return WP_OK;
+    }
+    wp_move move = {.from = entry};
+    memcpy((void *)move.by, (const void *)decision.by, sizeof move.by);
+    wp_pair *pair = &move.pair;
+    pair->outcome = WP_SKIPPED;
+    pair->source = node;
+    pair->source_name = entry ? name : wp_arena_text(&plan->arena, name);
+    if (!decision.skipped) {
+        pair->target_name =
+            move.by[WP_RENAME] ? wp_arena_text(&plan->arena, decision.name) : pair->source_name;
+    }
+    if (!pair->source_name || (!decision.skipped && !pair->target_name)) {
+        return WP_OUT_OF_MEMORY(b->error);
+    }
+    if (found) {
+        found->taken = true;
+        pair->target = found->node;
+        move.to = found->entry;
+    }
+    if (entry) {
+        WP_TRY(transform(plan, &move, b->error));
+    }
+    if (!decision.skipped) {
+        pair->outcome = judge(plan, &move);
+        WP_TRY(claim(b, &move));
+    }
+    return append(plan, &move, b->error);
+}
+
+static wp_status fills_slot(builder *b, const char *name, bool *fills) {
+    wp_decision decision;
+    WP_TRY(wp_resolver_decide(&b->plan->resolver, name, NULL, true, &decision, b->error));
+    const place *found = decision.skipped ? NULL : find_place(b, decision.name);
+    *fills = found && !found->entry;
+    return WP_OK;
+}
+
+static wp_status walk_source(builder *b, const wp_node *node) {
+    wp_plan *plan = b->plan;
+    if (node == plan->source.omitted) {
+        return WP_OK;
+    }
+    const wp_entry *entry = entry_of(&plan->source, node);
+    const char *name = name_of(b, entry, node);
+    bool inside = strncmp(name, wp_buffer_string(&b->prefix), b->prefix.size) == 0;
+    bool whole = !is_branch(node);
+    if (!whole && plan->rules->subtree && strcmp(name, plan->rules->subtree) == 0) {
+        plan->branch = node;
+    }
+    if (!whole && inside && b->has_slots && node->parent) {
+        WP_TRY(fills_slot(b, name + b->prefix.size, &whole));
+    }
+    if (whole) {
+        return inside ? add_move(b, node, entry, name + b->prefix.size) : WP_OK;
+    }
+    for (size_t i = 0; i < node->count; i++) {
+        WP_TRY(walk_source(b, node->items[i].value));
+    }
+    return WP_OK;
+}
+
+static wp_status refuse_subtree(const wp_plan *plan, wp_error *error) {
+    enum { SHOWN = 12 };
+    const wp_side *source = &plan->source;
+    wp_buffer text = {0};
+    const char *last = "";
+    size_t shown = 0;
+    for (size_t i = 0; i < source->count && shown < SHOWN; i++) {
+        const char *name = source->entries[i]->name;
+        size_t size = strcspn(name, "/");
+        if (name[size] && strncmp(name, last, size + 1) != 0) {
+            wp_buffer_printf(&text, "%s%.*s", shown++ ? ", " : "", (int)size, name);
+            last = name;
+        }
+    }
+    wp_error_set(error, WP_MISMATCH, "%s has no branch \"%s\" with tensors. %s%s.", source->label,
+                 plan->rules->subtree,
+                 shown ? "It has: " : "Its names are flat, so give no subtree",
+                 wp_buffer_string(&text));
+    wp_buffer_free(&text);
+    return WP_MISMATCH;
+}
+
+/* A module's branches are parted by dots within one flat dict, so those count too. */
+static wp_status choose_prefix(builder *b) {
+    wp_plan *plan = b->plan;
+    if (!plan->rules->subtree) {
+        plan->branch = plan->source.tree;
+        return WP_OK;
+    }
+    for (const char *separator = "/."; *separator; separator++) {
+        wp_buffer_truncate(&b->prefix, 0);
+        wp_buffer_printf(&b->prefix, "%s%c", plan->rules->subtree, *separator);
+        WP_TRY(wp_buffer_check(&b->prefix, b->error));
+        plan->prefix_bytes = b->prefix.size;
+        for (size_t i = 0; i < plan->source.count; i++) {
+            if (strncmp(plan->source.entries[i]->name, b->prefix.data, b->prefix.size) == 0) {
+                return WP_OK;
+            }
+        }
+    }
+    const wp_node *branch = wp_node_find(plan->source.tree, plan->rules->subtree);
+    b->prefix.data[b->prefix.size - 1] = '/';
+    return branch && is_branch(branch) ? WP_OK : refuse_subtree(plan, b->error);
+}
+
+/* Runs when the moves have stopped growing, so that they can point to each other. */
+static wp_status join_twins(wp_plan *plan, wp_error *error) {
+    const wp_move **fillers =
+        wp_arena_allocate(&plan->arena, plan->target.count + 1, sizeof *fillers);
+    if (!fillers) {
+        return WP_OUT_OF_MEMORY(error);
+    }
+    for (wp_move *move = plan->moves; move && move < plan->moves + plan->count; move++) {
+        if (move->to && move->pair.outcome != WP_MISMATCHED) {
+            move->twin = fillers[move->to->stored_as];
+            if (move->twin) {
+                move->pair.outcome = WP_LOADED;
+            } else if (move->pair.outcome == WP_LOADED) {
+                fillers[move->to->stored_as] = move;
+            }
+        }
+        plan->tally[move->pair.outcome]++;
+    }
+    return WP_OK;
+}
+
+wp_status wp_plan_build(wp_plan *plan, const wp_side *source, const wp_side *target,
+                        const wp_rules *rules, wp_error *error) {
+    plan->source = *source;
+    plan->target = *target;
+    plan->rules = rules ? rules : &NO_RULES;
+    builder b = {.plan = plan, .error = error};
+    wp_status status;
+    WP_CHECK(wp_resolver_open(&plan->resolver, plan->rules, error));
+    WP_CHECK(choose_prefix(&b));
+    if (target->tree) {
+        WP_CHECK(collect_places(&b, target->tree));
+    }
+    WP_CHECK(walk_source(&b, source->tree));
+    WP_CHECK(wp_buffer_check(&b.path, error));
+    for (size_t i = 0; i < b.place_count; i++) {
+        const place *left = &b.places[i];
+        if (!left->taken) {
+            wp_pair pair = {.outcome = WP_MISSING, .target_name = left->name, .target = left->node};
+            WP_CHECK(append(plan, &(wp_move){.pair = pair, .to = left->entry}, error));
+        }
+    }
+    status = join_twins(plan, error);
+done:
+    free(b.places);
+    wp_table_free(&b.place_by_name);
+    wp_table_free(&b.move_by_name);
+    wp_buffer_free(&b.prefix);
+    wp_buffer_free(&b.path);
+    return status;
+}
+
+void wp_plan_clear(wp_plan *plan) {
+    wp_resolver_free(&plan->resolver);
+    free(plan->moves);
+    wp_arena_free(&plan->arena);
+    *plan = (wp_plan){0};
+}
+
+void wp_plan_free(wp_plan *plan) {
+    if (plan) {
+        wp_plan_clear(plan);
+        free(plan);
+    }
+}
+
+size_t wp_plan_count(const wp_plan *plan) {
+    return plan->count;
+}
+
+const wp_pair *wp_plan_pair(const wp_plan *plan, size_t index) {
+    return index < plan->count ? &plan->moves[index].pair : NULL;
+}

@@ -1,0 +1,261 @@
+#include "names/rules.h"
+
+#include "base/error.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+wp_status wp_rules_new(wp_rules **out, wp_error *error) {
+    *out = calloc(1, sizeof **out);
+    return *out ? WP_OK : WP_OUT_OF_MEMORY(error);
+}
+
+static void clauses_free(wp_clauses *clauses) {
+    for (size_t i = 0; i < clauses->count; i++) {
+        wp_pattern_free(&clauses->items[i].pattern);
+    }
+    free(clauses->items);
+    free(clauses->patterns);
+    wp_table_free(&clauses->exact);
+}
+
+void wp_rules_free(wp_rules *rules) {
+    if (rules) {
+        clauses_free(&rules->only);
+        clauses_free(&rules->skip);
+        clauses_free(&rules->changes);
+        wp_arena_free(&rules->arena);
+        free(rules);
+    }
+}
+
+static wp_status clauses_index(wp_clauses *clauses, const char *exact, wp_error *error) {
+    if (!exact) {
+        WP_TRY(WP_RESERVE(clauses->patterns, clauses->pattern_capacity, clauses->pattern_count + 1,
+                          error));
+        clauses->patterns[clauses->pattern_count++] = clauses->count;
+        return WP_OK;
+    }
+    size_t last;
+    WP_TRY(wp_table_add(&clauses->exact, exact, strlen(exact), clauses->count, &last, error));
+    if (last != WP_ABSENT) {
+        while (clauses->items[last].next_exact != WP_ABSENT) {
+            last = clauses->items[last].next_exact;
+        }
+        clauses->items[last].next_exact = clauses->count;
+    }
+    return WP_OK;
+}
+
+static wp_status clauses_add(wp_rules *rules, wp_clauses *clauses, const wp_rule *rule,
+                             wp_error *error) {
+    wp_arena *arena = &rules->arena;
+    wp_clause clause = {.rule = *rule, .next_exact = WP_ABSENT};
+    wp_status status;
+    WP_CHECK(wp_pattern_compile(&clause.pattern, rule->from, arena, error));
+    clause.rule.from = clause.pattern.text;
+    clause.rule.to = rule->to ? wp_arena_text(arena, rule->to) : NULL;
+    clause.rule.axes = rule->axes ? wp_arena_copy(arena, rule->axes, rule->axis_count) : NULL;
+    clause.origin = rules->origin ? wp_arena_text(arena, rules->origin) : "";
+    if (!clause.origin || (rule->to && !clause.rule.to) || (rule->axes && !clause.rule.axes)) {
+        WP_CHECK(WP_OUT_OF_MEMORY(error));
+    }
+    if (rule->to) {
+        WP_CHECK(wp_template_compile(&clause.template, rule->to, &clause.pattern, arena, error));
+    }
+    WP_CHECK(WP_RESERVE(clauses->items, clauses->capacity, clauses->count + 1, error));
+    WP_CHECK(clauses_index(clauses, clause.pattern.exact, error));
+    clauses->items[clauses->count++] = clause;
+    return WP_OK;
+done:
+    wp_pattern_free(&clause.pattern);
+    return status;
+}
+
+static bool is_permutation(const uint8_t *axes, int count) {
+    if (!axes || count < 1 || count > WP_MAX_DIMS) {
+        return false;
+    }
+    bool seen[WP_MAX_DIMS] = {0};
+    for (int i = 0; i < count; i++) {
+        if (axes[i] >= count || seen[axes[i]]) {
+            return false;
+        }
+        seen[axes[i]] = true;
+    }
+    return true;
+}
+
+static const char *rule_problem(const wp_rule *rule) {
+    if ((rule->axes || rule->axis_count) && !is_permutation(rule->axes, rule->axis_count)) {
+        return "must list each axis once, counting from 0, as in 3,2,0,1";
+    }
+    if (rule->axes && rule->transpose) {
+        return "both transposes and permutes; keep one";
+    }
+    if (rule->dtype >= WP_OPAQUE) {
+        return "casts to a dtype that Waypost cannot compute";
+    }
+    if (!rule->to && !rule->transpose && !rule->axes && !rule->cast) {
+        return "does nothing; give it a new name, a transposition or a cast";
+    }
+    return NULL;
+}
+
+wp_status wp_rules_add(wp_rules *rules, const wp_rule *given, wp_error *error) {
+    wp_rule rule = {0};
+    WP_TRY(wp_options_copy(&rule, sizeof rule, given, "wp_rule", error));
+    rule.struct_size = sizeof rule;
+    rule.cast = rule.cast || rule.dtype;
+    const char *problem = rule.from ? rule_problem(&rule) : NULL;
+    if (problem) {
+        return WP_FAIL(error, WP_INVALID, "The rule for %.300s %s.", rule.from, problem);
+    }
+    return clauses_add(rules, &rules->changes, &rule, error);
+}
+
+wp_status wp_rules_filter(wp_rules *rules, wp_filter filter, const char *pattern, wp_error *error) {
+    if (filter != WP_SUBTREE) {
+        wp_clauses *clauses = filter == WP_ONLY ? &rules->only : &rules->skip;
+        return clauses_add(rules, clauses, &(wp_rule){.from = pattern}, error);
+    }
+    size_t size = pattern ? strlen(pattern) : 0;
+    while (size && pattern[size - 1] == '/') {
+        size--;
+    }
+    if (!size) {
+        return WP_FAIL(error, WP_INVALID,
+                       "The subtree is empty. Name a branch, such as \"model\".");
+    }
+    const char *copy = wp_arena_copy(&rules->arena, pattern, size);
+    if (!copy) {
+        return WP_OUT_OF_MEMORY(error);
+    }
+    rules->subtree = copy;
+    return WP_OK;
+}
+
+int wp_dtype_family(wp_dtype dtype) {
+    if (dtype == WP_BOOL || dtype == WP_OPAQUE) {
+        return (int)dtype;
+    }
+    if (dtype >= WP_COMPLEX32 && dtype <= WP_COMPLEX128) {
+        return WP_COMPLEX64;
+    }
+    return dtype <= WP_INT64 ? WP_INT64 : WP_FLOAT32;
+}
+
+bool wp_clause_affects(const wp_clause *clause, wp_effect effect, const wp_entry *entry) {
+    const wp_rule *rule = &clause->rule;
+    if (effect == WP_RENAME) {
+        return rule->to != NULL;
+    }
+    if (!entry || entry->dtype == WP_OPAQUE) {
+        return false;
+    }
+    if (effect == WP_PERMUTE) {
+        return rule->transpose ? entry->ndim >= 2 : rule->axes && rule->axis_count == entry->ndim;
+    }
+    return rule->cast && (!rule->dtype || clause->pattern.exact ||
+                          wp_dtype_family(rule->dtype) == wp_dtype_family(entry->dtype));
+}
+
+void wp_rule_axes(const wp_rule *rule, int ndim, uint8_t axes[WP_MAX_DIMS]) {
+    for (int i = 0; i < ndim; i++) {
+        axes[i] = rule && rule->axes ? rule->axes[i] : (uint8_t)i;
+    }
+    if (rule && rule->transpose) {
+        axes[ndim - 2] = (uint8_t)(ndim - 1);
+        axes[ndim - 1] = (uint8_t)(ndim - 2);
+    }
+}
+
+wp_status wp_resolver_open(wp_resolver *resolver, const wp_rules *rules, wp_error *error) {
+    bool *used = calloc(rules->only.count + rules->skip.count + rules->changes.count + 1, 1);
+    *resolver = (wp_resolver){.rules = rules, .only_used = used};
+    if (!used) {
+        return WP_OUT_OF_MEMORY(error);
+    }
+    resolver->skip_used = used + rules->only.count;
+    resolver->change_used = resolver->skip_used + rules->skip.count;
+    return WP_OK;
+}
+
+void wp_resolver_free(wp_resolver *resolver) {
+    wp_matcher_free(&resolver->matcher);
+    wp_buffer_free(&resolver->name);
+    free(resolver->only_used);
+    *resolver = (wp_resolver){0};
+}
+
+/* Filters may overlap, so all of them are tried. */
+static wp_status filter_match(const wp_clauses *clauses, wp_matcher *matcher, const char *name,
+                              bool *used, bool *any, wp_error *error) {
+    size_t index = wp_table_get(&clauses->exact, name, strlen(name));
+    *any = index != WP_ABSENT;
+    for (; used && index != WP_ABSENT; index = clauses->items[index].next_exact) {
+        used[index] = true;
+    }
+    for (size_t i = 0; i < clauses->pattern_count; i++) {
+        index = clauses->patterns[i];
+        bool matched;
+        WP_TRY(wp_pattern_match(&clauses->items[index].pattern, matcher, name, &matched, error));
+        *any = *any || matched;
+        if (used && matched) {
+            used[index] = true;
+        }
+    }
+    return WP_OK;
+}
+
+static wp_status consult(wp_resolver *resolver, const wp_clause *clause, const char *name,
+                         const wp_entry *entry, wp_decision *decision, wp_error *error) {
+    bool open[WP_EFFECTS];
+    for (wp_effect effect = 0; effect < WP_EFFECTS; effect++) {
+        open[effect] = !decision->by[effect] && wp_clause_affects(clause, effect, entry);
+    }
+    bool matched = false;
+    if (open[WP_RENAME] || open[WP_PERMUTE] || open[WP_CAST]) {
+        WP_TRY(wp_pattern_match(&clause->pattern, &resolver->matcher, name, &matched, error));
+    }
+    for (wp_effect effect = 0; matched && effect < WP_EFFECTS; effect++) {
+        if (open[effect]) {
+            decision->by[effect] = clause;
+        }
+    }
+    if (matched && open[WP_RENAME]) {
+        wp_template_expand(&clause->template, &resolver->matcher, name, &resolver->name);
+        decision->name = wp_buffer_string(&resolver->name);
+    }
+    return wp_buffer_check(&resolver->name, error);
+}
+
+wp_status wp_resolver_decide(wp_resolver *resolver, const char *name, const wp_entry *entry,
+                             bool trial, wp_decision *decision, wp_error *error) {
+    const wp_rules *rules = resolver->rules;
+    bool wanted;
+    bool unwanted;
+    WP_TRY(filter_match(&rules->only, &resolver->matcher, name, trial ? NULL : resolver->only_used,
+                        &wanted, error));
+    WP_TRY(filter_match(&rules->skip, &resolver->matcher, name, trial ? NULL : resolver->skip_used,
+                        &unwanted, error));
+    *decision = (wp_decision){.skipped = unwanted || (rules->only.count && !wanted), .name = name};
+    if (decision->skipped) {
+        return WP_OK;
+    }
+    const wp_clauses *changes = &rules->changes;
+    for (size_t i = wp_table_get(&changes->exact, name, strlen(name)); i != WP_ABSENT;
+         i = changes->items[i].next_exact) {
+        WP_TRY(consult(resolver, &changes->items[i], name, entry, decision, error));
+    }
+    for (size_t i = 0; i < changes->pattern_count; i++) {
+        WP_TRY(
+            consult(resolver, &changes->items[changes->patterns[i]], name, entry, decision, error));
+    }
+    for (wp_effect effect = 0; !trial && effect < WP_EFFECTS; effect++) {
+        if (decision->by[effect]) {
+            resolver->change_used[decision->by[effect] - changes->items] = true;
+        }
+    }
+    return WP_OK;
+}
