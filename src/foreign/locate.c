@@ -68,6 +68,14 @@ static wp_status find_siblings(const char *prefix, siblings *out, wp_error *erro
     return status == WP_NOT_FOUND ? WP_OK : status;
 }
 
+static wp_status refuse_bare_table(const char *path, wp_error *error) {
+    return WP_FAIL(error, WP_UNSUPPORTED,
+                   "%s is a TensorFlow table whose name does not end in .index. If it was renamed, "
+                   "name it back. If it is from Saver V1, which Waypost does not read, restore it "
+                   "in TensorFlow and save it again.",
+                   path);
+}
+
 static wp_status locate_prefix(const char *prefix, wp_located *out, wp_error *error) {
     siblings found;
     WP_TRY(find_siblings(prefix, &found, error));
@@ -87,6 +95,9 @@ static wp_status locate_prefix(const char *prefix, wp_located *out, wp_error *er
                        "read without it. Copy it too; if there is none, the save did not finish.",
                        prefix);
     } else if (found.graph) {
+        if (wp_sniff(prefix, &out->kind, NULL) == WP_OK && out->kind == WP_SNIFFED_TF_TABLE) {
+            return refuse_bare_table(prefix, error);
+        }
         return WP_FAIL(error, WP_NOT_FOUND,
                        "%s.meta is only a graph, with no .index or .data file beside it. "
                        "TensorFlow leaves that when a save held no variables: create them before "
@@ -229,11 +240,7 @@ wp_status wp_locate_file(const char *path, wp_located *out, wp_error *error) {
         if (wp_sniff_ends_with(name, ".index")) {
             return locate_without(path, strlen(".index"), out, error);
         }
-        return WP_FAIL(error, WP_UNSUPPORTED,
-                       "%s is a TensorFlow table whose name does not end in .index. If it was "
-                       "renamed, name it back. If it is from Saver V1, which Waypost does not "
-                       "read, restore it in TensorFlow and save it again.",
-                       path);
+        return refuse_bare_table(path, error);
     case WP_SNIFFED_NOTHING:
         if (wp_sniff_ends_with(name, ".meta")) {
             return locate_without(path, strlen(".meta"), out, error);

@@ -135,7 +135,8 @@ static wp_status find_models(survey *s, wp_error *error) {
             continue;
         }
         WP_TRY(sniff_child(s->folder, name, &is_folder, &kind, error));
-        s->has_index |= kind == WP_SNIFFED_SHARD_INDEX || wp_sniff_ends_with(name, ".weights.json");
+        s->has_index |= kind == WP_SNIFFED_SHARD_INDEX || wp_sniff_ends_with(name, ".index.json") ||
+                        wp_sniff_ends_with(name, ".weights.json");
         /* A damaged file counts, so that its damage is what gets reported. */
         if (kind != WP_SNIFFED_NOTHING ||
             (!is_folder && (wp_sniff_promises_weights(name) || shared_stem(name)))) {

@@ -70,14 +70,15 @@ size_t wp_sniff_byte_order_mark(const char *text, size_t size) {
 
 void wp_sniff_list(wp_buffer *list, size_t index, const char *name) {
     if (index <= LISTED_NAMES) {
-        wp_buffer_printf(list, "%s%.200s", index ? ", " : "", index < LISTED_NAMES ? name : "...");
+        wp_buffer_printf(list, "%s%.200s", index ? ", " : "",
+                         index < LISTED_NAMES ? name : "and more");
     }
 }
 
 bool wp_sniff_promises_weights(const char *name) {
     static const char *const endings[] = {
         ".safetensors", ".pt", ".pth",   ".pth.tar", ".ckpt",   ".npy",    ".npz",
-        ".gguf",        ".h5", ".keras", ".index",   ".params", ".states",
+        ".gguf",        ".h5", ".keras", ".index",   ".params", ".states", ".index.json",
     };
     for (size_t i = 0; i < WP_COUNT(endings); i++) {
         if (wp_sniff_ends_with(name, endings[i])) {
@@ -287,12 +288,10 @@ wp_status wp_sniff_explain(const char *path, wp_error *error) {
                    path, promised ? "damaged at its start, or " : "");
 }
 
-wp_status wp_sniff_explain_short(const char *path, uint64_t size_bytes, uint64_t needed_bytes,
-                                 wp_error *error) {
+wp_status wp_sniff_check_stand_in(const char *path, wp_error *error) {
     sample file;
     WP_TRY(take_sample(path, &file, error));
-    WP_TRY(check_stand_in(&file, error));
-    return wp_flat_truncated(path, size_bytes, needed_bytes, error);
+    return check_stand_in(&file, error);
 }
 
 /* The superblock's end-of-file address, which is the third of its addresses. 0 if unknown. */

@@ -21,12 +21,12 @@ typedef enum wp_sniffed {
 
 wp_status wp_sniff(const char *path, wp_sniffed *kind, wp_error *error);
 
-/* These always fail, naming the cause. The first is for WP_SNIFFED_NOTHING; the second for a file
- * of raw data that is too short; the third for WP_SNIFFED_HDF5 and Keras archives. */
+/* Both always fail, naming the cause: for WP_SNIFFED_NOTHING, and for HDF5 and Keras archives. */
 wp_status wp_sniff_explain(const char *path, wp_error *error);
-wp_status wp_sniff_explain_short(const char *path, uint64_t size_bytes, uint64_t needed_bytes,
-                                 wp_error *error);
 wp_status wp_sniff_explain_hdf5(const char *path, wp_error *error);
+
+/* For raw data that turned out wrong: fails if the file is empty, a pointer or a web page. */
+wp_status wp_sniff_check_stand_in(const char *path, wp_error *error);
 
 /* Whether a file's name promises one of the formats that Waypost reads. */
 bool wp_sniff_promises_weights(const char *name);
@@ -34,7 +34,7 @@ bool wp_sniff_promises_weights(const char *name);
 bool wp_sniff_ends_with(const char *text, const char *ending);
 /* The length of the UTF-8 byte-order mark that the text starts with, or 0. */
 size_t wp_sniff_byte_order_mark(const char *text, size_t size);
-/* Adds the name with this index to a list for a message. After a dozen, the list ends in "...". */
+/* Adds the name with this index to a list for a message. After a dozen, it says "and more". */
 void wp_sniff_list(wp_buffer *list, size_t index, const char *name);
 
 #endif

@@ -189,7 +189,8 @@ static wp_status place_piece(bundle *b, const wp_tf_variable *variable, const en
     }
     const wp_flat_file *file = &b->flat->files[holder->file];
     if (end > file->size_bytes) {
-        return wp_sniff_explain_short(file->path, file->size_bytes, end, error);
+        WP_TRY(wp_sniff_check_stand_in(file->path, error));
+        return wp_flat_truncated(file->path, file->size_bytes, end, error);
     }
     /* Otherwise a small file could stand for any amount of data. */
     holder->claimed_bytes += stored->size_bytes;

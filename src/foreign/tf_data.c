@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "foreign/crc32c.h"
 #include "foreign/scan.h"
+#include "foreign/sniff.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -15,6 +16,7 @@
 
 static wp_status damaged(const wp_flat *flat, const wp_tf_variable *variable,
                          const wp_tf_piece *piece, wp_error *error) {
+    WP_TRY(wp_sniff_check_stand_in(flat->files[piece->file].path, error));
     return WP_FAIL(error, WP_CORRUPT,
                    "%s: %s is damaged (bytes %" PRIu64 "-%" PRIu64 " fail their checksum).",
                    flat->files[piece->file].path, variable->name, piece->offset,
