@@ -57,10 +57,10 @@ WP_API wp_status wp_rules_parse(wp_rules *rules, const void *text, size_t size_b
 WP_API wp_status wp_rules_format(const wp_rules *rules, wp_syntax syntax, char **out,
                                  wp_error *error);
 
-/* ---- Plans ----------------------------------------------------------------------------------- */
+/* ---- Matching -------------------------------------------------------------------------------- */
 
-/* What would go where, worked out before any tensor changes. */
-typedef struct wp_plan wp_plan;
+/* The plan of a load: what would go where, worked out before any tensor changes. */
+typedef struct wp_match wp_match;
 
 /* A node of the target with this tag takes whatever has its name: a value, a tensor or a branch.
  * The caller fills it. The target's other values are ignored. */
@@ -91,25 +91,26 @@ typedef struct wp_pair {
 /* The plan borrows the readers and the rules, which may be NULL. Live tensors become a target
  * through wp_reader_wrap; with no target, every name loads. A run's global generators are left out.
  * A rule or filter that matches nothing, or two names for one target, give WP_MISMATCH. */
-WP_API wp_status wp_plan_new(wp_reader *source, const wp_reader *target, const wp_rules *rules,
-                             wp_plan **out, wp_error *error);
-WP_API void wp_plan_free(wp_plan *plan);
-WP_API size_t wp_plan_count(const wp_plan *plan);
-WP_API const wp_pair *wp_plan_pair(const wp_plan *plan, size_t index);
+WP_API wp_status wp_match_new(wp_reader *source, const wp_reader *target, const wp_rules *rules,
+                              wp_match **out, wp_error *error);
+WP_API void wp_match_free(wp_match *plan);
+WP_API size_t wp_match_count(const wp_match *plan);
+WP_API const wp_pair *wp_match_pair(const wp_match *plan, size_t index);
 /* A summary and a table. The text is the caller's to free(). */
-WP_API wp_status wp_plan_format(const wp_plan *plan, char **out, wp_error *error);
+WP_API wp_status wp_match_format(const wp_match *plan, char **out, wp_error *error);
 
 /* WP_MISMATCH if nothing would load or, with `strict`, if anything is unused, missing or
  * mismatched. The message proposes rules in `syntax`. */
-WP_API wp_status wp_plan_check(const wp_plan *plan, bool strict, wp_syntax syntax, wp_error *error);
+WP_API wp_status wp_match_check(const wp_match *plan, bool strict, wp_syntax syntax,
+                                wp_error *error);
 
 /* Guesses, from prefixes, likeness and shapes, rules to use in place of the plan's. `out` gets NULL
  * if it finds none that load more. */
-WP_API wp_status wp_plan_propose(const wp_plan *plan, wp_rules **out, wp_error *error);
+WP_API wp_status wp_match_propose(const wp_match *plan, wp_rules **out, wp_error *error);
 
 /* Fills the target's tensors that are WP_LOADED. Tied targets whose sources differ give WP_MISMATCH
  * before anything is written. After other failures, the target is partly overwritten. */
-WP_API wp_status wp_plan_load(const wp_plan *plan, const wp_io *io, wp_error *error);
+WP_API wp_status wp_match_load(const wp_match *plan, const wp_io *io, wp_error *error);
 
 /* ---- Converting ------------------------------------------------------------------------------ */
 

@@ -98,7 +98,7 @@ static wp_status check_fits(const format *to, const wp_move *move, wp_error *err
 }
 
 static wp_status list_tensors(wp_conversion *job, const format *to, wp_error *error) {
-    wp_plan *plan = job->plan;
+    wp_match *plan = job->plan;
     job->tensors = wp_arena_allocate(&plan->arena, plan->count + 1, sizeof *job->tensors);
     if (!job->tensors) {
         return WP_OUT_OF_MEMORY(error);
@@ -134,7 +134,7 @@ static void tell(const wp_conversion *job, wp_level level, wp_buffer *text) {
 
 static void tell_of_values(const wp_conversion *job, const format *to) {
     enum { SHOWN = 5 };
-    const wp_plan *plan = job->plan;
+    const wp_match *plan = job->plan;
     size_t count = plan->tally[WP_LOADED] - job->count;
     if (!count) {
         return;
@@ -204,7 +204,7 @@ wp_status wp_convert(wp_reader *source, const char *path, const wp_convert_optio
     WP_TRY(wp_path_clean(&job.path, path, error));
     WP_TRY(choose_format(&job, &to, error));
     WP_CHECK(wp_mover_open(&job.mover, source, job.options.io, error));
-    WP_CHECK(wp_plan_open(source, NULL, job.options.rules, true, &job.plan, error));
+    WP_CHECK(wp_match_open(source, NULL, job.options.rules, true, &job.plan, error));
     WP_CHECK(list_tensors(&job, to, error));
     WP_CHECK(to->write(&job, error));
     if (job.options.on_message) {
@@ -212,6 +212,6 @@ wp_status wp_convert(wp_reader *source, const char *path, const wp_convert_optio
     }
 done:
     wp_mover_free(&job.mover);
-    wp_plan_free(job.plan);
+    wp_match_free(job.plan);
     return status;
 }

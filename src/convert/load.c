@@ -2,6 +2,7 @@
  * transposition is only a matter of strides. The others pass through a buffer, piece by piece. */
 #include "base/error.h"
 #include "convert/move.h"
+#include "engine/reader.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -107,7 +108,7 @@ static bool relay_progress(void *context, uint64_t done_bytes, uint64_t total_by
                               mover->total_bytes);
 }
 
-static wp_status load_straight(wp_mover *mover, const wp_plan *plan, wp_arena *arena,
+static wp_status load_straight(wp_mover *mover, const wp_match *plan, wp_arena *arena,
                                wp_error *error) {
     wp_read *reads = wp_arena_allocate(arena, plan->count + 1, sizeof *reads);
     if (!reads) {
@@ -134,7 +135,7 @@ static wp_status load_straight(wp_mover *mover, const wp_plan *plan, wp_arena *a
     return wp_reader_read(mover->reader, reads, count, &io, error);
 }
 
-static wp_status prepare(wp_mover *mover, const wp_plan *plan, wp_error *error) {
+static wp_status prepare(wp_mover *mover, const wp_match *plan, wp_error *error) {
     for (size_t i = 0; i < plan->count; i++) {
         const wp_move *move = &plan->moves[i];
         if (move->twin && move->from) {
@@ -152,21 +153,20 @@ static wp_status prepare(wp_mover *mover, const wp_plan *plan, wp_error *error) 
     return WP_OK;
 }
 
-wp_status wp_plan_load(const wp_plan *plan, const wp_io *io, wp_error *error) {
+wp_status wp_match_load(const wp_match *plan, const wp_io *io, wp_error *error) {
     wp_mover mover;
     wp_arena arena = {0};
     wp_status status;
     WP_CHECK(wp_mover_open(&mover, plan->reader, io, error));
     WP_CHECK(prepare(&mover, plan, error));
-    status = load_straight(&mover, plan, &arena, error);
+    WP_CHECK(load_straight(&mover, plan, &arena, error));
     for (size_t i = 0; status == WP_OK && i < plan->count; i++) {
         if (fills_tensor(&plan->moves[i]) && !goes_straight(&plan->moves[i])) {
             status = load_in_pieces(&mover, &plan->moves[i], error);
         }
     }
-    if ((status == WP_CORRUPT || status == WP_STORAGE) && error &&
-        !strstr(error->message, "partly overwritten")) {
-        wp_error_append(error, " The target was partly overwritten.");
+    if (status != WP_OK) {
+        wp_error_append(error, WP_OVERWRITTEN);
     }
 done:
     wp_arena_free(&arena);

@@ -1,6 +1,7 @@
 #include "convert/move.h"
 
 #include "base/error.h"
+#include "engine/reader.h"
 #include "format/tree.h"
 #include "store/file.h"
 
@@ -40,10 +41,10 @@ static wp_status side_of(const wp_reader *reader, wp_arena *arena, wp_side *side
     return WP_OK;
 }
 
-wp_status wp_plan_open(wp_reader *source, const wp_reader *target, const wp_rules *rules,
-                       bool keep_generators, wp_plan **out, wp_error *error) {
+wp_status wp_match_open(wp_reader *source, const wp_reader *target, const wp_rules *rules,
+                        bool keep_generators, wp_match **out, wp_error *error) {
     *out = NULL;
-    wp_plan *plan = calloc(1, sizeof *plan);
+    wp_match *plan = calloc(1, sizeof *plan);
     if (!plan) {
         return WP_OUT_OF_MEMORY(error);
     }
@@ -56,18 +57,18 @@ wp_status wp_plan_open(wp_reader *source, const wp_reader *target, const wp_rule
         WP_CHECK(side_of(target, &plan->arena, &to, error));
     }
     from.omitted = keep_generators ? NULL : from.omitted;
-    WP_CHECK(wp_plan_build(plan, &from, &to, rules, error));
-    WP_CHECK(wp_plan_check_rules(plan, error));
+    WP_CHECK(wp_match_build(plan, &from, &to, rules, error));
+    WP_CHECK(wp_match_check_rules(plan, error));
     *out = plan;
     return WP_OK;
 done:
-    wp_plan_free(plan);
+    wp_match_free(plan);
     return status;
 }
 
-wp_status wp_plan_new(wp_reader *source, const wp_reader *target, const wp_rules *rules,
-                      wp_plan **out, wp_error *error) {
-    return wp_plan_open(source, target, rules, false, out, error);
+wp_status wp_match_new(wp_reader *source, const wp_reader *target, const wp_rules *rules,
+                       wp_match **out, wp_error *error) {
+    return wp_match_open(source, target, rules, false, out, error);
 }
 
 wp_tensor wp_move_result(const wp_move *move) {
@@ -127,7 +128,13 @@ static wp_status read_uncast(wp_mover *mover, const wp_move *move, const wp_box 
         .dtype = move->from->dtype, .ndim = box->ndim, .shape = box->shape, .data = host};
     wp_read read = wp_move_request(move, box->start, &target, dims);
     wp_io quiet = {.struct_size = sizeof quiet, .threads = mover->io.threads};
-    return wp_reader_read(mover->reader, &read, 1, &quiet, error);
+    wp_status status = wp_reader_read(mover->reader, &read, 1, &quiet, error);
+    /* What the reader overwrote was only a buffer. */
+    char *remark = status != WP_OK && error ? strstr(error->message, WP_OVERWRITTEN) : NULL;
+    if (remark) {
+        *remark = '\0';
+    }
+    return status;
 }
 
 wp_status wp_mover_read(wp_mover *mover, const wp_move *move, const wp_box *box, void *host,

@@ -51,7 +51,7 @@ wp_status wp_write_checkpoint(wp_conversion *job, wp_error *error) {
         options.metric_count = checkpoint->metric_count;
     }
     wp_node *tree;
-    WP_TRY(wp_plan_tree(job->plan, &tree, error));
+    WP_TRY(wp_match_tree(job->plan, &tree, error));
     wp_status status = wp_save(job->path.text, tree, &options, error);
     wp_node_free(tree);
     return status;

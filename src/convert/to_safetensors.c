@@ -4,7 +4,6 @@
 #include "format/json.h"
 #include "format/safetensors.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,21 +27,13 @@ static int compare_widest_first(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-/* transformers refuses a file whose metadata names no format. */
-static void write_metadata(const wp_conversion *job, wp_buffer *out) {
-    (void)job;
-    wp_buffer_text(out, "{\"format\":\"pt\"}");
-}
-
 static wp_status write_part(wp_conversion *job, const wp_move **moves, size_t count,
                             const wp_file *file, wp_error *error) {
-    wp_buffer metadata = {0};
     wp_buffer header = {0};
     wp_status status;
     qsort((void *)moves, count, sizeof *moves, compare_widest_first);
-    write_metadata(job, &metadata);
-    WP_CHECK(wp_buffer_check(&metadata, error));
-    wp_safetensors_begin(&header, metadata.data);
+    /* transformers refuses a file whose metadata names no format. */
+    wp_safetensors_begin(&header, "{\"format\":\"pt\"}");
     uint64_t offset = 0;
     for (size_t i = 0; i < count; i++) {
         wp_tensor result = wp_move_result(moves[i]);
@@ -58,7 +49,6 @@ static wp_status write_part(wp_conversion *job, const wp_move **moves, size_t co
         offset += result_bytes(moves[i]);
     }
 done:
-    wp_buffer_free(&metadata);
     wp_buffer_free(&header);
     return status;
 }

@@ -17,7 +17,7 @@ typedef struct spot {
 } spot;
 
 typedef struct builder {
-    const wp_plan *plan;
+    const wp_match *plan;
     wp_node *root;
     bool flat; /* the source's containers are of no use, and every name is a key of the root */
     spot *spots;
@@ -235,7 +235,7 @@ static wp_status place(builder *b, const wp_move *move) {
 }
 
 static wp_status build(builder *b) {
-    const wp_plan *plan = b->plan;
+    const wp_match *plan = b->plan;
     const wp_move *end = plan->moves + plan->count;
     if (plan->moves->pair.source == plan->branch && !is_renamed(plan->moves)) {
         return make_leaf(b, plan->moves, &b->root);
@@ -266,7 +266,7 @@ static wp_status build(builder *b) {
     return WP_OK;
 }
 
-wp_status wp_plan_tree(const wp_plan *plan, wp_node **out, wp_error *error) {
+wp_status wp_match_tree(const wp_match *plan, wp_node **out, wp_error *error) {
     builder b = {.plan = plan, .error = error};
     b.first_of = wp_arena_allocate(&b.arena, plan->source.count, sizeof *b.first_of);
     wp_status status = b.first_of ? build(&b) : WP_OUT_OF_MEMORY(error);

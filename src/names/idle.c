@@ -6,7 +6,7 @@
 #include <string.h>
 
 typedef struct inquiry {
-    wp_plan *plan;
+    wp_match *plan;
     const wp_clause *clause;
     wp_buffer text;
     wp_error *error;
@@ -52,7 +52,7 @@ static wp_status explain_match(inquiry *q, const wp_move *move) {
 }
 
 static bool explain_other_names(inquiry *q) {
-    const wp_plan *plan = q->plan;
+    const wp_match *plan = q->plan;
     for (size_t i = 0; i < plan->count; i++) {
         const wp_move *move = &plan->moves[i];
         if (move->from && plan->prefix_bytes && matches(q, move->from->name)) {
@@ -95,7 +95,7 @@ static bool explain_partial_match(inquiry *q) {
 
 static wp_status explain_no_match(inquiry *q) {
     enum { SHOWN = 3 };
-    const wp_plan *plan = q->plan;
+    const wp_match *plan = q->plan;
     say(q, "matches nothing in ", plan->source.label, ".");
     if (explain_other_names(q) || explain_partial_match(q)) {
         return WP_OK;
@@ -121,7 +121,8 @@ static wp_status explain_no_match(inquiry *q) {
     return WP_OK;
 }
 
-static wp_status refuse(wp_plan *plan, const wp_clause *clause, const char *kind, wp_error *error) {
+static wp_status refuse(wp_match *plan, const wp_clause *clause, const char *kind,
+                        wp_error *error) {
     inquiry q = {.plan = plan, .clause = clause, .error = error};
     wp_buffer_printf(&q.text, "%sThe %s ", clause->origin, kind);
     wp_rule_write(&q.text, &clause->rule);
@@ -139,8 +140,8 @@ static wp_status refuse(wp_plan *plan, const wp_clause *clause, const char *kind
     return status;
 }
 
-static wp_status check(wp_plan *plan, const wp_clauses *clauses, const bool *used, const char *kind,
-                       wp_error *error) {
+static wp_status check(wp_match *plan, const wp_clauses *clauses, const bool *used,
+                       const char *kind, wp_error *error) {
     for (size_t i = 0; i < clauses->count; i++) {
         if (!used[i]) {
             return refuse(plan, &clauses->items[i], kind, error);
@@ -149,7 +150,7 @@ static wp_status check(wp_plan *plan, const wp_clauses *clauses, const bool *use
     return WP_OK;
 }
 
-wp_status wp_plan_check_rules(wp_plan *plan, wp_error *error) {
+wp_status wp_match_check_rules(wp_match *plan, wp_error *error) {
     const wp_rules *rules = plan->rules;
     WP_TRY(check(plan, &rules->only, plan->resolver.only_used, "\"only\" pattern", error));
     WP_TRY(check(plan, &rules->skip, plan->resolver.skip_used, "\"skip\" pattern", error));

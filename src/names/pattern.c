@@ -260,13 +260,13 @@ wp_status wp_template_compile(wp_template *template, const char *text, const wp_
     }
     WP_TRY(check_wildcards(text, pattern, error));
     size_t most = 1 + count_of(text, '*') + count_of(text, '?') + count_of(text, '\\');
-    wp_piece *piece = wp_arena_allocate(arena, most, sizeof *piece);
+    wp_fragment *piece = wp_arena_allocate(arena, most, sizeof *piece);
     char *literal = wp_arena_allocate(arena, strlen(text) + 1, 1);
     if (!piece || !literal) {
         return WP_OUT_OF_MEMORY(error);
     }
     *template = (wp_template){piece, 1};
-    *piece = (wp_piece){literal, -1};
+    *piece = (wp_fragment){literal, -1};
     const char *next_of_kind[2] = {pattern->kinds, pattern->kinds};
     for (const char *at = text; *at;) {
         size_t length = read_reference(at, pattern, &piece->group);
@@ -286,7 +286,7 @@ wp_status wp_template_compile(wp_template *template, const char *text, const wp_
                            (int)length, at, pattern->text);
         }
         at += length;
-        *++piece = (wp_piece){++literal, -1};
+        *++piece = (wp_fragment){++literal, -1};
         template->count++;
     }
     return WP_OK;
@@ -296,7 +296,7 @@ void wp_template_expand(const wp_template *template, const wp_matcher *matcher, 
                         wp_buffer *out) {
     wp_buffer_truncate(out, 0);
     for (size_t i = 0; i < template->count; i++) {
-        const wp_piece *piece = &template->pieces[i];
+        const wp_fragment *piece = &template->pieces[i];
         wp_buffer_text(out, piece->text);
         if (piece->group > 0) {
             const PCRE2_SIZE *span = pcre2_get_ovector_pointer(matcher->data) + 2 * piece->group;

@@ -21,13 +21,13 @@ typedef struct wp_pattern {
 } wp_pattern;
 
 /* Text, then a group unless that is negative. */
-typedef struct wp_piece {
+typedef struct wp_fragment {
     const char *text;
     int group;
-} wp_piece;
+} wp_fragment;
 
 typedef struct wp_template {
-    wp_piece *pieces; /* the last one has no group */
+    wp_fragment *pieces; /* the last one has no group */
     size_t count;
 } wp_template;
 

@@ -17,7 +17,7 @@ typedef struct place {
 } place;
 
 typedef struct builder {
-    wp_plan *plan;
+    wp_match *plan;
     place *places;
     size_t place_count;
     size_t place_capacity;
@@ -82,7 +82,7 @@ bool wp_entry_fits(const wp_entry *from, const uint8_t *axes, const wp_entry *to
     return fits;
 }
 
-static wp_status permute(wp_plan *plan, wp_move *move, const wp_rule *rule, wp_error *error) {
+static wp_status permute(wp_match *plan, wp_move *move, const wp_rule *rule, wp_error *error) {
     int ndim = move->from->ndim;
     uint8_t *axes = wp_arena_allocate(&plan->arena, WP_MAX_DIMS, 1);
     int64_t *shape = wp_arena_allocate(&plan->arena, (size_t)ndim, sizeof *shape);
@@ -98,7 +98,7 @@ static wp_status permute(wp_plan *plan, wp_move *move, const wp_rule *rule, wp_e
     return WP_OK;
 }
 
-static wp_status transform(wp_plan *plan, wp_move *move, wp_error *error) {
+static wp_status transform(wp_match *plan, wp_move *move, wp_error *error) {
     const wp_entry *from = move->from;
     move->pair.dtype = from->dtype;
     move->pair.ndim = from->ndim;
@@ -128,7 +128,7 @@ static wp_status transform(wp_plan *plan, wp_move *move, wp_error *error) {
     return status;
 }
 
-static wp_outcome judge(const wp_plan *plan, const wp_move *move) {
+static wp_outcome judge(const wp_match *plan, const wp_move *move) {
     const wp_entry *from = move->from;
     const wp_entry *to = move->to;
     if (!to) {
@@ -177,7 +177,7 @@ static wp_status claim(builder *b, const wp_move *move) {
     return WP_OK;
 }
 
-static wp_status append(wp_plan *plan, const wp_move *move, wp_error *error) {
+static wp_status append(wp_match *plan, const wp_move *move, wp_error *error) {
     WP_TRY(WP_RESERVE(plan->moves, plan->capacity, plan->count + 1, error));
     plan->moves[plan->count++] = *move;
     return WP_OK;
@@ -185,7 +185,7 @@ static wp_status append(wp_plan *plan, const wp_move *move, wp_error *error) {
 
 static wp_status add_move(builder *b, const wp_node *node, const wp_entry *entry,
                           const char *name) {
-    wp_plan *plan = b->plan;
+    wp_match *plan = b->plan;
     wp_decision decision;
     WP_TRY(wp_resolver_decide(&plan->resolver, name, entry, false, &decision, b->error));
     place *found = decision.skipped ? NULL : find_place(b, decision.name);
@@ -229,7 +229,7 @@ static wp_status fills_slot(builder *b, const char *name, bool *fills) {
 }
 
 static wp_status walk_source(builder *b, const wp_node *node) {
-    wp_plan *plan = b->plan;
+    wp_match *plan = b->plan;
     if (node == plan->source.omitted) {
         return WP_OK;
     }
@@ -252,7 +252,7 @@ static wp_status walk_source(builder *b, const wp_node *node) {
     return WP_OK;
 }
 
-static wp_status refuse_subtree(const wp_plan *plan, wp_error *error) {
+static wp_status refuse_subtree(const wp_match *plan, wp_error *error) {
     enum { SHOWN = 12 };
     const wp_side *source = &plan->source;
     wp_buffer text = {0};
@@ -276,7 +276,7 @@ static wp_status refuse_subtree(const wp_plan *plan, wp_error *error) {
 
 /* A module's branches are parted by dots within one flat dict, so those count too. */
 static wp_status choose_prefix(builder *b) {
-    wp_plan *plan = b->plan;
+    wp_match *plan = b->plan;
     if (!plan->rules->subtree) {
         plan->branch = plan->source.tree;
         return WP_OK;
@@ -298,7 +298,7 @@ static wp_status choose_prefix(builder *b) {
 }
 
 /* Runs when the moves have stopped growing, so that they can point to each other. */
-static wp_status join_twins(wp_plan *plan, wp_error *error) {
+static wp_status join_twins(wp_match *plan, wp_error *error) {
     const wp_move **fillers =
         wp_arena_allocate(&plan->arena, plan->target.count + 1, sizeof *fillers);
     if (!fillers) {
@@ -318,8 +318,8 @@ static wp_status join_twins(wp_plan *plan, wp_error *error) {
     return WP_OK;
 }
 
-wp_status wp_plan_build(wp_plan *plan, const wp_side *source, const wp_side *target,
-                        const wp_rules *rules, wp_error *error) {
+wp_status wp_match_build(wp_match *plan, const wp_side *source, const wp_side *target,
+                         const wp_rules *rules, wp_error *error) {
     plan->source = *source;
     plan->target = *target;
     plan->rules = rules ? rules : &NO_RULES;
@@ -349,24 +349,24 @@ done:
     return status;
 }
 
-void wp_plan_clear(wp_plan *plan) {
+void wp_match_clear(wp_match *plan) {
     wp_resolver_free(&plan->resolver);
     free(plan->moves);
     wp_arena_free(&plan->arena);
-    *plan = (wp_plan){0};
+    *plan = (wp_match){0};
 }
 
-void wp_plan_free(wp_plan *plan) {
+void wp_match_free(wp_match *plan) {
     if (plan) {
-        wp_plan_clear(plan);
+        wp_match_clear(plan);
         free(plan);
     }
 }
 
-size_t wp_plan_count(const wp_plan *plan) {
+size_t wp_match_count(const wp_match *plan) {
     return plan->count;
 }
 
-const wp_pair *wp_plan_pair(const wp_plan *plan, size_t index) {
+const wp_pair *wp_match_pair(const wp_match *plan, size_t index) {
     return index < plan->count ? &plan->moves[index].pair : NULL;
 }

@@ -20,7 +20,7 @@ typedef struct wp_move {
     const struct wp_move *twin; /* the move that fills the memory to which this target is tied */
 } wp_move;
 
-struct wp_plan {
+struct wp_match {
     wp_side source;
     wp_side target;
     const wp_rules *rules; /* never NULL */
@@ -37,12 +37,12 @@ struct wp_plan {
 
 /* Works the moves out, and borrows what the sides point to. Free `plan` whatever the result.
  * Clauses that matched nothing are no error yet. */
-wp_status wp_plan_build(wp_plan *plan, const wp_side *source, const wp_side *target,
-                        const wp_rules *rules, wp_error *error);
-void wp_plan_clear(wp_plan *plan);
+wp_status wp_match_build(wp_match *plan, const wp_side *source, const wp_side *target,
+                         const wp_rules *rules, wp_error *error);
+void wp_match_clear(wp_match *plan);
 
 /* Refuses the first rule or filter that came to nothing, with the likely reason. */
-wp_status wp_plan_check_rules(wp_plan *plan, wp_error *error);
+wp_status wp_match_check_rules(wp_match *plan, wp_error *error);
 
 /* Whether a tensor can fill another once its axes, unless NULL, are put in this order. */
 bool wp_entry_fits(const wp_entry *from, const uint8_t *axes, const wp_entry *to);

@@ -11,7 +11,7 @@
 static const wp_entry SHAPELESS = {.dtype = WP_OPAQUE};
 
 typedef struct proposal {
-    const wp_plan *plan;
+    const wp_match *plan;
     wp_loose_list sources;
     wp_loose_list targets;
     wp_wish *wishes; /* those of the loose sources first, in their order */
@@ -34,7 +34,7 @@ static wp_wish as_it_is(const wp_move *move, const char *name) {
 }
 
 static wp_status sort_moves(proposal *p) {
-    const wp_plan *plan = p->plan;
+    const wp_match *plan = p->plan;
     p->sources.items = calloc(plan->count + 1, sizeof *p->sources.items);
     p->targets.items = calloc(plan->count + 1, sizeof *p->targets.items);
     p->wishes = calloc(plan->count + 1, sizeof *p->wishes);
@@ -70,7 +70,7 @@ static wp_status sort_moves(proposal *p) {
 /* A tied target needs no guess once one of its names has a source, and one guess is enough.
  * The others become their own partners, which keeps them out of the pairing. */
 static wp_status retire_tied(proposal *p) {
-    const wp_plan *plan = p->plan;
+    const wp_match *plan = p->plan;
     bool *filled = calloc(plan->target.count + 1, sizeof *filled);
     if (!filled) {
         return WP_OUT_OF_MEMORY(p->error);
@@ -208,11 +208,11 @@ static wp_status draft_rules(proposal *p, wp_rules *rules) {
 }
 
 /* Keeps the draft, less the rules that no longer act, if it loads more or at least finds more. */
-static wp_status confirm(const wp_plan *plan, const wp_rules *draft, wp_rules **out,
+static wp_status confirm(const wp_match *plan, const wp_rules *draft, wp_rules **out,
                          wp_error *error) {
-    wp_plan mended = {0};
+    wp_match mended = {0};
     wp_status status;
-    WP_CHECK(wp_plan_build(&mended, &plan->source, &plan->target, draft, error));
+    WP_CHECK(wp_match_build(&mended, &plan->source, &plan->target, draft, error));
     const size_t *before = plan->tally;
     const size_t *after = mended.tally;
     if (after[WP_LOADED] > before[WP_LOADED] ||
@@ -222,26 +222,26 @@ static wp_status confirm(const wp_plan *plan, const wp_rules *draft, wp_rules **
         WP_CHECK(copy_changes(draft, mended.resolver.change_used, *out, error));
     }
 done:
-    wp_plan_clear(&mended);
+    wp_match_clear(&mended);
     return status;
 }
 
-static wp_status propose_within(const wp_plan *plan, wp_rules *draft, const char *subtree,
+static wp_status propose_within(const wp_match *plan, wp_rules *draft, const char *subtree,
                                 wp_rules **out, wp_error *error) {
-    wp_plan inner = {0};
+    wp_match inner = {0};
     wp_status status;
     WP_CHECK(wp_rules_filter(draft, WP_SUBTREE, subtree, error));
-    WP_CHECK(wp_plan_build(&inner, &plan->source, &plan->target, draft, error));
-    WP_CHECK(wp_plan_propose(&inner, out, error));
+    WP_CHECK(wp_match_build(&inner, &plan->source, &plan->target, draft, error));
+    WP_CHECK(wp_match_propose(&inner, out, error));
     if (!*out) {
         status = confirm(plan, draft, out, error);
     }
 done:
-    wp_plan_clear(&inner);
+    wp_match_clear(&inner);
     return status;
 }
 
-wp_status wp_plan_propose(const wp_plan *plan, wp_rules **out, wp_error *error) {
+wp_status wp_match_propose(const wp_match *plan, wp_rules **out, wp_error *error) {
     proposal p = {.plan = plan, .error = error};
     wp_rules *draft = NULL;
     wp_buffer subtree = {0};

@@ -86,7 +86,7 @@ static void write_row(wp_buffer *out, const wp_move *move, size_t widths[COLUMNS
     }
 }
 
-static void write_tally(wp_buffer *out, const wp_plan *plan) {
+static void write_tally(wp_buffer *out, const wp_match *plan) {
     for (wp_outcome outcome = 0; outcome < WP_COUNT(OUTCOMES); outcome++) {
         if (outcome == WP_LOADED || plan->tally[outcome]) {
             wp_buffer_printf(out, "%s%zu %s", outcome ? ", " : "", plan->tally[outcome],
@@ -95,7 +95,7 @@ static void write_tally(wp_buffer *out, const wp_plan *plan) {
     }
 }
 
-wp_status wp_plan_format(const wp_plan *plan, char **out, wp_error *error) {
+wp_status wp_match_format(const wp_match *plan, char **out, wp_error *error) {
     wp_buffer text = {0};
     size_t widths[COLUMNS] = {0};
     /* The first pass only measures. Problems come last, where a terminal still shows them. */
@@ -121,7 +121,7 @@ wp_status wp_plan_format(const wp_plan *plan, char **out, wp_error *error) {
     return WP_OK;
 }
 
-static void write_names(wp_buffer *out, const wp_plan *plan, wp_outcome outcome,
+static void write_names(wp_buffer *out, const wp_match *plan, wp_outcome outcome,
                         const char *title) {
     size_t shown = 0;
     for (size_t i = 0; i < plan->count && shown < NAMES_SHOWN; i++) {
@@ -146,11 +146,11 @@ static void write_names(wp_buffer *out, const wp_plan *plan, wp_outcome outcome,
     }
 }
 
-static size_t problem_count(const wp_plan *plan) {
+static size_t problem_count(const wp_match *plan) {
     return plan->tally[WP_UNUSED] + plan->tally[WP_MISSING] + plan->tally[WP_MISMATCHED];
 }
 
-static void write_problems(wp_buffer *out, const wp_plan *plan) {
+static void write_problems(wp_buffer *out, const wp_match *plan) {
     const size_t *tally = plan->tally;
     const char *target = plan->target.label;
     wp_buffer_printf(out, "Nothing was loaded from %s: ", plan->source.label);
@@ -172,7 +172,7 @@ static void write_problems(wp_buffer *out, const wp_plan *plan) {
     write_names(out, plan, WP_MISMATCHED, "\n  Mismatched:\n    ");
 }
 
-static bool has_square_matrix_beside_transposed(const wp_plan *plan) {
+static bool has_square_matrix_beside_transposed(const wp_match *plan) {
     bool transposed = false;
     bool square = false;
     for (size_t i = 0; i < plan->count; i++) {
@@ -185,7 +185,7 @@ static bool has_square_matrix_beside_transposed(const wp_plan *plan) {
     return transposed && square;
 }
 
-static void write_proposal(wp_buffer *out, const char *rules, const wp_plan *mended,
+static void write_proposal(wp_buffer *out, const char *rules, const wp_match *mended,
                            wp_syntax syntax) {
     bool python = syntax == WP_SYNTAX_PYTHON;
     wp_buffer_text(out, python ? "\nTry " : "\nTry these rules:\n");
@@ -208,16 +208,16 @@ static void write_proposal(wp_buffer *out, const char *rules, const wp_plan *men
     }
 }
 
-static wp_status write_advice(wp_buffer *out, const wp_plan *plan, wp_syntax syntax,
+static wp_status write_advice(wp_buffer *out, const wp_match *plan, wp_syntax syntax,
                               wp_error *error) {
     wp_rules *rules = NULL;
-    wp_plan mended = {0};
+    wp_match mended = {0};
     char *text = NULL;
     wp_status status;
-    WP_CHECK(wp_plan_propose(plan, &rules, error));
+    WP_CHECK(wp_match_propose(plan, &rules, error));
     if (rules) {
         WP_CHECK(wp_rules_format(rules, syntax, &text, error));
-        WP_CHECK(wp_plan_build(&mended, &plan->source, &plan->target, rules, error));
+        WP_CHECK(wp_match_build(&mended, &plan->source, &plan->target, rules, error));
         write_proposal(out, text, &mended, syntax);
     } else if (plan->tally[WP_LOADED] && syntax == WP_SYNTAX_PYTHON) {
         wp_buffer_text(out, "\nPass strict=False to load the rest.");
@@ -225,12 +225,12 @@ static wp_status write_advice(wp_buffer *out, const wp_plan *plan, wp_syntax syn
     status = wp_buffer_check(out, error);
 done:
     free(text);
-    wp_plan_clear(&mended);
+    wp_match_clear(&mended);
     wp_rules_free(rules);
     return status;
 }
 
-wp_status wp_plan_check(const wp_plan *plan, bool strict, wp_syntax syntax, wp_error *error) {
+wp_status wp_match_check(const wp_match *plan, bool strict, wp_syntax syntax, wp_error *error) {
     if (plan->tally[WP_LOADED] && !(strict && problem_count(plan))) {
         return WP_OK;
     }

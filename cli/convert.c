@@ -1,0 +1,99 @@
+/* waypost convert: any readable format to Waypost, safetensors or npz. */
+#include "common/rules.h"
+
+#include <string.h>
+
+static void print_message(void *context, wp_level level, const char *message) {
+    json_t *root = context;
+    if (root && level == WP_INFO) {
+        cli_json_add(root, "summary", cli_json_text(message));
+    } else if (root) {
+        cli_json_add(json_object_get(root, "warnings"), NULL, cli_json_text(message));
+    } else if (level == WP_INFO) {
+        cli_line(CLI_PLAIN, "%s", message);
+    } else {
+        cli_note("%s", message);
+    }
+}
+
+static cli_exit run(const cli_call *call) {
+    wp_error error;
+    wp_rules *rules = NULL;
+    wp_reader *source = NULL;
+    const char *path = cli_text(call, "DST");
+    json_t *root = cli_has(call, "--json") ? json_object() : NULL;
+    if (root) {
+        cli_json_add(root, "path", cli_json_text(path));
+        cli_json_add(root, "warnings", json_array());
+    }
+    wp_status status = cli_source_open(call, &rules, &source, &error);
+    if (status == WP_OK) {
+        wp_convert_options options = {.struct_size = sizeof options,
+                                      .format = cli_text(call, "--format"),
+                                      .rules = rules,
+                                      .shard_bytes = (uint64_t)cli_number(call, "--shard-size", 0),
+                                      .overwrite = cli_has(call, "--force"),
+                                      .io = cli_progress_begin("Writing %s", path),
+                                      .context = root,
+                                      .on_message = print_message};
+        status = wp_convert(source, path, &options, &error);
+        cli_progress_end();
+    }
+    wp_reader_close(source);
+    wp_rules_free(rules);
+    if (status != WP_OK) {
+        json_decref(root);
+        bool force_helps = status == WP_EXISTS && strstr(error.message, "ask to overwrite");
+        return force_helps ? cli_refuse(CLI_FAILED,
+                                        "%s already exists, and was left alone. Choose another "
+                                        "name, or pass --force.",
+                                        path)
+                           : cli_fail(&error);
+    }
+    if (root) {
+        cli_json_print(root);
+    }
+    return CLI_FINE;
+}
+
+const cli_command cli_convert_command = {
+    .name = "convert",
+    .summary = "Convert a checkpoint to Waypost, safetensors or npz",
+    .description =
+        "Reads a run, a checkpoint or another tool's file, and writes it in the format that DST's "
+        "ending names: .safetensors, .npz, or otherwise a Waypost checkpoint folder. DST appears "
+        "whole or not at all. What the format cannot hold is refused or reported.\n"
+        "A pattern matches a whole name. It is a name, a wildcard with *, ? and [a-z], or re: and "
+        "a regular expression. Every pattern sees the names of SRC, within the subtree; one that "
+        "matches nothing is an error.",
+    .parameters =
+        (const cli_parameter[]){
+            {.name = "SRC",
+             .type = CLI_PATH,
+             .help = "A run, a checkpoint or another tool's file."},
+            {.name = "DST", .type = CLI_PATH, .help = "The file or folder to write."},
+            CLI_RULE_OPTIONS,
+            {.name = "--format",
+             .type = CLI_TEXT,
+             .value = "FORMAT",
+             .help = "Write waypost, safetensors or npz, whatever DST's ending.",
+             .choices = (const char *const[]){"waypost", "safetensors", "npz", NULL}},
+            {.name = "--shard-size",
+             .type = CLI_SIZE,
+             .value = "SIZE",
+             .help = "Make DST a folder of safetensors files of this size, such as 5GB, with the "
+                     "index that transformers reads."},
+            {.name = "--force", .type = CLI_SWITCH, .help = "Replace DST if it exists."},
+            CLI_JSON_OPTION,
+            {0}},
+    .examples =
+        (const cli_example[]){
+            {"Export the newest weights of a run",
+             "waypost convert runs/digits model.safetensors --subtree model"},
+            {"Drop a prefix and halve the size",
+             "waypost convert best.pt best.safetensors --rename 'module.*=*' --cast bfloat16"},
+            {"Write shards for transformers",
+             "waypost convert pytorch_model.bin out --shard-size 5GB"},
+            {0}},
+    .run = run,
+};
