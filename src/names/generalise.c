@@ -182,29 +182,37 @@ static size_t last_separator(const char *name, size_t size) {
     return size ? size - 1 : 0;
 }
 
-static wp_status nominate_renames(grant *g, size_t wish) {
+/* One star, for the parts that agree once the last few parts of each name are set aside. */
+static wp_status nominate_middle(grant *g, size_t wish, const char *a, const char *b) {
     enum { MOST_PARTS = 3 };
-    const char *a = g->wishes[wish].move->pair.source_name;
-    const char *b = g->wishes[wish].name;
-    size_t ending = shared_end(a, strlen(a), b, strlen(b));
-    /* One star, for the parts that agree once up to a few last parts of each name are set aside. */
-    bool found = false;
     size_t a_end = strlen(a);
-    for (int i = 0; !found && a_end && i <= MOST_PARTS; i++, a_end = last_separator(a, a_end)) {
+    for (int i = 0; a_end && i <= MOST_PARTS; i++, a_end = last_separator(a, a_end)) {
         size_t b_end = strlen(b);
-        for (int j = 0; !found && b_end && j <= MOST_PARTS; j++, b_end = last_separator(b, b_end)) {
-            size_t shared = shared_end(a, a_end, b, b_end);
+        for (int j = 0; b_end && j <= MOST_PARTS; j++, b_end = last_separator(b, b_end)) {
+            size_t shared = i || j ? shared_end(a, a_end, b, b_end) : 0;
             if (shared) {
-                found = true;
                 write_around(&g->from, a, a_end - shared, a_end);
                 write_around(&g->to, b, b_end - shared, b_end);
-                WP_TRY(nominate(g, wish, ending == wp_min(strlen(a), strlen(b))));
+                return nominate(g, wish, false);
             }
         }
     }
+    return WP_OK;
+}
+
+static wp_status nominate_renames(grant *g, size_t wish) {
+    const char *a = g->wishes[wish].move->pair.source_name;
+    const char *b = g->wishes[wish].name;
+    size_t a_size = strlen(a);
+    size_t b_size = strlen(b);
+    size_t ending = shared_end(a, a_size, b, b_size);
     if (ending) {
+        write_around(&g->from, a, a_size - ending, a_size);
+        write_around(&g->to, b, b_size - ending, b_size);
+        WP_TRY(nominate(g, wish, ending == wp_min(a_size, b_size)));
         WP_TRY(nominate_numbers(g, wish, a, b, ending));
     }
+    WP_TRY(nominate_middle(g, wish, a, b));
     return nominate_numbers(g, wish, a, b, 0);
 }
 
@@ -244,6 +252,7 @@ static wp_status choose(grant *g, const wp_rule *rule, bool first) {
 typedef struct verdict {
     size_t gains;
     size_t harms;
+    size_t misses; /* tensors that it matches and does not please */
     bool overlaps; /* an earlier new rule, ahead of which it must go */
     bool vetoed;   /* it moves a tensor that has no place onto a name of the target */
 } verdict;
@@ -263,7 +272,8 @@ static wp_status weigh(grant *g, const wp_clause *clause, verdict *out) {
             wp_template_expand(&clause->template, &g->matcher, name, &g->to);
             s->pleased = pleases(g, wish, &clause->rule, wp_buffer_string(&g->to));
             out->gains += s->pleased && s->unmet;
-            out->harms += !s->pleased && (!s->unmet || g->effect != WP_RENAME);
+            out->harms += !s->pleased && !s->unmet;
+            out->misses += !s->pleased;
             out->overlaps = out->overlaps || s->touched;
             out->vetoed = out->vetoed || (!s->pleased && !wish->name);
         }
@@ -279,8 +289,9 @@ static wp_status try_nominee(grant *g, const nominee *candidate) {
     WP_CHECK(wp_rules_new(&trial, g->error));
     WP_CHECK(wp_rules_add(trial, &candidate->rule, g->error));
     WP_CHECK(weigh(g, &trial->changes.items[0], &found));
-    if (!found.vetoed && found.gains >= 2 * found.harms + (candidate->plain ? 1 : 2) &&
-        (g->effect == WP_RENAME || !found.harms)) {
+    if (!found.vetoed &&
+        found.gains >= 2 * found.harms + (candidate->plain && !found.misses ? 1 : 2) &&
+        (g->effect == WP_RENAME || !found.misses)) {
         for (standing *s = g->standings; s < g->standings + g->count; s++) {
             s->unmet = s->hit ? !s->pleased : s->unmet;
             s->touched = s->touched || s->hit;

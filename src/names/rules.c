@@ -47,31 +47,6 @@ static wp_status clauses_index(wp_clauses *clauses, const char *exact, wp_error 
     return WP_OK;
 }
 
-static wp_status clauses_add(wp_rules *rules, wp_clauses *clauses, const wp_rule *rule,
-                             wp_error *error) {
-    wp_arena *arena = &rules->arena;
-    wp_clause clause = {.rule = *rule, .next_exact = WP_ABSENT};
-    wp_status status;
-    WP_CHECK(wp_pattern_compile(&clause.pattern, rule->from, arena, error));
-    clause.rule.from = clause.pattern.text;
-    clause.rule.to = rule->to ? wp_arena_text(arena, rule->to) : NULL;
-    clause.rule.axes = rule->axes ? wp_arena_copy(arena, rule->axes, rule->axis_count) : NULL;
-    clause.origin = rules->origin ? wp_arena_text(arena, rules->origin) : "";
-    if (!clause.origin || (rule->to && !clause.rule.to) || (rule->axes && !clause.rule.axes)) {
-        WP_CHECK(WP_OUT_OF_MEMORY(error));
-    }
-    if (rule->to) {
-        WP_CHECK(wp_template_compile(&clause.template, rule->to, &clause.pattern, arena, error));
-    }
-    WP_CHECK(WP_RESERVE(clauses->items, clauses->capacity, clauses->count + 1, error));
-    WP_CHECK(clauses_index(clauses, clause.pattern.exact, error));
-    clauses->items[clauses->count++] = clause;
-    return WP_OK;
-done:
-    wp_pattern_free(&clause.pattern);
-    return status;
-}
-
 static bool is_permutation(const uint8_t *axes, int count) {
     if (!axes || count < 1 || count > WP_MAX_DIMS) {
         return false;
@@ -102,15 +77,40 @@ static const char *rule_problem(const wp_rule *rule) {
     return NULL;
 }
 
+static wp_status clauses_add(wp_rules *rules, wp_clauses *clauses, const wp_rule *rule,
+                             wp_error *error) {
+    wp_arena *arena = &rules->arena;
+    wp_clause clause = {.rule = *rule, .next_exact = WP_ABSENT};
+    wp_status status;
+    WP_CHECK(wp_pattern_compile(&clause.pattern, rule->from, arena, error));
+    const char *problem = clauses == &rules->changes ? rule_problem(rule) : NULL;
+    if (problem) {
+        WP_CHECK(WP_FAIL(error, WP_INVALID, "The rule for %.300s %s.", rule->from, problem));
+    }
+    clause.rule.from = clause.pattern.text;
+    clause.rule.to = rule->to ? wp_arena_text(arena, rule->to) : NULL;
+    clause.rule.axes = rule->axes ? wp_arena_copy(arena, rule->axes, rule->axis_count) : NULL;
+    clause.origin = rules->origin ? wp_arena_text(arena, rules->origin) : "";
+    if (!clause.origin || (rule->to && !clause.rule.to) || (rule->axes && !clause.rule.axes)) {
+        WP_CHECK(WP_OUT_OF_MEMORY(error));
+    }
+    if (rule->to) {
+        WP_CHECK(wp_template_compile(&clause.template, rule->to, &clause.pattern, arena, error));
+    }
+    WP_CHECK(WP_RESERVE(clauses->items, clauses->capacity, clauses->count + 1, error));
+    WP_CHECK(clauses_index(clauses, clause.pattern.exact, error));
+    clauses->items[clauses->count++] = clause;
+    return WP_OK;
+done:
+    wp_pattern_free(&clause.pattern);
+    return status;
+}
+
 wp_status wp_rules_add(wp_rules *rules, const wp_rule *given, wp_error *error) {
     wp_rule rule = {0};
     WP_TRY(wp_options_copy(&rule, sizeof rule, given, "wp_rule", error));
     rule.struct_size = sizeof rule;
     rule.cast = rule.cast || rule.dtype;
-    const char *problem = rule.from ? rule_problem(&rule) : NULL;
-    if (problem) {
-        return WP_FAIL(error, WP_INVALID, "The rule for %.300s %s.", rule.from, problem);
-    }
     return clauses_add(rules, &rules->changes, &rule, error);
 }
 
