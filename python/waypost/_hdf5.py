@@ -150,5 +150,5 @@ def _read_dataset(h5py: Any, dataset: Any) -> NDArray[Any]:
         return array.astype(np.bytes_)
     # HDF5 has no bfloat16: Keras stores two opaque bytes, and the type's name beside them.
     if array.dtype == np.dtype("V2") and dataset.attrs.get("dtype") in ("bfloat16", b"bfloat16"):
-        return array.view(ml_dtypes.bfloat16)
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
+        array = array.view(ml_dtypes.bfloat16)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

@@ -112,7 +112,7 @@ static bool has(const sample *file, size_t offset, const char *magic, size_t siz
 
 static bool is_text(const sample *file) {
     for (size_t i = 0; i < file->head_bytes; i++) {
-        if ((unsigned char)file->head[i] < ' ' && !memchr(SPACE, file->head[i], strlen(SPACE))) {
+        if ((unsigned char)file->head[i] < ' ' && !strspn(file->head + i, SPACE)) {
             return false;
         }
     }
