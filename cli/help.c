@@ -30,8 +30,7 @@ char *cli_help_synopsis(const cli_command *command) {
     return text;
 }
 
-/* Goes on from `column`, and starts further lines at `indent`. */
-static void wrap(const char *text, size_t column, size_t indent) {
+void cli_wrap(const char *text, size_t column, size_t indent) {
     while (*text != '\0') {
         size_t length = strcspn(text, " \n");
         if (column > indent && column + 1 + length > PAGE_COLUMNS) {
@@ -75,7 +74,7 @@ static void print_parameters(const cli_command *command, bool options) {
             cli_newline();
             column = 0;
         }
-        wrap(parameter->help, column, HELP_COLUMN);
+        cli_wrap(parameter->help, column, HELP_COLUMN);
     }
 }
 
@@ -85,7 +84,7 @@ void cli_help_explain(const cli_command *command) {
     cli_line(CLI_PLAIN, " waypost %s%s%s", command->name, synopsis[0] != '\0' ? " " : "", synopsis);
     free(synopsis);
     cli_newline();
-    wrap(command->description, 0, 0);
+    cli_wrap(command->description, 0, 0);
     print_parameters(command, false);
     print_parameters(command, true);
     print_heading(command->examples[1].line != NULL ? "Examples" : "Example");
@@ -109,10 +108,10 @@ void cli_help_overview(void) {
     }
     cli_table_print(&table);
     cli_newline();
-    wrap("`waypost COMMAND --help` gives options and examples, and `waypost --version` the "
-         "version. The exit status is 0 if all is fine, 1 for a finding such as damage or a "
-         "difference, 2 for wrong usage and 3 if the work could not be done.",
-         0, 0);
+    cli_wrap("`waypost COMMAND --help` gives options and examples, and `waypost --version` the "
+             "version. The exit status is 0 if all is fine, 1 for a finding such as damage or a "
+             "difference, 2 for wrong usage and 3 if the work could not be done.",
+             0, 0);
 }
 
 static cli_exit run(const cli_call *call) {

@@ -27,6 +27,8 @@ bool cli_parse_mentions(const cli_command *command, char *const *words, size_t c
                         const char *option);
 
 /* help.c */
+/* Prints paragraphs. Goes on from `column`, and starts further lines at `indent`. */
+void cli_wrap(const char *text, size_t column, size_t indent);
 void cli_help_overview(void);
 void cli_help_explain(const cli_command *command);
 /* Such as "RUN [OPTION]...", for free(). */

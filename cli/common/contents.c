@@ -1,0 +1,212 @@
+#include "common/contents.h"
+
+#include "common/frame.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+wp_status cli_open(const cli_call *call, const char *path, const char *step, int rank,
+                   wp_reader **out, wp_error *error) {
+    wp_reader_options options = {.struct_size = sizeof options,
+                                 .has_step = cli_has(call, step),
+                                 .step = cli_number(call, step, 0),
+                                 .rank = rank};
+    return wp_reader_open(cli_text(call, path), &options, out, error);
+}
+
+int cli_world_size(const wp_reader *reader) {
+    const wp_checkpoint *checkpoint = wp_reader_checkpoint(reader);
+    return checkpoint != NULL && checkpoint->world_size > 1 ? checkpoint->world_size : 1;
+}
+
+/* Only "*" and "?" are special, because names often hold brackets. */
+bool cli_name_matches(const char *name, const char *pattern) {
+    const char *after_star = NULL;
+    const char *retry = NULL;
+    while (*name != '\0') {
+        if (*pattern == '*') {
+            after_star = ++pattern;
+            retry = name;
+        } else if (*pattern == *name || *pattern == '?') {
+            pattern++;
+            name++;
+        } else if (*pattern == '\0' && (*name == '/' || pattern[-1] == '/')) {
+            return true;
+        } else if (after_star != NULL) {
+            pattern = after_star;
+            name = ++retry;
+        } else {
+            return false;
+        }
+    }
+    return pattern[strspn(pattern, "*")] == '\0';
+}
+
+static bool is_wanted(const char *name, const cli_call *call) {
+    bool wanted = !cli_has(call, "--only");
+    for (size_t i = 0; i < call->count; i++) {
+        const cli_value *value = &call->values[i];
+        if (strcmp(value->name, "--skip") == 0 && cli_name_matches(name, value->text)) {
+            return false;
+        }
+        if (strcmp(value->name, "--only") == 0 && cli_name_matches(name, value->text)) {
+            wanted = true;
+        }
+    }
+    return wanted;
+}
+
+static bool is_branch(const wp_node *node) {
+    wp_kind kind = wp_node_kind(node);
+    if (kind == WP_DICT) {
+        return wp_node_count(node) > 0;
+    }
+    for (size_t i = 0; (kind == WP_LIST || kind == WP_TUPLE) && i < wp_node_count(node); i++) {
+        if (wp_node_kind(wp_node_child(node, i)) >= WP_TENSOR) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static char *path_of(const wp_node *node) {
+    size_t capacity = wp_node_path(node, NULL, 0) + 1;
+    char *path = cli_allocate(capacity, 1);
+    wp_node_path(node, path, capacity);
+    return path;
+}
+
+static void collect(const wp_reader *reader, const wp_node *node, const cli_call *call,
+                    cli_leaves *leaves) {
+    if (is_branch(node)) {
+        for (size_t i = 0; i < wp_node_count(node); i++) {
+            collect(reader, wp_node_child(node, i), call, leaves);
+        }
+        return;
+    }
+    cli_leaf leaf = {.node = node};
+    if (wp_node_kind(node) == WP_TENSOR) {
+        leaf.index = wp_node_entry(node);
+        leaf.entry = wp_reader_entry(reader, leaf.index);
+    }
+    leaf.name = leaf.entry != NULL ? cli_format("%s", leaf.entry->name) : path_of(node);
+    if (!is_wanted(leaf.name, call)) {
+        free(leaf.name);
+        return;
+    }
+    if (leaves->count == leaves->capacity) {
+        leaves->capacity = leaves->capacity * 2 + 64;
+        leaves->items = cli_resize(leaves->items, leaves->capacity, sizeof *leaves->items);
+    }
+    leaves->items[leaves->count++] = leaf;
+}
+
+cli_leaves cli_leaves_collect(const wp_reader *reader, const cli_call *call) {
+    cli_leaves leaves = {0};
+    const wp_node *root = wp_reader_tree(reader);
+    if (wp_node_kind(root) != WP_DICT || wp_node_count(root) > 0) {
+        collect(reader, root, call, &leaves);
+    }
+    return leaves;
+}
+
+void cli_leaves_free(cli_leaves *leaves) {
+    for (size_t i = 0; i < leaves->count; i++) {
+        free(leaves->items[i].name);
+    }
+    free(leaves->items);
+    *leaves = (cli_leaves){0};
+}
+
+char *cli_value_text(const wp_node *node, size_t limit_bytes) {
+    size_t length = wp_node_format(node, NULL, 0);
+    size_t kept = length < limit_bytes ? length : limit_bytes;
+    char *text = cli_allocate(kept + 2, 1);
+    wp_node_format(node, text, kept + 2);
+    if (kept == length) {
+        return text;
+    }
+    while (kept > 0 && ((unsigned char)text[kept] & 0xc0U) == 0x80) {
+        kept--;
+    }
+    bool counted = wp_node_kind(node) > WP_TENSOR;
+    char *cut = cli_format("%.*s... (%zu %s)", (int)kept, text,
+                           counted ? wp_node_count(node) : length, counted ? "items" : "bytes");
+    free(text);
+    return cut;
+}
+
+char *cli_shape_text(const wp_entry *entry) {
+    char *text = cli_allocate((size_t)entry->ndim + 1, 24);
+    char *end = stpcpy(text, "[");
+    for (int i = 0; i < entry->ndim; i++) {
+        end += sprintf(end, "%s%" PRId64, i > 0 ? ", " : "", entry->shape[i]);
+    }
+    *end = ']';
+    return text;
+}
+
+json_t *cli_value_json(const wp_node *node) {
+    size_t size_bytes = 0;
+    switch (wp_node_kind(node)) {
+    case WP_NONE:
+        return json_null();
+    case WP_FLAG:
+        return json_boolean(wp_node_flag(node));
+    case WP_INTEGER:
+        return json_integer(wp_node_integer(node));
+    case WP_REAL:
+        return cli_json_real(wp_node_real(node));
+    case WP_TEXT: {
+        const char *data = wp_node_data(node, &size_bytes);
+        return cli_json_data(data, size_bytes);
+    }
+    case WP_LIST:
+    case WP_TUPLE:
+    case WP_SET: {
+        json_t *list = json_array();
+        for (size_t i = 0; i < wp_node_count(node); i++) {
+            cli_json_add(list, NULL, cli_value_json(wp_node_child(node, i)));
+        }
+        return list;
+    }
+    default:
+        break;
+    }
+    if (wp_node_kind(node) == WP_DICT && wp_node_count(node) == 0) {
+        return json_object();
+    }
+    char *text = cli_value_text(node, INT_MAX);
+    json_t *value = cli_json_text(text);
+    free(text);
+    return value;
+}
+
+uint64_t cli_element_count(const wp_entry *entry) {
+    uint64_t count = 1;
+    for (int i = 0; i < entry->ndim; i++) {
+        count *= (uint64_t)entry->shape[i];
+    }
+    return count;
+}
+
+bool cli_is_complex(wp_dtype dtype) {
+    return dtype == WP_COMPLEX32 || dtype == WP_COMPLEX64 || dtype == WP_COMPLEX128;
+}
+
+wp_status cli_batch_fill(cli_batch *batch, wp_dtype dtype, const void *data, size_t count,
+                         wp_error *error) {
+    return wp_dtype_convert(dtype, data, batch->is_complex ? WP_COMPLEX128 : WP_FLOAT64,
+                            batch->parts, count, error);
+}
+
+wp_status cli_read_piece(wp_reader *reader, size_t entry, uint64_t offset_bytes, void *target,
+                         size_t size_bytes, cli_meter *meter, wp_error *error) {
+    if (!cli_progress(meter->done_bytes, meter->total_bytes)) {
+        return wp_error_set(error, WP_CANCELLED, "Interrupted.");
+    }
+    meter->done_bytes += size_bytes;
+    return wp_reader_read_bytes(reader, entry, offset_bytes, target, size_bytes, error);
+}
