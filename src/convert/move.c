@@ -72,8 +72,10 @@ wp_status wp_match_new(wp_reader *source, const wp_reader *target, const wp_rule
 }
 
 wp_tensor wp_move_result(const wp_move *move) {
-    wp_tensor result = {
-        .dtype = move->pair.dtype, .ndim = move->pair.ndim, .shape = move->pair.shape};
+    wp_tensor result = {.dtype = move->pair.dtype,
+                        .ndim = move->pair.ndim,
+                        .shape = move->pair.shape,
+                        .flags = WP_INDIRECT};
     if (result.dtype == WP_OPAQUE) {
         result.opaque_type = move->from->dtype_name;
         result.opaque_bytes = move->from->size_bytes;

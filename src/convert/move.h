@@ -13,7 +13,7 @@
 wp_status wp_match_open(wp_reader *source, const wp_reader *target, const wp_rules *rules,
                         bool keep_generators, wp_match **out, wp_error *error);
 
-/* The shape and type of a move's result. It has no data. */
+/* The shape and type of a move's result. It is WP_INDIRECT, with no token yet. */
 wp_tensor wp_move_result(const wp_move *move);
 
 /* The request that fills `target`, which has the source's dtype but the result's axes, with the box

@@ -199,7 +199,6 @@ static wp_status make_leaf(builder *b, const wp_move *move, wp_node **out) {
     bool alike = other->dtype == move->pair.dtype && !other->axes == !move->pair.axes &&
                  (!other->axes || memcmp(other->axes, move->pair.axes, (size_t)other->ndim) == 0);
     wp_tensor tensor = wp_move_result(move);
-    tensor.flags = WP_INDIRECT;
     tensor.data = (void *)(alike ? *first : move);
     int64_t strides[WP_MAX_DIMS];
     if (move->from->order && !move->pair.axes) {
