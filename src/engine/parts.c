@@ -96,10 +96,10 @@ static wp_status explain_failure(const char *folder, int rank, wp_error *error) 
     wp_buffer message = {0};
     WP_TRY(part_path(&path, folder, rank, FAILED, error));
     (void)wp_file_load(path.text, sizeof error->message, &message, NULL);
-    wp_error_set(error, WP_CANCELLED, "Rank %d could not write its part. %s", rank,
+    wp_error_set(error, WP_CORRUPT, "Rank %d could not write its part. %s", rank,
                  message.size ? message.data : "");
     wp_buffer_free(&message);
-    return WP_CANCELLED;
+    return WP_CORRUPT;
 }
 
 wp_status wp_parts_await(const char *folder, int world_size, int64_t timeout_ns,

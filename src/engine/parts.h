@@ -14,7 +14,8 @@ wp_status wp_part_post(const char *folder, int rank, const wp_plan *plan, const 
 void wp_part_post_failure(const char *folder, int rank, const char *message);
 
 /* Waits until every other rank has reported. The time counts from the last report, and a time-out
- * names the silent ranks. A reported failure is returned once all have reported. */
+ * names the silent ranks. Once all have reported, a failure gives WP_CORRUPT, which yields to the
+ * failed rank's own status when the ranks compare theirs. */
 wp_status wp_parts_await(const char *folder, int world_size, int64_t timeout_ns,
                          wp_progress *progress, wp_error *error);
 

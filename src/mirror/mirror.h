@@ -27,6 +27,9 @@ wp_status wp_mirror_open(const char *url, const char *directory, const wp_keep *
 /* The highest commit number that was there at opening, whole or not. Number new commits past it. */
 uint64_t wp_mirror_last_commit(const wp_mirror *mirror);
 
+/* Whether it held a whole checkpoint at opening. */
+bool wp_mirror_has_checkpoints(const wp_mirror *mirror);
+
 /* Downloads the newest whole checkpoint with after_commit < commit < before_commit, and of `step`
  * unless that is NULL, into the run folder, whose lock the caller holds. It falls back past damage
  * with a WP_DAMAGE message, and gives WP_CORRUPT if there were candidates and all were damaged. A

@@ -1,0 +1,124 @@
+/* Getting a flight's data files into its folder: by a link where the content allows, else by
+ * writing them. */
+#include "base/error.h"
+#include "engine/reader.h"
+#include "engine/run.h"
+#include "engine/writer.h"
+#include "store/commit.h"
+
+/* A write to a linked file shows in its time stamp at once. Rot does not, so every so many links
+ * the file is read again. */
+enum { LINKS_BETWEEN_CHECKS = 8 };
+
+wp_status wp_flight_claim(wp_flight *flight, wp_error *error) {
+    wp_run *run = flight->run;
+    wp_checkpoint *about = &flight->summary.about;
+    wp_path folder;
+    if (flight->folder.text[0]) {
+        return WP_OK;
+    }
+    if (wp_ranks_lead(&run->ranks)) {
+        WP_TRY(
+            wp_commit_claim(run->directory, run->last_commit + 1, &about->commit, &folder, error));
+    } else {
+        WP_TRY(
+            wp_path_join(&folder, run->directory, wp_name_unfinished(about->commit).text, error));
+    }
+    flight->folder = folder;
+    about->path = flight->final.text;
+    return wp_path_join(&flight->final, run->directory,
+                        wp_name_checkpoint(about->commit, about->step).text, error);
+}
+
+static bool is_due(const wp_past_file *twin) {
+    return twin->unchecked_links + 1 >= LINKS_BETWEEN_CHECKS;
+}
+
+static wp_status check_twin(wp_flight *flight, const wp_route *route, const char *folder,
+                            const char *name, wp_error *error) {
+    wp_data_file named = *route->data;
+    named.name = name;
+    wp_status status = wp_data_file_verify(folder, &named, &flight->progress, error);
+    route->twin->rotted = status == WP_CORRUPT;
+    route->twin->unchecked_links = status == WP_OK ? 0 : route->twin->unchecked_links;
+    if (status == WP_CORRUPT) {
+        wp_error_append(error, " Every checkpoint that links to that file shares the damage. "
+                               "It is written afresh from the live state.");
+    }
+    return status;
+}
+
+static bool is_untouched(const wp_past_file *twin, const char *path) {
+    wp_path_facts now;
+    return wp_path_inspect(path, &now, NULL) == WP_OK && now.kind == WP_PATH_FILE &&
+           now.size_bytes == twin->size_bytes && now.inode == twin->stamp.inode &&
+           now.modified_ns == twin->stamp.modified_ns && !wp_path_is_symlink(path);
+}
+
+/* Whatever keeps a file from being linked, writing it is the answer. */
+static wp_status link_route(wp_flight *flight, wp_route *route, bool may_read, wp_error *error) {
+    const char *past = flight->run->history.folder;
+    wp_path from;
+    wp_path to;
+    wp_error problem;
+    WP_TRY(wp_flight_claim(flight, error));
+    WP_TRY(wp_path_join(&from, past, route->twin->name, error));
+    WP_TRY(wp_path_join(&to, flight->folder.text, route->data->name, error));
+    bool good = !route->twin->rotted && is_untouched(route->twin, from.text);
+    if (good && may_read && is_due(route->twin)) {
+        wp_status status = check_twin(flight, route, past, route->twin->name, &problem);
+        WP_TRY(status == WP_CANCELLED ? wp_error_copy(error, &problem) : WP_OK);
+        if (status == WP_CORRUPT) {
+            wp_inbox_post(&flight->run->inbox, WP_DAMAGE, "%s", problem.message);
+        }
+        good = status == WP_OK;
+    }
+    route->done = route->data->linked = good && wp_path_link(from.text, to.text, NULL) == WP_OK;
+    return WP_OK;
+}
+
+wp_status wp_flight_link(wp_flight *flight, size_t count, bool may_read, wp_error *error) {
+    wp_route **fresh = wp_arena_allocate(&flight->plan.arena, count, sizeof *fresh);
+    size_t fresh_count = 0;
+    WP_TRY(fresh ? WP_OK : WP_OUT_OF_MEMORY(error));
+    for (size_t i = 0; i < count; i++) {
+        if (flight->chosen[i]->twin && !flight->chosen[i]->compared) {
+            fresh[fresh_count++] = flight->chosen[i];
+        }
+    }
+    WP_TRY(wp_writer_compare(fresh, fresh_count, &flight->run->history, &flight->progress, error));
+    for (size_t i = 0; i < count; i++) {
+        wp_route *route = flight->chosen[i];
+        WP_TRY(route->twin && !route->differs ? link_route(flight, route, may_read, error) : WP_OK);
+        route->twin = route->done ? route->twin : NULL;
+    }
+    return WP_OK;
+}
+
+static size_t choose(wp_flight *flight, bool staged) {
+    size_t count = 0;
+    for (size_t i = 0; i < flight->plan.file_count; i++) {
+        wp_route *route = &flight->plan.routes[i];
+        if (!route->done && (route->staged != NULL) == staged) {
+            flight->chosen[count++] = route;
+        }
+    }
+    return count;
+}
+
+wp_status wp_flight_store(wp_flight *flight, bool staged, wp_error *error) {
+    WP_TRY(wp_flight_link(flight, choose(flight, staged), true, error));
+    size_t count = choose(flight, staged);
+    if (count || staged) {
+        WP_TRY(wp_flight_claim(flight, error));
+    }
+    WP_TRY(wp_writer_write(flight->chosen, count, flight->folder.text, &flight->progress, error));
+    /* Links made while training waited were not checked then. */
+    for (size_t i = 0; staged && i < flight->plan.file_count; i++) {
+        const wp_route *route = &flight->plan.routes[i];
+        if (route->data->linked && is_due(route->twin)) {
+            WP_TRY(check_twin(flight, route, flight->folder.text, route->data->name, error));
+        }
+    }
+    return WP_OK;
+}

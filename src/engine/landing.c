@@ -1,0 +1,136 @@
+/* The caller's side of a save in flight: waiting for it, and taking over its outcome. */
+#include "base/cpus.h"
+#include "base/error.h"
+#include "engine/run.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <time.h>
+
+/* Polls the user's progress function meanwhile, which is how Ctrl-C gets through. */
+static wp_status await(wp_flight *flight, const atomic_bool *event, wp_error *error) {
+    enum { POLL_NS = 50000000 };
+    wp_progress watcher = {.io = &flight->run->io};
+    while (!*event) {
+        int64_t until_ns = wp_clock_wall_ns() + POLL_NS;
+        struct timespec until = {until_ns / WP_SECOND_NS, until_ns % WP_SECOND_NS};
+        pthread_mutex_lock(&flight->mutex);
+        if (!*event) {
+            pthread_cond_timedwait(&flight->changed, &flight->mutex, &until);
+        }
+        pthread_mutex_unlock(&flight->mutex);
+        WP_TRY(*event ? WP_OK : wp_progress_poll(&watcher, error));
+    }
+    return WP_OK;
+}
+
+wp_status wp_flight_fence(wp_flight *flight, bool late, wp_error *error) {
+    if (!flight->fenced) {
+        int64_t began_ns = wp_run_steady_ns(flight->run);
+        WP_TRY(await(flight, &flight->copied, error));
+        wp_flight_release(flight, late);
+        flight->pause_ns += wp_run_steady_ns(flight->run) - began_ns;
+    }
+    return WP_OK;
+}
+
+void wp_flight_free(wp_flight *flight) {
+    wp_history_free(&flight->history);
+    wp_buffer_free(&flight->tree_text);
+    wp_plan_free(&flight->plan);
+    wp_node_free(flight->tree);
+    free(flight);
+}
+
+static wp_status wait_until_finished(wp_flight *flight, wp_error *error) {
+    WP_TRY(wp_flight_fence(flight, false, error));
+    return await(flight, &flight->finished, error);
+}
+
+static wp_status join(wp_flight *flight, wp_error *error) {
+    if (flight->threaded) {
+        pthread_join(flight->thread, NULL);
+    }
+    if (flight->error.status == WP_OK) {
+        return WP_OK;
+    }
+    wp_error_copy(error, &flight->error);
+    wp_error_prepend(error, "The save of step %" PRId64 " %s. ", flight->summary.about.step,
+                     flight->committed ? "is committed, but its hook failed" : "failed");
+    return flight->error.status;
+}
+
+static bool any_tensor_changed(const wp_history *history) {
+    for (size_t i = 0; i < history->piece_count; i++) {
+        if (history->pieces[i].trend != WP_TREND_SAME) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void adopt(wp_run *run, wp_flight *flight, bool changed) {
+    const wp_checkpoint *about = &flight->summary.about;
+    if (!changed && about->step > run->parent_step && !run->warned_unchanged) {
+        run->warned_unchanged = true;
+        wp_inbox_post(&run->inbox, WP_WARNING,
+                      "No tensor of the state changed between steps %" PRId64 " and %" PRId64
+                      ", so these checkpoints may not hold what is being trained. If the loop "
+                      "rebinds a local variable, put the new value back into the state.",
+                      run->parent_step, about->step);
+    }
+    wp_history_free(&run->history);
+    run->history = flight->history;
+    flight->history = (wp_history){0};
+    run->parent_commit = about->commit;
+    run->parent_step = about->step;
+}
+
+wp_status wp_flight_land(wp_run *run, wp_call call, wp_error *error) {
+    wp_flight *flight = run->flight;
+    if (!flight) {
+        return WP_OK;
+    }
+    WP_TRY(wait_until_finished(flight, error));
+    wp_status status = join(flight, error);
+    wp_ballot ballot = {.leader = {flight->committed},
+                        .highest = any_tensor_changed(&flight->history)};
+    status = wp_ranks_agree(&run->ranks, call, run->step, status, &ballot, error);
+    if (ballot.leader[0]) {
+        adopt(run, flight, ballot.highest || status != WP_OK);
+    }
+    /* The writers' threads take processor time from training unless cores are idle. */
+    int64_t background_ns = flight->threaded && !run->options.clock_ns
+                                ? flight->progress.processor_ns / wp_cpus_usable()
+                                : 0;
+    wp_schedule_charge(&run->schedule, flight->pause_ns + background_ns);
+    run->flight = NULL;
+    wp_flight_free(flight);
+    /* Only a rotted file makes a save end in damage, and the live state can mend that. */
+    if (status == WP_CORRUPT && !ballot.leader[0]) {
+        run->save_again = true;
+        if (call != WP_CALL_WAIT) {
+            wp_inbox_post(&run->inbox, WP_DAMAGE, "%s", error->message);
+            return WP_OK;
+        }
+    }
+    return status;
+}
+
+wp_status wp_flight_abandon(wp_run *run, wp_error *error) {
+    wp_flight *flight = run->flight;
+    if (!flight) {
+        return WP_OK;
+    }
+    if (wait_until_finished(flight, error) != WP_OK) {
+        flight->cancelled = true;
+        while (!flight->copied) {
+            wp_clock_sleep(WP_SECOND_NS / 1000);
+        }
+        wp_flight_release(flight, false);
+    }
+    wp_status status = join(flight, error);
+    run->flight = NULL;
+    wp_flight_free(flight);
+    return status;
+}

@@ -1,0 +1,270 @@
+/* Choosing the checkpoint to restore, and falling back past damage. Rank 0 chooses for all. */
+#include "base/error.h"
+#include "engine/reader.h"
+#include "engine/run.h"
+
+#include <inttypes.h>
+
+typedef struct search {
+    wp_run *run;
+    wp_call call;
+    const int64_t *step;
+    bool live;
+    wp_slot tried;    /* the last candidate; only older ones remain */
+    bool refetched;   /* it came from the mirror in place of a damaged one */
+    wp_buffer damage; /* a line for each that was passed over */
+    bool overwrote;
+} search;
+
+static bool is_older(const wp_slot *a, const wp_slot *b) {
+    return a->commit < b->commit || (a->commit == b->commit && a->step < b->step);
+}
+
+static wp_status find_local(const search *job, const wp_slot *before, wp_slot *out,
+                            wp_error *error) {
+    wp_status status = WP_OK;
+    wp_slots slots;
+    *out = (wp_slot){0};
+    WP_CHECK(wp_slots_list(job->run->directory, &slots, error));
+    for (size_t i = slots.count; i > 0 && !out->commit; i--) {
+        const wp_slot *slot = &slots.items[i - 1];
+        wp_standing standing = WP_STANDING_GONE;
+        wp_path folder;
+        if (slot->kind == WP_SLOT_NAMED && is_older(slot, before) &&
+            (!job->step || slot->step == *job->step)) {
+            WP_CHECK(wp_path_join(&folder, job->run->directory, slot->name.text, error));
+            WP_CHECK(wp_checkpoint_standing(folder.text, &standing, error));
+        }
+        if (standing == WP_STANDING_COMMITTED || standing == WP_STANDING_BARE) {
+            *out = *slot;
+        }
+    }
+done:
+    wp_slots_free(&slots);
+    return status;
+}
+
+static void add_damage(search *job, const wp_error *error) {
+    wp_buffer_printf(&job->damage, "%s\n", error->message);
+}
+
+/* The mirror may have something newer than the local candidate, or a good copy of the last one. */
+static wp_status find_next(search *job, wp_slot *out, wp_error *error) {
+    wp_run *run = job->run;
+    bool fetched = false;
+    WP_TRY(find_local(job, &job->tried, out, error));
+    if (!run->mirror) {
+        return WP_OK;
+    }
+    wp_slot before = {.commit = job->tried.commit + !job->refetched};
+    wp_status status = wp_mirror_fetch(run->mirror, out->commit, before.commit, job->step, &run->io,
+                                       &fetched, error);
+    if (status == WP_CORRUPT) {
+        add_damage(job, error);
+        return WP_OK;
+    }
+    WP_TRY(status);
+    job->refetched = fetched;
+    if (!fetched) {
+        return WP_OK;
+    }
+    /* A fetch of an older commit leaves the damaged folder where it is. */
+    WP_TRY(find_local(job, &before, out, error));
+    wp_reader *reader = NULL;
+    wp_path folder;
+    WP_TRY(wp_path_join(&folder, run->directory, out->name.text, error));
+    if (out->commit == job->tried.commit) {
+        status = wp_reader_open_checkpoint(folder.text, 0, &reader, error);
+        status = status == WP_OK ? wp_chunks_verify(reader, 0, 1, &run->io, error) : status;
+        wp_reader_close(reader);
+    }
+    return status == WP_CORRUPT ? find_local(job, &job->tried, out, error) : status;
+}
+
+static wp_status remember_damage(wp_run *run, const char *folder, const char *message,
+                                 wp_error *error) {
+    wp_summary *summary = NULL;
+    const char *path = wp_arena_text(&run->found_damaged.arena, folder);
+    const char *damage = wp_arena_text(&run->found_damaged.arena, message);
+    WP_TRY(path && damage ? WP_OK : WP_OUT_OF_MEMORY(error));
+    WP_TRY(wp_catalog_append(&run->found_damaged, &summary, error));
+    summary->about = (wp_checkpoint){.path = path, .damage = damage};
+    return WP_OK;
+}
+
+static void forget_damage(wp_run *run, const char *folder) {
+    for (size_t i = 0; i < run->found_damaged.count; i++) {
+        if (strcmp(run->found_damaged.items[i]->path, folder) == 0) {
+            run->found_damaged.items[i]->path = "";
+        }
+    }
+}
+
+/* This rank's files become what the next save may link to, if the same ranks wrote them. */
+static wp_status recall_files(const wp_run *run, const wp_reader *reader, wp_history *out,
+                              wp_error *error) {
+    const wp_manifest *manifest = &reader->manifest;
+    size_t first = 0;
+    size_t count = 0;
+    bool usable = manifest->summary.about.world_size == run->ranks.group.world_size &&
+                  manifest->summary.chunk_bytes == WP_CHUNK_BYTES;
+    for (size_t i = 0; usable && i < manifest->file_count; i++) {
+        first += manifest->files[i].rank < run->ranks.group.rank;
+        count += manifest->files[i].rank == run->ranks.group.rank;
+    }
+    return wp_history_record(manifest->files + first, count, &(wp_history){0}, reader->path,
+                             reader->path, out, error);
+}
+
+static void adopt(wp_run *run, wp_reader *reader, wp_history *history) {
+    const wp_summary *summary = &reader->manifest.summary;
+    const wp_checkpoint *about = &summary->about;
+    wp_error problem;
+    wp_history_free(&run->history);
+    run->history = *history;
+    *history = (wp_history){0};
+    run->identity = summary->run;
+    run->parent_commit = about->commit;
+    run->step = run->parent_step = about->step;
+    forget_damage(run, about->path);
+    if (!wp_ranks_lead(&run->ranks)) {
+        return;
+    }
+    if (about->damage && wp_reader_verify(reader, &run->io, &problem) == WP_OK) {
+        (void)wp_notes_update(about->path, &(wp_notes){.damage = ""}, NULL); /* it was mended */
+    } else if (about->damage) {
+        wp_inbox_post(&run->inbox, WP_DAMAGE, "%s What was restored is intact.", problem.message);
+    }
+    if (about->world_size != run->ranks.group.world_size) {
+        wp_inbox_post(&run->inbox, WP_WARNING,
+                      "%s was saved by %d rank%s and is restored by %d. Replicated and sharded "
+                      "tensors are exact. What each rank had of its own, such as random generators "
+                      "and buffers, cannot carry over exactly: rank r takes that of rank r mod %d.",
+                      about->path, about->world_size, about->world_size == 1 ? "" : "s",
+                      run->ranks.group.world_size, about->world_size);
+    }
+}
+
+static wp_status try_checkpoint(search *job, const char *folder, wp_error *error) {
+    wp_run *run = job->run;
+    const wp_group *group = &run->ranks.group;
+    wp_reader *reader = NULL;
+    wp_history history = {0};
+    wp_catalog earlier = run->restored;
+    run->restored = (wp_catalog){0};
+    wp_status status = wp_reader_open_checkpoint(folder, group->rank, &reader, error);
+    status = status == WP_OK ? wp_catalog_add_checkpoint(&run->restored, folder, error) : status;
+    status = status == WP_OK ? recall_files(run, reader, &history, error) : status;
+    /* Fewer ranks than saved leave some files unread, and those are part of the checkpoint too. */
+    if (status == WP_OK &&
+        (job->live || reader->manifest.summary.about.world_size > group->world_size)) {
+        status = wp_chunks_verify(reader, (size_t)group->rank, (size_t)group->world_size, &run->io,
+                                  error);
+    }
+    WP_CHECK(wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error));
+    reader->falling_back = true;
+    status = run->state.restore(run->state.context, reader, error);
+    job->overwrote = job->overwrote || reader->overwrote || status == WP_OK;
+    WP_CHECK(wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error));
+    adopt(run, reader, &history);
+done:
+    wp_catalog_free(status == WP_OK ? &earlier : &run->restored);
+    run->restored = status == WP_OK ? run->restored : earlier;
+    wp_history_free(&history);
+    wp_reader_close(reader);
+    return status;
+}
+
+static wp_status search_back(search *job, bool *found, wp_error *error) {
+    wp_run *run = job->run;
+    while (!*found) {
+        wp_slot slot = {0};
+        wp_path folder;
+        wp_status status = wp_ranks_lead(&run->ranks) ? find_next(job, &slot, error) : WP_OK;
+        wp_ballot ballot = {.leader = {slot.commit, (uint64_t)slot.step},
+                            .highest = job->damage.size > 0};
+        WP_TRY(wp_ranks_agree(&run->ranks, job->call, run->step, status, &ballot, error));
+        if (!ballot.leader[0]) {
+            return ballot.highest ? WP_CORRUPT : WP_OK;
+        }
+        /* A step means its latest commit: an earlier one belongs to another history. */
+        if (job->step && job->damage.size && ballot.leader[0] != job->tried.commit) {
+            return WP_CORRUPT;
+        }
+        job->tried = (wp_slot){.commit = ballot.leader[0], .step = (int64_t)ballot.leader[1]};
+        WP_TRY(wp_path_join(&folder, run->directory,
+                            wp_name_checkpoint(job->tried.commit, job->tried.step).text, error));
+        status = try_checkpoint(job, folder.text, error);
+        if (status != WP_CORRUPT) {
+            *found = status == WP_OK;
+            return status;
+        }
+        add_damage(job, error);
+        WP_TRY(wp_buffer_check(&job->damage, error));
+        WP_TRY(remember_damage(run, folder.text, error->message, error));
+    }
+    return WP_OK;
+}
+
+wp_status wp_run_go_back(wp_run *run, const int64_t *step, bool live, bool *found,
+                         wp_error *error) {
+    search job = {run, live ? WP_CALL_RESTORE : WP_CALL_RESUME, step, live,
+                  .tried.commit = WP_MAX_COMMIT + 1};
+    wp_path unused;
+    *found = false;
+    wp_status status = search_back(&job, found, error);
+    const char *damage = wp_buffer_string(&job.damage);
+    if (status == WP_CORRUPT && step) {
+        wp_error_set(error, status, "Step %" PRId64 " cannot be restored. %.3000s", *step, damage);
+    } else if (status == WP_CORRUPT) {
+        wp_error_set(error, status,
+                     "No checkpoint in %s is usable, and starting from step 0 would hide that.\n"
+                     "%.3000sMend them from a copy, or use another folder to start afresh.",
+                     run->directory, damage);
+    } else if (status == WP_OK && !*found && step) {
+        status = wp_run_find(run->directory, step, &unused, error);
+    } else if (*found && wp_ranks_lead(&run->ranks)) {
+        if (*damage) {
+            wp_inbox_post(&run->inbox, WP_DAMAGE, "%.6000sResuming from step %" PRId64 " instead.",
+                          damage, run->step);
+        }
+        wp_inbox_post(&run->inbox, WP_INFO, "Resumed from step %" PRId64 " (%s).", run->step,
+                      run->history.folder);
+    }
+    if (status != WP_OK && job.overwrote) {
+        wp_error_append(error, WP_OVERWRITTEN);
+    }
+    wp_buffer_free(&job.damage);
+    return status;
+}
+
+/* Other tools' training checkpoints keep the step under one of these names. */
+static int64_t step_of(const wp_reader *reader) {
+    static const char *const names[] = {"global_step", "step"};
+    for (size_t i = 0; !reader->files && i < WP_COUNT(names); i++) {
+        const wp_node *node = wp_node_find(reader->tree, names[i]);
+        if (node && wp_node_integer(node) > 0) {
+            return wp_node_integer(node);
+        }
+    }
+    return reader->manifest.summary.about.step;
+}
+
+wp_status wp_run_start_from(wp_run *run, const char *path, wp_error *error) {
+    wp_reader *reader = NULL;
+    wp_reader_options options = {sizeof options, .rank = run->ranks.group.rank};
+    wp_status status = wp_reader_open(path, &options, &reader, error);
+    WP_CHECK(wp_ranks_agree(&run->ranks, WP_CALL_RESUME, 0, status, NULL, error));
+    run->registry.extras_allowed = true;
+    status = run->state.restore(run->state.context, reader, error);
+    run->registry.extras_allowed = false;
+    WP_CHECK(wp_ranks_agree(&run->ranks, WP_CALL_RESUME, 0, status, NULL, error));
+    run->step = step_of(reader);
+    if (wp_ranks_lead(&run->ranks)) {
+        wp_inbox_post(&run->inbox, WP_INFO, "Started from %s, at step %" PRId64 ".", reader->path,
+                      run->step);
+    }
+done:
+    wp_reader_close(reader);
+    return status;
+}

@@ -1,0 +1,340 @@
+/* A save from the call until the state is safe: everything that training waits for. */
+#include "base/error.h"
+#include "engine/run.h"
+#include "engine/writer.h"
+#include "format/tensor.h"
+#include "format/tree_json.h"
+#include "store/file.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static wp_status release_state(const wp_run *run, wp_error *error) {
+    return run->state.release ? run->state.release(run->state.context, error) : WP_OK;
+}
+
+static uint64_t staging_limit(const wp_run *run) {
+    return run->options.staging_limit_bytes ? run->options.staging_limit_bytes : UINT64_MAX;
+}
+
+wp_status wp_run_prepare(wp_run *run, wp_error *error) {
+    wp_status status = WP_OK;
+    wp_node *tree = NULL;
+    wp_plan plan = {0};
+    uint64_t size = 0;
+    bool indirect = false;
+    WP_CHECK(run->state.capture(run->state.context, &tree, error));
+    WP_CHECK(wp_plan_begin(&plan, tree, &run->io, error));
+    if (run->steps_taken == 0 && !run->options.never_link) {
+        wp_samples_free(&run->samples);
+        WP_CHECK(wp_samples_take(&plan.leaves, &run->samples, error));
+    }
+    for (size_t i = 0; i < plan.leaves.count; i++) {
+        const wp_leaf *leaf = &plan.leaves.items[i];
+        const wp_tensor *tensor = leaf->node->tensor;
+        uint64_t bytes = plan.shares[i] == WP_AUTO ? 0 : wp_tensor_bytes(tensor);
+        if (!(tensor->flags & WP_FROZEN) || !wp_history_piece(&run->history, leaf->name, bytes)) {
+            size += bytes / (tensor->placement == WP_REPLICATED ? run->ranks.group.world_size : 1);
+        }
+        indirect = indirect || tensor->flags & WP_INDIRECT;
+    }
+    wp_run_check_space(run, size * (uint64_t)run->ranks.group.world_size);
+    if (!run->options.blocking) {
+        /* Each file starts on a block, so a little more is needed than the tensors take. */
+        wp_staging_fit(&run->staging, wp_min(size + size / 1024, staging_limit(run)), false);
+        if (indirect && run->steps_taken) {
+            wp_staging_pin(&run->staging, &run->state);
+        }
+        wp_staging_warm(&run->staging);
+    }
+done:
+    (void)release_state(run, &(wp_error){0});
+    wp_plan_free(&plan);
+    wp_node_free(tree);
+    return status;
+}
+
+static wp_status describe(wp_flight *flight, wp_error *error) {
+    const wp_run *run = flight->run;
+    wp_checkpoint *about = &flight->summary.about;
+    wp_metric *metrics = wp_arena_allocate(&flight->plan.arena, run->metric_count, sizeof *metrics);
+    WP_TRY(metrics ? WP_OK : WP_OUT_OF_MEMORY(error));
+    for (size_t i = 0; i < run->metric_count; i++) {
+        metrics[i].name = wp_arena_text(&flight->plan.arena, run->metrics[i].name);
+        metrics[i].value = run->metrics[i].value;
+        run->metrics[i].spent = true;
+        WP_TRY(metrics[i].name ? WP_OK : WP_OUT_OF_MEMORY(error));
+    }
+    flight->summary.run = run->identity;
+    flight->summary.keep = run->keep;
+    about->parent_commit = run->parent_commit;
+    about->step = run->step;
+    about->time_ns =
+        run->options.clock_ns ? run->options.clock_ns(run->options.context) : wp_clock_wall_ns();
+    about->metrics = metrics;
+    about->metric_count = run->metric_count;
+    return WP_OK;
+}
+
+static wp_status capture(wp_flight *flight, wp_error *error) {
+    wp_run *run = flight->run;
+    if (run->options.before_save) {
+        WP_TRY(run->options.before_save(run->options.context, run, error));
+    }
+    flight->held = true;
+    WP_TRY(run->state.capture(run->state.context, &flight->tree, error));
+    WP_TRY(wp_plan_begin(&flight->plan, flight->tree, &run->io, error));
+    return describe(flight, error);
+}
+
+static wp_status plan_files(wp_flight *flight, wp_error *error) {
+    const wp_run *run = flight->run;
+    wp_plan *plan = &flight->plan;
+    WP_TRY(wp_plan_files(plan, &run->history, &run->samples, run->ranks.group.rank,
+                         run->ranks.group.world_size, error));
+    flight->chosen = wp_arena_allocate(&plan->arena, plan->file_count, sizeof *flight->chosen);
+    for (size_t i = 0; run->options.never_link && i < plan->file_count; i++) {
+        plan->routes[i].twin = NULL;
+    }
+    return flight->chosen ? WP_OK : WP_OUT_OF_MEMORY(error);
+}
+
+static wp_status find_change(wp_flight *flight, uint64_t *changed, wp_error *error) {
+    const wp_history *history = &flight->run->history;
+    wp_plan *plan = &flight->plan;
+    wp_buffer *text = &flight->tree_text;
+    wp_tree_write(flight->tree, &plan->leaves, text);
+    WP_TRY(wp_buffer_check(text, error));
+    *changed = plan->piece_count != history->piece_count ||
+               !wp_hash_equal(wp_hash_bytes(text->data, text->size), history->tree_hash);
+    for (size_t i = 0; !*changed && i < plan->file_count; i++) {
+        wp_route *route = &plan->routes[i];
+        WP_TRY(wp_writer_compare(&route, 1, history, &flight->progress, error));
+        *changed = route->differs;
+    }
+    return WP_OK;
+}
+
+/* Everything that the ranks must settle before any of them writes. */
+static wp_status arrange(wp_flight *flight, const wp_save_request *request, bool *needed,
+                         wp_error *error) {
+    wp_run *run = flight->run;
+    wp_ranks *ranks = &run->ranks;
+    wp_ballot ballot = {.highest = !request->unless_unchanged};
+    WP_TRY(wp_ranks_share(ranks, request->call, run->step, capture(flight, error), &flight->plan,
+                          &run->io, error));
+    wp_status status = plan_files(flight, error);
+    if (request->unless_unchanged) {
+        status = status == WP_OK ? find_change(flight, &ballot.highest, error) : status;
+        WP_TRY(wp_ranks_agree(ranks, request->call, run->step, status, &ballot, error));
+    }
+    *needed = ballot.highest;
+    if (ranks->group.world_size == 1 || !*needed) {
+        return status;
+    }
+    if (status == WP_OK && wp_ranks_lead(ranks)) {
+        status = wp_flight_claim(flight, error);
+    }
+    ballot.leader[0] = flight->summary.about.commit;
+    status = wp_ranks_agree(ranks, request->call, run->step, status, &ballot, error);
+    if (status != WP_OK && flight->folder.text[0]) {
+        (void)wp_folder_remove(flight->folder.text, NULL);
+    }
+    flight->summary.about.commit = ballot.leader[0];
+    return status;
+}
+
+/* Files that do not fit are written at once instead, which is slower but takes no memory. */
+static void assign_staging(wp_flight *flight) {
+    wp_run *run = flight->run;
+    wp_plan *plan = &flight->plan;
+    uint64_t room = staging_limit(run);
+    bool indirect = false;
+    for (int pass = 0; pass < 2; pass++) {
+        uint64_t used = 0;
+        for (size_t i = 0; i < plan->file_count; i++) {
+            wp_route *route = &plan->routes[i];
+            uint64_t size = wp_round_up(wp_route_bytes(route), WP_BLOCK_BYTES);
+            if (!route->done && size <= room - used && (pass == 0 || run->staging.area)) {
+                route->staged = pass ? run->staging.area + used : NULL;
+                indirect = indirect || route->indirect;
+                used += size;
+            }
+        }
+        if (pass == 0) {
+            /* A second save of one step says nothing about what the next will need. */
+            wp_staging_fit(&run->staging, used, run->step != run->parent_step);
+            room = wp_min(room, run->staging.size_bytes);
+        }
+    }
+    if (indirect) {
+        wp_staging_pin(&run->staging, &run->state);
+    }
+}
+
+/* Hashes the files that are expected to be unchanged where they lie, so they need no staging. */
+static wp_status link_steady(wp_flight *flight, bool deferred, wp_error *error) {
+    size_t count = 0;
+    for (size_t i = 0; i < flight->plan.file_count; i++) {
+        wp_route *route = &flight->plan.routes[i];
+        if (route->twin && route->steady && !route->done && route->deferred == deferred) {
+            flight->chosen[count++] = route;
+        }
+    }
+    char **rooms = wp_arena_allocate(&flight->plan.arena, count, sizeof *rooms);
+    WP_TRY(rooms ? WP_OK : WP_OUT_OF_MEMORY(error));
+    for (size_t i = 0; i < count; i++) {
+        rooms[i] = flight->chosen[i]->staged;
+        flight->chosen[i]->staged = NULL;
+    }
+    WP_TRY(wp_flight_link(flight, count, deferred, error));
+    for (size_t i = 0; i < count; i++) {
+        wp_route *route = flight->chosen[i];
+        route->staged = route->done ? NULL : rooms[i];
+        if (route->done && rooms[i]) {
+            wp_staging_drop(&flight->run->staging, rooms[i], wp_route_bytes(route));
+        }
+    }
+    return WP_OK;
+}
+
+static wp_status copy_to_staging(wp_flight *flight, wp_pick pick, wp_error *error) {
+    wp_status status = WP_OK;
+    wp_copier copier = {0};
+    for (size_t i = 0; status == WP_OK && i < flight->plan.file_count; i++) {
+        const wp_route *route = &flight->plan.routes[i];
+        if (route->staged) {
+            status = wp_copier_add(&copier, route->data, route->data->header_bytes,
+                                   route->data->size_bytes, pick, route->staged, error);
+        }
+    }
+    return wp_copier_run(&copier, status, &flight->progress, error);
+}
+
+static wp_status secure_state(wp_flight *flight, bool blocking, wp_error *error) {
+    if (!blocking) {
+        WP_TRY(link_steady(flight, false, error));
+        assign_staging(flight);
+    }
+    WP_TRY(wp_flight_store(flight, false, error));
+    return copy_to_staging(flight, WP_PICK_IMMEDIATE, error);
+}
+
+static void announce(wp_flight *flight, atomic_bool *event) {
+    pthread_mutex_lock(&flight->mutex);
+    *event = true;
+    pthread_cond_broadcast(&flight->changed);
+    pthread_mutex_unlock(&flight->mutex);
+}
+
+static void record(wp_flight *flight, wp_status status) {
+    flight->error.status = status;
+}
+
+static void copy_deferred(wp_flight *flight) {
+    if (flight->error.status == WP_OK && !flight->copied) {
+        wp_status status = link_steady(flight, true, &flight->error);
+        record(flight, status == WP_OK ? copy_to_staging(flight, WP_PICK_DEFERRED, &flight->error)
+                                       : status);
+    }
+    announce(flight, &flight->copied);
+}
+
+static void write_and_commit(wp_flight *flight) {
+    copy_deferred(flight);
+    if (flight->error.status == WP_OK) {
+        record(flight, wp_flight_store(flight, true, &flight->error));
+    }
+    pthread_mutex_lock(&flight->mutex);
+    while (!flight->fenced) {
+        pthread_cond_wait(&flight->changed, &flight->mutex);
+    }
+    pthread_mutex_unlock(&flight->mutex);
+    if (flight->error.status == WP_OK && flight->verdict.status != WP_OK) {
+        flight->error = flight->verdict;
+    }
+    wp_flight_finish(flight);
+}
+
+static void *writer_main(void *argument) {
+    wp_flight *flight = argument;
+    write_and_commit(flight);
+    flight->progress.processor_ns += wp_clock_thread_ns();
+    announce(flight, &flight->finished);
+    return NULL;
+}
+
+static bool is_wanted(void *context, uint64_t done_bytes, uint64_t total_bytes) {
+    (void)done_bytes;
+    (void)total_bytes;
+    return !((wp_flight *)context)->cancelled;
+}
+
+void wp_flight_release(wp_flight *flight, bool late) {
+    if (flight->held) {
+        flight->held = false;
+        flight->verdict.status = release_state(flight->run, &flight->verdict);
+        if (late && !flight->run->state.release) {
+            wp_error_set(&flight->verdict, WP_INVALID,
+                         "A step passed with no wp_run_fence, so the WP_DEFERRED tensors may have "
+                         "changed while they were copied.");
+        }
+    }
+    announce(flight, &flight->fenced);
+}
+
+static void launch(wp_flight *flight, bool blocking) {
+    wp_run *run = flight->run;
+    bool deferring = !blocking && flight->plan.any_deferred && flight->error.status == WP_OK;
+    if (!deferring) {
+        flight->copied = true;
+        wp_flight_release(flight, false);
+    }
+    /* Rank 0 may have the others to wait for, even after a failure of its own. */
+    if (!blocking && (flight->error.status == WP_OK || run->ranks.group.world_size > 1)) {
+        flight->io = (wp_io){sizeof(wp_io), run->io.threads, flight, NULL, is_wanted};
+        flight->threaded = wp_thread_start(&flight->thread, writer_main, flight);
+    }
+    if (!flight->threaded) {
+        flight->io = run->io;
+        copy_deferred(flight);
+        wp_flight_release(flight, false);
+        write_and_commit(flight);
+        flight->finished = true;
+    }
+}
+
+wp_status wp_flight_start(wp_run *run, const wp_save_request *request, wp_error *error) {
+    int64_t began_ns = wp_run_steady_ns(run);
+    bool needed = false;
+    wp_flight *flight = malloc(sizeof *flight);
+    if (!flight) {
+        return wp_ranks_agree(&run->ranks, request->call, run->step, WP_OUT_OF_MEMORY(error), NULL,
+                              error);
+    }
+    *flight = (wp_flight){.run = run,
+                          .io = run->io,
+                          .progress.io = &flight->io,
+                          .mutex = PTHREAD_MUTEX_INITIALIZER,
+                          .changed = PTHREAD_COND_INITIALIZER};
+    (void)snprintf(flight->reason, sizeof flight->reason, "%s", request->reason);
+    wp_status status = arrange(flight, request, &needed, error);
+    if (status != WP_OK || !needed) {
+        wp_flight_release(flight, false);
+        wp_flight_free(flight);
+        return status;
+    }
+    run->flight = flight;
+    run->save_again = false;
+    /* Among ranks the folder is claimed by now, and a rank that fails needs its path to say so. */
+    status = run->ranks.group.world_size > 1 ? wp_flight_claim(flight, &flight->error) : WP_OK;
+    record(flight,
+           status == WP_OK ? secure_state(flight, request->blocking, &flight->error) : status);
+    flight->progress.processor_ns = 0; /* so far it is part of the pause */
+    launch(flight, request->blocking);
+    int64_t now_ns = wp_run_steady_ns(run);
+    flight->pause_ns = now_ns - began_ns;
+    wp_schedule_restart(&run->schedule, now_ns);
+    bool over = request->blocking || (!flight->threaded && run->ranks.group.world_size == 1);
+    return over ? wp_flight_land(run, request->call, error) : WP_OK;
+}

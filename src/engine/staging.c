@@ -1,0 +1,85 @@
+#include "engine/staging.h"
+
+#include "base/checked.h"
+
+#include <sys/mman.h>
+
+#define HUGE_PAGE_BYTES (2 * WP_MIB)
+#define PAGE_BYTES (4 * WP_KIB)
+
+static void stop_warming(wp_staging *staging) {
+    if (staging->warming) {
+        staging->stop_warming = true;
+        pthread_join(staging->warmer, NULL);
+        staging->warming = staging->stop_warming = false;
+    }
+}
+
+static void unpin(wp_staging *staging) {
+    const wp_state *state = staging->pinned_by;
+    if (state) {
+        state->pin(state->context, staging->area, staging->size_bytes, false);
+    }
+    staging->pinned_by = NULL;
+}
+
+void wp_staging_fit(wp_staging *staging, uint64_t size_bytes, bool may_shrink) {
+    size_t size = wp_round_up(wp_max(size_bytes, 1), HUGE_PAGE_BYTES);
+    stop_warming(staging);
+    if (size <= staging->size_bytes && (!may_shrink || size > staging->size_bytes / 2)) {
+        return;
+    }
+    unpin(staging);
+    char *area = staging->area
+                     ? mremap(staging->area, staging->size_bytes, size, MREMAP_MAYMOVE)
+                     : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (area == MAP_FAILED) {
+        return;
+    }
+    staging->area = area;
+    staging->size_bytes = size;
+    (void)madvise(area, size, MADV_HUGEPAGE);
+    /* Data workers fork at each epoch, which would make every page here copy-on-write. */
+    (void)madvise(area, size, MADV_DONTFORK);
+    (void)madvise(area, size, MADV_DONTDUMP);
+}
+
+static void *touch_pages(void *argument) {
+    wp_staging *staging = argument;
+    for (size_t at = 0; at < staging->size_bytes && !staging->stop_warming; at += PAGE_BYTES) {
+        ((volatile char *)staging->area)[at] = 0;
+    }
+    return NULL;
+}
+
+void wp_staging_warm(wp_staging *staging) {
+    stop_warming(staging);
+    staging->warming = staging->area && wp_thread_start(&staging->warmer, touch_pages, staging);
+}
+
+void wp_staging_pin(wp_staging *staging, const wp_state *state) {
+    if (staging->area && !staging->pinned_by && state->pin) {
+        state->pin(state->context, staging->area, staging->size_bytes, true);
+        staging->pinned_by = state;
+    }
+}
+
+void wp_staging_drop(const wp_staging *staging, char *start, uint64_t size_bytes) {
+    uint64_t offset = (uint64_t)(start - staging->area);
+    uint64_t begin = wp_round_up(offset, HUGE_PAGE_BYTES);
+    uint64_t end = wp_round_down(offset + size_bytes, HUGE_PAGE_BYTES);
+    /* A driver would go on writing to the pages that it pinned. */
+    if (begin < end && !staging->pinned_by) {
+        (void)madvise(staging->area + begin, end - begin, MADV_DONTNEED);
+    }
+}
+
+void wp_staging_free(wp_staging *staging) {
+    stop_warming(staging);
+    unpin(staging);
+    if (staging->area) {
+        munmap(staging->area, staging->size_bytes);
+    }
+    staging->area = NULL;
+    staging->size_bytes = 0;
+}

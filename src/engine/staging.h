@@ -1,0 +1,32 @@
+/* The memory that a background save copies the state into. It is kept between saves, because
+ * copying into untouched pages takes over ten times as long. */
+#ifndef WP_ENGINE_STAGING_H
+#define WP_ENGINE_STAGING_H
+
+#include "base/parallel.h"
+
+/* Starts as {0}. */
+typedef struct wp_staging {
+    char *area;
+    size_t size_bytes;
+    const wp_state *pinned_by; /* or NULL */
+    pthread_t warmer;
+    bool warming;
+    atomic_bool stop_warming;
+} wp_staging;
+
+/* Grows the area to hold `size_bytes`, or gives most of it back if far less is needed and
+ * `may_shrink` is set. Without the memory it stays as it is, so check `size_bytes` afterwards. */
+void wp_staging_fit(wp_staging *staging, uint64_t size_bytes, bool may_shrink);
+
+/* Touches the area on a thread of its own, until the next call here. */
+void wp_staging_warm(wp_staging *staging);
+
+void wp_staging_pin(wp_staging *staging, const wp_state *state);
+
+/* Returns the pages of a range that turned out not to be needed. */
+void wp_staging_drop(const wp_staging *staging, char *start, uint64_t size_bytes);
+
+void wp_staging_free(wp_staging *staging);
+
+#endif
