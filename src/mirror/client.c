@@ -74,6 +74,10 @@ const wp_location *wp_s3_location(const wp_s3 *s3) {
     return &s3->location;
 }
 
+bool wp_s3_is_aws(const wp_s3 *s3) {
+    return !s3->settings.endpoint_url;
+}
+
 int wp_s3_connections(const wp_s3 *s3) {
     return (int)wp_min((uint64_t)s3->settings.connections, MAX_IDLE);
 }

@@ -25,6 +25,7 @@ wp_status wp_s3_open(const char *url, wp_s3 **out, wp_error *error);
 void wp_s3_close(wp_s3 *s3);
 
 const wp_location *wp_s3_location(const wp_s3 *s3);
+bool wp_s3_is_aws(const wp_s3 *s3);
 int wp_s3_connections(const wp_s3 *s3);
 
 /* A missing bucket, object or upload gives WP_NOT_FOUND, and a condition that does not hold

@@ -130,18 +130,16 @@ static int compare_names(const void *a, const void *b) {
     return strcmp(((const wp_object *)a)->name, ((const wp_object *)b)->name);
 }
 
-static wp_status list(wp_s3 *s3, bool uploads, const char *start, const wp_watch *watch,
+static wp_status list(wp_s3 *s3, bool uploads, const char *key_start, const wp_watch *watch,
                       wp_objects *objects, wp_error *error) {
     const wp_location *location = wp_s3_location(s3);
-    wp_path key_start;
-    WP_TRY(wp_path_format(&key_start, error, "%s%s", location->prefix, start));
     wp_status status = WP_OK;
     wp_http_reply reply = {0};
     wp_page_marks marks[2] = {0};
     for (size_t page = 0; page == 0 || marks[page % 2].first.size; page++) {
         const wp_page_marks *this = &marks[page % 2];
         wp_page_marks *next = &marks[(page + 1) % 2];
-        wp_s3_request request = page_request(uploads, key_start.text, this);
+        wp_s3_request request = page_request(uploads, key_start, this);
         WP_CHECK(wp_s3_send(s3, &request, watch, &reply, error));
         status = wp_objects_parse(&reply.body, uploads, location->prefix, objects, next, error);
         if (status == WP_OK && page && same_text(&this->first, &next->first) &&
@@ -167,12 +165,20 @@ done:
 
 wp_status wp_s3_list(wp_s3 *s3, const char *start, const wp_watch *watch, wp_objects *objects,
                      wp_error *error) {
-    return list(s3, false, start, watch, objects, error);
+    wp_path key_start;
+    WP_TRY(wp_path_format(&key_start, error, "%s%s", wp_s3_location(s3)->prefix, start));
+    return list(s3, false, key_start.text, watch, objects, error);
 }
 
-wp_status wp_s3_list_uploads(wp_s3 *s3, const char *start, const wp_watch *watch,
-                             wp_objects *uploads, wp_error *error) {
-    return list(s3, true, start, watch, uploads, error);
+wp_status wp_s3_list_uploads(wp_s3 *s3, const wp_watch *watch, wp_objects *uploads,
+                             wp_error *error) {
+    const char *prefix = wp_s3_location(s3)->prefix;
+    WP_TRY(list(s3, true, prefix, watch, uploads, error));
+    /* MinIO finds uploads only by their whole key, or with no prefix at all. */
+    if (!uploads->count && *prefix && !wp_s3_is_aws(s3)) {
+        (void)list(s3, true, "", watch, uploads, NULL);
+    }
+    return WP_OK;
 }
 
 wp_status wp_s3_get(wp_s3 *s3, const char *name, const wp_watch *watch, wp_buffer *out,

@@ -30,11 +30,11 @@ wp_status wp_objects_parse(const wp_buffer *page, bool uploads, const char *pref
                            wp_objects *objects, wp_page_marks *next, wp_error *error);
 void wp_objects_free(wp_objects *objects);
 
-/* Add what has a name that starts with `start`, from all pages, and sort the whole by name. */
+/* Both read every page, and sort by name. An object's name must begin with `start`. */
 wp_status wp_s3_list(wp_s3 *s3, const char *start, const wp_watch *watch, wp_objects *objects,
                      wp_error *error);
-wp_status wp_s3_list_uploads(wp_s3 *s3, const char *start, const wp_watch *watch,
-                             wp_objects *uploads, wp_error *error);
+wp_status wp_s3_list_uploads(wp_s3 *s3, const wp_watch *watch, wp_objects *uploads,
+                             wp_error *error);
 
 /* Replaces the content of `out`. */
 wp_status wp_s3_get(wp_s3 *s3, const char *name, const wp_watch *watch, wp_buffer *out,

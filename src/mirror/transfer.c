@@ -41,6 +41,7 @@ typedef struct convoy {
     size_t file_count;
     part *parts;
     size_t part_count;
+    atomic_uint_fast64_t sent_bytes;
 } convoy;
 
 typedef struct range_text {
@@ -135,7 +136,8 @@ static wp_status copy_part(wp_s3 *s3, part *piece, wp_s3_request request, const 
     return status;
 }
 
-static wp_status upload_part(wp_s3 *s3, part *piece, const wp_watch *watch, wp_error *error) {
+static wp_status upload_part(convoy *all, part *piece, const wp_watch *watch, wp_error *error) {
+    wp_s3 *s3 = all->s3;
     cargo *load = piece->owner;
     char number[24];
     (void)snprintf(number, sizeof number, "%zu", index_of(piece) + 1);
@@ -153,6 +155,7 @@ static wp_status upload_part(wp_s3 *s3, part *piece, const wp_watch *watch, wp_e
         load->copy_refused = true;
     }
     request.body = span_of(piece);
+    all->sent_bytes += request.body.size;
     return ask(s3, &request, "ETag", &piece->etag, watch, error);
 }
 
@@ -224,7 +227,7 @@ static wp_status download_part(wp_s3 *s3, const part *piece, const wp_watch *wat
 
 static wp_status move_part(void *context, size_t index, const wp_watch *watch,
                            uint64_t *moved_bytes, wp_error *error) {
-    const convoy *all = context;
+    convoy *all = context;
     part *piece = &all->parts[index];
     cargo *load = piece->owner;
     wp_status status = WP_OK;
@@ -237,7 +240,7 @@ static wp_status move_part(void *context, size_t index, const wp_watch *watch,
     }
     pthread_mutex_unlock(&load->lock);
     WP_TRY(status);
-    WP_TRY(all->uploading ? upload_part(all->s3, piece, watch, error)
+    WP_TRY(all->uploading ? upload_part(all, piece, watch, error)
                           : download_part(all->s3, piece, watch, error));
     *moved_bytes = span_of(piece).size;
     if (--load->parts_left) {
@@ -313,8 +316,11 @@ static wp_status transfer(convoy *all, const wp_shipment *files, size_t count, w
 }
 
 wp_status wp_transfer_upload(wp_s3 *s3, const wp_shipment *files, size_t count, wp_watch *watch,
-                             wp_error *error) {
-    return transfer(&(convoy){.s3 = s3, .uploading = true}, files, count, watch, error);
+                             uint64_t *sent_bytes, wp_error *error) {
+    convoy all = {.s3 = s3, .uploading = true};
+    wp_status status = transfer(&all, files, count, watch, error);
+    *sent_bytes = all.sent_bytes;
+    return status;
 }
 
 wp_status wp_transfer_download(wp_s3 *s3, const wp_shipment *files, size_t count, wp_watch *watch,

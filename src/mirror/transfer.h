@@ -22,9 +22,10 @@ typedef struct wp_shipment {
 /* The size of all parts but the last, or 0 for a file that S3 cannot hold. */
 uint64_t wp_transfer_part_bytes(uint64_t size_bytes);
 
-/* After a failure, it aborts the uploads that it began, if the server can be reached. */
+/* `sent_bytes` leaves out what the server copied. After a failure, it aborts the uploads that it
+ * began, if the server can be reached. */
 wp_status wp_transfer_upload(wp_s3 *s3, const wp_shipment *files, size_t count, wp_watch *watch,
-                             wp_error *error);
+                             uint64_t *sent_bytes, wp_error *error);
 
 /* Creates and syncs the files. After a failure, the caller removes them. */
 wp_status wp_transfer_download(wp_s3 *s3, const wp_shipment *files, size_t count, wp_watch *watch,
