@@ -97,6 +97,12 @@ static wp_status check_fits(const format *to, const wp_move *move, wp_error *err
     return WP_OK;
 }
 
+/* Every checkpoint of TensorFlow 2 has a tensor of strings, which is bookkeeping and no weight. */
+static bool is_left_out(const format *to, const wp_move *move) {
+    return to->dtype_name && move->pair.outcome == WP_LOADED &&
+           (!move->from || strcmp(move->from->dtype_name, "string") == 0);
+}
+
 static wp_status list_tensors(wp_conversion *job, const format *to, wp_error *error) {
     wp_match *plan = job->plan;
     job->tensors = wp_arena_allocate(&plan->arena, plan->count + 1, sizeof *job->tensors);
@@ -105,7 +111,7 @@ static wp_status list_tensors(wp_conversion *job, const format *to, wp_error *er
     }
     for (size_t i = 0; i < plan->count; i++) {
         const wp_move *move = &plan->moves[i];
-        if (move->from && move->pair.outcome == WP_LOADED) {
+        if (move->from && move->pair.outcome == WP_LOADED && !is_left_out(to, move)) {
             wp_tensor result = wp_move_result(move);
             WP_TRY(wp_tensor_check(&result, error));
             WP_TRY(check_fits(to, move, error));
@@ -140,10 +146,11 @@ static void tell_of_values(const wp_conversion *job, const format *to) {
         return;
     }
     wp_buffer text = {0};
-    wp_buffer_printf(&text, "%s holds only tensors, so %zu other value%s left out: ", to->name,
+    wp_buffer_printf(&text,
+                     "%s holds only numeric tensors, so %zu other value%s left out: ", to->name,
                      count, count == 1 ? " was" : "s were");
     for (size_t i = 0, shown = 0; i < plan->count && shown < SHOWN; i++) {
-        if (!plan->moves[i].from) {
+        if (is_left_out(to, &plan->moves[i])) {
             wp_buffer_text(&text, shown++ ? ", " : "");
             wp_name_write(&text, plan->moves[i].pair.source_name);
         }

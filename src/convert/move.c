@@ -13,6 +13,11 @@
 wp_status wp_rules_load(wp_rules *rules, const char *path, wp_error *error) {
     wp_buffer text = {0};
     wp_status status = wp_file_load(path, RULE_FILE_LIMIT, &text, error);
+    /* As a failed redirection leaves it. A file that is meant to hold no rules can say so in a
+     * comment. */
+    if (status == WP_OK && !text.size) {
+        status = WP_FAIL(error, WP_INVALID, "The rule file %s is empty.", path);
+    }
     if (status == WP_OK) {
         status = wp_rules_parse(rules, text.data, text.size, path, error);
     }

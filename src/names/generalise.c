@@ -337,7 +337,7 @@ static wp_status grant_effect(grant *g) {
     }
     for (size_t i = 0; i < g->count; i++) {
         const wp_wish *wish = &g->wishes[i];
-        if (g->standings[i].unmet) {
+        if (wish->name && g->standings[i].unmet) {
             wp_rule exact;
             const char *name = wish->move->pair.source_name;
             wp_pattern_escape(&g->from, name, strlen(name));

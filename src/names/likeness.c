@@ -88,11 +88,14 @@ static void add_word(wp_features *features, const char *word) {
     features->words = wp_stir(features->words, whole);
 }
 
-void wp_features_of(const char *name, wp_features *features) {
-    /* TensorFlow adds these to a variable's name. */
+size_t wp_name_stem_bytes(const char *name) {
     const char *end = strstr(name, "/.ATTRIBUTES/");
-    end = end ? end : name + strlen(name);
-    end -= end - name > 2 && strncmp(end - 2, ":0", 2) == 0 ? 2 : 0;
+    size_t size = end ? (size_t)(end - name) : strlen(name);
+    return size > 2 && strncmp(name + size - 2, ":0", 2) == 0 ? size - 2 : size;
+}
+
+void wp_features_of(const char *name, wp_features *features) {
+    const char *end = name + wp_name_stem_bytes(name);
     *features = (wp_features){0};
     for (const char *at = name; at < end;) {
         if (is_letter(*at)) {

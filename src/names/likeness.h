@@ -27,6 +27,8 @@ static inline uint64_t wp_stir(uint64_t hash, uint64_t value) {
     return hash ^ hash >> 29U;
 }
 
+/* The length of a name without what TensorFlow adds to a variable's. */
+size_t wp_name_stem_bytes(const char *name);
 void wp_features_of(const char *name, wp_features *features);
 /* From 0 to WP_MOST_ALIKE, or negative for names of different roles. Numbers play no part. */
 int wp_likeness(const wp_features *a, const wp_features *b);

@@ -10,7 +10,7 @@
 #include <string.h>
 
 /* A target series looks at the source series this near to its own rank, and keeps the best few. */
-enum { REACH = 64, KEPT = 8, SAME_SHAPE_BONUS = 100 };
+enum { REACH = 64, KEPT = 8, SAME_SHAPE_BONUS = 100, SAME_LAYER_BONUS = 250 };
 
 typedef struct round {
     size_t free_numbers; /* how many numbers, from the left, may differ within a series */
@@ -169,12 +169,15 @@ static int compare_offers(const void *left, const void *right) {
     return order ? order : ORDER(a->source, b->source);
 }
 
+/* A matrix fits its own transposed place no better than its neighbour's, but their biases differ.
+ */
 static int score(const wp_loose *source, const wp_loose *target) {
     int likeness = wp_likeness(&source->features, &target->features);
-    return likeness < 0
-               ? -1
-               : likeness +
-                     (wp_entry_fits(source->entry, NULL, target->entry) ? SAME_SHAPE_BONUS : 0);
+    if (likeness < 0) {
+        return likeness;
+    }
+    return likeness + (wp_entry_fits(source->entry, NULL, target->entry) ? SAME_SHAPE_BONUS : 0) +
+           (source->layer == target->layer ? SAME_LAYER_BONUS : 0);
 }
 
 static wp_status make_offers(const series *sources, size_t source_count, const series *target,
@@ -252,7 +255,35 @@ done:
     return status;
 }
 
+static size_t layer_bytes(const char *name) {
+    size_t size = wp_name_stem_bytes(name);
+    while (size && name[size - 1] != '.' && name[size - 1] != '/') {
+        size--;
+    }
+    return size;
+}
+
+static wp_status find_layers(wp_loose_list list, wp_error *error) {
+    wp_table firsts = {0};
+    wp_status status = WP_OK;
+    for (size_t i = 0; i < list.count; i++) {
+        size_t first;
+        WP_CHECK(wp_table_add(&firsts, list.items[i].name, layer_bytes(list.items[i].name), i,
+                              &first, error));
+        list.items[wp_min(first, i)].layer += wp_loose_class(&list.items[i]);
+    }
+    for (wp_loose *loose = list.items; loose < list.items + list.count; loose++) {
+        loose->layer =
+            list.items[wp_table_get(&firsts, loose->name, layer_bytes(loose->name))].layer;
+    }
+done:
+    wp_table_free(&firsts);
+    return status;
+}
+
 wp_status wp_pair_by_likeness(wp_loose_list sources, wp_loose_list targets, wp_error *error) {
+    WP_TRY(find_layers(sources, error));
+    WP_TRY(find_layers(targets, error));
     for (size_t i = 0; i < WP_COUNT(ROUNDS); i++) {
         WP_TRY(play(sources, targets, &ROUNDS[i], error));
     }

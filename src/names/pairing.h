@@ -9,6 +9,7 @@ typedef struct wp_loose {
     const char *name;
     const wp_entry *entry;
     wp_features features;
+    uint64_t layer; /* equal for tensors whose siblings, such as a bias, have the same classes */
     struct wp_loose *partner; /* NULL until it is paired */
 } wp_loose;
 

@@ -267,13 +267,14 @@ wp_status wp_template_compile(wp_template *template, const char *text, const wp_
     }
     *template = (wp_template){piece, 1};
     *piece = (wp_fragment){literal, -1};
-    const char *next_of_kind[2] = {pattern->kinds, pattern->kinds};
+    const char *kinds = pattern->kinds ? pattern->kinds : "";
+    const char *next_of_kind[2] = {kinds, kinds};
     for (const char *at = text; *at;) {
         size_t length = read_reference(at, pattern, &piece->group);
         if (*at == '*' || *at == '?') {
             const char **next = &next_of_kind[*at == '?'];
             *next = strchr(*next, *at) + 1;
-            piece->group = (int)(*next - pattern->kinds);
+            piece->group = (int)(*next - kinds);
             length = 1;
         } else if (!length) {
             at += is_escape(at);

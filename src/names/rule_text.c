@@ -50,7 +50,7 @@ static void write_word(wp_buffer *out, const char *text) {
 }
 
 static void write_axes(wp_buffer *out, const wp_rule *rule, const char *separator) {
-    for (int i = 0; i < rule->axis_count; i++) {
+    for (int i = 0; rule->axes && i < rule->axis_count; i++) {
         wp_buffer_printf(out, "%s%d", i ? separator : "", rule->axes[i]);
     }
 }

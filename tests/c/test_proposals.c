@@ -78,6 +78,13 @@ static void kernels_are_turned_also_when_square(void **state) {
           "transpose\n");
 }
 
+static void a_matrix_goes_where_its_bias_goes(void **state) {
+    (void)state;
+    check("fc.weight:2x8 fc.bias:8 proj.weight:8x2 proj.bias:2",
+          "down.weight:2x8 down.bias:2 up.weight:8x2 up.bias:8",
+          "fc.* -> up.*\nproj.* -> down.*\n* transpose\n");
+}
+
 static void layers_are_paired_in_the_order_of_their_numbers(void **state) {
     (void)state;
     check("dense/bias:4 dense_1/bias:4 dense_2/bias:4", "fc3.bias:4 fc1.bias:4 fc2.bias:4",
@@ -138,6 +145,7 @@ int main(void) {
         cmocka_unit_test(shapes_pair_names_that_have_nothing_in_common),
         cmocka_unit_test(nothing_is_proposed_where_nothing_helps),
         cmocka_unit_test(kernels_are_turned_also_when_square),
+        cmocka_unit_test(a_matrix_goes_where_its_bias_goes),
         cmocka_unit_test(layers_are_paired_in_the_order_of_their_numbers),
         cmocka_unit_test(a_difference_in_dtype_proposes_the_cast),
         cmocka_unit_test(the_given_rules_are_kept_or_corrected),
