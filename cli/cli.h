@@ -40,10 +40,10 @@ typedef enum cli_type {
 /* An argument ("RUN") or an option ("--keep-last"). A list of them ends with {0}. */
 typedef struct cli_parameter {
     const char *name;
-    cli_type type;
     const char *value; /* options only: what stands for the value in help, such as "N" */
     const char *help;
     const char *const *choices; /* NULL, or the allowed values and then NULL */
+    cli_type type;
     bool repeats;
     bool optional; /* arguments only */
 } cli_parameter;

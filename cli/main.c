@@ -13,8 +13,10 @@ extern const cli_command cli_ls_command, cli_show_command, cli_verify_command, c
     cli_completion_command;
 
 const cli_command *const cli_commands[] = {
-#include "commands.inc"
-    NULL};
+    &cli_ls_command,    &cli_show_command,   &cli_verify_command,     &cli_diff_command,
+    &cli_prune_command, &cli_pin_command,    &cli_unpin_command,      &cli_convert_command,
+    &cli_match_command, &cli_check_command,  &cli_push_command,       &cli_pull_command,
+    &cli_help_command,  &cli_manual_command, &cli_completion_command, NULL};
 
 static cli_exit run_command(const cli_command *command, char *const *words, size_t count) {
     if (cli_parse_mentions(command, words, count, "--help") ||
