@@ -38,8 +38,7 @@ static void add_row(cli_table *table, const wp_checkpoint *checkpoint, const cha
         cli_table_right(table, metric != NULL && !isfinite(metric->value) ? CLI_WARN : style, "%s",
                         metric != NULL ? cli_metric_format(metric->value, text) : "-");
     }
-    cli_table_left(table, style, "%s%s", checkpoint->keep == 0 ? "nothing: " : "",
-                   checkpoint->reason);
+    cli_table_left(table, style, "%s", checkpoint->reason);
     cli_table_row(table);
 }
 

@@ -18,7 +18,8 @@ struct pass {
 /* These store a tree. The other formats store tensors, and at most some metadata of their own. */
 static bool holds_values(const wp_reader *reader) {
     const char *format = wp_reader_format(reader);
-    return strcmp(format, "waypost") == 0 || strcmp(format, "torch") == 0;
+    return strcmp(format, "waypost") == 0 || strcmp(format, "torch") == 0 ||
+           strcmp(format, "pickle") == 0 || strcmp(format, "mxnet-states") == 0;
 }
 
 static bool is_sequence(const wp_node *node) {
