@@ -83,6 +83,7 @@ lint)
     ;;
 fuzz)
     apt_install clang libclang-rt-dev
+    pip_install test slow # the real frameworks write the seeds
     ;;
 wheel)
     apt_install patchelf

@@ -1,4 +1,5 @@
 # Each test_*.c is one cmocka program. They link the static library, so they can reach internals.
+# Those named test_slow_* run only in `make test-slow`.
 pkg_check_modules(cmocka QUIET IMPORTED_TARGET cmocka)
 if(NOT cmocka_FOUND)
   message(FATAL_ERROR "cmocka is missing. On Debian or Ubuntu:\n  sudo apt-get install libcmocka-dev")
@@ -15,5 +16,14 @@ foreach(source ${test_sources})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND ${name})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 FAIL_REGULAR_EXPRESSION "\\[  SKIPPED \\]")
+  if(name MATCHES "^test_slow_")
+    set_tests_properties(${name} PROPERTIES LABELS slow)
+  endif()
+endforeach()
+
+# See support/memory.h.
+foreach(function malloc calloc aligned_alloc realloc strdup strndup free mmap munmap pthread_create
+    pthread_join)
+  target_link_options(test_faults PRIVATE LINKER:--wrap=${function})
 endforeach()

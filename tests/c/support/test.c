@@ -18,11 +18,19 @@ void test_expect(wp_status got, wp_status expected, const char *words, const cha
     }
 }
 
+static int enter_under(const char *base) {
+    (void)snprintf(scratch, sizeof scratch, "%s/waypost-test-XXXXXX", base);
+    return mkdtemp(scratch) ? chdir(scratch) : -1;
+}
+
 int scratch_enter(void **state) {
     (void)state;
     const char *base = getenv("TMPDIR");
-    (void)snprintf(scratch, sizeof scratch, "%s/waypost-test-XXXXXX", base ? base : "/tmp");
-    return mkdtemp(scratch) ? chdir(scratch) : -1;
+    return enter_under(base ? base : "/tmp");
+}
+
+int scratch_enter_memory(void **state) {
+    return enter_under("/dev/shm") == 0 ? 0 : scratch_enter(state);
 }
 
 static int remove_one(const char *path, const struct stat *facts, int kind, struct FTW *walk) {

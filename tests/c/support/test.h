@@ -21,6 +21,8 @@ void test_expect(wp_status got, wp_status expected, const char *words, const cha
 #define test_in_scratch(test) cmocka_unit_test_setup_teardown(test, scratch_enter, scratch_leave)
 
 int scratch_enter(void **state);
+/* The same in /dev/shm, for tests whose time would otherwise go to fsync. */
+int scratch_enter_memory(void **state);
 int scratch_leave(void **state);
 void remove_tree(const char *path);
 
