@@ -70,7 +70,7 @@ build)
     need_cmake 3.25
     ;;
 test)
-    apt_install g++ git zsh man-db
+    apt_install g++ git groff-base man-db util-linux zsh
     pip_install test
     need_cmake 3.26 # the first that builds for Python's stable ABI
     ;;

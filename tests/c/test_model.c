@@ -154,7 +154,8 @@ static void open_and_compare(void) {
     assert_ok(job_open());
     assert_int_equal(wp_run_step(job.run), current.step);
     assert_true(job_holds(current.version));
-    assert_int_equal(job_litter(), 0);
+    /* A draft of the notes is also their lock, so only the next change of them clears it. */
+    assert_int_equal(job_litter(), count_matches("run/*/notes.json.unfinished"));
 }
 
 static void save(const saved *next) {

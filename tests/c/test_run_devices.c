@@ -20,7 +20,7 @@ static struct calls {
     bool off_thread;
     bool broken;
     uint64_t moved_bytes;
-    int releases;
+    int captures_held;
     int pins;
     int unpins;
 } seen;
@@ -67,6 +67,7 @@ static wp_tensor view(void) {
 static wp_status capture(void *context, wp_node **tree, wp_error *error) {
     (void)context;
     wp_tensor tensor = view();
+    seen.captures_held++;
     *tree = wp_node_new(WP_LIST);
     for (int i = 0; i < 2; i++) {
         wp_node *leaf = NULL;
@@ -87,7 +88,7 @@ static wp_status restore(void *context, wp_reader *reader, wp_error *error) {
 
 static wp_status release(void *context, wp_error *error) {
     (void)context;
-    seen.releases++;
+    seen.captures_held--;
     return seen.broken ? wp_error_set(error, WP_INVALID, "The weights changed too soon.") : WP_OK;
 }
 
@@ -166,11 +167,11 @@ static void deferred_tensors_may_change_once_the_fence_is_passed(void **state) {
     open_run(WP_DEFERRED);
     assert_ok(wp_run_fence(job.run, &test_error));
     save(1);
-    assert_int_equal(seen.releases, 0);
+    assert_int_equal(seen.captures_held, 1);
     assert_string_equal(job_steps(), "");
     assert_ok(wp_run_fence(job.run, &test_error));
     assert_ok(wp_run_fence(job.run, &test_error));
-    assert_int_equal(seen.releases, 1);
+    assert_int_equal(seen.captures_held, 0);
     fill(99);
     assert_ok(job_abandon());
     assert_resumes(0, 1);
@@ -181,7 +182,7 @@ static void waiting_passes_the_fence_too(void **state) {
     open_run(WP_DEFERRED);
     save(1);
     assert_ok(wp_run_wait(job.run, &test_error));
-    assert_int_equal(seen.releases, 1);
+    assert_int_equal(seen.captures_held, 0);
     assert_string_equal(job_steps(), "1");
 }
 
@@ -190,8 +191,9 @@ static void tensors_that_changed_before_the_fence_are_never_committed(void **sta
     open_run(WP_DEFERRED);
     save(1);
     seen.broken = true;
-    assert_fails(wp_run_fence(job.run, &test_error), WP_INVALID, "changed too soon");
+    assert_ok(wp_run_fence(job.run, &test_error));
     seen.broken = false;
+    assert_fails(wp_run_wait(job.run, &test_error), WP_INVALID, "changed too soon");
     save(2);
     assert_ok(job_abandon());
     assert_string_equal(job_steps(), "2");

@@ -192,7 +192,7 @@ static void one_bad_request_stops_a_read_before_any_target_changes(void **state)
         assert_int_equal(result[0], 7);
     }
     assert_fails(wp_reader_read_bytes(reader, 0, sizeof cube, result, 4, &test_error), WP_INVALID,
-                 "cube");
+                 "range");
     assert_fails(wp_reader_find(reader, "cub", &(size_t){0}, &test_error), WP_NOT_FOUND, "cube");
 }
 
