@@ -52,7 +52,7 @@ static bool is_kept(const saved *one) {
         return one->harm == KNOWN;
     }
     int64_t period = job.keep.every_steps;
-    bool opens_period = period && one->step >= period;
+    bool opens_period = period && (one->step >= period || one->step == 0);
     bool last_finite = isfinite(one->loss);
     size_t newer = 0;
     size_t better = 0;
