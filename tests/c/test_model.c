@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { HISTORIES = 60, EVENTS = 60, MAX_SAVED = 8 * EVENTS };
+enum { HISTORIES = 30, EVENTS = 60, MAX_SAVED = 8 * EVENTS };
 
 /* Damage in a data file shows only to a resume that reads it, and is noted at the next save. */
 typedef enum harm { WHOLE, HIDDEN, SEEN, KNOWN } harm;

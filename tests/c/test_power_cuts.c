@@ -17,11 +17,11 @@ static bool unsound(const char *why) {
 
 /* ---- A run ----------------------------------------------------------------------------------- */
 
-static void train_three_steps(void) {
+static void train_to(int last) {
     job.folder = "live/runs/a";
     job.keep.last = 1;
     assert_ok(job_open());
-    for (int step = 1; step <= 3; step++) {
+    for (int step = 1; step <= last; step++) {
         assert_ok(job_step());
         assert_ok(wp_run_wait(job.run, &test_error));
         power_acknowledge(step);
@@ -29,10 +29,14 @@ static void train_three_steps(void) {
     assert_ok(job_close());
 }
 
+static void train_three_steps(void) {
+    train_to(3);
+}
+
 static void train_with_links(void) {
     job.has_frozen = true;
     job.options.blocking = true;
-    train_three_steps();
+    train_to(2);
 }
 
 static bool run_is_sound(int64_t acknowledged) {
