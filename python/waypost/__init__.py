@@ -1,5 +1,52 @@
 """Checkpoints that resume a training run bit for bit."""
 
-from ._errors import Error, MismatchError
+from . import _native
+from ._errors import (
+    CorruptError,
+    Error,
+    ExistsError,
+    LockedError,
+    MismatchError,
+    NotFoundError,
+    OutOfMemoryError,
+    RankTimeoutError,
+    StorageError,
+    UnsupportedError,
+    UsageError,
+    WaypostWarning,
+)
+from ._files import Entry, Reader, annotate, checkpoints, load, open, pin, save, unpin
+from ._nodes import Checkpoint
+from ._objects import PerRank
+from ._options import Best
+from ._run import Run
 
-__all__ = ["Error", "MismatchError"]
+__version__ = _native.version
+
+__all__ = [
+    "Best",
+    "Checkpoint",
+    "CorruptError",
+    "Entry",
+    "Error",
+    "ExistsError",
+    "LockedError",
+    "MismatchError",
+    "NotFoundError",
+    "OutOfMemoryError",
+    "PerRank",
+    "RankTimeoutError",
+    "Reader",
+    "Run",
+    "StorageError",
+    "UnsupportedError",
+    "UsageError",
+    "WaypostWarning",
+    "annotate",
+    "checkpoints",
+    "load",
+    "open",
+    "pin",
+    "save",
+    "unpin",
+]

@@ -78,6 +78,8 @@ class WaypostWarning(UserWarning):
     __module__ = "waypost"
 
 
+_CANCELLED = 12
+
 # By wp_status.
 _CLASSES: dict[int, type[Error]] = {
     1: UsageError,
@@ -99,3 +101,11 @@ def from_status(status: int, system_error: int, message: bytes) -> Error:
     kind = _CLASSES.get(status, Error)
     text = os.fsdecode(message)
     return kind(system_error, text) if system_error and issubclass(kind, OSError) else kind(text)
+
+
+def to_status(exception: BaseException) -> tuple[int, int, bytes]:
+    """The status, errno and message with which an exception crosses the C library."""
+    status = next((number for number, kind in _CLASSES.items() if type(exception) is kind), None)
+    text = str(exception) if status else f"{type(exception).__name__}: {exception}"
+    message = text.replace("\0", "").encode(errors="backslashreplace")
+    return status or _CANCELLED, getattr(exception, "errno", None) or 0, message

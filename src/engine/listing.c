@@ -165,6 +165,10 @@ wp_status wp_prune(const char *directory, const wp_keep *keep, bool dry_run, con
     }
     WP_CHECK(wp_listing_open(path.text, keep ? keep : &no_rule, &listing, error));
     WP_CHECK(verify_survivors(listing, io, error));
+    /* A writer that was killed may have left the newest commit one sync short of durable. */
+    if (!dry_run && listing->catalog.count) {
+        WP_CHECK(wp_folder_sync(listing->catalog.items[listing->catalog.count - 1]->path, error));
+    }
     for (size_t i = 0, deleted = 0; !dry_run && i < listing->catalog.count; i++) {
         wp_checkpoint *checkpoint = listing->catalog.items[i];
         status = checkpoint->keep ? WP_OK : wp_retire(checkpoint, &leftover, error);

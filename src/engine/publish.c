@@ -171,6 +171,9 @@ done:
                       error.message);
     }
     wp_catalog_free(&catalog);
+    if (status == WP_OK) {
+        wp_catalog_free(&run->found_damaged);
+    }
 }
 
 static wp_status follow_up(wp_flight *flight, wp_error *error) {
@@ -193,7 +196,8 @@ static wp_status follow_up(wp_flight *flight, wp_error *error) {
     /* The hook may have been the upload that makes the older checkpoints dispensable. */
     WP_TRY(status);
     WP_TRY(wp_probe_committed(run->probe, about->path, error));
-    if (run->retention_owed || wp_keep_has_rule(&run->keep) || replaces_parent(flight)) {
+    if (run->retention_owed || run->found_damaged.count || wp_keep_has_rule(&run->keep) ||
+        replaces_parent(flight)) {
         wp_run_prune(run);
     }
     wp_run_check_space(run, about->new_bytes);

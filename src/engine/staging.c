@@ -11,7 +11,8 @@ static void stop_warming(wp_staging *staging) {
     if (staging->warming) {
         staging->stop_warming = true;
         pthread_join(staging->warmer, NULL);
-        staging->warming = staging->stop_warming = false;
+        staging->warming = false;
+        staging->stop_warming = false;
     }
 }
 

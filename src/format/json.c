@@ -1,5 +1,6 @@
 #include "format/json.h"
 
+#include "base/checked.h"
 #include "base/error.h"
 
 #include <errno.h>
@@ -154,13 +155,68 @@ wp_status wp_json_malformed(const char *label, const char *what, wp_error *error
     return WP_FAIL(error, WP_CORRUPT, "%s is damaged: its %s is malformed.", label, what);
 }
 
+/* Jansson's lexer ignores a failure to grow its token buffer, and then drops a character, reads
+ * past the buffer or aborts. The buffer never shrinks, so the text is fed as `["xx...x", TEXT]`: it
+ * does all its growing in the first string, where the parse can still be stopped safely. */
+typedef struct feed {
+    const char *parts[4]; /* NULL is padding */
+    size_t sizes[4];
+    size_t part;
+    size_t done;
+    bool closed;
+} feed;
+
+static size_t feed_parser(void *buffer, size_t room, void *context) {
+    feed *from = context;
+    while (from->part < WP_COUNT(from->parts) && from->done == from->sizes[from->part]) {
+        from->part++;
+        from->done = 0;
+    }
+    if (from->part == 2 && errno == ENOMEM) {
+        return 0;
+    }
+    if (from->part == WP_COUNT(from->parts)) {
+        *(char *)buffer = ']';
+        from->closed = !from->closed;
+        return from->closed;
+    }
+    size_t size = wp_min(room, from->sizes[from->part] - from->done);
+    if (from->parts[from->part]) {
+        memcpy(buffer, from->parts[from->part] + from->done, size);
+    } else {
+        memset(buffer, 'x', size);
+    }
+    from->done += size;
+    return size;
+}
+
+/* Longer than any token, and clear of the powers of two at which the buffer grows. */
+static size_t padding_for(const char *text, size_t size) {
+    size_t padding = 48;
+    bool quoted = false;
+    bool escaped = false;
+    for (size_t at = 0, start = 0; at < size; at++) {
+        quoted ^= text[at] == '"' && !escaped;
+        escaped = quoted && text[at] == '\\' && !escaped;
+        padding *= at - start + 8 > padding ? 2 : 1;
+        start = !quoted && (text[at] == ',' || text[at] == ' ') ? at : start;
+    }
+    return padding;
+}
+
 wp_status wp_json_parse(const char *text, size_t size, const char *label, json_t **out,
                         wp_error *error) {
     json_error_t problem;
+    feed from = {{"[\"", NULL, "\",", text}, {2, padding_for(text, size), 2, size}, 0, 0, false};
     errno = 0;
-    *out = json_loadb(text, size, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &problem);
-    /* Jansson reports a failed allocation as bad syntax, and can even drop a character and go on.
-     * Neither may pass for damage or for data. */
+    json_t *pair = json_load_callback(feed_parser, &from, JSON_REJECT_DUPLICATES, &problem);
+    bool extra = json_array_size(pair) > 2;
+    *out = extra ? NULL : json_incref(json_array_get(pair, 1));
+    json_decref(pair);
+    if (extra) {
+        return WP_FAIL(error, WP_CORRUPT, "%s is damaged: text follows its end.", label);
+    }
+    /* Jansson reports a failed allocation as bad syntax, which must not pass for damage. */
     if (errno == ENOMEM) {
         json_decref(*out);
         *out = NULL;

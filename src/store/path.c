@@ -274,9 +274,10 @@ static wp_status add_names(wp_folder_names *out, const char *records, size_t siz
         if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0) {
             WP_TRY(WP_RESERVE(out->names, out->capacity, out->count + 1, error));
             out->names[out->count] = wp_arena_text(&out->arena, name);
-            if (!out->names[out->count++]) {
+            if (!out->names[out->count]) {
                 return WP_OUT_OF_MEMORY(error);
             }
+            out->count++;
         }
     }
     return WP_OK;

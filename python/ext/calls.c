@@ -1,0 +1,129 @@
+/* Errors, interrupts and transfers on their way between Python and the library. */
+#include "ext.h"
+
+#include <time.h>
+
+static PyObject *errors_module(void) {
+    return PyImport_ImportModule("waypost._errors");
+}
+
+static PyObject *raise_instance(PyObject *exception) {
+    PyErr_Restore(Py_NewRef((PyObject *)Py_TYPE(exception)), exception,
+                  PyException_GetTraceback(exception));
+    return NULL;
+}
+
+PyObject *wp_py_raise(const wp_error *error) {
+    if (PyErr_Occurred()) {
+        return NULL;
+    }
+    PyObject *errors = errors_module();
+    PyObject *exception =
+        errors ? PyObject_CallMethod(errors, "from_status", "iiy", (int)error->status,
+                                     error->system_error, error->message)
+               : NULL;
+    if (exception) {
+        PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
+    }
+    Py_XDECREF(exception);
+    Py_XDECREF(errors);
+    return NULL;
+}
+
+wp_status wp_py_catch(PyObject **kept, wp_error *error) {
+    PyObject *type = NULL;
+    PyObject *exception = NULL;
+    PyObject *traceback = NULL;
+    int status = WP_CANCELLED;
+    int number = 0;
+    const char *message = "A callback failed.";
+    PyErr_Fetch(&type, &exception, &traceback);
+    PyErr_NormalizeException(&type, &exception, &traceback);
+    if (traceback) {
+        PyException_SetTraceback(exception, traceback);
+    }
+    PyObject *errors = error ? errors_module() : NULL;
+    PyObject *facts = errors ? PyObject_CallMethod(errors, "to_status", "(O)", exception) : NULL;
+    if (!facts || !PyArg_ParseTuple(facts, "iiy", &status, &number, &message)) {
+        PyErr_Clear();
+    }
+    if (error) {
+        wp_error_set(error, (wp_status)status, "%s", message);
+        error->system_error = number;
+    }
+    if (status == WP_CANCELLED && !*kept) {
+        *kept = Py_NewRef(exception);
+    }
+    Py_XDECREF(facts);
+    Py_XDECREF(errors);
+    Py_XDECREF(type);
+    Py_XDECREF(exception);
+    Py_XDECREF(traceback);
+    return (wp_status)status;
+}
+
+PyObject *wp_py_finish(wp_py_call *call, wp_status status, const wp_error *error) {
+    PyObject *exception = call->exception;
+    call->exception = NULL;
+    if (exception) {
+        return raise_instance(exception);
+    }
+    return status == WP_OK ? Py_NewRef(Py_None) : wp_py_raise(error);
+}
+
+/* Taking the GIL can cost a whole switch interval, so it is done only now and then. */
+static bool poll_signals(void *context, uint64_t done_bytes, uint64_t total_bytes) {
+    enum { INTERVAL_NS = 40000000 };
+    wp_py_call *call = context;
+    struct timespec now;
+    (void)done_bytes;
+    (void)total_bytes;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    int64_t now_ns = now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+    if (now_ns - call->polled_ns < INTERVAL_NS) {
+        return true;
+    }
+    call->polled_ns = now_ns;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    bool go_on = PyErr_CheckSignals() == 0;
+    if (!go_on) {
+        wp_py_catch(&call->exception, NULL);
+    }
+    PyGILState_Release(gil);
+    return go_on;
+}
+
+static int move_items(const wp_transfer *items, size_t count, bool writing) {
+    for (size_t i = 0; i < count; i++) {
+        const wp_transfer *item = &items[i];
+        PyObject *result = PyObject_CallMethod(
+            item->token, writing ? "fetch" : "store", "NNN", wp_py_dims(item->ndim, item->start),
+            wp_py_dims(item->ndim, item->shape),
+            PyMemoryView_FromMemory(item->host, (Py_ssize_t)item->size_bytes, PyBUF_WRITE));
+        if (!result) {
+            return -1;
+        }
+        Py_DECREF(result);
+    }
+    return 0;
+}
+
+/* The copies are all queued before any is waited for. Even after a failure they are waited for,
+ * since a device must not write to host memory that is about to be freed. */
+static wp_status transfer(void *context, const wp_transfer *items, size_t count, wp_error *error) {
+    wp_py_call *call = context;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    wp_status status =
+        move_items(items, count, call->writing) < 0 ? wp_py_catch(&call->exception, error) : WP_OK;
+    for (size_t i = 0; i < count; i++) {
+        PyObject *result = PyObject_CallMethod(items[i].token, "settle", NULL);
+        status = result ? status : wp_py_catch(&call->exception, error);
+        Py_XDECREF(result);
+    }
+    PyGILState_Release(gil);
+    return status;
+}
+
+wp_io wp_py_io(wp_py_call *call) {
+    return (wp_io){sizeof(wp_io), 0, call, transfer, poll_signals};
+}

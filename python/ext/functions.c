@@ -1,0 +1,223 @@
+/* The functions that need no handle. */
+#include "ext.h"
+
+PyObject *wp_py_checkpoint(const wp_checkpoint *about) {
+    if (!about) {
+        return Py_NewRef(Py_None);
+    }
+    PyObject *metrics = PyDict_New();
+    for (size_t i = 0; metrics && i < about->metric_count; i++) {
+        PyObject *value = PyFloat_FromDouble(about->metrics[i].value);
+        if (!value || PyDict_SetItemString(metrics, about->metrics[i].name, value) < 0) {
+            Py_CLEAR(metrics);
+        }
+        Py_XDECREF(value);
+    }
+    return PyObject_CallMethod(
+        wp_py_class_get(WP_PY_CHECKPOINT), "_from_native", "LNLNKiKKNNN", (long long)about->step,
+        wp_py_text(about->path), (long long)about->time_ns, metrics,
+        (unsigned long long)about->commit, about->world_size, (unsigned long long)about->size_bytes,
+        (unsigned long long)about->new_bytes, PyBool_FromLong(about->pinned),
+        about->damage ? wp_py_text(about->damage) : Py_NewRef(Py_None), wp_py_text(about->reason));
+}
+
+static void *allocate_for(PyObject *list, size_t item_bytes, size_t *count) {
+    Py_ssize_t size = PyList_Size(list);
+    void *items = size < 0 ? NULL : PyMem_Calloc((size_t)size + 1, item_bytes);
+    if (!items && size >= 0) {
+        PyErr_NoMemory();
+    }
+    *count = items ? (size_t)size : 0;
+    return items;
+}
+
+int wp_py_metrics(PyObject *pairs, wp_metric **out, size_t *count) {
+    *out = allocate_for(pairs, sizeof **out, count);
+    for (size_t i = 0; *out && i < *count; i++) {
+        if (!PyArg_ParseTuple(PyList_GetItem(pairs, (Py_ssize_t)i), "sd", &(*out)[i].name,
+                              &(*out)[i].value)) {
+            return -1;
+        }
+    }
+    return *out ? 0 : -1;
+}
+
+static int read_best(PyObject *rule, wp_best *out) {
+    int highest = 0;
+    int parsed = PyArg_ParseTuple(rule, "snp", &out->metric, &out->count, &highest);
+    out->highest = highest;
+    return parsed ? 0 : -1;
+}
+
+int wp_py_keep(PyObject *rules, wp_keep *out) {
+    PyObject *list = NULL;
+    *out = (wp_keep){.struct_size = sizeof *out};
+    if (!PyArg_ParseTuple(rules, "nLLO", &out->last, &out->every_ns, &out->every_steps, &list)) {
+        return -1;
+    }
+    wp_best *best = allocate_for(list, sizeof *best, &out->best_count);
+    out->best = best;
+    for (size_t i = 0; best && i < out->best_count; i++) {
+        if (read_best(PyList_GetItem(list, (Py_ssize_t)i), &best[i]) < 0) {
+            return -1;
+        }
+    }
+    return best ? 0 : -1;
+}
+
+static PyObject *save(PyObject *module, PyObject *arguments) {
+    PyObject *path = NULL;
+    PyObject *encoded = NULL;
+    PyObject *pairs = NULL;
+    PyObject *result = NULL;
+    wp_py_call call = {.writing = true};
+    wp_io io = wp_py_io(&call);
+    wp_save_options options = {.struct_size = sizeof options, .io = &io};
+    wp_py_holds holds = {0};
+    wp_node *tree = NULL;
+    wp_metric *metrics = NULL;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "O&OLO", PyUnicode_FSConverter, &path, &encoded, &options.step,
+                          &pairs)) {
+        return NULL;
+    }
+    if (wp_py_metrics(pairs, &metrics, &options.metric_count) == 0 &&
+        wp_py_to_node(encoded, &holds, &tree) == 0) {
+        wp_error error;
+        const char *text = PyBytes_AsString(path);
+        options.metrics = metrics;
+        PyThreadState *thread = PyEval_SaveThread();
+        wp_status status = wp_save(text, tree, &options, &error);
+        PyEval_RestoreThread(thread);
+        result = wp_py_finish(&call, status, &error);
+    }
+    wp_node_free(tree);
+    wp_py_holds_release(&holds);
+    PyMem_Free(metrics);
+    Py_DECREF(path);
+    return result;
+}
+
+static PyObject *to_list(const wp_listing *listing) {
+    PyObject *list = PyList_New((Py_ssize_t)wp_listing_count(listing));
+    for (size_t i = 0; list && i < wp_listing_count(listing); i++) {
+        PyObject *item = wp_py_checkpoint(wp_listing_get(listing, i));
+        if (!item || PyList_SetItem(list, (Py_ssize_t)i, item) < 0) {
+            Py_CLEAR(list);
+        }
+    }
+    return list;
+}
+
+/* With a rule, gives the best checkpoint or None instead of the list. */
+static PyObject *checkpoints(PyObject *module, PyObject *arguments) {
+    PyObject *path = NULL;
+    PyObject *rule = NULL;
+    PyObject *result = NULL;
+    wp_listing *listing = NULL;
+    wp_best best;
+    wp_error error;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "O&|O", PyUnicode_FSConverter, &path, &rule)) {
+        return NULL;
+    }
+    const char *text = PyBytes_AsString(path);
+    PyThreadState *thread = PyEval_SaveThread();
+    wp_status status = wp_listing_open(text, NULL, &listing, &error);
+    PyEval_RestoreThread(thread);
+    if (status != WP_OK) {
+        wp_py_raise(&error);
+    } else if (!rule) {
+        result = to_list(listing);
+    } else if (read_best(rule, &best) == 0) {
+        result = wp_py_checkpoint(wp_listing_best(listing, &best));
+    }
+    wp_listing_free(listing);
+    Py_DECREF(path);
+    return result;
+}
+
+/* The change is a list of metrics, or a bool for the pin. */
+static PyObject *change_notes(PyObject *module, PyObject *arguments) {
+    PyObject *path = NULL;
+    PyObject *change = NULL;
+    PyObject *result = NULL;
+    wp_metric *metrics = NULL;
+    size_t count = 0;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "O&O", PyUnicode_FSConverter, &path, &change)) {
+        return NULL;
+    }
+    if (PyBool_Check(change) || wp_py_metrics(change, &metrics, &count) == 0) {
+        wp_error error;
+        const char *text = PyBytes_AsString(path);
+        PyThreadState *thread = PyEval_SaveThread();
+        wp_status status = metrics ? wp_checkpoint_annotate(text, metrics, count, &error)
+                                   : wp_checkpoint_pin(text, change == Py_True, &error);
+        PyEval_RestoreThread(thread);
+        result = wp_py_finish(&(wp_py_call){0}, status, &error);
+    }
+    PyMem_Free(metrics);
+    Py_DECREF(path);
+    return result;
+}
+
+static PyObject *parse_duration(PyObject *module, PyObject *arguments) {
+    const char *text = NULL;
+    int64_t duration_ns = 0;
+    wp_error error;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "s", &text)) {
+        return NULL;
+    }
+    return wp_duration_parse(text, &duration_ns, &error) == WP_OK ? PyLong_FromLongLong(duration_ns)
+                                                                  : wp_py_raise(&error);
+}
+
+static PyObject *parse_size(PyObject *module, PyObject *arguments) {
+    const char *text = NULL;
+    uint64_t size_bytes = 0;
+    wp_error error;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "s", &text)) {
+        return NULL;
+    }
+    return wp_size_parse(text, &size_bytes, &error) == WP_OK
+               ? PyLong_FromUnsignedLongLong(size_bytes)
+               : wp_py_raise(&error);
+}
+
+static PyObject *is_dtype(PyObject *module, PyObject *arguments) {
+    const char *name = NULL;
+    (void)module;
+    return PyArg_ParseTuple(arguments, "s", &name) ? PyBool_FromLong(wp_dtype_from_name(name) != 0)
+                                                   : NULL;
+}
+
+static PyObject *signal_received(PyObject *module, PyObject *unused) {
+    (void)module;
+    (void)unused;
+    return PyLong_FromLong(wp_signal_received());
+}
+
+static PyObject *signal_shield(PyObject *module, PyObject *unused) {
+    (void)module;
+    (void)unused;
+    wp_signal_shield();
+    return Py_NewRef(Py_None);
+}
+
+int wp_py_add_functions(PyObject *module) {
+    static PyMethodDef functions[] = {{"save", save, METH_VARARGS, NULL},
+                                      {"checkpoints", checkpoints, METH_VARARGS, NULL},
+                                      {"change_notes", change_notes, METH_VARARGS, NULL},
+                                      {"parse_duration", parse_duration, METH_VARARGS, NULL},
+                                      {"parse_size", parse_size, METH_VARARGS, NULL},
+                                      {"is_dtype", is_dtype, METH_VARARGS, NULL},
+                                      {"signal_received", signal_received, METH_NOARGS, NULL},
+                                      {"signal_shield", signal_shield, METH_NOARGS, NULL},
+                                      {0}};
+    return PyModule_AddStringConstant(module, "version", wp_version()) < 0
+               ? -1
+               : PyModule_AddFunctions(module, functions);
+}

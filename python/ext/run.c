@@ -1,0 +1,193 @@
+#include "run.h"
+
+static PyObject *run_type;
+
+typedef wp_status (*run_call)(run_object *self, const void *argument, wp_error *error);
+
+/* Gives the number of the signal that stopped the run, or 0. */
+static PyObject *call(PyObject *object, run_call function, const void *argument) {
+    run_object *self = (run_object *)object;
+    wp_error error;
+    if (!self->run || self->busy) {
+        wp_error_set(&error, WP_INVALID, "%s",
+                     self->busy ? "The run is in use: by another thread, or by the call that ran "
+                                  "this hook or signal handler."
+                                : "The run is closed.");
+        return wp_py_raise(&error);
+    }
+    self->busy = true;
+    PyThreadState *thread = PyEval_SaveThread();
+    wp_status status = function(self, argument, &error);
+    PyEval_RestoreThread(thread);
+    self->busy = false;
+    if (status == WP_CANCELLED && !self->call.exception) {
+        self->call.exception = self->hook_exception;
+        self->hook_exception = NULL;
+    }
+    if (self->call.exception || (status != WP_OK && status != WP_STOPPED)) {
+        return wp_py_finish(&self->call, status, &error);
+    }
+    return PyLong_FromLong(status == WP_STOPPED ? wp_signal_received() : 0);
+}
+
+#define PLAIN_METHOD(name)                                                                         \
+    static wp_status call_##name(run_object *self, const void *argument, wp_error *error) {        \
+        (void)argument;                                                                            \
+        return wp_run_##name(self->run, error);                                                    \
+    }                                                                                              \
+    static PyObject *run_##name(PyObject *self, PyObject *unused) {                                \
+        (void)unused;                                                                              \
+        return call(self, call_##name, NULL);                                                      \
+    }
+
+PLAIN_METHOD(resume)
+PLAIN_METHOD(advance)
+PLAIN_METHOD(save)
+PLAIN_METHOD(fence)
+PLAIN_METHOD(wait)
+
+static wp_status call_restore(run_object *self, const void *step, wp_error *error) {
+    return wp_run_restore(self->run, step, error);
+}
+
+static PyObject *run_restore(PyObject *self, PyObject *number) {
+    int64_t step = PyLong_AsLongLong(number);
+    return PyErr_Occurred() ? NULL : call(self, call_restore, step < 0 ? NULL : &step);
+}
+
+/* The handle goes first, under the GIL, so that no other thread can look at a freed run. */
+static wp_status call_close(run_object *self, const void *saving, wp_error *error) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    wp_run *run = self->run;
+    self->step = wp_run_step(run);
+    self->run = NULL;
+    PyGILState_Release(gil);
+    return saving == Py_True ? wp_run_close(run, error) : wp_run_abandon(run, error);
+}
+
+static PyObject *run_close(PyObject *self, PyObject *saving) {
+    return ((run_object *)self)->run ? call(self, call_close, saving) : PyLong_FromLong(0);
+}
+
+static PyObject *run_request_save(PyObject *self, PyObject *unused) {
+    (void)unused;
+    if (((run_object *)self)->run) {
+        wp_run_request_save(((run_object *)self)->run);
+    }
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *run_step(PyObject *object, PyObject *unused) {
+    const run_object *self = (run_object *)object;
+    (void)unused;
+    return PyLong_FromLongLong(self->run ? wp_run_step(self->run) : self->step);
+}
+
+static PyObject *run_restored(PyObject *object, PyObject *unused) {
+    const run_object *self = (run_object *)object;
+    (void)unused;
+    return wp_py_checkpoint(self->run ? wp_run_restored(self->run) : NULL);
+}
+
+/* waypost.Run closes its handle before letting go of it. One that is still open here belongs to an
+ * interpreter that is shutting down, and its writer may still call back, so it is left whole. */
+static void run_dealloc(PyObject *object) {
+    run_object *self = (run_object *)object;
+    PyObject *type = (PyObject *)Py_TYPE(object);
+    if (self->run) {
+        return;
+    }
+    wp_py_holds_release(&self->holds);
+    Py_XDECREF(self->state);
+    Py_XDECREF(self->group);
+    Py_XDECREF(self->on_commit);
+    Py_XDECREF(self->clock);
+    Py_XDECREF(self->hook_exception);
+    Py_XDECREF(self->call.exception);
+    PyObject_Free(object);
+    Py_DECREF(type);
+}
+
+static PyObject *open_run(PyObject *module, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {
+        "directory", "state",       "group",      "on_commit",   "clock",       "keep",
+        "resume",    "resume_step", "start_from", "every_steps", "every_ns",    "max_overhead",
+        "signals",   "mirror",      "background", "link",        "max_staging", "threads",
+        "rank",      "world_size",  "timeout_ns", NULL};
+    run_object *self = (run_object *)PyType_GenericAlloc((PyTypeObject *)run_type, 0);
+    if (!self) {
+        return NULL;
+    }
+    const char *directory = NULL;
+    PyObject *objects[5];
+    int flags[4];
+    Py_ssize_t ignored = 0;
+    wp_run_options options = {.struct_size = sizeof options};
+    wp_io io = wp_py_io(&self->call);
+    wp_keep keep = {0};
+    wp_state state;
+    wp_group group = {0};
+    wp_error error;
+    PyObject *result = NULL;
+    (void)module;
+    if (PyArg_ParseTupleAndKeywords(
+            arguments, keywords, "yOOOOOiLz#LLdpzppKiiiL", names, &directory, &objects[0],
+            &objects[1], &objects[2], &objects[3], &objects[4], &flags[0], &options.resume_step,
+            &options.start_from, &ignored, &options.every_steps, &options.every_ns,
+            &options.max_overhead, &flags[1], &options.mirror, &flags[2], &flags[3],
+            &options.staging_limit_bytes, &io.threads, &group.rank, &group.world_size,
+            &group.timeout_ns) &&
+        wp_py_keep(objects[4], &keep) == 0) {
+        self->state = Py_NewRef(objects[0]);
+        self->group = Py_NewRef(objects[1]);
+        self->on_commit = Py_NewRef(objects[2]);
+        self->clock = Py_NewRef(objects[3]);
+        self->world_size = group.world_size;
+        self->call.writing = true;
+        options.resume = (wp_resume)flags[0];
+        options.handle_signals = flags[1];
+        options.blocking = !flags[2];
+        options.never_link = !flags[3];
+        options.keep = &keep;
+        options.io = &io;
+        wp_py_connect(self, &options, &state, &group);
+        PyThreadState *thread = PyEval_SaveThread();
+        wp_status status = wp_run_open(directory, &options, &self->run, &error);
+        if (self->call.exception) {
+            (void)wp_run_abandon(self->run, NULL);
+            self->run = NULL;
+        }
+        PyEval_RestoreThread(thread);
+        result = wp_py_finish(&self->call, status, &error);
+    }
+    PyMem_Free((void *)keep.best);
+    if (!result) {
+        Py_CLEAR(self);
+    }
+    Py_XDECREF(result);
+    return (PyObject *)self;
+}
+
+int wp_py_add_run(PyObject *module) {
+    static PyMethodDef methods[] = {{"resume", run_resume, METH_NOARGS, NULL},
+                                    {"advance", run_advance, METH_NOARGS, NULL},
+                                    {"save", run_save, METH_NOARGS, NULL},
+                                    {"fence", run_fence, METH_NOARGS, NULL},
+                                    {"wait", run_wait, METH_NOARGS, NULL},
+                                    {"restore", run_restore, METH_O, NULL},
+                                    {"close", run_close, METH_O, NULL},
+                                    {"request_save", run_request_save, METH_NOARGS, NULL},
+                                    {"step", run_step, METH_NOARGS, NULL},
+                                    {"restored", run_restored, METH_NOARGS, NULL},
+                                    {0}};
+    static PyMethodDef functions[] = {
+        {"open_run", (PyCFunction)(void (*)(void))open_run, METH_VARARGS | METH_KEYWORDS, NULL},
+        {0}};
+    static PyType_Slot slots[] = {{Py_tp_dealloc, run_dealloc}, {Py_tp_methods, methods}, {0}};
+    static PyType_Spec spec = {"waypost._native.Run", sizeof(run_object), 0,
+                               Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+    run_type = PyType_FromSpec(&spec);
+    return !run_type || PyModule_AddObjectRef(module, "Run", run_type) < 0
+               ? -1
+               : PyModule_AddFunctions(module, functions);
+}

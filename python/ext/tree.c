@@ -1,0 +1,244 @@
+/* Encoded trees of waypost._nodes to wp_node, and back. */
+#include "ext.h"
+
+static int check(wp_status status, const wp_error *error) {
+    if (status != WP_OK) {
+        wp_py_raise(error);
+    }
+    return status == WP_OK ? 0 : -1;
+}
+
+/* The functions up to wp_py_to_node may leave a node in `out` when they fail, or NULL when they
+ * succeed: it frees the one and reports the other as a lack of memory. */
+static int from_text(PyObject *text, wp_kind kind, wp_node **out) {
+    PyObject *bytes = PyUnicode_AsEncodedString(text, "utf-8", "surrogatepass");
+    if (!bytes) {
+        return -1;
+    }
+    *out = wp_node_new_data(kind, PyBytes_AsString(bytes), (size_t)PyBytes_Size(bytes));
+    Py_DECREF(bytes);
+    return 0;
+}
+
+static int from_integer(PyObject *number, wp_node **out) {
+    int overflow = 0;
+    long long value = PyLong_AsLongLongAndOverflow(number, &overflow);
+    if (!overflow) {
+        *out = wp_node_new_integer(value);
+        return 0;
+    }
+    PyObject *digits = PyNumber_ToBase(number, 16);
+    int result = digits ? from_text(digits, WP_BIG_INTEGER, out) : -1;
+    Py_XDECREF(digits);
+    return result;
+}
+
+static int from_sequence(PyObject *items, wp_kind kind, wp_py_holds *holds, wp_node **out,
+                         wp_error *error) {
+    *out = wp_node_new(kind);
+    for (Py_ssize_t i = 0, count = PyObject_Size(items); i < count; i++) {
+        PyObject *item = kind == WP_LIST ? PyList_GetItem(items, i) : PyTuple_GetItem(items, i);
+        wp_node *child = NULL;
+        if (!item || wp_py_to_node(item, holds, &child) < 0 ||
+            check(wp_node_append(*out, child, error), error) < 0) {
+            return -1;
+        }
+    }
+    return 0;
+}
+
+static int from_dict(PyObject *dict, wp_py_holds *holds, wp_node **out, wp_error *error) {
+    PyObject *key = NULL;
+    PyObject *value = NULL;
+    *out = wp_node_new(WP_DICT);
+    for (Py_ssize_t at = 0; PyDict_Next(dict, &at, &key, &value);) {
+        wp_node *key_node = NULL;
+        wp_node *child = NULL;
+        if (wp_py_to_node(key, holds, &key_node) < 0 || wp_py_to_node(value, holds, &child) < 0) {
+            wp_node_free(key_node);
+            return -1;
+        }
+        if (check(wp_node_insert(*out, key_node, child, error), error) < 0) {
+            return -1;
+        }
+    }
+    return 0;
+}
+
+static int from_tagged(PyObject *tagged, wp_py_holds *holds, wp_node **out, wp_error *error) {
+    PyObject *tag = PyObject_GetAttrString(tagged, "tag");
+    PyObject *value = tag ? PyObject_GetAttrString(tagged, "value") : NULL;
+    PyObject *detail = value ? PyObject_GetAttrString(tagged, "detail") : NULL;
+    const char *name = detail ? PyUnicode_AsUTF8AndSize(tag, NULL) : NULL;
+    wp_node *detail_node = NULL;
+    int result = name && wp_py_to_node(value, holds, out) == 0 &&
+                         (detail == Py_None || wp_py_to_node(detail, holds, &detail_node) == 0)
+                     ? check(wp_node_set_tag(*out, name, detail_node, error), error)
+                     : -1;
+    Py_XDECREF(tag);
+    Py_XDECREF(value);
+    Py_XDECREF(detail);
+    return result;
+}
+
+static int convert(PyObject *encoded, wp_py_holds *holds, wp_node **out) {
+    /* One for the whole recursion, which would otherwise hold 4 KiB at each level. */
+    static _Thread_local wp_error error;
+    PyObject *type = (PyObject *)Py_TYPE(encoded);
+    wp_tensor tensor;
+    if (type == wp_py_class_get(WP_PY_TAGGED)) {
+        return from_tagged(encoded, holds, out, &error);
+    }
+    if (type == wp_py_class_get(WP_PY_VIEW)) {
+        return wp_py_tensor(encoded, false, holds, &tensor) < 0
+                   ? -1
+                   : check(wp_node_new_tensor(&tensor, out, &error), &error);
+    }
+    if (PyUnicode_Check(encoded)) {
+        return from_text(encoded, WP_TEXT, out);
+    }
+    if (PyDict_Check(encoded)) {
+        return from_dict(encoded, holds, out, &error);
+    }
+    if (PyList_Check(encoded) || PyTuple_Check(encoded)) {
+        wp_kind kind = type == wp_py_class_get(WP_PY_MEMBERS) ? WP_SET : WP_TUPLE;
+        return from_sequence(encoded, PyList_Check(encoded) ? WP_LIST : kind, holds, out, &error);
+    }
+    if (encoded == Py_None) {
+        *out = wp_node_new(WP_NONE);
+    } else if (PyBool_Check(encoded)) {
+        *out = wp_node_new_flag(encoded == Py_True);
+    } else if (PyLong_Check(encoded)) {
+        return from_integer(encoded, out);
+    } else if (PyFloat_Check(encoded)) {
+        *out = wp_node_new_real(PyFloat_AsDouble(encoded));
+    } else if (PyBytes_Check(encoded)) {
+        *out = wp_node_new_data(WP_BYTES, PyBytes_AsString(encoded), (size_t)PyBytes_Size(encoded));
+    } else {
+        PyErr_Format(PyExc_TypeError, "%R is not part of an encoded tree.", type);
+        return -1;
+    }
+    return 0;
+}
+
+int wp_py_to_node(PyObject *encoded, wp_py_holds *holds, wp_node **out) {
+    *out = NULL;
+    if (Py_EnterRecursiveCall(" in a tree to save")) {
+        return -1;
+    }
+    int result = convert(encoded, holds, out);
+    Py_LeaveRecursiveCall();
+    if (result < 0) {
+        wp_node_free(*out);
+        *out = NULL;
+    } else if (!*out) {
+        PyErr_NoMemory();
+    }
+    return *out ? 0 : -1;
+}
+
+PyObject *wp_py_text(const char *text) {
+    return PyUnicode_DecodeFSDefault(text);
+}
+
+PyObject *wp_py_dims(int ndim, const int64_t *dims) {
+    PyObject *tuple = PyTuple_New(ndim);
+    for (int d = 0; tuple && d < ndim; d++) {
+        PyObject *size = PyLong_FromLongLong(dims[d]);
+        if (!size || PyTuple_SetItem(tuple, d, size) < 0) {
+            Py_CLEAR(tuple);
+        }
+    }
+    return tuple;
+}
+
+PyObject *wp_py_entry(const wp_reader *reader, size_t index) {
+    const wp_entry *entry = wp_reader_entry(reader, index);
+    int64_t order[WP_MAX_DIMS];
+    for (int d = 0; entry->order && d < entry->ndim; d++) {
+        order[d] = entry->order[d];
+    }
+    return PyObject_CallFunction(
+        wp_py_class_get(WP_PY_STORED), "nssNNKn", (Py_ssize_t)index, entry->name, entry->dtype_name,
+        wp_py_dims(entry->ndim, entry->shape),
+        entry->order ? wp_py_dims(entry->ndim, order) : Py_NewRef(Py_None),
+        (unsigned long long)entry->size_bytes, (Py_ssize_t)entry->stored_as);
+}
+
+static PyObject *to_dict(const wp_reader *reader, const wp_node *node) {
+    PyObject *dict = PyDict_New();
+    for (size_t i = 0; dict && i < wp_node_count(node); i++) {
+        PyObject *key = wp_py_from_node(reader, wp_node_key(node, i));
+        PyObject *value = key ? wp_py_from_node(reader, wp_node_child(node, i)) : NULL;
+        if (!value || PyDict_SetItem(dict, key, value) < 0) {
+            Py_CLEAR(dict);
+        }
+        Py_XDECREF(key);
+        Py_XDECREF(value);
+    }
+    return dict;
+}
+
+static PyObject *to_sequence(const wp_reader *reader, const wp_node *node) {
+    PyObject *list = PyList_New((Py_ssize_t)wp_node_count(node));
+    for (size_t i = 0; list && i < wp_node_count(node); i++) {
+        PyObject *item = wp_py_from_node(reader, wp_node_child(node, i));
+        if (!item || PyList_SetItem(list, (Py_ssize_t)i, item) < 0) {
+            Py_CLEAR(list);
+        }
+    }
+    if (!list || wp_node_kind(node) == WP_LIST) {
+        return list;
+    }
+    PyObject *type =
+        wp_node_kind(node) == WP_SET ? wp_py_class_get(WP_PY_MEMBERS) : (PyObject *)&PyTuple_Type;
+    return PyObject_CallFunction(type, "(N)", list);
+}
+
+/* Other tools' files may hold text in no encoding at all. */
+static PyObject *to_text(const char *data, size_t size) {
+    PyObject *text = PyUnicode_DecodeUTF8(data, (Py_ssize_t)size, "surrogatepass");
+    if (!text && PyErr_ExceptionMatches(PyExc_UnicodeDecodeError)) {
+        PyErr_Clear();
+        return PyUnicode_DecodeUTF8(data, (Py_ssize_t)size, "surrogateescape");
+    }
+    return text;
+}
+
+static PyObject *to_value(const wp_reader *reader, const wp_node *node) {
+    size_t size = 0;
+    const char *data = wp_node_data(node, &size);
+    switch (wp_node_kind(node)) {
+    case WP_NONE:
+        return Py_NewRef(Py_None);
+    case WP_FLAG:
+        return PyBool_FromLong(wp_node_flag(node));
+    case WP_INTEGER:
+        return PyLong_FromLongLong(wp_node_integer(node));
+    case WP_BIG_INTEGER:
+        return PyLong_FromString(data, NULL, 16);
+    case WP_REAL:
+        return PyFloat_FromDouble(wp_node_real(node));
+    case WP_TEXT:
+        return to_text(data, size);
+    case WP_BYTES:
+        return PyBytes_FromStringAndSize(data, (Py_ssize_t)size);
+    case WP_TENSOR:
+        return wp_py_entry(reader, wp_node_entry(node));
+    case WP_DICT:
+        return to_dict(reader, node);
+    default:
+        return to_sequence(reader, node);
+    }
+}
+
+PyObject *wp_py_from_node(const wp_reader *reader, const wp_node *node) {
+    PyObject *value = to_value(reader, node);
+    const wp_node *detail = wp_node_detail(node);
+    if (!value || !wp_node_tag(node)) {
+        return value;
+    }
+    return PyObject_CallFunction(wp_py_class_get(WP_PY_TAGGED), "NNN",
+                                 wp_py_text(wp_node_tag(node)), value,
+                                 detail ? wp_py_from_node(reader, detail) : Py_NewRef(Py_None));
+}

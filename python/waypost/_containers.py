@@ -1,0 +1,225 @@
+"""Mappings, sequences and records.
+
+A mutable container is refilled, so that every name for it stays valid. One that holds immutable
+arrays is rebuilt instead, as functional code expects: ``params`` and ``ema`` may start as one dict.
+"""
+
+import argparse
+import copy
+import dataclasses
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
+from collections.abc import Mapping, MutableMapping
+from types import SimpleNamespace
+from typing import Any
+
+from ._encode import Encoder
+from ._kinds import Builder, Kind, Later, class_name, find_class
+from ._nodes import Node, Tagged, holds_tensor, untag
+from ._restore import Restorer, describe
+from ._values import converter
+
+_FACTORIES: dict[str, type] = {cls.__name__: cls for cls in (int, float, list, dict, set, str)}
+_GROWING = "(a container that grows during training must start empty)"
+
+
+def _has_tensor(live: object) -> bool:
+    return holds_tensor(Encoder(live).encode(live))
+
+
+def _refills(live: object, plan: Restorer, replaced_before: int) -> bool:
+    seen: set[int] = plan.shared(_seen_containers)
+    first = id(live) not in seen
+    seen.add(id(live))
+    return plan.in_place and first and plan.replaced_arrays == replaced_before
+
+
+def _seen_containers(plan: object) -> set[int]:
+    return set()
+
+
+def _other_kind(live: object, saved: Node, plan: Restorer) -> Later:
+    if plan.in_place and saved is not None and _has_tensor(live):
+        plan.problem(f"is {describe(saved)} in the checkpoint, but a {type(live).__name__} here")
+    return plan.build(saved)
+
+
+def _plan_items(live: Mapping[Any, Any], saved: Node, plan: Restorer) -> dict[Any, Later]:
+    items = plan.mapping(saved) or {}
+    if plan.in_place and live:
+        for key in live:
+            if key not in items and _has_tensor(live[key]):
+                plan.problem("is not in the checkpoint", key)
+        for key, node in items.items():
+            if key not in live and holds_tensor(node):
+                plan.problem(f"is only in the checkpoint {_GROWING}", key)
+    return {key: plan.child(key, live.get(key), node) for key, node in items.items()}
+
+
+def _encode_mapping(mapping: Mapping[Any, Any], walk: Encoder) -> Node:
+    items = walk.items(mapping.items())
+    if isinstance(mapping, OrderedDict):
+        extra = {"_metadata": mapping._metadata} if hasattr(mapping, "_metadata") else None
+        return Tagged("OrderedDict", items, walk.encode(extra))
+    if isinstance(mapping, defaultdict):
+        factory = mapping.default_factory
+        return Tagged(
+            "defaultdict", items, next((n for n, f in _FACTORIES.items() if f is factory), None)
+        )
+    return Tagged("Counter", items) if isinstance(mapping, Counter) else items
+
+
+def _restore_mapping(live: Mapping[Any, Any], saved: Node, plan: Restorer) -> Later:
+    if type(untag(saved)) is not dict or not (live or plan.in_place):
+        return _other_kind(live, saved, plan)
+    replaced = plan.replaced_arrays
+    laters = _plan_items(live, saved, plan)
+    refills = _refills(live, plan, replaced)
+
+    def finish() -> object:
+        values = {key: later() for key, later in laters.items()}
+        if not isinstance(live, MutableMapping):
+            return type(live)(values)  # type: ignore[call-arg]
+        target = live if refills else copy.copy(live)
+        target.clear()
+        for key, value in values.items():
+            target[key] = value
+        return target
+
+    return finish
+
+
+def _build_ordered(saved: Tagged, plan: Restorer) -> Later:
+    later = plan.build(saved.value)
+
+    def finish() -> object:
+        result = OrderedDict(later())
+        if isinstance(saved.detail, dict) and "_metadata" in saved.detail:
+            vars(result)["_metadata"] = plan.value(saved.detail["_metadata"])
+        return result
+
+    return finish
+
+
+def _build_defaultdict(saved: Tagged, plan: Restorer) -> Later:
+    later = plan.build(saved.value)
+    return lambda: defaultdict(_FACTORIES.get(saved.detail), later())
+
+
+def _encode_sequence(values: Any, walk: Encoder) -> Node:
+    nodes = walk.sequence(values)
+    if isinstance(values, deque):
+        return Tagged("deque", nodes, values.maxlen)
+    return tuple(nodes) if isinstance(values, tuple) else nodes
+
+
+def _restore_sequence(live: Any, saved: Node, plan: Restorer) -> Later:
+    nodes = untag(saved)
+    if type(nodes) not in (list, tuple):
+        return _other_kind(live, saved, plan)
+    if plan.in_place and len(live) != len(nodes) and _has_tensor(live):
+        plan.problem(f"has {len(nodes)} items in the checkpoint, but {len(live)} here {_GROWING}")
+    replaced = plan.replaced_arrays
+    lives = list(live) if len(live) == len(nodes) else [None] * len(nodes)
+    laters = [plan.child(i, *pair) for i, pair in enumerate(zip(lives, nodes, strict=True))]
+    refills = _refills(live, plan, replaced)
+
+    def finish() -> object:
+        values = [later() for later in laters]
+        if isinstance(live, tuple):
+            return type(live)(values)
+        target = live if refills else copy.copy(live)
+        target.clear()
+        target.extend(values)
+        return target
+
+    return finish
+
+
+def _build_deque(saved: Tagged, plan: Restorer) -> Later:
+    later = plan.build(saved.value)
+    return lambda: deque(later(), saved.detail)
+
+
+def _is_namedtuple(cls: type | None) -> bool:
+    return cls is not None and issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    if isinstance(record, tuple):
+        return dict(zip(record._fields, record, strict=True))  # type: ignore[attr-defined]
+    if dataclasses.is_dataclass(record):
+        return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    return dict(vars(record))
+
+
+def _encode_record(record: Any, walk: Encoder) -> Node:
+    tag = "namedtuple" if isinstance(record, tuple) else "record"
+    return Tagged(tag, walk.items(_fields(record).items()), class_name(type(record)))
+
+
+def _restore_record(live: Any, saved: Node, plan: Restorer) -> Later:
+    if type(untag(saved)) is not dict:
+        return _other_kind(live, saved, plan)
+    fields = _fields(live)
+    fixed = isinstance(live, tuple) or dataclasses.is_dataclass(live)
+    if fixed and set(fields) != set(untag(saved)):
+        if plan.in_place:
+            plan.problem(
+                f"has the fields {list(untag(saved))} in the checkpoint, but {list(fields)} here"
+            )
+        return plan.build(saved)
+    replaced = plan.replaced_arrays
+    laters = _plan_items(fields, saved, plan)
+    frozen = getattr(getattr(live, "__dataclass_params__", None), "frozen", False)
+    refills = _refills(live, plan, replaced) and not frozen
+
+    def finish() -> object:
+        if isinstance(live, tuple):
+            return tuple.__new__(type(live), [laters[name]() for name in fields])
+        target = live if refills else copy.copy(live)
+        for name, later in laters.items():
+            object.__setattr__(target, name, later())
+        return target
+
+    return finish
+
+
+def _build_namedtuple(saved: Tagged, plan: Restorer) -> Later:
+    later, names = plan.build(saved.value), tuple(saved.value)
+    cls: Any = find_class(saved.detail)
+    if not _is_namedtuple(cls) or cls._fields != names:
+        name = str(saved.detail).replace(":", ".").rpartition(".")[2]
+        cls = namedtuple(name if name.isidentifier() else "Record", names, rename=True)  # type: ignore[misc]
+    return lambda: tuple.__new__(cls, later().values())
+
+
+def _build_record(saved: Tagged, plan: Restorer) -> Later:
+    """Only the two plain namespaces are rebuilt. Making any other object would run its code."""
+    later, cls = plan.build(saved.value), find_class(saved.detail)
+    return (
+        (lambda: cls(**later())) if cls in (SimpleNamespace, argparse.Namespace) and cls else later
+    )
+
+
+def kind_of(cls: type) -> Kind | None:
+    if issubclass(cls, Mapping):
+        return Kind(_encode_mapping, _restore_mapping)
+    if (
+        _is_namedtuple(cls)
+        or dataclasses.is_dataclass(cls)
+        or issubclass(cls, SimpleNamespace | argparse.Namespace)
+    ):
+        return Kind(_encode_record, _restore_record)
+    return (
+        Kind(_encode_sequence, _restore_sequence) if issubclass(cls, list | tuple | deque) else None
+    )
+
+
+BUILDERS: dict[str, Builder] = {
+    "OrderedDict": _build_ordered,
+    "defaultdict": _build_defaultdict,
+    "Counter": converter(Counter),
+    "deque": _build_deque,
+    "namedtuple": _build_namedtuple,
+    "record": _build_record,
+}

@@ -1,0 +1,72 @@
+"""Walks live objects into an encoded tree."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn, TypeVar
+
+from ._errors import UsageError
+from ._kinds import kind_of
+from ._nodes import AUTO, Node
+
+T = TypeVar("T")
+
+_PLAIN = frozenset([type(None), bool, int, float, str, bytes])
+_MAX_DEPTH = 150
+
+
+class Walk:
+    """Where a walk over a tree stands, and what its kinds have worked out about the whole."""
+
+    def __init__(self, root: object) -> None:
+        self.root = root
+        self.path: list[object] = []
+        self._shared: dict[object, Any] = {}
+
+    def where(self, *below: object) -> str:
+        return "/".join(map(str, [*self.path, *below])) or "The state"
+
+    def shared(self, make: Callable[["Walk"], T]) -> T:
+        """What ``make`` gives for this walk, worked out once."""
+        if make not in self._shared:
+            self._shared[make] = make(self)
+        result: T = self._shared[make]
+        return result
+
+
+class Encoder(Walk):
+    def __init__(self, root: object, *, overlap: bool = False) -> None:
+        super().__init__(root)
+        self.overlap = overlap
+        self.placement = AUTO
+        self.checks: list[Callable[[], str | None]] = []
+        """Each names a deferred tensor that has changed since it was encoded, if one has."""
+
+    def encode(self, value: object) -> Node:
+        if type(value) in _PLAIN:
+            return value
+        kind = kind_of(type(value))
+        if kind is None:
+            self.refuse(
+                f"it is a {type(value).__qualname__}",
+                "Leave it out, or give it state_dict and load_state_dict methods.",
+            )
+        return kind.encode(value, self)
+
+    def child(self, key: object, value: object) -> Node:
+        if type(value) in _PLAIN:
+            return value
+        if len(self.path) >= _MAX_DEPTH:
+            del self.path[8:]
+            self.refuse(f"it contains itself, or is nested over {_MAX_DEPTH} levels deep")
+        self.path.append(key)
+        node = self.encode(value)
+        self.path.pop()
+        return node
+
+    def items(self, pairs: Iterable[tuple[Any, Any]]) -> dict[Node, Node]:
+        return {self.child(key, key): self.child(key, value) for key, value in pairs}
+
+    def sequence(self, values: Iterable[object]) -> list[Node]:
+        return [self.child(index, value) for index, value in enumerate(values)]
+
+    def refuse(self, cause: str, advice: str = "") -> NoReturn:
+        raise UsageError(f"{self.where()} cannot be saved: {cause}. {advice}".strip())

@@ -1,0 +1,148 @@
+"""Saving, loading and listing, outside a run."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from types import TracebackType
+from typing import Any, Self
+
+from numpy.typing import NDArray
+
+from . import _arrays, _native
+from ._encode import Encoder
+from ._errors import UnsupportedError
+from ._nodes import Checkpoint, Stored, untag
+from ._options import PathLike, count, metric_pairs
+from ._restore import Restorer
+from ._state import GENERATORS
+
+
+def open_reader(path: PathLike, step: int | None = None, rank: int = 0) -> _native.Reader:
+    try:
+        return _native.open_reader(
+            path, -1 if step is None else count("step", step, 0), count("rank", rank, 0)
+        )
+    except UnsupportedError as error:
+        if "h5py" not in str(error).replace(os.fspath(path), ""):
+            raise
+    from ._hdf5 import read_tree
+
+    arrays = read_tree(os.fspath(path))
+    return _native.wrap_reader(Encoder(arrays).encode(arrays), path)
+
+
+def save(
+    path: PathLike, tree: object, *, step: int = 0, metrics: Mapping[str, Any] | None = None
+) -> None:
+    """Writes one checkpoint folder, atomically. It replaces a checkpoint there, and nothing else."""
+    encoded = Encoder(tree).encode(tree)
+    _native.save(path, encoded, count("step", step, 0), metric_pairs(metrics or {}))
+
+
+def load(path: PathLike, *, step: int | None = None, rank: int = 0) -> Any:
+    """The tree of a run's newest checkpoint, of one checkpoint or of another tool's file.
+
+    Tensors come back on the CPU, in memory of their own, verified. A model or an optimizer comes
+    back as its state. A run's global generators are left out.
+    """
+    with closing(open_reader(path, step, rank)) as reader:
+        tree = reader.tree()
+        about = reader.describe()[2]
+        if about and about.commit and isinstance(untag(tree), dict):
+            untag(tree).pop(GENERATORS, None)
+        plan = Restorer(reader)
+        later = plan.build(tree)
+        plan.read()
+        return later()
+
+
+class Entry:
+    """A stored tensor. Nothing is read until it is asked for."""
+
+    __module__ = "waypost"
+
+    def __init__(self, reader: _native.Reader, stored: Stored) -> None:
+        self._reader = reader
+        self._stored = stored
+        self.name = stored.name
+        self.dtype = stored.dtype
+        self.shape = stored.shape
+        self.nbytes = stored.nbytes
+
+    def __repr__(self) -> str:
+        return f"<waypost.Entry {self.name}: {self.dtype}{list(self.shape)}>"
+
+    def tobytes(self) -> bytes:
+        """Its little-endian bytes in C order."""
+        return self._reader.read_bytes(self._stored.index, 0, self.nbytes)
+
+    def numpy(self) -> NDArray[Any]:
+        """A new array. A type that NumPy lacks, such as ``q4_0``, comes as its bytes."""
+        array, view = _arrays.allocate(self._stored)
+        self._reader.read([(self._stored.index, view)])
+        return array
+
+
+class Reader(Mapping[str, Entry]):
+    """A lazy mapping from tensor names to entries, and a context manager."""
+
+    __module__ = "waypost"
+
+    def __init__(self, reader: _native.Reader) -> None:
+        self._reader = reader
+        self._entries = {stored.name: stored for stored in reader.entries()}
+        self.path, self.format, self.checkpoint = reader.describe()
+
+    def __getitem__(self, name: str) -> Entry:
+        return Entry(self._reader, self._entries[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __repr__(self) -> str:
+        return f"<waypost.Reader {self.path}: {len(self)} tensors>"
+
+    def verify(self) -> None:
+        """Checks every byte, and raises ``CorruptError`` at the first damage."""
+        self._reader.verify()
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close()
+
+
+def open(path: PathLike, *, step: int | None = None, rank: int = 0) -> Reader:
+    """Opens a run's newest checkpoint, one checkpoint or another tool's file, and reads no tensor."""
+    return Reader(open_reader(path, step, rank))
+
+
+def checkpoints(directory: PathLike) -> list[Checkpoint]:
+    """A run's checkpoints, oldest first. It takes no lock."""
+    return _native.checkpoints(directory)
+
+
+def annotate(path: PathLike, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
+    """Adds metrics to a checkpoint, from any process."""
+    _native.change_notes(path, metric_pairs({**(metrics or {}), **named}))
+
+
+def pin(path: PathLike) -> None:
+    """Keeps a checkpoint whatever the rules say."""
+    _native.change_notes(path, True)
+
+
+def unpin(path: PathLike) -> None:
+    _native.change_notes(path, False)

@@ -1,0 +1,111 @@
+"""What passes between Python and the extension.
+
+An encoded tree is made of None, bool, int, float, str, bytes, list, tuple and dict, and of the
+classes here. A tensor is a ``View`` on its way to a file, and a ``Stored`` on its way back.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+
+Node: TypeAlias = Any
+Shape: TypeAlias = tuple[int, ...]
+
+# The flags and placements of wp_tensor. FRESH marks memory that was just allocated to read into.
+FROZEN, DEFERRED, INDIRECT, SPARE, FRESH = 1, 2, 4, 8, 1 << 16
+AUTO, REPLICATED, SHARDED, OWN = range(4)
+
+
+@dataclass(slots=True, eq=False)
+class Tagged:
+    """A node that stands for a type which the format itself does not know."""
+
+    tag: str
+    value: Node
+    detail: Node = None
+
+
+class Members(tuple[Node, ...]):
+    """A set's members, in an order that is the same in every process."""
+
+    __slots__ = ()
+
+
+class Mover(Protocol):
+    """Copies boxes of a tensor that C cannot address. ``host`` holds the box in C order."""
+
+    def fetch(self, start: Shape, shape: Shape, host: memoryview) -> None: ...
+
+    def store(self, start: Shape, shape: Shape, host: memoryview) -> None: ...
+
+    def settle(self) -> None:
+        """Waits until the copies that were begun are complete."""
+
+
+class View(NamedTuple):
+    """A live tensor. ``source`` is a buffer, a DLPack capsule or, if INDIRECT, a ``Mover``."""
+
+    source: object
+    dtype: str
+    shape: Shape
+    strides: Shape | None = None  # in elements; a buffer brings its own
+    flags: int = 0
+    placement: int = AUTO
+    full_shape: Shape | None = None
+    start: Shape | None = None
+
+
+@dataclass(slots=True, frozen=True)
+class Stored:
+    """A tensor in a file, not yet read."""
+
+    index: int
+    name: str
+    dtype: str
+    shape: Shape
+    order: Shape | None  # its dimensions from slowest to fastest, unless that was C order
+    nbytes: int
+    stored_as: int
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One committed checkpoint. It can be passed wherever a path can."""
+
+    __module__ = "waypost"
+
+    step: int
+    path: Path
+    time: float = field(repr=False)
+    """Seconds since 1970."""
+    metrics: dict[str, float] = field(compare=False)
+    commit: int = field(repr=False)
+    world_size: int = field(repr=False)
+    size_bytes: int = field(repr=False)
+    new_bytes: int = field(repr=False)
+    """Less the files that are links to an earlier checkpoint's."""
+    pinned: bool = field(repr=False, compare=False)
+    damage: str | None = field(repr=False, compare=False)
+    """What is known to be wrong without reading every byte."""
+    reason: str = field(repr=False, compare=False)
+    """The rules that keep it."""
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @classmethod
+    def _from_native(cls, step: int, path: str, time_ns: int, *rest: Any) -> Self:
+        return cls(step, Path(path), time_ns / 1e9, *rest)
+
+
+def untag(node: Node) -> Node:
+    return node.value if type(node) is Tagged else node
+
+
+def holds_tensor(node: Node) -> bool:
+    node = untag(node)
+    if isinstance(node, Stored | View):
+        return True
+    if isinstance(node, dict):
+        node = list(node.values())
+    return isinstance(node, list | tuple) and any(map(holds_tensor, node))

@@ -1,0 +1,62 @@
+"""Objects with ``state_dict`` and ``load_state_dict``, and ``PerRank``."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from ._encode import Encoder
+from ._kinds import Builder, Kind, Later
+from ._nodes import OWN, Node
+from ._restore import Restorer, Turn
+
+T = TypeVar("T")
+
+
+@dataclass
+class PerRank(Generic[T]):
+    """State that each rank has its own of. Read and assign ``value``.
+
+    Values that differ are found without it too, by comparing them at each save.
+    """
+
+    __module__ = "waypost"
+
+    value: T
+
+
+def _encode_per_rank(wrapper: PerRank[Any], walk: Encoder) -> Node:
+    before, walk.placement = walk.placement, OWN
+    node = walk.encode(wrapper.value)
+    walk.placement = before
+    return node
+
+
+def _restore_per_rank(wrapper: PerRank[Any], saved: Node, plan: Restorer) -> Later:
+    later = plan.into(wrapper.value, saved)
+
+    def finish() -> PerRank[Any]:
+        wrapper.value = later()
+        return wrapper
+
+    return finish
+
+
+def restore_stateful(live: Any, saved: Node, plan: Restorer) -> Later:
+    """The object gets new tensors: what its ``state_dict`` returns may alias anything."""
+    try:
+        pattern = live.state_dict()
+    except Exception:  # some objects have no state to give until they are loaded or used
+        pattern = None
+    later = plan.like(pattern, saved)
+    plan.then(Turn.OTHERS, lambda: live.load_state_dict(later()))
+    return lambda: live
+
+
+def kind_of(cls: type) -> Kind | None:
+    if issubclass(cls, PerRank):
+        return Kind(_encode_per_rank, _restore_per_rank)
+    if hasattr(cls, "state_dict") and hasattr(cls, "load_state_dict"):
+        return Kind(lambda live, walk: walk.encode(live.state_dict()), restore_stateful)
+    return None
+
+
+BUILDERS: dict[str, Builder] = {}

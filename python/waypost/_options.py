@@ -1,0 +1,97 @@
+"""Turns the arguments that users write into the plain numbers that C takes."""
+
+import math
+import operator
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from numbers import Real
+from typing import Any, Literal, TypeAlias
+
+from . import _native
+from ._errors import UsageError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Duration: TypeAlias = float | str | timedelta
+
+
+@dataclass(frozen=True)
+class Best:
+    """A rule that keeps the ``n`` checkpoints with the lowest, or highest, value of a metric."""
+
+    __module__ = "waypost"
+
+    metric: str
+    n: int = 1
+    mode: Literal["min", "max"] = "min"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.metric, str) or not self.metric:
+            raise UsageError(f"Best needs the name of a metric, not {self.metric!r}.")
+        if self.mode not in ("min", "max"):
+            raise UsageError(f'The mode of Best is "min" or "max", not {self.mode!r}.')
+        if not count("The n of Best", self.n):
+            raise UsageError("The n of Best must be a whole number.")
+
+
+def count(name: str, value: int | None, lowest: int = 1) -> int:
+    """None becomes 0, which C reads as unset."""
+    if value is None:
+        return 0
+    whole = hasattr(value, "__index__") and not isinstance(value, bool)
+    if not whole or not lowest <= operator.index(value) < 2**63:
+        raise UsageError(f"{name} must be a whole number, {lowest} or more, not {value!r}.")
+    return operator.index(value)
+
+
+def duration_ns(name: str, value: Duration | None) -> int:
+    if value is None:
+        return 0
+    if isinstance(value, str):
+        try:
+            seconds: object = _native.parse_duration(value) / 1e9
+        except UsageError as error:
+            raise UsageError(f"{name}: {error}") from None
+    else:
+        seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    if isinstance(seconds, bool) or not isinstance(seconds, Real) or not 0 < float(seconds) < 9e9:
+        raise UsageError(
+            f'{name} must be a time above zero: seconds, a timedelta or text such as "10m", '
+            f"not {value!r}."
+        )
+    return math.ceil(float(seconds) * 1e9)
+
+
+def fraction(name: str, value: float | None) -> float:
+    if value is not None and not (isinstance(value, Real) and 0 < float(value) < 1):
+        raise UsageError(f"{name} must be a fraction between 0 and 1, such as 0.01, not {value!r}.")
+    return float(value or 0)
+
+
+def size_bytes(name: str, value: int | str | None) -> int:
+    return count(name, _native.parse_size(value) if isinstance(value, str) else value)
+
+
+def best_rules(value: str | Best | Iterable[str | Best] | None) -> list[tuple[str, int, bool]]:
+    many = isinstance(value, Iterable) and not isinstance(value, str)
+    given: list[Any] = [] if value is None else list(value) if many else [value]  # type: ignore[arg-type]
+    rules = [rule if isinstance(rule, Best) else Best(rule) for rule in given]
+    return [(rule.metric, rule.n, rule.mode == "max") for rule in rules]
+
+
+def names(value: str | Iterable[str] | None) -> list[str]:
+    return [value] if isinstance(value, str) else list(value or [])
+
+
+def metric_pairs(metrics: Mapping[str, Any]) -> list[tuple[str, float]]:
+    pairs = []
+    for name, value in metrics.items():
+        if not isinstance(name, str):
+            raise UsageError(f"A metric's name must be text, not {name!r}.")
+        try:
+            if value is not None:
+                pairs.append((name, float(value.item() if hasattr(value, "item") else value)))
+        except (TypeError, ValueError, RuntimeError, OverflowError) as error:
+            raise UsageError(f"The metric {name} must be a single number: {error}.") from None
+    return pairs

@@ -1,0 +1,139 @@
+"""Brings an encoded tree back: into live objects, or as new ones.
+
+A restore has three stages. Planning compares the whole tree with the live objects and changes
+nothing. Then all tensors are read in one call. Only then do values and state_dicts go in.
+"""
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any
+
+from . import _arrays, _native
+from ._encode import Walk
+from ._errors import MismatchError
+from ._kinds import Later, builder_of, kind_of
+from ._nodes import Members, Node, Stored, Tagged, View, untag
+
+_SHOWN_PROBLEMS = 12
+
+
+class Turn(IntEnum):
+    """The order in which objects take their state, however the user listed them."""
+
+    MODULES = 0
+    OPTIMIZERS = 1
+    OTHERS = 2
+    GENERATORS = 3  # last, since a load hook may draw from one
+
+
+def ready(value: object) -> Later:
+    return lambda: value
+
+
+class Restorer(Walk):
+    def __init__(self, reader: _native.Reader, root: object = None) -> None:
+        super().__init__(root)
+        self.reader = reader
+        self.problems: list[str] = []
+        self.reads: list[tuple[int, View]] = []
+        self.in_place = True
+        """False below an object's state_dict, where live values are only a pattern."""
+        self.replaced_arrays = 0
+        """Counts immutable arrays, whose containers are rebuilt and not changed."""
+        self.made: dict[object, Later] = {}
+        """New tensors by where they are stored, so that tied ones stay tied."""
+        self._actions: list[tuple[Turn, Callable[[], object]]] = []
+
+    def into(self, live: object, saved: Node) -> Later:
+        kind = kind_of(type(live))
+        if kind is None or kind.restore is None:
+            return self.build(saved)
+        return kind.restore(live, saved, self)
+
+    def child(self, key: object, live: object, saved: Node) -> Later:
+        self.path.append(key)
+        later = self.into(live, saved)
+        self.path.pop()
+        return later
+
+    def like(self, pattern: object, saved: Node) -> Later:
+        """New values, on the devices and in the shards that ``pattern`` has."""
+        before, self.in_place = self.in_place, False
+        later = self.into(pattern, saved)
+        self.in_place = before
+        return later
+
+    def build(self, saved: Node) -> Later:
+        kind = type(saved)
+        if kind is Tagged:
+            builder = builder_of(saved.tag)
+            return builder(saved, self) if builder else self.build(saved.value)
+        if kind is Stored:
+            return _arrays.build(Tagged("numpy", saved), self)
+        if kind is dict:
+            items = [(self.value(key), self.build(value)) for key, value in saved.items()]
+            return lambda: {key: later() for key, later in items}
+        if kind in (list, tuple, Members):
+            laters = [self.build(item) for item in saved]
+            return lambda: (set if kind is Members else kind)(later() for later in laters)
+        return ready(saved)
+
+    def value(self, saved: Node) -> Any:
+        """A node with no tensors, at once."""
+        return saved if type(saved) is str else self.build(saved)()
+
+    def mapping(self, saved: Node) -> dict[Any, Node] | None:
+        """A dict node's items under their own keys. Notes a problem if it is something else."""
+        items = untag(saved)
+        if type(items) is dict:
+            return {self.value(key): value for key, value in items.items()}
+        self.problem(f"is {describe(saved)} in the checkpoint, which does not fit the live object")
+        return None
+
+    def fits(self, stored: Stored, dtype: str, shape: tuple[int, ...]) -> bool:
+        if (stored.dtype, stored.shape) == (dtype, shape):
+            return True
+        if self.in_place:
+            self.problem(f"is {describe(stored)} in the checkpoint, but {dtype}{list(shape)} here")
+        return False
+
+    def instead_of_tensor(self, saved: Node) -> Later:
+        """For a live tensor where something else was saved."""
+        if self.in_place and isinstance(untag(saved), dict | list | tuple | str):
+            self.problem(f"is {describe(saved)} in the checkpoint, but a tensor here")
+        return self.build(saved)
+
+    def problem(self, text: str, *below: object) -> None:
+        self.problems.append(f"{self.where(*below)} {text}")
+
+    def then(self, turn: Turn, action: Callable[[], object]) -> None:
+        self._actions.append((turn, action))
+
+    def check(self, advice: str = "") -> None:
+        if not self.problems:
+            return
+        lines = self.problems[:_SHOWN_PROBLEMS]
+        if more := len(self.problems) - len(lines):
+            lines.append(f"and {more} more")
+        path = self.reader.describe()[0]
+        listed = "".join(f"\n  {line}" for line in lines)
+        raise MismatchError(
+            f"{path} does not fit the state, so nothing was restored:{listed}\n{advice}".strip()
+        )
+
+    def read(self) -> None:
+        self.check()
+        self.reader.read(self.reads)
+        self.reads = []
+
+    def apply(self) -> None:
+        for _, action in sorted(self._actions, key=lambda pair: pair[0]):
+            action()
+        self._actions = []
+
+
+def describe(saved: Node) -> str:
+    node = untag(saved)
+    if isinstance(node, Stored):
+        return f"{node.dtype}{list(node.shape)}"
+    return f"a {saved.tag if isinstance(saved, Tagged) else type(node).__name__}"

@@ -1,0 +1,250 @@
+"""``waypost.Run``."""
+
+import atexit
+import os
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+from . import _native, _options
+from ._errors import UsageError
+from ._kinds import frameworks_in_use
+from ._nodes import Checkpoint
+from ._options import Best, Duration, PathLike
+from ._state import State, logger
+
+_NEWEST, _STEP, _NEVER = range(3)
+
+
+class Run:
+    """Saves a training state as it advances, and resumes it bit for bit.
+
+    ``state`` is a dict that the caller owns. It is read at each save and filled at a restore:
+    models, optimizers, loaders and writable arrays in place, and other entries by replacing them.
+    Opening a run restores its newest good checkpoint, if it has one. docs/python.md lists the
+    options.
+    """
+
+    __module__ = "waypost"
+
+    def __init__(
+        self,
+        directory: PathLike,
+        state: MutableMapping[str, Any],
+        *,
+        resume: bool | int = True,
+        start_from: PathLike | None = None,
+        fresh: str | Iterable[str] | None = None,
+        optional: str | Iterable[str] | None = None,
+        every_steps: int | None = None,
+        every: Duration | None = None,
+        max_overhead: float | None = None,
+        keep_last: int | None = None,
+        keep_every: Duration | None = None,
+        keep_every_steps: int | None = None,
+        keep_best: str | Best | Iterable[str | Best] | None = None,
+        background: bool = True,
+        overlap: bool = False,
+        on_commit: Callable[[Checkpoint], object] | None = None,
+        mirror: str | None = None,
+        group: Any = None,
+        timeout: Duration | None = None,
+        signals: bool = True,
+        link: bool = True,
+        max_staging: int | str | None = None,
+        threads: int | None = None,
+        clock: Callable[[], float] | None = None,
+    ) -> None:
+        if on_commit is not None and not callable(on_commit):
+            raise UsageError(f"on_commit must be a function, not {on_commit!r}.")
+        if overlap and not background:
+            raise UsageError("overlap=True needs background=True.")
+        self._best = _options.best_rules(keep_best)
+        options: dict[str, Any] = {
+            "resume": {True: _NEWEST, False: _NEVER}[resume] if type(resume) is bool else _STEP,
+            "resume_step": 0 if type(resume) is bool else _step_to_resume(resume),
+            "start_from": None if start_from is None else os.fsencode(start_from),
+            "every_steps": _options.count("every_steps", every_steps),
+            "every_ns": _options.duration_ns("every", every),
+            "max_overhead": _options.fraction("max_overhead", max_overhead),
+            "keep": (
+                _options.count("keep_last", keep_last),
+                _options.duration_ns("keep_every", keep_every),
+                _options.count("keep_every_steps", keep_every_steps),
+                self._best,
+            ),
+            "max_staging": _options.size_bytes("max_staging", max_staging),
+            "threads": _options.count("threads", threads),
+        }
+        ranks = self._ranks = _find_ranks(group, _options.duration_ns("timeout", timeout))
+        self.directory = Path(directory).absolute()
+        self._state = State(
+            state,
+            fresh=_options.names(fresh),
+            optional=_options.names(optional),
+            starts_elsewhere=start_from is not None,
+            overlap=overlap,
+            rank=ranks.rank if ranks else 0,
+        )
+        self._engine = _native.open_run(
+            directory=os.fsencode(directory),
+            state=self._state,
+            group=ranks,
+            on_commit=on_commit,
+            clock=clock,
+            signals=signals,
+            mirror=mirror,
+            background=background,
+            link=link,
+            rank=ranks.rank if ranks else 0,
+            world_size=ranks.world_size if ranks else 1,
+            timeout_ns=ranks.timeout_ns if ranks else 0,
+            **options,
+        )
+        self._undo = _install_fences(self._engine, self._state) if overlap else []
+        self._finalizer = weakref.finalize(self, _finish_forgotten, self._engine, self._undo)
+        self._finalizer.atexit = False
+        _open_runs.add(self)
+        try:
+            self._engine.resume()
+        except BaseException:
+            self._end(saving=False)
+            raise
+        self.restored = self._engine.restored()
+        """The checkpoint that was last resumed or restored from, or None."""
+
+    def __repr__(self) -> str:
+        return f"<waypost.Run {self.directory} at step {self.step}>"
+
+    @property
+    def step(self) -> int:
+        """Steps done so far."""
+        return self._engine.step()
+
+    @property
+    def best(self) -> Checkpoint | None:
+        """The best committed checkpoint by the first ``keep_best`` rule, or None."""
+        return _native.checkpoints(self.directory, self._best[0]) if self._best else None
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """The committed checkpoints, oldest first."""
+        return _native.checkpoints(self.directory)
+
+    def advance(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
+        """Counts one optimizer step, and saves if one is due.
+
+        Metrics are read only when it saves. After SIGTERM or SIGUSR1 it saves, closes the run and
+        raises ``SystemExit`` with the signal's usual status.
+        """
+        self._state.step_metrics = named if metrics is None else _join(metrics, named)
+        if signal := self._engine.advance():
+            self._end(saving=False)
+            raise SystemExit(128 + signal)
+
+    def save(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
+        """Saves now, with these metrics and the last step's. It returns once the state is copied."""
+        self._state.step_metrics |= _join({} if metrics is None else metrics, named)
+        self._engine.save()
+
+    def request_save(self) -> None:
+        """Asks for a save at the next ``advance``. Any thread, signal handler or rank may ask."""
+        self._engine.request_save()
+
+    def fence(self) -> None:
+        """With ``overlap``, waits until the state is copied. An optimizer's step does this itself."""
+        self._engine.fence()
+
+    def wait(self) -> None:
+        """Waits until the save in flight is durable, and raises its error if it had one."""
+        self._engine.wait()
+
+    def restore(self, step: int | None = None) -> None:
+        """Rolls the live state back to a step, or to the newest good checkpoint."""
+        self._engine.restore(-1 if step is None else _options.count("step", step, 0))
+        self.restored = self._engine.restored()
+
+    def close(self) -> None:
+        """Saves if steps were taken and the state differs from the last save, and waits."""
+        self._end(saving=True)
+
+    def _end(self, *, saving: bool) -> None:
+        signal = _close(self._engine, self._undo, saving)
+        if self._finalizer.detach() and saving and self._ranks:
+            self._ranks.give_back()
+        if signal:
+            raise SystemExit(128 + signal)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._end(saving=kind is None)
+
+
+def _step_to_resume(resume: int | None) -> int:
+    if resume is None:
+        raise UsageError("resume must be True, False or a step, not None.")
+    return _options.count("resume", resume, 0)
+
+
+def _join(metrics: Mapping[str, Any], named: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(metrics, Mapping):
+        raise UsageError("Metrics need names: pass loss=loss, or a mapping.")
+    return {**metrics, **named}
+
+
+def _find_ranks(group: Any, timeout_ns: int) -> Any:
+    if group is False or (group is None and "torch.distributed" not in sys.modules):
+        return None
+    from .torch._ranks import find_ranks
+
+    return find_ranks(group, timeout_ns)
+
+
+def _install_fences(engine: _native.Run, state: State) -> list[Callable[[], None]]:
+    def fence() -> None:
+        if state.deferring:
+            engine.fence()
+
+    return [
+        each.install_fence(fence) for each in frameworks_in_use() if hasattr(each, "install_fence")
+    ]
+
+
+def _close(engine: _native.Run, undo: list[Callable[[], None]], saving: bool) -> int:
+    while undo:
+        undo.pop()()
+    return engine.close(saving)
+
+
+_open_runs: weakref.WeakSet[Run] = weakref.WeakSet()
+_lost_saves: list[int] = []
+
+
+def _finish_forgotten(engine: _native.Run, undo: list[Callable[[], None]]) -> None:
+    """Nobody is left to raise to, so a failure is reported now and fails the process at its end."""
+    try:
+        _close(engine, undo, False)
+    except (Exception, KeyboardInterrupt) as error:
+        logger.error("A run that was never closed did not finish its save. %s", error)
+        _lost_saves.append(os.getpid())
+
+
+@atexit.register
+def _finish_at_exit() -> None:
+    for run in list(_open_runs):
+        if run._finalizer.detach():
+            _finish_forgotten(run._engine, run._undo)
+    if os.getpid() in _lost_saves:
+        # An exit handler has no other way to set the status.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(1)

@@ -1,0 +1,156 @@
+"""A run's state dict as the C engine sees it: the engine calls these methods."""
+
+import logging
+import warnings
+from collections.abc import Mapping, MutableMapping
+from typing import Any
+
+from . import _native
+from ._encode import Encoder
+from ._errors import MismatchError, UsageError, WaypostWarning
+from ._generators import capture_globals, restore_globals
+from ._kinds import Later, frameworks_in_use
+from ._nodes import Node, Tagged, holds_tensor, untag
+from ._options import metric_pairs
+from ._restore import Restorer, Turn
+
+logger = logging.getLogger("waypost")
+
+GENERATORS = "__rng__"
+_INFO, _WARNING, _DAMAGE = range(3)
+
+
+class State:
+    def __init__(
+        self,
+        entries: MutableMapping[Any, Any],
+        *,
+        fresh: list[str],
+        optional: list[str],
+        starts_elsewhere: bool,
+        overlap: bool,
+        rank: int,
+    ) -> None:
+        if not isinstance(entries, MutableMapping):
+            raise UsageError(
+                f"The state must be a dict, not a {type(entries).__name__}: "
+                "for example dict(model=model, optimizer=optimizer)."
+            )
+        self.entries = entries
+        self.fresh = fresh
+        self.optional = optional
+        self.overlap = overlap
+        self.rank = rank
+        self.step_metrics: dict[str, Any] = {}
+        self.deferring: Encoder | None = None
+        # What this script does once only. Its checkpoints record it, so that a restart does not
+        # do it again.
+        self.once: dict[str, Node] = (
+            {"fresh": sorted(fresh)} if fresh and not starts_elsewhere else {}
+        )
+
+    def capture(self) -> Node:
+        if GENERATORS in self.entries:
+            raise UsageError(f'"{GENERATORS}" is where the global generators are saved. Rename it.')
+        walk = Encoder(self.entries, overlap=self.overlap)
+        tree = walk.items(self.entries.items()) | {GENERATORS: capture_globals()}
+        self.deferring = walk if walk.checks else None
+        return Tagged("run", tree, self.once) if self.once else tree
+
+    def release(self) -> None:
+        walk, self.deferring = self.deferring, None
+        for check in walk.checks if walk else []:
+            if name := check():
+                raise UsageError(
+                    f"{name} was changed while it was being copied, so the checkpoint would not "
+                    "hold one step's state. Call run.fence() before such a change, or turn "
+                    "overlap off."
+                )
+
+    def metrics(self) -> list[tuple[str, float]]:
+        try:
+            return metric_pairs(self.step_metrics)
+        except UsageError:
+            self.step_metrics = {}
+            raise
+
+    def pin(self, address: int, size: int, pinned: bool) -> None:
+        for framework in frameworks_in_use():
+            if hasattr(framework, "pin"):
+                framework.pin(address, size, pinned)
+
+    def message(self, level: int, text: str) -> None:
+        logger.log(logging.INFO if level == _INFO else logging.WARNING, "%s", text)
+        if level == _DAMAGE:
+            warnings.warn(text, WaypostWarning, stacklevel=3)
+
+    def restore(self, reader: _native.Reader, resuming: bool) -> None:
+        path, _, checkpoint = reader.describe()
+        root = reader.tree()
+        done = root.detail if type(root) is Tagged and root.tag == "run" else {}
+        plan = Restorer(reader, self.entries)
+        if type(untag(root)) is not dict:
+            raise MismatchError(f"{path} holds no dict of entries. Read it with load_into.")
+        saved = plan.mapping(root) or {}
+        generators = saved.pop(GENERATORS, None)
+        if checkpoint is None:
+            saved = self._adopt_foreign(saved, path)
+        applies = not resuming or ("fresh" in self.once and done.get("fresh") != self.once["fresh"])
+        laters = self._plan_entries(saved, self.fresh if applies else [], plan)
+        # Ranks that did not exist at the save keep their own streams, rather than copy another's.
+        if generators and checkpoint and self.rank < checkpoint.world_size:
+            plan.then(Turn.GENERATORS, lambda: restore_globals(generators))
+        # A fall-back cannot undo a half-read entry that the older checkpoint lacks.
+        if resuming and self.optional:
+            self._verify_optional(reader)
+        plan.read()
+        for name, later in laters.items():
+            self.entries[name] = later()
+        plan.apply()
+        self.step_metrics = {}
+
+    def _verify_optional(self, reader: _native.Reader) -> None:
+        step = 16 << 20
+        for entry in reader.entries():
+            if any(f"{entry.name}/".startswith(f"{name}/") for name in self.optional):
+                for offset in range(0, entry.nbytes, step):
+                    reader.read_bytes(entry.index, offset, min(step, entry.nbytes - offset))
+
+    def _adopt_foreign(self, saved: dict[Any, Node], path: str) -> dict[Any, Node]:
+        """Follows the habits of ``torch.save`` recipes, which also store loose values."""
+        for name in self.entries:
+            for spelling in (f"{name}_state_dict", f"{name}_state"):
+                if name not in saved and spelling in saved and spelling not in self.entries:
+                    saved[name] = saved.pop(spelling)
+        loose = [
+            name for name in saved if name not in self.entries and not holds_tensor(saved[name])
+        ]
+        if loose:
+            logger.warning("%s also holds %s, which the state has no entry for.", path, loose)
+        return {name: node for name, node in saved.items() if name not in loose}
+
+    def _plan_entries(
+        self, saved: Mapping[Any, Node], fresh: list[str], plan: Restorer
+    ) -> dict[Any, Later]:
+        for name in fresh:
+            if name not in self.entries and name not in saved:
+                raise UsageError(f"fresh names {name!r}, but the state has {list(self.entries)}.")
+        odd = [
+            name for name in {**self.entries, **saved} if (name in saved) != (name in self.entries)
+        ]
+        refused = [name for name in odd if name not in self.optional and name not in fresh]
+        for name in odd:
+            side = "only in the checkpoint" if name in saved else "not in the checkpoint"
+            if name in refused:
+                plan.problem(f"is {side}", name)
+            elif name not in fresh:
+                logger.info("The optional entry %s is %s, so it is not restored.", name, side)
+        laters = {
+            name: plan.child(name, live, saved[name])
+            for name, live in self.entries.items()
+            if name in saved and name not in fresh
+        }
+        if refused:
+            plan.check(f"To allow entries that one side lacks, pass optional={refused[:12]!r}.")
+        plan.check("If names have changed, pass rename=; to leave an entry as it is, fresh=.")
+        return laters

@@ -1,0 +1,130 @@
+"""PyTorch's kinds of state, and its hooks into a run."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.optim.lr_scheduler import LRScheduler
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from .._encode import Encoder
+from .._generators import generator_kind
+from .._kinds import Builder, Kind, Later
+from .._nodes import Node, Tagged
+from .._objects import restore_stateful
+from .._restore import Restorer, Turn
+from .._values import converter
+from . import _modules, _optimizers, _tensors
+from ._gradients import Gradients
+
+pin = _tensors.pin
+
+
+def _to_bytes(state: torch.Tensor) -> bytes:
+    return state.numpy().tobytes()
+
+
+def _from_bytes(data: bytes) -> torch.Tensor:
+    return torch.frombuffer(bytearray(data), dtype=torch.uint8)
+
+
+def _put_generator(generator: torch.Generator, state: Node) -> None:
+    generator.set_state(_from_bytes(state["state"]))
+
+
+_GENERATOR, _build_generator = generator_kind(
+    "torch.Generator",
+    lambda generator: {
+        "bit_generator": generator.device.type,
+        "state": _to_bytes(generator.get_state()),
+    },
+    _put_generator,
+    lambda state: torch.Generator(state["bit_generator"]),
+)
+
+
+def _build_any_generator(saved: Tagged, plan: Restorer) -> Later:
+    """A GPU's generator has no counterpart on a machine with none, and stays a plain dict."""
+    if saved.value["bit_generator"] == "cpu" or torch.cuda.is_available():
+        return _build_generator(saved, plan)
+    return plan.build(saved.value)
+
+
+def _encode_module(module: torch.nn.Module, walk: Encoder) -> Node:
+    # Only an optimizer's step is known to wait for the copy.
+    return _modules.encode(
+        module, walk, walk.overlap and walk.shared(_optimizers.Catalog).has_optimizer
+    )
+
+
+def _encode_scheduler(scheduler: LRScheduler, walk: Encoder) -> Node:
+    """Functions come from the program, and loading leaves the live ones in place."""
+    return walk.items((k, v) for k, v in scheduler.state_dict().items() if not callable(v))
+
+
+def _restore_gradients(live: Gradients, saved: Node, plan: Restorer) -> Later:
+    later = plan.like(live._parameters(), saved)
+    plan.then(Turn.OTHERS, lambda: live.load_state_dict(later()))
+    return lambda: live
+
+
+def _refuse_loader(loader: object, walk: Encoder) -> Node:
+    walk.refuse("torch's DataLoader cannot resume", "Use waypost.torch.DataLoader in its place.")
+
+
+_KINDS: dict[type, Kind] = {
+    torch.Tensor: Kind(_tensors.encode, _tensors.restore),
+    torch.nn.Module: Kind(_encode_module, _modules.restore),
+    torch.optim.Optimizer: Kind(_optimizers.encode, _optimizers.restore),
+    LRScheduler: Kind(_encode_scheduler, restore_stateful),
+    Gradients: Kind(lambda live, walk: walk.encode(live.state_dict()), _restore_gradients),
+    torch.Generator: _GENERATOR,
+    torch.Size: Kind(lambda size, walk: Tagged("torch.Size", tuple(size))),
+    torch.dtype: Kind(lambda dtype, walk: Tagged("torch.dtype", _tensors.dtype_name(dtype))),
+    torch.device: Kind(lambda device, walk: Tagged("torch.device", str(device))),
+}
+
+
+def kind_of(cls: type) -> Kind | None:
+    if issubclass(cls, torch.utils.data.DataLoader) and not hasattr(cls, "state_dict"):
+        return Kind(_refuse_loader)
+    return next((kind for base, kind in _KINDS.items() if issubclass(cls, base)), None)
+
+
+def _device(name: str) -> Any:
+    try:
+        return torch.device(name)
+    except RuntimeError:  # a backend that is not installed here
+        return name
+
+
+BUILDERS: dict[str, Builder] = {
+    "torch": _tensors.build,
+    "torch.lazy": lambda saved, plan: torch.nn.UninitializedParameter,
+    "torch.sparse": _tensors.build_sparse,
+    "torch.Generator": _build_any_generator,
+    "torch.Size": converter(torch.Size),
+    "torch.dtype": converter(lambda name: _tensors.dtype_from_name(name) or name),
+    "torch.device": converter(_device),
+}
+
+
+def capture_globals() -> dict[str, Node]:
+    states: dict[str, Node] = {"torch": _to_bytes(torch.get_rng_state())}
+    if torch.cuda.is_initialized():
+        states["cuda"] = [_to_bytes(state) for state in torch.cuda.get_rng_state_all()]
+    return states
+
+
+def restore_globals(states: dict[str, Node]) -> None:
+    if "torch" in states:
+        torch.set_rng_state(_from_bytes(states["torch"]))
+    if "cuda" in states and torch.cuda.is_available():
+        # Until CUDA is up, torch queues calls, and would run an earlier manual_seed after these.
+        torch.cuda.init()
+        for device, state in enumerate(states["cuda"][: torch.cuda.device_count()]):
+            torch.cuda.set_rng_state(_from_bytes(state), device)
+
+
+def install_fence(fence: Callable[[], None]) -> Callable[[], None]:
+    return register_optimizer_step_pre_hook(lambda *_: fence()).remove

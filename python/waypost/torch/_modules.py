@@ -1,0 +1,186 @@
+"""Modules, under names that no wrapper changes."""
+
+import sys
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+from .._encode import Encoder
+from .._errors import MismatchError
+from .._kinds import Later
+from .._nodes import AUTO, DEFERRED, FROZEN, REPLICATED, Node, Stored, Tagged, untag
+from .._restore import Restorer, Turn
+from . import _tensors
+
+
+def _wrapped_name(module: nn.Module) -> str | None:
+    if isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel):
+        return "module"
+    compiler = sys.modules.get("torch._dynamo.eval_frame")
+    return "_orig_mod" if compiler and isinstance(module, compiler.OptimizedModule) else None
+
+
+def unwrap(module: nn.Module) -> nn.Module:
+    while name := _wrapped_name(module):
+        module = getattr(module, name)
+    return module
+
+
+def submodules(
+    module: nn.Module, live: str = "", plain: str = ""
+) -> Iterator[tuple[nn.Module, str, str]]:
+    """Each module, with the prefix of its keys as they are and as they would be with no wrappers."""
+    yield module, live, plain
+    wrapped = _wrapped_name(module)
+    for name, child in module._modules.items():
+        if child is not None:
+            yield from submodules(
+                child, f"{live}{name}.", plain if name == wrapped else f"{plain}{name}."
+            )
+
+
+def replicated_parameters(module: nn.Module) -> set[int]:
+    """The ids of the parameters that DDP keeps equal on all ranks."""
+    found: set[int] = set()
+    for wrapper, _, _ in submodules(module):
+        if isinstance(wrapper, nn.parallel.DistributedDataParallel):
+            ignored = wrapper.parameters_to_ignore
+            found |= {id(p) for name, p in wrapper.module.named_parameters() if name not in ignored}
+    return found
+
+
+class Names:
+    """Translates between a module's own keys and their plain form."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.modules = list(submodules(module))
+        self._plain = {live: plain for _, live, plain in self.modules if live != plain}
+        self._live = {plain: live for live, plain in self._plain.items()}
+
+    @staticmethod
+    def _translate(key: Any, prefixes: dict[str, str]) -> Any:
+        end = len(key) if prefixes and isinstance(key, str) else 0
+        while end := key.rfind(".", 0, end - 1) + 1 if end else 0:
+            if key[:end] in prefixes:
+                return prefixes[key[:end]] + key[end:]
+        return key
+
+    def plain(self, key: Any) -> Any:
+        return self._translate(key, self._plain)
+
+    def live(self, key: Any) -> Any:
+        return self._translate(key, self._live)
+
+
+def _state_of(module: nn.Module) -> dict[str, Any]:
+    try:
+        return module.state_dict(keep_vars=True)
+    except TypeError:  # an override that takes no arguments
+        return module.state_dict()
+
+
+def encode(wrapped: nn.Module, walk: Encoder, defer: bool) -> Node:
+    module = unwrap(wrapped)
+    names, state = Names(module), _state_of(module)
+    replicated = (
+        replicated_parameters(wrapped)
+        if torch.distributed.is_available() and torch.distributed.is_initialized()
+        else set()
+    )
+    items = {}
+    for key, value in state.items():
+        name = names.plain(key)
+        if isinstance(value, nn.Parameter):
+            flags = (0 if value.requires_grad else FROZEN) | (DEFERRED if defer else 0)
+            walk.path.append(name)
+            items[name] = _tensors.encode(
+                value, walk, flags, REPLICATED if id(value) in replicated else AUTO
+            )
+            walk.path.pop()
+        else:
+            items[name] = walk.child(name, value)
+    metadata = getattr(state, "_metadata", None)
+    if metadata is None:
+        return Tagged("OrderedDict", items)
+    # An inner module's entry comes after its wrapper's, and so replaces it.
+    plain = OrderedDict((names.plain(f"{key}.")[:-1], value) for key, value in metadata.items())
+    return Tagged("OrderedDict", items, {"_metadata": walk.encode(plain)})
+
+
+def _loads_by_hand(module: nn.Module) -> bool:
+    """Whether code of the module's own sees the state before it is copied in."""
+    cls = type(module)
+    return bool(module._load_state_dict_pre_hooks) or not (
+        cls._load_from_state_dict.__module__.startswith("torch.nn.modules.")
+        and cls.load_state_dict is nn.Module.load_state_dict
+    )
+
+
+def _plan_value(live: object, saved: Node, by_hand: bool, plan: Restorer) -> Later:
+    if not isinstance(live, torch.Tensor) or str(plan.path[-1]).endswith("_extra_state"):
+        return plan.like(live, saved)
+    if type(saved) is Tagged and saved.tag == "torch.lazy":
+        if not torch.nn.parameter.is_lazy(live):
+            plan.problem("had seen no input when it was saved, but it has here")
+        return lambda: live
+    if live.is_meta:
+        plan.problem("is on the meta device, with no memory to fill: call to_empty() on the model")
+    elif not by_hand and type(untag(saved)) is not Stored and not _tensors.is_sparse(saved):
+        plan.problem("is not a tensor in the checkpoint")
+    return (
+        _tensors.build_like(live, saved, plan) if by_hand else _tensors.restore(live, saved, plan)
+    )
+
+
+def _strip_wrappers(items: dict[Any, Node], live: dict[str, Any]) -> dict[Any, Node]:
+    """``torch.save`` of a wrapped model keeps the wrapper's prefix."""
+    for prefix in ("_orig_mod.", "module.", "_orig_mod."):
+        if items and all(str(key).startswith(prefix) and key not in live for key in items):
+            items = {key.removeprefix(prefix): node for key, node in items.items()}
+    return items
+
+
+def restore(wrapped: nn.Module, saved: Node, plan: Restorer) -> Later:
+    """Reads into the module's own tensors, then passes them to ``load_state_dict`` for its hooks.
+
+    Below a module that loads by hand, tensors are read into new memory and it is the judge of them.
+    """
+    module = unwrap(wrapped)
+    names, state = Names(module), _state_of(module)
+    items = plan.mapping(saved)
+    if items is None:
+        return lambda: wrapped
+    items = {names.live(key): node for key, node in _strip_wrappers(items, state).items()}
+    by_hand = tuple(live for child, live, _ in names.modules if _loads_by_hand(child))
+    laters = {}
+    for key in {**state, **items}:
+        custom = str(key).startswith(by_hand)
+        plan.path.append(names.plain(key))
+        if key in items and (key in state or custom):
+            laters[key] = _plan_value(state.get(key), items[key], custom, plan)
+        elif not custom:
+            plan.problem(
+                "is only in the checkpoint" if key in items else "is not in the checkpoint"
+            )
+        plan.path.pop()
+    metadata = OrderedDict(getattr(state, "_metadata", {}))
+    if type(saved) is Tagged and isinstance(saved.detail, dict) and "_metadata" in saved.detail:
+        for key, value in plan.value(saved.detail["_metadata"]).items():
+            metadata[names.live(f"{key}.")[:-1]] = value
+    where = plan.where()
+
+    def load() -> None:
+        values = OrderedDict((key, later()) for key, later in laters.items())
+        vars(values)["_metadata"] = metadata
+        try:
+            module.load_state_dict(values)
+        except RuntimeError as error:
+            if "loading state_dict" not in str(error):
+                raise
+            raise MismatchError(f"{where} was restored only in part. {error}") from error
+
+    plan.then(Turn.MODULES, load)
+    return lambda: wrapped

@@ -1,0 +1,248 @@
+"""Optimizers, with their state under the parameters' names rather than their positions."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from .._encode import Encoder, Walk
+from .._kinds import Later
+from .._nodes import AUTO, DEFERRED, REPLICATED, Node, Stored, Tagged, untag
+from .._objects import PerRank
+from .._restore import Restorer, Turn
+from . import _modules, _shards, _tensors
+
+
+def _find(value: object, path: tuple[object, ...] = ()) -> Iterator[tuple[str, object]]:
+    if isinstance(value, nn.Module | Optimizer | torch.Tensor):
+        yield "/".join(map(str, path)), value
+    elif isinstance(value, PerRank):
+        yield from _find(value.value, path)
+    elif isinstance(value, Mapping | list | tuple) and len(path) < 8:
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _find(item, (*path, key))
+
+
+class Catalog:
+    """The names that the parameters have in the state. A tied parameter has several."""
+
+    def __init__(self, walk: Walk) -> None:
+        self.has_optimizer = False
+        self.replicated: set[int] = set()
+        self.owners: dict[str, dict[int, list[str]]] = {}
+        self.loose: dict[int, list[str]] = defaultdict(list)
+        for path, value in sorted(_find(walk.root), key=lambda pair: pair[0]):
+            if isinstance(value, nn.Module):
+                self._add_module(path, value)
+            elif isinstance(value, Optimizer):
+                self.has_optimizer = True
+            else:
+                self.loose[id(value)].append(path)
+
+    def _add_module(self, path: str, module: nn.Module) -> None:
+        names = self.owners[path] = defaultdict(list)
+        for child, _, prefix in _modules.submodules(module):
+            if isinstance(child, nn.parallel.DistributedDataParallel):
+                self.replicated |= _modules.replicated_parameters(child)
+            for name, parameter in child._parameters.items():
+                names[id(parameter)].append(prefix + name)
+
+    def names(self, parameters: list[torch.Tensor]) -> list[list[Any]]:
+        """The names of each, best first. One that is not in the state goes by its position."""
+        whole = [own for own in self.owners.values() if all(id(p) in own for p in parameters)]
+        result: list[list[Any]] = []
+        for position, parameter in enumerate(parameters):
+            key = id(parameter)
+            short = [name for own in whole for name in own[key]]
+            full = [
+                f"{path}/{name}" for path, own in self.owners.items() for name in own.get(key, ())
+            ]
+            result.append([*short, *full, *self.loose.get(key, ()), position])
+        return result
+
+
+def _parameters(optimizer: Optimizer) -> list[torch.Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def _encode_slots(slots: object, placement: int, walk: Encoder) -> Node:
+    if type(slots) is not dict:
+        return walk.encode(slots)
+    items = {}
+    for key, value in slots.items():
+        walk.path.append(key)
+        if isinstance(value, torch.Tensor):
+            items[key] = _tensors.encode(value, walk, DEFERRED if walk.overlap else 0, placement)
+        else:
+            items[key] = walk.encode(value)
+        walk.path.pop()
+    return items
+
+
+def encode(optimizer: Optimizer, walk: Encoder) -> Node:
+    catalog, parameters = walk.shared(Catalog), _parameters(optimizer)
+    packed = optimizer.state_dict()
+    numbers = [number for group in packed["param_groups"] for number in group["params"]]
+    known = dict(zip(numbers, zip(catalog.names(parameters), parameters, strict=True), strict=True))
+    state = {}
+    # In the parameters' order, not the order in which they happened to get their first gradient.
+    for number in {**known, **packed["state"]}:
+        if number in packed["state"]:
+            names, parameter = known.get(number, ([number], None))
+            walk.path += ["state", names[0]]
+            placement = REPLICATED if id(parameter) in catalog.replicated else AUTO
+            state[names[0]] = _encode_slots(packed["state"][number], placement, walk)
+            del walk.path[-2:]
+    groups = [
+        {**group, "params": [known[number][0][0] for number in group["params"]]}
+        for group in packed["param_groups"]
+    ]
+    rest = walk.items({**packed, "state": None, "param_groups": groups}.items())
+    return Tagged("torch.optimizer", rest | {"state": state}, type(optimizer).__name__)
+
+
+def _plan_slot(
+    key: object,
+    live: object,
+    saved: Node,
+    parameter: torch.Tensor,
+    group: dict[str, Any],
+    plan: Restorer,
+) -> Later:
+    stored = untag(saved)
+    if type(stored) in (list, tuple):  # LBFGS keeps its history so
+        laters = [_plan_slot(key, None, item, parameter, group, plan) for item in stored]
+        return lambda: type(stored)(later() for later in laters)
+    if type(stored) is not Stored or (type(saved) is Tagged and saved.tag == "numpy"):
+        return (
+            _tensors.build_like(parameter, saved, plan)
+            if _tensors.is_sparse(saved)
+            else plan.build(saved)
+        )
+    if key == "step" and not (group.get("fused") or group.get("capturable")):
+        return _tensors.build(saved, plan)
+    if isinstance(live, torch.Tensor) and _is_same_layout(live, stored):
+        return _tensors.restore(live, saved, plan)
+    congruent = not torch.nn.parameter.is_lazy(parameter) and stored.shape == tuple(parameter.shape)
+    # A fused kernel takes a moment to lie in memory as its parameter does.
+    if congruent and key != "step" and (group.get("fused") or _shards.is_distributed(parameter)):
+        return _tensors.build_congruent(parameter, stored, plan)
+    return _tensors.build(saved, plan, parameter.device)
+
+
+def _is_same_layout(live: torch.Tensor, stored: Stored) -> bool:
+    order = stored.order or tuple(range(live.dim()))
+    return (
+        (_tensors.dtype_name(live.dtype), tuple(live.shape)) == (stored.dtype, stored.shape)
+        and _tensors.is_writable(live)
+        and (_shards.is_distributed(live) or live.permute(order).is_contiguous())
+    )
+
+
+def _match_groups(
+    optimizer: Optimizer, groups: list[Node], plan: Restorer
+) -> dict[Any, int] | None:
+    """The live position of each saved parameter."""
+    if len(groups) != len(optimizer.param_groups):
+        plan.problem(
+            f"has {len(groups)} parameter groups in the checkpoint, but {len(optimizer.param_groups)} here"
+        )
+        return None
+    aliases = plan.shared(Catalog).names(_parameters(optimizer))
+    positions: dict[Any, int] = {}
+    problems, first = len(plan.problems), 0
+    for group, live in zip(groups, optimizer.param_groups, strict=True):
+        saved = plan.value(untag(group)["params"])
+        own = range(first, first := first + len(live["params"]))
+        by_name = {name: position for position in own for name in aliases[position]}
+        if len(saved) == len(own) and all(isinstance(name, int) for name in saved):
+            by_name = dict(zip(saved, own, strict=True))
+        positions |= {name: by_name[name] for name in saved if name in by_name}
+        for name in saved:
+            if name not in by_name:
+                plan.problem(f"optimizes {name} in the checkpoint, but not in that group here")
+        for position in sorted(set(own) - {by_name.get(name) for name in saved}):
+            plan.problem(f"optimizes {aliases[position][0]} here, but not in the checkpoint")
+    return positions if len(plan.problems) == problems else None
+
+
+def restore(optimizer: Optimizer, saved: Node, plan: Restorer) -> Later:
+    packed = plan.mapping(saved)
+    if packed is not None and not {"state", "param_groups"} <= packed.keys():
+        plan.problem("is not an optimizer in the checkpoint")
+        packed = None
+    if (
+        packed is not None
+        and type(saved) is Tagged
+        and saved.tag == "torch.optimizer"
+        and saved.detail != type(optimizer).__name__
+    ):
+        plan.problem(f"is {saved.detail} in the checkpoint, but {type(optimizer).__name__} here")
+    positions = (
+        None if packed is None else _match_groups(optimizer, untag(packed["param_groups"]), plan)
+    )
+    if packed is None or positions is None:
+        return lambda: optimizer
+    groups = [
+        plan.like({k: v for k, v in live.items() if k != "params"}, group)
+        for live, group in zip(
+            optimizer.param_groups, untag(packed.pop("param_groups")), strict=True
+        )
+    ]
+    owners = [(p, group) for group in optimizer.param_groups for p in group["params"]]
+    state: dict[Any, Later] = {}
+    for name, slots in (plan.mapping(packed.pop("state")) or {}).items():
+        if name in positions and type(slots) is dict:
+            parameter, group = owners[positions[name]]
+            live = optimizer.state.get(parameter, {})
+            laters = {
+                key: _plan_slot(key, live.get(key), node, parameter, group, plan)
+                for key, node in slots.items()
+            }
+            state[positions[name]] = partial(_resolve, laters)
+        else:
+            state[positions.get(name, name)] = plan.build(slots)
+    rest = plan.build(packed)
+    plan.then(
+        Turn.OPTIMIZERS, lambda: _load(optimizer, _resolve(state), [g() for g in groups], rest())
+    )
+    return lambda: optimizer
+
+
+def _resolve(laters: dict[Any, Later]) -> dict[Any, Any]:
+    return {key: later() for key, later in laters.items()}
+
+
+def _load(
+    optimizer: Optimizer, state: dict[Any, Any], groups: list[dict[str, Any]], rest: dict[str, Any]
+) -> None:
+    """``load_state_dict`` casts the state to each parameter's dtype. So the state is lifted out
+    after the last of the user's pre-hooks, and put in before the first of their post-hooks."""
+    first = 0
+    for group, live in zip(groups, optimizer.param_groups, strict=True):
+        group["params"] = list(range(first, first := first + len(live["params"])))
+        if "param_names" in live:
+            group["param_names"] = live["param_names"]
+    parameters = dict(enumerate(_parameters(optimizer)))
+    lifted: dict[Any, Any] = {}
+
+    def lift(_: Optimizer, packed: dict[str, Any]) -> dict[str, Any]:
+        lifted.update({parameters.get(key, key): slots for key, slots in packed["state"].items()})
+        return {**packed, "state": {}}
+
+    def put(_: Optimizer) -> None:
+        optimizer.__setstate__(
+            {"state": defaultdict(dict, lifted), "param_groups": optimizer.param_groups}
+        )
+
+    with (
+        optimizer.register_load_state_dict_pre_hook(lift),
+        optimizer.register_load_state_dict_post_hook(put, prepend=True),
+    ):
+        optimizer.load_state_dict({**rest, "state": state, "param_groups": groups})
+    # A run that resumes at an epoch's end steps its scheduler first, and torch would warn.
+    vars(optimizer)["_opt_called"] = True

@@ -1,0 +1,58 @@
+"""DTensors, as this rank's slice of a whole tensor."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .._encode import Walk
+from .._errors import UsageError
+from .._nodes import SHARDED, SPARE, View
+
+
+def is_distributed(tensor: torch.Tensor) -> bool:
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and isinstance(tensor, module.DTensor)
+
+
+def view_of(tensor: Any, walk: Walk, view_local: Callable[[torch.Tensor], View]) -> View:
+    from torch.distributed.tensor import Replicate, Shard
+
+    tensor = tensor.detach()
+    mesh, whole = tensor.device_mesh, tuple(tensor.shape)
+    place = mesh.get_coordinate()
+    local = tensor.to_local()
+    if place is None:
+        raise UsageError(f"{walk.where()} is on a mesh that this rank is not part of.")
+    start, shape = [0] * len(whole), list(whole)
+    spare = False
+    # FSDP over tensor parallelism shards what a later mesh dimension has already split.
+    axes = sorted(enumerate(tensor.placements), key=lambda pair: hasattr(pair[1], "split_factor"))
+    for axis, placement in axes:
+        if isinstance(placement, Replicate):
+            spare = spare or place[axis] > 0
+        elif type(placement) is Shard or _is_nested_shard(tensor, axis):
+            dim = placement.dim
+            chunk = -(-shape[dim] // mesh.size(axis))
+            first = min(place[axis] * chunk, shape[dim])
+            start[dim] += first
+            shape[dim] = min(chunk, shape[dim] - first)
+        else:
+            raise UsageError(
+                f"{walk.where()} has the placement {placement}, so this rank holds no plain slice "
+                "of it. Redistribute it to Shard or Replicate."
+            )
+    if tuple(shape) != tuple(local.shape):
+        raise UsageError(f"{walk.where()} is not split as torch.chunk would. Redistribute it.")
+    view = view_local(local)
+    flags = view.flags | (SPARE if spare else 0)
+    return view._replace(flags=flags, placement=SHARDED, full_shape=whole, start=tuple(start))
+
+
+def _is_nested_shard(tensor: Any, axis: int) -> bool:
+    placement, inner = tensor.placements[axis], 1
+    for later, other in list(enumerate(tensor.placements))[axis + 1 :]:
+        if getattr(other, "dim", None) == getattr(placement, "dim", -1):
+            inner *= tensor.device_mesh.size(later)
+    return bool(getattr(placement, "split_factor", None) == inner)

@@ -1,0 +1,237 @@
+"""Tensors: dense ones on the CPU by address, and all others through a mover."""
+
+import contextlib
+import logging
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch.utils.dlpack import to_dlpack
+
+from .. import _arrays, _native
+from .._encode import Encoder, Walk
+from .._kinds import Later
+from .._nodes import DEFERRED, FRESH, INDIRECT, OWN, Node, Shape, Stored, Tagged, View, untag
+from .._restore import Restorer, Turn
+from . import _shards
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+# DLPack lacks some dtypes, and only the width matters to C.
+_SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
+
+
+@cache
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+@cache
+def _is_decoded(dtype: torch.dtype) -> bool:
+    return _native.is_dtype(dtype_name(dtype))
+
+
+def dtype_from_name(name: object) -> torch.dtype | None:
+    dtype = vars(torch).get(str(name))
+    return dtype if isinstance(dtype, torch.dtype) else None
+
+
+class TensorMover:
+    """Copies between host memory and a tensor on a device, or one that is not contiguous.
+
+    A copy is queued on the current stream, so it comes after the work that is queued there.
+    """
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.tensor = tensor
+        self.pending = False
+
+    def _pair(
+        self, start: Shape, shape: Shape, host: memoryview
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        box = self.tensor
+        for axis, (first, size) in enumerate(zip(start, shape, strict=True)):
+            box = box if size == box.shape[axis] else box.narrow(axis, first, size)
+        self.pending = box.is_cuda
+        return box, torch.frombuffer(host, dtype=torch.uint8).view(box.dtype).view(shape)
+
+    def fetch(self, start: Shape, shape: Shape, host: memoryview) -> None:
+        box, staged = self._pair(start, shape, host)
+        staged.copy_(box, non_blocking=self.pending)
+
+    def store(self, start: Shape, shape: Shape, host: memoryview) -> None:
+        box, staged = self._pair(start, shape, host)
+        with torch.inference_mode(box.is_inference()):
+            box.copy_(staged, non_blocking=self.pending)
+
+    def settle(self) -> None:
+        if self.pending:
+            torch.cuda.current_stream(self.tensor.device).synchronize()
+            self.pending = False
+
+
+def _movers(walk: Walk) -> dict[object, TensorMover]:
+    return {}
+
+
+def view_of(tensor: torch.Tensor, walk: Walk, flags: int = 0, placement: int = 0) -> View:
+    """``tensor`` is detached, so that it keeps its storage even if ``.data`` is assigned."""
+    if type(tensor) not in _PLAIN and _shards.is_distributed(tensor):
+        return _shards.view_of(tensor, walk, lambda local: view_of(local, walk, flags, placement))
+    tensor = tensor.detach()
+    name, shape, strides = dtype_name(tensor.dtype), tuple(tensor.shape), tensor.stride()
+    if not _is_decoded(tensor.dtype):
+        data = tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
+        return View(data, name, shape, None, flags, placement)
+    plain = type(tensor) is torch.Tensor and not (tensor.is_conj() or tensor.is_neg())
+    if plain and tensor.is_cpu and tensor.is_contiguous():
+        exported = (
+            tensor if tensor.dtype is torch.float32 else tensor.view(_SAME_WIDTH[tensor.itemsize])
+        )
+        return View(to_dlpack(exported), name, shape, strides, flags, placement)
+    address = (tensor.data_ptr(), tensor.device, name, shape, strides) if plain else object()
+    mover = walk.shared(_movers).setdefault(address, TensorMover(tensor))
+    return View(mover, name, shape, strides, flags | INDIRECT, placement)
+
+
+def _watched(walk: Walk) -> list[tuple[torch.Tensor, int, list[object]]]:
+    watched: list[tuple[torch.Tensor, int, list[object]]] = []
+
+    def first_changed() -> str | None:
+        changed = (path for tensor, version, path in watched if tensor._version != version)
+        return next(("/".join(map(str, path)) for path in changed), None)
+
+    assert isinstance(walk, Encoder)
+    walk.checks.append(first_changed)
+    return watched
+
+
+def encode(tensor: torch.Tensor, walk: Encoder, flags: int = 0, placement: int = 0) -> Node:
+    if torch.nn.parameter.is_lazy(tensor):
+        return Tagged("torch.lazy", view_of(torch.empty(0), walk))
+    if (
+        tensor.layout is not torch.strided
+        or tensor.is_meta
+        or tensor.is_quantized
+        or tensor.is_nested
+    ):
+        return _encode_unusual(tensor, walk)
+    view = view_of(tensor, walk, flags, OWN if walk.placement == OWN else placement)
+    if view.flags & (DEFERRED | INDIRECT) == DEFERRED and not tensor.is_inference():
+        walk.shared(_watched).append((tensor, tensor._version, walk.path.copy()))
+    return Tagged("torch", view)
+
+
+def _encode_unusual(tensor: torch.Tensor, walk: Encoder) -> Node:
+    if tensor.is_meta:
+        walk.refuse(
+            "it is on the meta device and has no data", "Call to_empty() on the model first."
+        )
+    if tensor.layout is not torch.sparse_coo:
+        walk.refuse("it is a quantized, nested or compressed tensor", "Store its dense parts.")
+    parts = walk.items([("indices", tensor._indices()), ("values", tensor._values())])
+    return Tagged("torch.sparse", parts, (tuple(tensor.shape), tensor.is_coalesced()))
+
+
+def build_sparse(saved: Tagged, plan: Restorer) -> Later:
+    later, (shape, coalesced) = plan.build(saved.value), saved.detail
+    return lambda: torch.sparse_coo_tensor(
+        *later().values(), shape, is_coalesced=coalesced, check_invariants=True
+    )
+
+
+def read_into(tensor: torch.Tensor, stored: Stored, plan: Restorer, flags: int = 0) -> None:
+    plan.reads.append((stored.index, view_of(tensor, plan, flags)))
+
+
+def build(saved: Node, plan: Restorer, device: torch.device | str = "cpu") -> Later:
+    stored = untag(saved)
+    if type(stored) is not Stored:
+        return plan.build(stored)
+    dtype = dtype_from_name(stored.dtype)
+    if dtype is None:
+        return _arrays.build(Tagged("torch", stored), plan)
+    if not _is_decoded(dtype):
+        device = "cpu"
+    key = (str(device), stored.stored_as)
+    if key not in plan.made:
+        order = stored.order or tuple(range(len(stored.shape)))
+        tensor = torch.empty_permuted(stored.shape, order, dtype=dtype, device=device)
+        read_into(tensor, stored, plan, FRESH)
+        plan.made[key] = lambda: tensor
+    return plan.made[key]
+
+
+def build_like(pattern: torch.Tensor, saved: Node, plan: Restorer) -> Later:
+    """A new tensor on the pattern's device and, if it has the pattern's shape, in its shards."""
+    stored = untag(saved)
+    if type(stored) is not Stored:
+        later = plan.build(saved)
+        return (lambda: later().to(pattern.device)) if is_sparse(saved) else later
+    if _shards.is_distributed(pattern) and stored.shape == tuple(pattern.shape):
+        return build_congruent(pattern, stored, plan)
+    return build(saved, plan, "cpu" if pattern.is_meta else pattern.device)
+
+
+def build_congruent(pattern: torch.Tensor, stored: Stored, plan: Restorer) -> Later:
+    tensor = torch.empty_like(pattern.detach(), dtype=dtype_from_name(stored.dtype))
+    read_into(tensor, stored, plan, FRESH)
+    return lambda: tensor
+
+
+def is_sparse(saved: Node) -> bool:
+    return type(saved) is Tagged and saved.tag == "torch.sparse"
+
+
+def is_writable(tensor: torch.Tensor) -> bool:
+    """Whether a read can go straight into it."""
+    return (
+        not torch.nn.parameter.is_lazy(tensor)
+        and tensor.layout is torch.strided
+        and not tensor.is_meta
+        and (_is_decoded(tensor.dtype) or (tensor.is_cpu and tensor.is_contiguous()))
+        and not any(
+            size > 1 and not step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
+        )
+    )
+
+
+def restore(live: torch.Tensor, saved: Node, plan: Restorer) -> Later:
+    stored = untag(saved)
+    if is_sparse(saved) or torch.nn.parameter.is_lazy(live):
+        return build_like(live, saved, plan)
+    if type(stored) is not Stored:
+        return plan.instead_of_tensor(saved)
+    fits = plan.fits(stored, dtype_name(live.dtype), tuple(live.shape))
+    if not (fits and plan.in_place and is_writable(live)):
+        return build_like(live, saved, plan)
+    read_into(live, stored, plan)
+    if not live.is_inference():
+        plan.then(Turn.MODULES, partial(torch.autograd.graph.increment_version, live))
+    return lambda: live
+
+
+_pinned: set[int] = set()
+
+
+def pin(address: int, size: int, pinned: bool) -> None:
+    """Pins the staging area, so that copies from a GPU are direct and need not wait in turn."""
+    if not torch.cuda.is_initialized():
+        return
+    runtime: Any = torch.cuda.cudart()
+    portable = 1
+    if pinned and int(runtime.cudaHostRegister(address, size, portable)) == 0:
+        _pinned.add(address)
+    elif pinned:
+        _clear_cuda_error()
+        logging.getLogger("waypost").warning(
+            "The staging area could not be pinned; saves pause longer."
+        )
+    elif address in _pinned:
+        _pinned.remove(address)
+        runtime.cudaHostUnregister(address)
+
+
+def _clear_cuda_error() -> None:
+    """CUDA keeps a failed call's error for the next kernel launch to report."""
+    with contextlib.suppress(RuntimeError):
+        torch.zeros(1, device="cuda").add_(1)
