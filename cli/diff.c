@@ -1,8 +1,6 @@
 /* waypost diff: where two checkpoints differ, and by how much. */
 #include "common/compare.h"
 
-#include <inttypes.h>
-
 static void print_json(wp_reader *const readers[2], const cli_comparison *comparison) {
     json_t *root = json_object();
     cli_json_add(root, "a", cli_json_text(wp_reader_path(readers[0])));
@@ -13,6 +11,14 @@ static void print_json(wp_reader *const readers[2], const cli_comparison *compar
     cli_json_add(root, "ignored_count", cli_json_count(comparison->ignored_count));
     cli_json_add(root, "differences", cli_comparison_json(comparison));
     cli_json_print(root);
+}
+
+static bool only_generators_differ(const cli_comparison *comparison) {
+    bool only = comparison->count > 0;
+    for (size_t i = 0; i < comparison->count; i++) {
+        only = only && cli_name_matches(comparison->items[i].name, CLI_GENERATORS);
+    }
+    return only;
 }
 
 static void print_text(wp_reader *const readers[2], const cli_comparison *comparison) {
@@ -37,6 +43,12 @@ static void print_text(wp_reader *const readers[2], const cli_comparison *compar
     cli_line(CLI_PLAIN, " %zu tensor%s and %zu value%s.", comparison->tensor_count,
              cli_plural(comparison->tensor_count), comparison->value_count,
              cli_plural(comparison->value_count));
+    if (only_generators_differ(comparison)) {
+        cli_line(CLI_PLAIN,
+                 "Only the global generators differ, as unseeded ones do in any two processes.");
+        cli_line(CLI_PLAIN,
+                 "All else is identical. Leave them out with --skip " CLI_GENERATORS ".");
+    }
     if (comparison->ignored_count > 0) {
         cli_line(CLI_DIM, "Left out: %zu value%s that the other side's format cannot hold.",
                  comparison->ignored_count, cli_plural(comparison->ignored_count));

@@ -60,6 +60,8 @@ static cli_exit dispatch(int count, char **words) {
 int main(int count, char **words) {
     /* Names are UTF-8 whatever the user's locale, and tables need their widths. */
     setlocale(LC_CTYPE, "C.UTF-8");
+    /* `waypost show x | head` ends quietly, even if the parent ignores this signal. */
+    signal(SIGPIPE, SIG_DFL);
     cli_exit status = dispatch(count, words);
     if (fflush(stdout) != 0) {
         status = cli_refuse(CLI_FAILED, "Could not write the output: %s.", strerror(errno));

@@ -6,10 +6,10 @@
 #include <xxhash.h>
 
 const check_generator check_generators[CHECK_GENERATORS] = {
-    {"rng/python", "Python's random", "random.seed()"},
-    {"rng/numpy", "NumPy's global generator", "numpy.random.seed()"},
-    {"rng/torch", "torch's global generator", "torch.manual_seed()"},
-    {"rng/cuda", "torch's CUDA generator", "torch.cuda.manual_seed_all()"}};
+    {CLI_GENERATORS "/python", "Python's random", "random.seed()"},
+    {CLI_GENERATORS "/numpy", "NumPy's global generator", "numpy.random.seed()"},
+    {CLI_GENERATORS "/torch", "torch's global generator", "torch.manual_seed()"},
+    {CLI_GENERATORS "/cuda", "torch's CUDA generator", "torch.cuda.manual_seed_all()"}};
 
 int check_generator_of(const char *name) {
     for (int i = 0; i < CHECK_GENERATORS; i++) {

@@ -4,6 +4,9 @@
 
 #include "cli.h"
 
+/* The branch in which Python saves the global generators. */
+#define CLI_GENERATORS "__rng__"
+
 /* Opens the path in the argument `path`, at the step in the option `step` if that was given. */
 wp_status cli_open(const cli_call *call, const char *path, const char *step, int rank,
                    wp_reader **out, wp_error *error);
