@@ -148,7 +148,7 @@ def _read_dataset(h5py: Any, dataset: Any) -> NDArray[Any]:
     array: NDArray[Any] = np.asarray(dataset[...])
     if h5py.check_string_dtype(dataset.dtype):
         return array.astype(np.bytes_)
-    # HDF5 has no bfloat16: Keras stores two opaque bytes, and the type's name beside them.
-    if array.dtype == np.dtype("V2") and dataset.attrs.get("dtype") in ("bfloat16", b"bfloat16"):
+    # HDF5 has no bfloat16: Keras stores two opaque bytes, and in newer layouts the type's name.
+    if array.dtype == np.dtype("V2") and dataset.attrs.get("dtype", "bfloat16") == "bfloat16":
         array = array.view(ml_dtypes.bfloat16)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
