@@ -168,6 +168,10 @@ wp_status wp_mirror_fetch(wp_mirror *mirror, uint64_t after_commit, uint64_t bef
             break;
         }
         wp_remote_say(remote, WP_DAMAGE, "%s", problem.message);
+        /* A step means its latest commit: an earlier one belongs to another history. */
+        if (step) {
+            break;
+        }
     }
     return problem.status == WP_OK ? WP_OK : wp_error_copy(error, &problem);
 }

@@ -1,4 +1,5 @@
-/* A run's copy in object storage, as the engine sees it. Only rank 0 opens one.
+/* A run's copy in object storage, as the engine sees it. Only rank 0 opens one. What needs
+ * the engine's reader to verify data is defined in engine/mirror_*.c.
  *
  * Invariants:
  *  1. A checkpoint's manifest is uploaded last and deleted first, so its presence means "whole".
@@ -32,7 +33,8 @@ bool wp_mirror_has_checkpoints(const wp_mirror *mirror);
 
 /* Downloads the newest whole checkpoint with after_commit < commit < before_commit, and of `step`
  * unless that is NULL, into the run folder, whose lock the caller holds. It falls back past damage
- * with a WP_DAMAGE message, and gives WP_CORRUPT if there were candidates and all were damaged. A
+ * with a WP_DAMAGE message, and gives WP_CORRUPT if there were candidates and all were damaged. Of
+ * a step, only the latest commit is a candidate. A
  * local checkpoint of the same name is taken to be damaged, and is set aside, not deleted. */
 wp_status wp_mirror_fetch(wp_mirror *mirror, uint64_t after_commit, uint64_t before_commit,
                           const int64_t *step, const wp_io *io, bool *fetched, wp_error *error);

@@ -125,10 +125,11 @@ static wp_status take_fingerprint(wp_remote_folder *folder, wp_error *error) {
 }
 
 wp_status wp_remote_refresh(wp_remote *remote, const wp_watch *watch, wp_error *error) {
-    wp_status status = WP_OK;
-    wp_remote next = {0};
-    WP_CHECK(wp_s3_list(remote->s3, "", watch, &next.objects, error));
-    next.folders = calloc(next.objects.count + 1, sizeof *next.folders);
+    wp_objects listed = {0};
+    wp_status status = wp_s3_list(remote->s3, "", watch, &listed, error);
+    wp_remote next = {.objects = listed};
+    WP_CHECK(status);
+    next.folders = calloc(listed.count + 1, sizeof *next.folders);
     if (!next.folders) {
         WP_CHECK(WP_OUT_OF_MEMORY(error));
     }

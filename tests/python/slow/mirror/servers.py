@@ -15,6 +15,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
+import boto3
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.config import Config
+from botocore.credentials import Credentials
+
 REGION = "eu-test-1"
 PATIENCE = 120
 
@@ -36,7 +42,9 @@ def install_minio(prefix: Path) -> Path:
                 f"PATH. Install micromamba, or put a MinIO server at {program}."
             )
         command = ["micromamba", "create", "--yes", "--quiet", "--prefix", prefix]
-        subprocess.run([*command, "--override-channels", "-c", "conda-forge", "minio-server"], check=True)
+        subprocess.run(
+            [*command, "--override-channels", "-c", "conda-forge", "minio-server"], check=True
+        )
     return program
 
 
@@ -77,12 +85,17 @@ class Minio:
                 return False
 
     def client(self, service):
-        import boto3
-        from botocore.config import Config
-
         return boto3.session.Session(self.access_key, self.secret_key, region_name=REGION).client(
             service, endpoint_url=self.url, config=Config(proxies={}, defaults_mode="legacy")
         )
+
+    def shorten_page(self, exchange):
+        """A fault that asks for one key only, and signs the changed request again."""
+        exchange.path += "&max-keys=1"
+        request = AWSRequest("GET", self.url + exchange.path)
+        S3SigV4Auth(Credentials(self.access_key, self.secret_key), "s3", REGION).add_auth(request)
+        exchange.headers = request.headers
+        exchange.relay()
 
     def stop(self):
         self.process.kill()
@@ -187,7 +200,7 @@ class Gate:
 
     def __call__(self, exchange):
         self.reached.set()
-        assert self.opened.wait(PATIENCE)
+        self.opened.wait()
         exchange.relay()
 
 
@@ -228,5 +241,8 @@ class Proxy(ThreadingHTTPServer):
         """Clients hang up on purpose here."""
 
     def __exit__(self, *_):
+        for _, fault, _ in self.rules:
+            if isinstance(fault, Gate):
+                fault.opened.set()
         self.shutdown()
         self.server_close()

@@ -1,0 +1,280 @@
+import contextlib
+import logging
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import waypost
+
+from .servers import PATIENCE, Exchange, Gate, eventually, refusal
+from .support import (
+    INTERRUPTIBLE,
+    THREE_PARTS,
+    command,
+    contents,
+    flipped,
+    new_state,
+    report,
+    step,
+    steps,
+    train,
+)
+
+DATA = "data-00001.safetensors"
+
+SCRIPT = """
+import sys
+import numpy as np
+import waypost
+
+state = {"weights": np.zeros(int(sys.argv[2]), np.uint8)}
+with waypost.Run("run", state, every_steps=1, mirror=sys.argv[1]) as run:
+    while run.step < 1:
+        state["weights"] += 1
+        run.advance()
+"""
+
+
+def start_script(bucket, size_bytes):
+    words = [*INTERRUPTIBLE, sys.executable, "-c", SCRIPT, bucket.url, str(size_bytes)]
+    return subprocess.Popen(words, stderr=subprocess.PIPE, text=True)
+
+
+def sends_data(request):
+    return request.sends_data
+
+
+def hold(proxy, matches=sends_data):
+    gate = Gate()
+    proxy.spoil(matches, gate)
+    return gate
+
+
+@contextlib.contextmanager
+def outage(proxy):
+    proxy.spoil(lambda request: True, Exchange.drop, times=None)
+    yield
+    proxy.rules.clear()
+
+
+def same_weights(a, b):
+    return a["weights"].tobytes() == b["weights"].tobytes()
+
+
+def seed_bucket(bucket, until):
+    train("seed", until)
+    command("push", "seed", bucket.url)
+
+
+@pytest.fixture(autouse=True)
+def one_attempt(monkeypatch, caplog):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    caplog.set_level(logging.INFO, "waypost")
+
+
+def test_a_new_machine_resumes_exactly_from_the_mirror(bucket, minio, caplog):
+    train("first", 3, mirror=bucket.url, keep_last=1)
+    assert bucket.steps() == [3]
+    assert bucket.contents() == contents("first")
+    assert same_weights(train("second", 6, mirror=bucket.url), train("whole", 6))
+    assert steps("second") == [3, 4, 5, 6]
+    assert bucket.steps()[-1] == 6
+    stored = b"".join(bucket.contents().values()) + caplog.text.encode()
+    assert minio.secret_key.encode() not in stored
+
+
+def test_a_folder_that_fell_behind_catches_up_and_one_that_is_current_downloads_nothing(
+    bucket, proxy
+):
+    train("old", 1, mirror=bucket.url)
+    train("new", 3, mirror=bucket.url)
+    for downloads in (1, 0):
+        proxy.requests.clear()
+        with waypost.Run("old", new_state(), mirror=bucket.url) as run:
+            assert run.step == 3
+        assert sum(request.reads_data for request in proxy.requests) == downloads
+
+
+def test_a_resume_falls_back_past_damage_in_the_mirror(bucket):
+    seed_bucket(bucket, 3)
+    bucket.flip_last_bit(f"000003-step-3/{DATA}")
+    bucket.write(f"000004-step-4/{DATA}", b"no manifest")
+    with pytest.warns(Warning, match="000003-step-3.*weights"):
+        state = train("run", 3, mirror=bucket.url, keep_last=1)
+    assert same_weights(state, train("whole", 3))
+    left = report("ls", bucket.url, status=1)["checkpoints"]
+    assert [(item["commit"], bool(item["damage"])) for item in left] == [(3, True), (5, False)]
+    assert not any(key.startswith("000004") for key in bucket.contents())
+
+
+def test_a_mirror_with_only_damage_is_an_error_not_a_fresh_start(bucket):
+    seed_bucket(bucket, 1)
+    bucket.flip_last_bit(f"000001-step-1/{DATA}")
+    with pytest.warns(Warning, match="damaged"), pytest.raises(waypost.CorruptError):
+        train("run", 1, mirror=bucket.url)
+
+
+def test_the_mirror_replaces_a_checkpoint_that_is_damaged_here(bucket):
+    seed_bucket(bucket, 2)
+    path = Path(f"seed/000002-step-2/{DATA}")
+    path.write_bytes(damaged := flipped(path.read_bytes()))
+    with pytest.warns(Warning, match="damaged"):
+        run = waypost.Run("seed", new_state(), mirror=bucket.url)
+    run.close()
+    assert run.step == 2
+    assert Path(f"seed/000002-step-2.damaged-1/{DATA}").read_bytes() == damaged
+
+
+def test_a_step_that_only_the_mirror_has_can_be_asked_for(bucket):
+    seed_bucket(bucket, 3)
+    state = new_state()
+    with waypost.Run("run", state, mirror=bucket.url, resume=2, every_steps=1) as run:
+        assert run.step == 2
+        step(run, state)
+        run.restore(1)
+        assert same_weights(state, train("whole", 1))
+
+
+def test_a_fresh_start_is_refused_if_the_mirror_has_checkpoints(bucket):
+    seed_bucket(bucket, 1)
+    with pytest.raises(waypost.Error, match="the mirror of"):
+        train("run", 1, mirror=bucket.url, resume=False)
+
+
+def test_another_runs_mirror_is_refused(bucket):
+    seed_bucket(bucket, 3)
+    train("run", 1)
+    with pytest.raises(waypost.Error, match="another run"):
+        train("run", 5, mirror=bucket.url, keep_last=1)
+    assert bucket.contents() == contents("seed")
+    assert steps("run") == [1]
+
+
+def test_a_second_writer_stops_the_uploads_instead_of_being_overwritten(bucket):
+    train("run", 1, mirror=bucket.url)
+    state = new_state()
+    run = waypost.Run("run", state, mirror=bucket.url, every_steps=1, keep_last=1)
+    train("rival", 2, mirror=bucket.url)
+    for _ in range(3):
+        step(run, state)
+    with pytest.raises(waypost.Error, match="continued elsewhere"):
+        run.close()
+    assert bucket.contents() == contents("rival")
+
+
+def test_an_empty_folder_with_an_unreachable_mirror_is_an_error(bucket, proxy):
+    with outage(proxy), pytest.raises(waypost.StorageError, match="holds no checkpoint"):
+        train("run", 1, mirror=bucket.url)
+    with pytest.raises(waypost.StorageError, match="NoSuchBucket"):
+        train("run", 1, mirror="s3://absent/run")
+
+
+def test_training_outlasts_an_outage(bucket, proxy, caplog):
+    train("run", 1)
+    state = new_state()
+    with outage(proxy):
+        run = waypost.Run("run", state, mirror=bucket.url, every_steps=1)
+        step(run, state)
+        run.restore()
+        assert "Could not list" in caplog.text
+    run.close()
+    assert 2 in bucket.steps()
+
+
+def test_close_fails_if_the_newest_checkpoint_did_not_arrive(bucket, proxy):
+    seed_bucket(bucket, 2)
+    proxy.spoil(sends_data, refusal(403, "AccessDenied"), times=None)
+    with pytest.raises(waypost.StorageError, match=r"AccessDenied.*waypost push"):
+        train("seed", 4, mirror=bucket.url, keep_last=1)
+    assert bucket.steps() == [1, 2]
+    assert steps("seed")[-1] == 4
+
+
+def test_a_slow_mirror_skips_ahead_while_training_goes_on(bucket, proxy, caplog):
+    gate = hold(proxy)
+    state = new_state()
+    with waypost.Run("run", state, mirror=bucket.url, every_steps=1, keep_last=2) as run:
+        step(run, state)
+        assert gate.reached.wait(PATIENCE)
+        for _ in range(5):
+            step(run, state)
+        assert steps("run") == [1, 5, 6]
+        gate.opened.set()
+    assert bucket.steps() == [1, 6]
+    assert "skips 000005-step-5" in caplog.text
+
+
+def test_skipping_ahead_spares_the_best_and_the_pinned(bucket, proxy):
+    gate = hold(proxy)
+    state = new_state()
+    options = {"every_steps": 1, "keep_last": 1, "keep_best": "loss"}
+    with waypost.Run("run", state, mirror=bucket.url, **options) as run:
+        for loss in (3, 1, 4, 5, 6):
+            step(run, state, loss=loss)
+            assert gate.reached.wait(PATIENCE)
+            if run.step == 3:
+                command("pin", "run")
+        gate.opened.set()
+    assert {2, 3, 5} <= set(bucket.steps())
+    assert 4 not in bucket.steps()
+
+
+def test_retention_in_the_bucket_waits_for_a_newer_whole_commit(bucket, proxy, caplog):
+    seed_bucket(bucket, 3)
+    command("pin", "seed/000001-step-1")
+    gate = hold(proxy, lambda request: request.path.endswith("step-4/manifest.json"))
+    state = new_state()
+    with waypost.Run("seed", state, mirror=bucket.url, every_steps=1, keep_last=1) as run:
+        step(run, state)
+        assert gate.reached.wait(PATIENCE)
+        assert bucket.steps() == [1, 2, 3]
+        gate.opened.set()
+        eventually(lambda: bucket.steps() == [1, 4])
+        waypost.annotate("seed", accuracy=0.5)
+    assert {key.split("/")[0] for key in bucket.contents()} == {"000001-step-1", "000004-step-4"}
+    assert report("ls", bucket.url)["checkpoints"][-1]["metrics"] == {"accuracy": 0.5}
+    assert f"Deleted {bucket.url}/000002-step-2" in caplog.text
+    deleted = [request.path for request in proxy.requests if request.method == "DELETE"]
+    assert [Path(path).name for path in deleted] == ["manifest.json", DATA] * 2
+
+
+def test_a_mirror_that_may_not_delete_only_warns(bucket, proxy, caplog):
+    seed_bucket(bucket, 1)
+    proxy.spoil(lambda request: request.method == "DELETE", refusal(403, "AccessDenied"), None)
+    train("seed", 2, mirror=bucket.url, keep_last=1)
+    assert bucket.steps() == [1, 2]
+    assert "Could not delete" in caplog.text
+
+
+def test_a_restart_finishes_the_upload_that_a_kill_cut_short(bucket, proxy):
+    gate = hold(proxy)
+    with start_script(bucket, THREE_PARTS) as script:
+        reached = gate.reached.wait(PATIENCE)
+        script.kill()
+    assert reached
+    assert (bucket.steps(), len(bucket.uploads())) == ([], 1)
+    with start_script(bucket, THREE_PARTS) as script:
+        assert script.wait() == 0, script.stderr.read()
+    assert bucket.contents() == contents("run")
+    assert bucket.uploads() == []
+
+
+def test_ctrl_c_gets_through_while_a_download_hangs(bucket, proxy, monkeypatch):
+    monkeypatch.setenv("WAYPOST_S3_TIMEOUT", "1h")
+    with start_script(bucket, 8) as script:
+        assert script.wait() == 0, script.stderr.read()
+    shutil.rmtree("run")
+    gate = hold(proxy, lambda request: request.reads_data)
+    with start_script(bucket, 8) as script:
+        reached = gate.reached.wait(PATIENCE)
+        script.send_signal(signal.SIGINT)
+        try:
+            assert "KeyboardInterrupt" in script.communicate(timeout=PATIENCE)[1]
+        finally:
+            script.kill()
+    assert reached
+    assert not list(Path("run").glob("0*"))
