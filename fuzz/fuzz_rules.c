@@ -1,7 +1,6 @@
 /* The input is a rule file. What parses must print and parse again to the same text, and must then
  * plan, explain itself and propose without harm. */
 #include "support.h"
-#include "waypost_names.h"
 
 #include <stdlib.h>
 #include <string.h>

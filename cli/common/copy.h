@@ -3,7 +3,6 @@
 #define WP_CLI_COPY_H
 
 #include "cli.h"
-#include "waypost_mirror.h"
 
 #define CLI_NEWEST_OPTION                                                                          \
     {                                                                                              \

@@ -3,7 +3,6 @@
 #define WP_CLI_RULES_H
 
 #include "cli.h"
-#include "waypost_names.h"
 
 /* clang-format off */
 #define CLI_RULE_OPTIONS                                                                           \

@@ -1,6 +1,242 @@
+/* Rules, matching, and reads that transpose or cast. */
 #include "ext.h"
 
-int wp_py_add_names(PyObject *module) {
+#include <stdlib.h>
+
+/* Takes over text from the library. */
+static PyObject *take_text(wp_status status, char *text, const wp_error *error) {
+    PyObject *result = status == WP_OK ? wp_py_text(text) : wp_py_raise(error);
+    free(text);
+    return result;
+}
+
+static PyObject *format_rules(const wp_rules *rules, wp_syntax syntax) {
+    wp_error error;
+    char *text = NULL;
+    wp_status status = wp_rules_format(rules, syntax, &text, &error);
+    return take_text(status, text, &error);
+}
+
+/* A step is a rule file as a path in bytes or as text, a (filter, pattern), or a
+ * (from, to, transpose, axes, cast, dtype). */
+static int add_step(wp_rules *rules, PyObject *step) {
+    wp_rule rule = {.struct_size = sizeof rule};
+    wp_error error;
+    wp_status status;
+    if (PyBytes_Check(step)) {
+        status = wp_rules_load(rules, PyBytes_AsString(step), &error);
+    } else if (PyUnicode_Check(step)) {
+        Py_ssize_t size = 0;
+        const char *text = PyUnicode_AsUTF8AndSize(step, &size);
+        if (!text) {
+            return -1;
+        }
+        status = wp_rules_parse(rules, text, (size_t)size, "rename", &error);
+    } else if (PyObject_Size(step) == 2) {
+        int filter = 0;
+        if (!PyArg_ParseTuple(step, "is", &filter, &rule.from)) {
+            return -1;
+        }
+        status = wp_rules_filter(rules, (wp_filter)filter, rule.from, &error);
+    } else {
+        int transpose = 0;
+        int cast = 0;
+        Py_ssize_t axis_count = 0;
+        const char *dtype = NULL;
+        if (!PyArg_ParseTuple(step, "szpz#pz", &rule.from, &rule.to, &transpose, &rule.axes,
+                              &axis_count, &cast, &dtype)) {
+            return -1;
+        }
+        rule.transpose = transpose;
+        rule.axis_count = axis_count > WP_MAX_DIMS ? WP_MAX_DIMS + 1 : (int)axis_count;
+        rule.cast = cast;
+        rule.dtype = dtype ? wp_dtype_from_name(dtype) : 0;
+        status = wp_rules_add(rules, &rule, &error);
+    }
+    if (status != WP_OK) {
+        wp_py_raise(&error);
+    }
+    return status == WP_OK ? 0 : -1;
+}
+
+static wp_rules *make_rules(PyObject *steps) {
+    wp_rules *rules = NULL;
+    if (wp_rules_new(&rules, NULL) != WP_OK) {
+        PyErr_NoMemory();
+    }
+    for (Py_ssize_t i = 0; rules && i < PyList_Size(steps); i++) {
+        if (add_step(rules, PyList_GetItem(steps, i)) < 0) {
+            wp_rules_free(rules);
+            return NULL;
+        }
+    }
+    return rules;
+}
+
+static PyObject *rules_text(PyObject *module, PyObject *arguments) {
+    PyObject *steps = NULL;
     (void)module;
+    wp_rules *rules =
+        PyArg_ParseTuple(arguments, "O!", &PyList_Type, &steps) ? make_rules(steps) : NULL;
+    PyObject *text = rules ? format_rules(rules, WP_SYNTAX_FILE) : NULL;
+    wp_rules_free(rules);
+    return text;
+}
+
+static PyObject *node_or_none(const wp_reader *reader, const wp_node *node) {
+    return node ? wp_py_from_node(reader, node) : Py_NewRef(Py_None);
+}
+
+static PyObject *to_pair(const wp_pair *pair, const wp_reader *source, const wp_reader *target) {
+    const wp_pair *filler = pair->twin ? pair->twin : pair;
+    bool loads = pair->outcome == WP_LOADED;
+    return Py_BuildValue(
+        "izzNNy#zN", (int)pair->outcome, pair->source_name, pair->target_name,
+        node_or_none(source, loads ? filler->source : NULL), node_or_none(target, pair->target),
+        (const char *)filler->axes, (Py_ssize_t)filler->ndim,
+        filler->dtype && filler->dtype != WP_OPAQUE ? wp_dtype_name(filler->dtype) : NULL,
+        PyBool_FromLong(filler->cast));
+}
+
+static PyObject *to_pairs(const wp_match *plan, const wp_reader *source, const wp_reader *target) {
+    PyObject *list = PyList_New((Py_ssize_t)wp_match_count(plan));
+    for (size_t i = 0; list && i < wp_match_count(plan); i++) {
+        PyObject *pair = to_pair(wp_match_pair(plan, i), source, target);
+        if (!pair || PyList_SetItem(list, (Py_ssize_t)i, pair) < 0) {
+            Py_CLEAR(list);
+        }
+    }
+    return list;
+}
+
+static PyObject *to_table(const wp_match *plan) {
+    wp_error error;
+    char *text = NULL;
+    wp_status status = wp_match_format(plan, &text, &error);
+    return take_text(status, text, &error);
+}
+
+static PyObject *to_proposal(const wp_match *plan) {
+    wp_error error;
+    wp_rules *rules = NULL;
+    if (wp_match_propose(plan, &rules, &error) != WP_OK) {
+        return wp_py_raise(&error);
+    }
+    PyObject *text = rules ? format_rules(rules, WP_SYNTAX_PYTHON) : Py_NewRef(Py_None);
+    wp_rules_free(rules);
+    return text;
+}
+
+/* None, or the words with which to refuse. They are not raised, so that the report can go along. */
+static PyObject *to_refusal(const wp_match *plan, bool strict) {
+    wp_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    wp_status status = wp_match_check(plan, strict, WP_SYNTAX_PYTHON, &error);
+    if (status == WP_OK) {
+        status = wp_match_check_ties(plan, &error);
+    }
+    PyEval_RestoreThread(thread);
+    if (status == WP_OK) {
+        return Py_NewRef(Py_None);
+    }
+    return status == WP_MISMATCH ? wp_py_text(error.message) : wp_py_raise(&error);
+}
+
+static PyObject *describe(const wp_match *plan, const wp_reader *source, const wp_reader *target,
+                          PyObject *strict) {
+    PyObject *pairs = to_pairs(plan, source, target);
+    PyObject *table = pairs ? to_table(plan) : NULL;
+    PyObject *proposal = table ? to_proposal(plan) : NULL;
+    PyObject *refusal = NULL;
+    if (proposal) {
+        refusal = strict == Py_None ? Py_NewRef(Py_None) : to_refusal(plan, strict == Py_True);
+    }
+    PyObject *result = refusal ? PyTuple_Pack(4, pairs, table, proposal, refusal) : NULL;
+    Py_XDECREF(pairs);
+    Py_XDECREF(table);
+    Py_XDECREF(proposal);
+    Py_XDECREF(refusal);
+    return result;
+}
+
+static PyObject *match(PyObject *module, PyObject *arguments) {
+    PyObject *source_object = NULL;
+    PyObject *target_object = NULL;
+    PyObject *steps = NULL;
+    PyObject *strict = NULL;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "OOO!O", &source_object, &target_object, &PyList_Type, &steps,
+                          &strict)) {
+        return NULL;
+    }
+    wp_reader *source = wp_py_reader_get(source_object);
+    wp_reader *target = source && target_object != Py_None ? wp_py_reader_get(target_object) : NULL;
+    wp_rules *rules = PyErr_Occurred() ? NULL : make_rules(steps);
+    if (!rules) {
+        return NULL;
+    }
+    wp_error error;
+    wp_match *plan = NULL;
+    PyObject *result = wp_match_new(source, target, rules, &plan, &error) == WP_OK
+                           ? describe(plan, source, target, strict)
+                           : wp_py_raise(&error);
+    wp_match_free(plan);
+    wp_rules_free(rules);
+    return result;
+}
+
+static int fill_reads(PyObject *requests, wp_py_holds *holds, wp_read_as *reads) {
+    for (Py_ssize_t i = 0; i < PyList_Size(requests); i++) {
+        PyObject *view = NULL;
+        Py_ssize_t entry = 0;
+        Py_ssize_t axis_count = 0;
+        if (!PyArg_ParseTuple(PyList_GetItem(requests, i), "nz#O", &entry, &reads[i].axes,
+                              &axis_count, &view) ||
+            wp_py_tensor(view, true, holds, &reads[i].target) < 0) {
+            return -1;
+        }
+        if (reads[i].axes && axis_count != reads[i].target.ndim) {
+            PyErr_SetString(PyExc_ValueError, "The axes do not fit the view.");
+            return -1;
+        }
+        reads[i].entry = (size_t)entry;
+    }
     return 0;
+}
+
+static PyObject *read_as(PyObject *module, PyObject *arguments) {
+    PyObject *object = NULL;
+    PyObject *requests = NULL;
+    (void)module;
+    wp_reader *reader = PyArg_ParseTuple(arguments, "OO!", &object, &PyList_Type, &requests)
+                            ? wp_py_reader_get(object)
+                            : NULL;
+    if (!reader) {
+        return NULL;
+    }
+    size_t count = (size_t)PyList_Size(requests);
+    wp_read_as *reads = PyMem_Calloc(count + 1, sizeof *reads);
+    wp_py_holds holds = {0};
+    PyObject *result = reads ? NULL : PyErr_NoMemory();
+    if (reads && fill_reads(requests, &holds, reads) == 0) {
+        wp_py_call call = {0};
+        wp_io io = wp_py_io(&call);
+        wp_error error;
+        PyThreadState *thread = PyEval_SaveThread();
+        wp_status status = wp_reader_read_as(reader, reads, count, &io, &error);
+        PyEval_RestoreThread(thread);
+        result = wp_py_finish(&call, status, &error);
+    }
+    wp_py_holds_release(&holds);
+    PyMem_Free(reads);
+    return result;
+}
+
+/* These take no lock on a reader, so it must be one that no other thread has. */
+int wp_py_add_names(PyObject *module) {
+    static PyMethodDef functions[] = {{"rules_text", rules_text, METH_VARARGS, NULL},
+                                      {"match", match, METH_VARARGS, NULL},
+                                      {"read_as", read_as, METH_VARARGS, NULL},
+                                      {0}};
+    return PyModule_AddFunctions(module, functions);
 }

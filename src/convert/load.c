@@ -7,19 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool fills_tensor(const wp_move *move) {
-    return move->pair.outcome == WP_LOADED && move->to && !move->twin;
-}
-
-static bool goes_straight(const wp_move *move) {
-    bool indirect = wp_node_tensor(move->pair.target)->flags & WP_INDIRECT;
-    return move->pair.dtype == move->from->dtype && !(indirect && move->pair.axes);
-}
-
 /* A checkpoint may hold two copies of what the target ties. Unless they agree, one would be lost.
  */
 static wp_status check_twin(wp_mover *mover, const wp_move *move, wp_error *error) {
-    const wp_move *twin = move->twin;
+    const wp_move *twin = (const wp_move *)move->pair.twin;
     if (move->from->stored_as == twin->from->stored_as && !move->pair.axes && !twin->pair.axes) {
         return WP_OK;
     }
@@ -39,6 +30,30 @@ static wp_status check_twin(wp_mover *mover, const wp_move *move, wp_error *erro
         }
     }
     return WP_OK;
+}
+
+wp_status wp_match_check_ties(const wp_match *plan, wp_error *error) {
+    wp_mover mover;
+    wp_status status = wp_mover_open(&mover, plan->reader, NULL, error);
+    for (size_t i = 0; status == WP_OK && i < plan->count; i++) {
+        if (plan->moves[i].pair.twin && plan->moves[i].from) {
+            status = check_twin(&mover, &plan->moves[i], error);
+        }
+    }
+    wp_mover_free(&mover);
+    return status;
+}
+
+static wp_move move_of(const wp_reader *reader, const wp_read_as *read) {
+    const wp_entry *entry = wp_reader_entry(reader, read->entry);
+    return (wp_move){
+        .pair = {.source = entry->node, .dtype = read->target.dtype, .axes = read->axes},
+        .from = entry};
+}
+
+static bool goes_straight(const wp_reader *reader, const wp_read_as *read) {
+    return read->target.dtype == wp_reader_entry(reader, read->entry)->dtype &&
+           !((read->target.flags & WP_INDIRECT) && read->axes);
 }
 
 static wp_status place_piece(wp_mover *mover, const wp_tensor *target, const wp_box *whole,
@@ -64,11 +79,12 @@ static wp_status place_piece(wp_mover *mover, const wp_tensor *target, const wp_
 }
 
 /* The pieces follow the source's order, so that each stored byte is read once. */
-static wp_status load_in_pieces(wp_mover *mover, const wp_move *move, wp_error *error) {
-    const wp_tensor *target = wp_node_tensor(move->pair.target);
-    uint64_t widest = wp_max(wp_dtype_bytes(target->dtype), wp_dtype_bytes(move->from->dtype));
+static wp_status load_in_pieces(wp_mover *mover, const wp_read_as *read, wp_error *error) {
+    const wp_move move = move_of(mover->reader, read);
+    const wp_tensor *target = &read->target;
+    uint64_t widest = wp_max(wp_dtype_bytes(target->dtype), wp_dtype_bytes(move.from->dtype));
     uint8_t axes[WP_MAX_DIMS];
-    wp_rule_axes(&(wp_rule){.axes = move->pair.axes}, target->ndim, axes);
+    wp_rule_axes(&(wp_rule){.axes = read->axes}, target->ndim, axes);
     wp_box whole;
     wp_box_of(target, &whole);
     wp_box stored = whole;
@@ -86,7 +102,7 @@ static wp_status load_in_pieces(wp_mover *mover, const wp_move *move, wp_error *
             part.start[d] = stored_part.start[axes[d]];
             part.shape[d] = stored_part.shape[axes[d]];
         }
-        WP_TRY(wp_mover_read(mover, move, &part, mover->piece, error));
+        WP_TRY(wp_mover_read(mover, &move, &part, mover->piece, error));
         WP_TRY(place_piece(mover, target, &whole, &part, error));
         WP_TRY(wp_mover_advance(mover, taken * wp_dtype_bytes(target->dtype), error));
         done += taken;
@@ -108,22 +124,23 @@ static bool relay_progress(void *context, uint64_t done_bytes, uint64_t total_by
                               mover->total_bytes);
 }
 
-static wp_status load_straight(wp_mover *mover, const wp_match *plan, wp_arena *arena,
-                               wp_error *error) {
-    wp_read *reads = wp_arena_allocate(arena, plan->count + 1, sizeof *reads);
+static wp_status load_straight(wp_mover *mover, const wp_read_as *all, size_t all_count,
+                               wp_arena *arena, wp_error *error) {
+    wp_read *reads = wp_arena_allocate(arena, all_count + 1, sizeof *reads);
     if (!reads) {
         return WP_OUT_OF_MEMORY(error);
     }
     size_t count = 0;
-    for (size_t i = 0; i < plan->count; i++) {
-        const wp_move *move = &plan->moves[i];
-        if (fills_tensor(move) && goes_straight(move)) {
-            const wp_tensor *target = wp_node_tensor(move->pair.target);
+    for (size_t i = 0; i < all_count; i++) {
+        const wp_tensor *target = &all[i].target;
+        if (goes_straight(mover->reader, &all[i])) {
+            wp_move move = move_of(mover->reader, &all[i]);
             int64_t *dims = wp_arena_allocate(arena, 3 * (size_t)target->ndim + 1, sizeof *dims);
             if (!dims) {
                 return WP_OUT_OF_MEMORY(error);
             }
-            reads[count++] = wp_move_request(move, target->start, target, dims);
+            reads[count++] = wp_move_request(
+                &move, target->placement == WP_SHARDED ? target->start : NULL, target, dims);
             mover->done_bytes += wp_tensor_bytes(target);
         }
     }
@@ -135,41 +152,71 @@ static wp_status load_straight(wp_mover *mover, const wp_match *plan, wp_arena *
     return wp_reader_read(mover->reader, reads, count, &io, error);
 }
 
-static wp_status prepare(wp_mover *mover, const wp_match *plan, wp_error *error) {
-    for (size_t i = 0; i < plan->count; i++) {
-        const wp_move *move = &plan->moves[i];
-        if (move->twin && move->from) {
-            WP_TRY(check_twin(mover, move, error));
-        } else if (fills_tensor(move)) {
-            const wp_tensor *target = wp_node_tensor(move->pair.target);
-            if ((target->flags & WP_INDIRECT) && !mover->io.transfer) {
-                return WP_FAIL(error, WP_INVALID,
-                               "%s is not in host memory, and no transfer callback was given.",
-                               move->pair.target_name);
-            }
-            mover->total_bytes += wp_tensor_bytes(target);
-        }
+static wp_status check_read(const wp_mover *mover, const wp_read_as *read, wp_error *error) {
+    const wp_entry *entry = wp_reader_entry(mover->reader, read->entry);
+    const wp_tensor *target = &read->target;
+    if (!entry) {
+        return WP_FAIL(error, WP_INVALID, "%s has no entry %zu.", wp_reader_path(mover->reader),
+                       read->entry);
     }
-    return WP_OK;
+    WP_TRY(wp_tensor_check(target, error));
+    if ((target->flags & WP_INDIRECT) && !mover->io.transfer) {
+        return WP_FAIL(error, WP_INVALID, "The target for %s needs wp_io.transfer.", entry->name);
+    }
+    if (read->axes && (entry->dtype == WP_OPAQUE || !wp_axes_are_valid(read->axes, entry->ndim))) {
+        return WP_FAIL(error, WP_INVALID, "The axes of %s cannot be put in that order.",
+                       entry->name);
+    }
+    if (!wp_entry_fits(entry, read->axes,
+                       &(wp_entry){.ndim = target->ndim, .shape = wp_tensor_whole_shape(target)})) {
+        return WP_FAIL(error, WP_MISMATCH, "%s: %s does not have its target's shape.",
+                       wp_reader_path(mover->reader), entry->name);
+    }
+    return entry->dtype == target->dtype
+               ? WP_OK
+               : wp_dtype_convert(entry->dtype, NULL, target->dtype, NULL, 0, error);
 }
 
-wp_status wp_match_load(const wp_match *plan, const wp_io *io, wp_error *error) {
+wp_status wp_reader_read_as(wp_reader *reader, const wp_read_as *reads, size_t count,
+                            const wp_io *io, wp_error *error) {
     wp_mover mover;
     wp_arena arena = {0};
     wp_status status;
-    WP_CHECK(wp_mover_open(&mover, plan->reader, io, error));
-    WP_CHECK(prepare(&mover, plan, error));
-    WP_CHECK(load_straight(&mover, plan, &arena, error));
-    for (size_t i = 0; status == WP_OK && i < plan->count; i++) {
-        if (fills_tensor(&plan->moves[i]) && !goes_straight(&plan->moves[i])) {
-            status = load_in_pieces(&mover, &plan->moves[i], error);
+    WP_CHECK(wp_mover_open(&mover, reader, io, error));
+    for (size_t i = 0; i < count; i++) {
+        WP_CHECK(check_read(&mover, &reads[i], error));
+        mover.total_bytes += wp_tensor_bytes(&reads[i].target);
+    }
+    WP_CHECK(load_straight(&mover, reads, count, &arena, error));
+    for (size_t i = 0; status == WP_OK && i < count; i++) {
+        if (!goes_straight(reader, &reads[i])) {
+            status = load_in_pieces(&mover, &reads[i], error);
         }
     }
-    if (status != WP_OK) {
+    if (status != WP_OK && !reader->falling_back) {
         wp_error_append(error, WP_OVERWRITTEN);
     }
 done:
     wp_arena_free(&arena);
     wp_mover_free(&mover);
+    return status;
+}
+
+wp_status wp_match_load(const wp_match *plan, const wp_io *io, wp_error *error) {
+    WP_TRY(wp_match_check_ties(plan, error));
+    wp_read_as *reads = calloc(plan->count + 1, sizeof *reads);
+    if (!reads) {
+        return WP_OUT_OF_MEMORY(error);
+    }
+    size_t count = 0;
+    for (size_t i = 0; i < plan->count; i++) {
+        const wp_pair *pair = &plan->moves[i].pair;
+        if (pair->outcome == WP_LOADED && plan->moves[i].to && !pair->twin) {
+            reads[count++] = (wp_read_as){wp_node_entry(pair->source), pair->axes,
+                                          *wp_node_tensor(pair->target)};
+        }
+    }
+    wp_status status = wp_reader_read_as(plan->reader, reads, count, io, error);
+    free(reads);
     return status;
 }

@@ -25,11 +25,9 @@ wp_status wp_rules_load(wp_rules *rules, const char *path, wp_error *error) {
     return status;
 }
 
-/* A user's own tensors may be called "rng" too, but the generators are values in the manifest. */
 static const wp_node *find_generators(const wp_reader *reader) {
-    const wp_node *node =
-        wp_reader_checkpoint(reader) ? wp_node_find(wp_reader_tree(reader), "rng") : NULL;
-    return node && wp_node_kind(node) == WP_DICT && !node->holds_tensor ? node : NULL;
+    const wp_node *node = wp_node_find(wp_reader_tree(reader), "__rng__");
+    return node && !node->holds_tensor ? node : NULL;
 }
 
 static wp_status side_of(const wp_reader *reader, wp_arena *arena, wp_side *side, wp_error *error) {
@@ -47,7 +45,7 @@ static wp_status side_of(const wp_reader *reader, wp_arena *arena, wp_side *side
 }
 
 wp_status wp_match_open(wp_reader *source, const wp_reader *target, const wp_rules *rules,
-                        bool keep_generators, wp_match **out, wp_error *error) {
+                        bool for_writing, wp_match **out, wp_error *error) {
     *out = NULL;
     wp_match *plan = calloc(1, sizeof *plan);
     if (!plan) {
@@ -57,11 +55,12 @@ wp_status wp_match_open(wp_reader *source, const wp_reader *target, const wp_rul
     wp_side to = {0};
     wp_status status;
     plan->reader = source;
+    plan->for_writing = for_writing;
     WP_CHECK(side_of(source, &plan->arena, &from, error));
     if (target) {
         WP_CHECK(side_of(target, &plan->arena, &to, error));
     }
-    from.omitted = keep_generators ? NULL : from.omitted;
+    from.omitted = for_writing ? NULL : from.omitted;
     WP_CHECK(wp_match_build(plan, &from, &to, rules, error));
     WP_CHECK(wp_match_check_rules(plan, error));
     *out = plan;

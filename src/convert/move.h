@@ -9,9 +9,9 @@
 /* The most that is held of a tensor at once, before and again after its cast. */
 #define WP_PIECE_BYTES (32 * WP_MIB)
 
-/* wp_match_new, which can also keep a run's global generators. */
+/* wp_match_new, or a plan for writing, which keeps a run's global generators. */
 wp_status wp_match_open(wp_reader *source, const wp_reader *target, const wp_rules *rules,
-                        bool keep_generators, wp_match **out, wp_error *error);
+                        bool for_writing, wp_match **out, wp_error *error);
 
 /* The shape and type of a move's result. It is WP_INDIRECT, with no token yet. */
 wp_tensor wp_move_result(const wp_move *move);

@@ -4,7 +4,6 @@
 #include "mirror/tidy.h"
 #include "store/commit.h"
 #include "store/lock.h"
-#include "waypost_mirror.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -110,9 +110,10 @@ static wp_status transform(wp_match *plan, wp_move *move, wp_error *error) {
     if (!cast) {
         return WP_OK;
     }
+    move->pair.cast = true;
     if (cast->rule.dtype) {
         move->pair.dtype = cast->rule.dtype;
-    } else if (!plan->target.tree) {
+    } else if (plan->for_writing) {
         return WP_FAIL(error, WP_INVALID,
                        "%sThe cast of %s needs a dtype, as there is no target to take one from.",
                        cast->origin, cast->rule.from);
@@ -171,7 +172,8 @@ static wp_status claim(builder *b, const wp_move *move) {
     size_t earlier;
     WP_TRY(wp_table_add(&b->move_by_name, name, strlen(name), b->plan->count, &earlier, b->error));
     const wp_move *rival = earlier == WP_ABSENT ? NULL : &b->plan->moves[earlier];
-    if (rival && (move->pair.target || move->by[WP_RENAME] || rival->by[WP_RENAME])) {
+    bool renamed = rival && (move->by[WP_RENAME] || rival->by[WP_RENAME]);
+    if (rival && (move->pair.target || (renamed && b->plan->for_writing))) {
         return refuse_collision(b, rival, move);
     }
     return WP_OK;
@@ -299,18 +301,18 @@ static wp_status choose_prefix(builder *b) {
 
 /* Runs when the moves have stopped growing, so that they can point to each other. */
 static wp_status join_twins(wp_match *plan, wp_error *error) {
-    const wp_move **fillers =
+    const wp_pair **fillers =
         wp_arena_allocate(&plan->arena, plan->target.count + 1, sizeof *fillers);
     if (!fillers) {
         return WP_OUT_OF_MEMORY(error);
     }
     for (wp_move *move = plan->moves; move && move < plan->moves + plan->count; move++) {
         if (move->to && move->pair.outcome != WP_MISMATCHED) {
-            move->twin = fillers[move->to->stored_as];
-            if (move->twin) {
+            move->pair.twin = fillers[move->to->stored_as];
+            if (move->pair.twin) {
                 move->pair.outcome = WP_LOADED;
             } else if (move->pair.outcome == WP_LOADED) {
-                fillers[move->to->stored_as] = move;
+                fillers[move->to->stored_as] = &move->pair;
             }
         }
         plan->tally[move->pair.outcome]++;

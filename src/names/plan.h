@@ -13,11 +13,10 @@ typedef struct wp_side {
 } wp_side;
 
 typedef struct wp_move {
-    wp_pair pair;
+    wp_pair pair;         /* first, so that a pair's twin is a move too */
     const wp_entry *from; /* NULL unless the source is a tensor */
     const wp_entry *to;   /* NULL unless the target is a tensor */
     const wp_clause *by[WP_EFFECTS];
-    const struct wp_move *twin; /* the move that fills the memory to which this target is tied */
 } wp_move;
 
 struct wp_match {
@@ -31,6 +30,8 @@ struct wp_match {
     size_t count;
     size_t capacity;
     size_t tally[WP_MISMATCHED + 1];
+    bool
+        for_writing; /* there is no target, yet names must be distinct and casts name their dtype */
     wp_reader *reader; /* for whoever carries the plan out */
     wp_arena arena;
 };

@@ -42,9 +42,9 @@ static void write_detail(wp_buffer *out, const wp_move *move) {
         wp_buffer_text(out, ", but the target is ");
         write_entry(out, move->to);
     }
-    if (move->twin) {
+    if (pair->twin) {
         wp_buffer_text(out, ", tied to ");
-        wp_name_write(out, move->twin->pair.target_name);
+        wp_name_write(out, pair->twin->target_name);
     }
 }
 

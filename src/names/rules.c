@@ -47,7 +47,7 @@ static wp_status clauses_index(wp_clauses *clauses, const char *exact, wp_error 
     return WP_OK;
 }
 
-static bool is_permutation(const uint8_t *axes, int count) {
+bool wp_axes_are_valid(const uint8_t *axes, int count) {
     if (!axes || count < 1 || count > WP_MAX_DIMS) {
         return false;
     }
@@ -62,7 +62,7 @@ static bool is_permutation(const uint8_t *axes, int count) {
 }
 
 static const char *rule_problem(const wp_rule *rule) {
-    if ((rule->axes || rule->axis_count) && !is_permutation(rule->axes, rule->axis_count)) {
+    if ((rule->axes || rule->axis_count) && !wp_axes_are_valid(rule->axes, rule->axis_count)) {
         return "must list each axis once, counting from 0, as in 3,2,0,1";
     }
     if (rule->axes && rule->transpose) {

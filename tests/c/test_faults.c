@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "support/job.h"
 #include "support/memory.h"
-#include "waypost_names.h"
 
 #include <errno.h>
 #include <stdatomic.h>
