@@ -30,5 +30,6 @@ if __name__ == "__main__":
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     # Seeds may use the package, and what the tests make their files with.
     sys.path[:0] = [str(HERE.parent / "python"), str(HERE.parent / "tests" / "python")]
+    os.environ["PYTHONPATH"] = sys.path[0]
     for name in sys.argv[2:]:
         write_seeds(name, Path(sys.argv[1], name))

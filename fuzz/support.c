@@ -1,6 +1,7 @@
 #include "support.h"
 
 #include "base/checked.h"
+#include "format/json.h"
 #include "format/tensor.h"
 #include "store/path.h"
 
@@ -13,6 +14,10 @@
 #define READ_BYTES (64 * WP_KIB)
 #define READ_TENSORS 256
 
+#define SEPARATOR "\n--\n"
+#define MAX_FILES 8
+#define ENVELOPE_BYTES 56
+
 static wp_path folder;
 
 void fuzz_fail(const char *condition, const char *file, int line) {
@@ -24,7 +29,7 @@ void fuzz_check_error(wp_status status, const wp_error *error) {
     FUZZ_REQUIRE(status == WP_OK || (error->status == status && error->message[0]));
 }
 
-void fuzz_empty_folder(void) {
+static void empty_folder(void) {
     wp_folder_names files = {0};
     FUZZ_REQUIRE(wp_folder_list(fuzz_folder(), &files, NULL) == WP_OK);
     for (size_t i = 0; i < files.count; i++) {
@@ -36,7 +41,7 @@ void fuzz_empty_folder(void) {
 }
 
 static void remove_folder(void) {
-    fuzz_empty_folder();
+    empty_folder();
     rmdir(folder.text);
 }
 
@@ -57,6 +62,49 @@ const char *fuzz_write(const char *name, const void *data, size_t size) {
     FILE *file = fopen(path.text, "wb");
     FUZZ_REQUIRE(file && (!size || fwrite(data, size, 1, file) == 1) && fclose(file) == 0);
     return path.text;
+}
+
+void fuzz_seal(const void *data, size_t size, wp_buffer *out) {
+    wp_buffer_add(out, data, size);
+    FUZZ_REQUIRE(size < ENVELOPE_BYTES || wp_envelope_seal(out, NULL) == WP_OK);
+}
+
+static const char *write_named(const char *text, size_t size) {
+    char name[128] = {0};
+    const char *end = memchr(text, '\n', wp_min(size, sizeof name));
+    if (!end) {
+        return NULL;
+    }
+    memcpy(name, text, (size_t)(end - text));
+    if (strchr(name, '/') || !name[strspn(name, ".")]) {
+        return NULL;
+    }
+    size -= (size_t)(end + 1 - text);
+    if (strcmp(name, "manifest.json") != 0 && strcmp(name, "notes.json") != 0) {
+        return fuzz_write(name, end + 1, size);
+    }
+    wp_buffer sealed = {0};
+    fuzz_seal(end + 1, size, &sealed);
+    const char *path = fuzz_write(name, sealed.data, sealed.size);
+    wp_buffer_free(&sealed);
+    return path;
+}
+
+const char *fuzz_write_folder(const uint8_t *data, size_t size) {
+    const char *at = (const char *)data;
+    const char *last = NULL;
+    empty_folder();
+    for (int i = 0; i < MAX_FILES; i++) {
+        const char *end = memmem(at, size, SEPARATOR, strlen(SEPARATOR));
+        if (!end) {
+            break;
+        }
+        const char *path = write_named(at, (size_t)(end - at));
+        last = path ? path : last;
+        size -= (size_t)(end - at) + strlen(SEPARATOR);
+        at = end + strlen(SEPARATOR);
+    }
+    return last;
 }
 
 /* The buffer has the exact size, so that ASan sees a write past it. NULL if the read fails. */

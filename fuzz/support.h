@@ -2,6 +2,7 @@
 #ifndef WP_FUZZ_SUPPORT_H
 #define WP_FUZZ_SUPPORT_H
 
+#include "base/buffer.h"
 #include "foreign/source.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -16,7 +17,12 @@ void fuzz_check_error(wp_status status, const wp_error *error);
 const char *fuzz_folder(void);
 /* Writes or replaces a file in it. The path that is returned is valid until the next call. */
 const char *fuzz_write(const char *name, const void *data, size_t size);
-void fuzz_empty_folder(void);
+/* Fills the folder afresh from an input that holds, for each file, its name, a line feed, its bytes
+ * and "\n--\n". Manifests and notes are sealed. Returns the last file's path, or NULL. */
+const char *fuzz_write_folder(const uint8_t *data, size_t size);
+
+/* Copies a manifest or notes into an empty buffer, with the envelope's hash made right. */
+void fuzz_seal(const void *data, size_t size, wp_buffer *out);
 
 /* Opens `path`, reads the start and the end of every tensor, verifies the rest and closes it. */
 typedef wp_status (*fuzz_open_fn)(const char *path, wp_source **out, wp_error *error);

@@ -1,10 +1,11 @@
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import h5py
 import numpy as np
 import tensorflow as tf
 import torch
+from seed_folders import pack, read_files
 
 from foreign_files import write_gguf, write_shards
 
@@ -38,14 +39,9 @@ def hdf5(folder: Path) -> None:
     h5py.File(folder / "model.weights.h5", "w").close()
 
 
-def pack(scratch: Path, write: Callable[[Path], None]) -> bytes:
-    folder = scratch / write.__name__
-    folder.mkdir()
-    write(folder)
-    files = sorted(folder.iterdir())
-    return b"".join(b"%s\n%s\n--\n" % (file.name.encode(), file.read_bytes()) for file in files)
-
-
 def seeds(scratch: Path) -> Iterator[bytes]:
     for write in (safetensors_shards, torch_shards, split_gguf, tensorflow_state, several, hdf5):
-        yield pack(scratch, write)
+        folder = scratch / write.__name__
+        folder.mkdir()
+        write(folder)
+        yield pack(read_files(folder))

@@ -1,0 +1,8 @@
+from collections.abc import Iterator
+from pathlib import Path
+
+from seed_folders import checkpoints
+
+
+def seeds(scratch: Path) -> Iterator[bytes]:
+    return (files["manifest.json"] for files in checkpoints())
