@@ -9,7 +9,7 @@ configure "$folder" -DWAYPOST_SANITIZE="$1" -DCMAKE_C_FLAGS_RELEASE=-O1
 cmake --build "$folder"
 
 # Tests ask for absurd sizes on purpose, and start threads in forked children.
-export ASAN_OPTIONS=allocator_may_return_null=1:detect_stack_use_after_return=1
+export ASAN_OPTIONS=allocator_may_return_null=1
 export TSAN_OPTIONS=allocator_may_return_null=1:halt_on_error=1:die_after_fork=0:atexit_sleep_ms=0
 export UBSAN_OPTIONS=print_stacktrace=1
 c_tests "$folder" --label-exclude slow

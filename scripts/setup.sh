@@ -75,7 +75,7 @@ test)
     need_cmake 3.26 # the first that builds for Python's stable ABI
     ;;
 slow)
-    apt_install openmpi-bin libopenmpi-dev patchelf
+    apt_install openmpi-bin libopenmpi-dev openssl patchelf
     pip_install test slow wheel
     ;;
 lint)

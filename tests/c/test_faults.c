@@ -5,6 +5,7 @@
 #include "support/memory.h"
 
 #include <errno.h>
+#include <ftw.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
@@ -48,7 +49,6 @@ static wp_status resume_and_save(void) {
 static void check_saved(bool succeeded) {
     assert_int_equal(job.damage_reports, 0);
     assert_ok(job_verify_all());
-    job.options.blocking = true;
     assert_in_range(job_resumed_step(), succeeded ? 2 : 1, 2);
     assert_int_equal(job.damage_reports, 0);
     assert_int_equal(job_litter(), 0);
@@ -166,7 +166,10 @@ static wp_status convert_over(void) {
 
 static void check_converted(bool succeeded) {
     check_holds_old_or_new(target, succeeded);
-    assert_ok(convert_over());
+    /* What a failure leaves behind must not be in the next attempt's way. */
+    if (count_matches("run/*") + count_matches("run/.[!.]*") != 4) {
+        assert_ok(convert_over());
+    }
 }
 
 static const work works[] = {
@@ -256,15 +259,22 @@ static void check_error(wp_status status) {
     }
 }
 
+/* Committed files never change, so every trial can start from links to the same ones. */
+static int link_into_run(const char *path, const struct stat *facts, int kind) {
+    const char *copy = text_of("run%s", path + strlen("prepared"));
+    (void)facts;
+    return kind == FTW_D ? mkdir(copy, 0777) : link(path, copy);
+}
+
 static void try_one(void) {
-    job_reset();
     remove_tree("run");
-    current_work->prepare();
+    assert_int_equal(ftw("prepared", link_into_run, 8), 0);
     long held = memory_held();
     size_t descriptors = count_matches("/proc/self/fd/*");
     struck = false;
     struck_a_sync = false;
     job.warnings = 0;
+    job.damage_reports = 0;
     test_error = (wp_error){0};
 
     if (chosen.cause == ENOMEM) {
@@ -287,6 +297,11 @@ static void strike_each_in_turn(fault one) {
     chosen = one;
     for (size_t i = 0; i < sizeof works / sizeof *works; i++) {
         current_work = &works[i];
+        job_reset();
+        remove_tree("run");
+        remove_tree("prepared");
+        current_work->prepare();
+        assert_int_equal(rename("run", "prepared"), 0);
         chosen_number = -1;
         do {
             chosen_number++;
@@ -296,7 +311,7 @@ static void strike_each_in_turn(fault one) {
         total += chosen_number;
     }
     current_work = NULL;
-    print_message("%ld places.\n", total);
+    print_message("Struck at each of %ld places.\n", total);
 }
 
 /* An assertion cannot say which of the thousands of trials it belongs to. */

@@ -1,6 +1,7 @@
 /* What was acknowledged survives a power cut at any moment, and each fsync is needed for that. */
 #include "support/job.h"
 #include "support/power.h"
+#include "waypost_names.h"
 
 #include <string.h>
 
@@ -94,6 +95,40 @@ static bool saved_is_sound(int64_t acknowledged) {
     return version >= acknowledged || unsound("A save is lost.");
 }
 
+/* ---- Conversions that replace each other ----------------------------------------------------- */
+
+static const char *converted;
+
+/* The sources lie outside the recorded folder. */
+static void convert_twice(const char *name, uint64_t shard_bytes) {
+    wp_convert_options options = {sizeof options, .shard_bytes = shard_bytes, .overwrite = true};
+    converted = name;
+    for (int version = 1; version <= 2; version++) {
+        wp_reader *source = NULL;
+        assert_ok(wp_reader_open(text_of("source-%d", version), NULL, &source, &test_error));
+        assert_ok(wp_convert(source, text_of("live/%s", name), &options, &test_error));
+        wp_reader_close(source);
+        power_acknowledge(version);
+    }
+}
+
+static void convert_to_a_file(void) {
+    convert_twice("models/a.safetensors", 0);
+}
+
+static void convert_to_shards(void) {
+    convert_twice("models/a", 1000);
+}
+
+static bool converted_is_sound(int64_t acknowledged) {
+    int64_t version = 0;
+    const char *path = text_of("cut/%s", converted);
+    if (path_exists(path) && job_load_from(path, &version) != WP_OK) {
+        return false;
+    }
+    return version >= acknowledged || unsound("A conversion is lost.");
+}
+
 /* ---- The tests ------------------------------------------------------------------------------- */
 
 static const scenario scenarios[] = {
@@ -101,6 +136,8 @@ static const scenario scenarios[] = {
     {"blocking saves with links", train_with_links, run_is_sound},
     {"a pin and a later metric", pin_and_annotate, notes_are_sound},
     {"one-shot saves", save_twice, saved_is_sound},
+    {"conversions to a file", convert_to_a_file, converted_is_sound},
+    {"conversions to shards", convert_to_shards, converted_is_sound},
 };
 
 enum { SCENARIOS = sizeof scenarios / sizeof *scenarios };
@@ -108,6 +145,8 @@ enum { SCENARIOS = sizeof scenarios / sizeof *scenarios };
 static void record(const scenario *one) {
     job_reset();
     remove_tree("live");
+    assert_ok(job_save_to("source-1", 1));
+    assert_ok(job_save_to("source-2", 2));
     power_record("live");
     one->act();
     power_stop();
