@@ -174,8 +174,8 @@ static check_cause explain_resume(const check_findings *findings, const cli_comp
         "state that is not listed",
         cli_format("Something that the job carries from step to step is not "
                    "saved, such as a counter, a running average or a generator of "
-                   "its own.%s Add it to the state.",
-                   has_position ? "" : " The state shows no position in the data.")};
+                   "its own. Add it to the state.%s",
+                   has_position ? "" : " It may also be the position in the data.")};
 }
 
 check_cause check_cause_find(const check_findings *findings) {
