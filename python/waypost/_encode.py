@@ -43,7 +43,8 @@ class Encoder(Walk):
     def encode(self, value: object) -> Node:
         if type(value) in _PLAIN:
             return value
-        kind = kind_of(type(value))
+        cls: type = type(value)
+        kind = kind_of(cls)
         if kind is None:
             self.refuse(
                 f"it is a {type(value).__qualname__}",

@@ -34,7 +34,7 @@ def open_reader(path: PathLike, step: int | None = None, rank: int = 0) -> _nati
 def save(
     path: PathLike, tree: object, *, step: int = 0, metrics: Mapping[str, Any] | None = None
 ) -> None:
-    """Writes one checkpoint folder, atomically. It replaces a checkpoint there, and nothing else."""
+    """Writes one checkpoint folder, atomically. It replaces a checkpoint, and nothing else."""
     encoded = Encoder(tree).encode(tree)
     _native.save(path, encoded, count("step", step, 0), metric_pairs(metrics or {}))
 
@@ -125,7 +125,7 @@ class Reader(Mapping[str, Entry]):
 
 
 def open(path: PathLike, *, step: int | None = None, rank: int = 0) -> Reader:
-    """Opens a run's newest checkpoint, one checkpoint or another tool's file, and reads no tensor."""
+    """Opens a run's newest checkpoint, one checkpoint or another tool's file, lazily."""
     return Reader(open_reader(path, step, rank))
 
 

@@ -35,7 +35,7 @@ def _encode_enum(member: enum.Enum, walk: Encoder) -> Node:
 
 def _build_enum(saved: Tagged, plan: Restorer) -> Later:
     cls, value = find_class(saved.detail), plan.value(saved.value[0])
-    members = list(cls) if isinstance(cls, enum.EnumType) else []
+    members: list[enum.Enum] = list(cls) if isinstance(cls, enum.EnumType) else []
     return lambda: next((member for member in members if member.value == value), value)
 
 

@@ -135,7 +135,7 @@ def _encode_unusual(tensor: torch.Tensor, walk: Encoder) -> Node:
 def build_sparse(saved: Tagged, plan: Restorer) -> Later:
     later, (shape, coalesced) = plan.build(saved.value), saved.detail
     return lambda: torch.sparse_coo_tensor(
-        *later().values(), shape, is_coalesced=coalesced, check_invariants=True
+        later()["indices"], later()["values"], shape, is_coalesced=coalesced, check_invariants=True
     )
 
 
