@@ -1,7 +1,6 @@
 /* What was acknowledged survives a power cut at any moment, and each fsync is needed for that. */
 #include "support/job.h"
 #include "support/power.h"
-#include "waypost_names.h"
 
 #include <string.h>
 
