@@ -232,9 +232,16 @@ static PyObject *read_as(PyObject *module, PyObject *arguments) {
     return result;
 }
 
+static PyObject *dtype_bytes(PyObject *module, PyObject *name) {
+    const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
+    (void)module;
+    return text ? PyLong_FromSize_t(wp_dtype_bytes(wp_dtype_from_name(text))) : NULL;
+}
+
 /* These take no lock on a reader, so it must be one that no other thread has. */
 int wp_py_add_names(PyObject *module) {
     static PyMethodDef functions[] = {{"rules_text", rules_text, METH_VARARGS, NULL},
+                                      {"dtype_bytes", dtype_bytes, METH_O, NULL},
                                       {"match", match, METH_VARARGS, NULL},
                                       {"read_as", read_as, METH_VARARGS, NULL},
                                       {0}};

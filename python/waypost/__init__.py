@@ -16,9 +16,11 @@ from ._errors import (
     WaypostWarning,
 )
 from ._files import Entry, Reader, annotate, checkpoints, load, open, pin, save, unpin
+from ._load_into import Report, load_into
 from ._nodes import Checkpoint
 from ._objects import PerRank
 from ._options import Best
+from ._rules import Rule
 from ._run import Run
 
 __version__ = _native.version
@@ -37,6 +39,8 @@ __all__ = [
     "PerRank",
     "RankTimeoutError",
     "Reader",
+    "Report",
+    "Rule",
     "Run",
     "StorageError",
     "UnsupportedError",
@@ -45,6 +49,7 @@ __all__ = [
     "annotate",
     "checkpoints",
     "load",
+    "load_into",
     "open",
     "pin",
     "save",

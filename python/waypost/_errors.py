@@ -1,6 +1,10 @@
 """Every refusal is a ``waypost.Error``."""
 
 import os
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._load_into import Report
 
 
 class Error(Exception):
@@ -25,6 +29,9 @@ class MismatchError(Error):
     """Names, shapes or dtypes do not fit the target."""
 
     __module__ = "waypost"
+
+    report: "Report | None" = None
+    """From ``load_into``, what would have loaded."""
 
 
 class LockedError(Error):

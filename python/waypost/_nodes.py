@@ -25,6 +25,10 @@ class Tagged:
     detail: Node = None
 
 
+KEEP: Node = object()
+"""Stands in a saved tree where the live value is to stay as it is."""
+
+
 class Members(tuple[Node, ...]):
     """A set's members, in an order that is the same in every process."""
 

@@ -4,15 +4,17 @@ A restore has three stages. Planning compares the whole tree with the live objec
 nothing. Then all tensors are read in one call. Only then do values and state_dicts go in.
 """
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _arrays, _native
 from ._encode import Walk
 from ._errors import MismatchError
 from ._kinds import Later, builder_of, kind_of
-from ._nodes import Members, Node, Stored, Tagged, View, untag
+from ._nodes import KEEP, Members, Node, Stored, Tagged, View, untag
 
 _SHOWN_PROBLEMS = 12
 
@@ -24,6 +26,16 @@ class Turn(IntEnum):
     OPTIMIZERS = 1
     OTHERS = 2
     GENERATORS = 3  # last, since a load hook may draw from one
+
+
+class Origin(NamedTuple):
+    """What a tensor was before the rename rules, and what they did to its values."""
+
+    name: str
+    key: object
+    stored: Stored
+    axes: bytes | None
+    dtype: str
 
 
 def ready(value: object) -> Later:
@@ -42,10 +54,17 @@ class Restorer(Walk):
         """Counts immutable arrays, whose containers are rebuilt and not changed."""
         self.made: dict[object, Later] = {}
         """New tensors by where they are stored, so that tied ones stay tied."""
+        self.origins: dict[str, Origin] = {}
+        """By the tensor's live name. Empty unless there are rules."""
+        self._changes: list[tuple[int, bytes | None]] = []
+        self._changed: dict[object, int] = {}
         self._actions: list[tuple[Turn, Callable[[], object]]] = []
 
     def into(self, live: object, saved: Node) -> Later:
-        kind = kind_of(type(live))
+        if saved is KEEP:
+            return ready(live)
+        cls: type = type(live)
+        kind = kind_of(cls)
         if kind is None or kind.restore is None:
             return self.build(saved)
         return kind.restore(live, saved, self)
@@ -90,6 +109,24 @@ class Restorer(Walk):
         self.problem(f"is {describe(saved)} in the checkpoint, which does not fit the live object")
         return None
 
+    def change(self, stored: Stored, axes: bytes | None, dtype: str | None) -> Stored:
+        """The tensor as it will be read: permuted and cast. Its index is negative, to say so."""
+        if not axes and dtype in (None, stored.dtype):
+            return stored
+        index = self._changed.setdefault((stored.stored_as, axes, dtype), ~len(self._changes))
+        self._changes.append((stored.index, axes))
+        shape = tuple(stored.shape[axis] for axis in axes) if axes else stored.shape
+        dtype = dtype or stored.dtype
+        return replace(
+            stored,
+            index=index,
+            stored_as=index,
+            dtype=dtype,
+            shape=shape,
+            order=None if axes else stored.order,
+            nbytes=math.prod(shape) * _native.dtype_bytes(dtype),
+        )
+
     def fits(self, stored: Stored, dtype: str, shape: tuple[int, ...]) -> bool:
         if (stored.dtype, stored.shape) == (dtype, shape):
             return True
@@ -123,7 +160,9 @@ class Restorer(Walk):
 
     def read(self) -> None:
         self.check()
-        self.reader.read(self.reads)
+        self.reader.read([read for read in self.reads if read[0] >= 0])
+        if changed := [(*self._changes[~index], view) for index, view in self.reads if index < 0]:
+            _native.read_as(self.reader, changed)
         self.reads = []
 
     def apply(self) -> None:

@@ -14,6 +14,7 @@ from ._errors import UsageError
 from ._kinds import frameworks_in_use
 from ._nodes import Checkpoint
 from ._options import Best, Duration, PathLike
+from ._rules import Rename
 from ._state import State, logger
 
 _NEWEST, _STEP, _NEVER = range(3)
@@ -39,6 +40,7 @@ class Run:
         start_from: PathLike | None = None,
         fresh: str | Iterable[str] | None = None,
         optional: str | Iterable[str] | None = None,
+        rename: Rename | None = None,
         every_steps: int | None = None,
         every: Duration | None = None,
         max_overhead: float | None = None,
@@ -85,6 +87,7 @@ class Run:
             state,
             fresh=_options.names(fresh),
             optional=_options.names(optional),
+            rename=rename,
             starts_elsewhere=start_from is not None,
             overlap=overlap,
             rank=ranks.rank if ranks else 0,
@@ -145,7 +148,7 @@ class Run:
             raise SystemExit(128 + signal)
 
     def save(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
-        """Saves now, with these metrics and the last step's. It returns once the state is copied."""
+        """Saves now, with these metrics and the last step's. Returns once the state is copied."""
         self._state.step_metrics |= _join({} if metrics is None else metrics, named)
         self._engine.save()
 
@@ -154,7 +157,7 @@ class Run:
         self._engine.request_save()
 
     def fence(self) -> None:
-        """With ``overlap``, waits until the state is copied. An optimizer's step does this itself."""
+        """With ``overlap``, waits until the state is copied, as an optimizer's step does."""
         self._engine.fence()
 
     def wait(self) -> None:

@@ -12,7 +12,9 @@ from ._generators import capture_globals, restore_globals
 from ._kinds import Later, frameworks_in_use
 from ._nodes import Node, Tagged, holds_tensor, untag
 from ._options import metric_pairs
+from ._rename import Renames, propose, rename_saved
 from ._restore import Restorer, Turn
+from ._rules import Rename
 
 logger = logging.getLogger("waypost")
 
@@ -27,6 +29,7 @@ class State:
         *,
         fresh: list[str],
         optional: list[str],
+        rename: Rename | None,
         starts_elsewhere: bool,
         overlap: bool,
         rank: int,
@@ -48,6 +51,9 @@ class State:
         self.once: dict[str, Node] = (
             {"fresh": sorted(fresh)} if fresh and not starts_elsewhere else {}
         )
+        self.renames = Renames(rename)
+        if self.renames.lines:
+            self.once["rename"] = self.renames.lines
 
     def capture(self) -> Node:
         if GENERATORS in self.entries:
@@ -93,8 +99,13 @@ class State:
             raise MismatchError(f"{path} holds no dict of entries. Read it with load_into.")
         saved = plan.mapping(root) or {}
         generators = saved.pop(GENERATORS, None)
+        habits = self._foreign_habits(saved) if checkpoint is None else {}
+        if steps := self.renames.pending(done.get("rename", [])):
+            saved = rename_saved(saved, self.entries, steps, habits, plan)
+        else:
+            saved = {habits.get(name, name): node for name, node in saved.items()}
         if checkpoint is None:
-            saved = self._adopt_foreign(saved, path)
+            saved = self._drop_loose(saved, path)
         applies = not resuming or ("fresh" in self.once and done.get("fresh") != self.once["fresh"])
         laters = self._plan_entries(saved, self.fresh if applies else [], plan)
         # Ranks that did not exist at the save keep their own streams, rather than copy another's.
@@ -116,12 +127,17 @@ class State:
                 for offset in range(0, entry.nbytes, step):
                     reader.read_bytes(entry.index, offset, min(step, entry.nbytes - offset))
 
-    def _adopt_foreign(self, saved: dict[Any, Node], path: str) -> dict[Any, Node]:
-        """Follows the habits of ``torch.save`` recipes, which also store loose values."""
-        for name in self.entries:
-            for spelling in (f"{name}_state_dict", f"{name}_state"):
-                if name not in saved and spelling in saved and spelling not in self.entries:
-                    saved[name] = saved.pop(spelling)
+    def _foreign_habits(self, saved: dict[Any, Node]) -> dict[str, Any]:
+        """The entries that ``torch.save`` recipes spell in their own way."""
+        return {
+            spelling: name
+            for name in self.entries
+            for spelling in (f"{name}_state_dict", f"{name}_state")
+            if name not in saved and spelling in saved and spelling not in self.entries
+        }
+
+    def _drop_loose(self, saved: dict[Any, Node], path: str) -> dict[Any, Node]:
+        """Such recipes also store loose values."""
         loose = [
             name for name in saved if name not in self.entries and not holds_tensor(saved[name])
         ]
@@ -150,7 +166,15 @@ class State:
             for name, live in self.entries.items()
             if name in saved and name not in fresh
         }
-        if refused:
-            plan.check(f"To allow entries that one side lacks, pass optional={refused[:12]!r}.")
-        plan.check("If names have changed, pass rename=; to leave an entry as it is, fresh=.")
+        if plan.problems:
+            plan.check(self._advice(refused, plan))
         return laters
+
+    def _advice(self, refused: list[Any], plan: Restorer) -> str:
+        advice = (
+            f"To allow entries that one side lacks, pass optional={refused[:12]!r}."
+            if refused
+            else "If names have changed, pass rename=; to leave an entry as it is, fresh=."
+        )
+        proposal = propose(plan.reader, self.entries)
+        return f"{advice}\nTry {proposal}." if proposal else advice

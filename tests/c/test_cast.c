@@ -1,5 +1,5 @@
 /* The corners of wp_dtype_convert that NumPy cannot check, because it rounds twice or leaves them
- * undefined. tests/python/test_casts.py compares the rest with ml_dtypes and torch. */
+ * undefined. tests/python/test_load_into.py compares the floats with ml_dtypes. */
 #include "support/test.h"
 
 #include <math.h>

@@ -11,7 +11,7 @@ from torch import nn
 from .._encode import Encoder
 from .._errors import MismatchError
 from .._kinds import Later
-from .._nodes import AUTO, DEFERRED, FROZEN, REPLICATED, Node, Stored, Tagged, untag
+from .._nodes import AUTO, DEFERRED, FROZEN, KEEP, REPLICATED, Node, Stored, Tagged, untag
 from .._restore import Restorer, Turn
 from . import _tensors
 
@@ -32,7 +32,7 @@ def unwrap(module: nn.Module) -> nn.Module:
 def submodules(
     module: nn.Module, live: str = "", plain: str = ""
 ) -> Iterator[tuple[nn.Module, str, str]]:
-    """Each module, with the prefix of its keys as they are and as they would be with no wrappers."""
+    """Each module, with the prefix of its keys as they are and as they are with no wrappers."""
     yield module, live, plain
     wrapped = _wrapped_name(module)
     for name, child in module._modules.items():
@@ -156,7 +156,11 @@ def restore(wrapped: nn.Module, saved: Node, plan: Restorer) -> Later:
     items = {names.live(key): node for key, node in _strip_wrappers(items, state).items()}
     by_hand = tuple(live for child, live, _ in names.modules if _loads_by_hand(child))
     laters = {}
+    # A hook must not see a kept tensor: it would convert it as if it came from the file.
+    kept = {key for key, node in items.items() if node is KEEP}
     for key in {**state, **items}:
+        if key in kept:
+            continue
         custom = str(key).startswith(by_hand)
         plan.path.append(names.plain(key))
         if key in items and (key in state or custom):
@@ -176,7 +180,10 @@ def restore(wrapped: nn.Module, saved: Node, plan: Restorer) -> Later:
         values = OrderedDict((key, later()) for key, later in laters.items())
         vars(values)["_metadata"] = metadata
         try:
-            module.load_state_dict(values)
+            if kept:
+                module.load_state_dict(values, strict=False)
+            else:
+                module.load_state_dict(values)
         except RuntimeError as error:
             if "loading state_dict" not in str(error):
                 raise

@@ -13,7 +13,8 @@ from .._encode import Encoder, Walk
 from .._kinds import Later
 from .._nodes import AUTO, DEFERRED, REPLICATED, Node, Stored, Tagged, untag
 from .._objects import PerRank
-from .._restore import Restorer, Turn
+from .._outline import retag
+from .._restore import Origin, Restorer, Turn
 from . import _modules, _shards, _tensors
 
 
@@ -143,13 +144,32 @@ def _is_same_layout(live: torch.Tensor, stored: Stored) -> bool:
     )
 
 
+def _origins(names: list[Any], plan: Restorer) -> list[Origin]:
+    return [plan.origins[name] for name in names if name in plan.origins]
+
+
+def _follow(key: object, saved: Node, origins: list[Origin], plan: Restorer) -> Node:
+    """Transposes and casts a slot as the rename rules did its parameter."""
+    stored = untag(saved)
+    if not origins or type(stored) is not Stored or key == "step":
+        return saved
+    origin = origins[0]
+    if stored.shape != origin.stored.shape:
+        if origin.axes and stored.shape:
+            plan.problem(f"has a {key} for {origin.name} that cannot be transposed along with it")
+        return saved
+    dtype = origin.dtype if stored.dtype == origin.stored.dtype else None
+    return retag(saved, plan.change(stored, origin.axes, dtype))
+
+
 def _match_groups(
     optimizer: Optimizer, groups: list[Node], plan: Restorer
 ) -> dict[Any, int] | None:
     """The live position of each saved parameter."""
     if len(groups) != len(optimizer.param_groups):
         plan.problem(
-            f"has {len(groups)} parameter groups in the checkpoint, but {len(optimizer.param_groups)} here"
+            f"has {len(groups)} parameter groups in the checkpoint, "
+            f"but {len(optimizer.param_groups)} here"
         )
         return None
     aliases = plan.shared(Catalog).names(_parameters(optimizer))
@@ -159,6 +179,9 @@ def _match_groups(
         saved = plan.value(untag(group)["params"])
         own = range(first, first := first + len(live["params"]))
         by_name = {name: position for position in own for name in aliases[position]}
+        for position in own:
+            for origin in _origins(aliases[position], plan):
+                by_name[origin.name] = by_name[origin.key] = position
         if len(saved) == len(own) and all(isinstance(name, int) for name in saved):
             by_name = dict(zip(saved, own, strict=True))
         positions |= {name: by_name[name] for name in saved if name in by_name}
@@ -194,13 +217,17 @@ def restore(optimizer: Optimizer, saved: Node, plan: Restorer) -> Later:
         )
     ]
     owners = [(p, group) for group in optimizer.param_groups for p in group["params"]]
+    aliases = plan.shared(Catalog).names(_parameters(optimizer)) if plan.origins else None
     state: dict[Any, Later] = {}
     for name, slots in (plan.mapping(packed.pop("state")) or {}).items():
         if name in positions and type(slots) is dict:
             parameter, group = owners[positions[name]]
             live = optimizer.state.get(parameter, {})
+            origins = _origins(aliases[positions[name]], plan) if aliases else []
             laters = {
-                key: _plan_slot(key, live.get(key), node, parameter, group, plan)
+                key: _plan_slot(
+                    key, live.get(key), _follow(key, node, origins, plan), parameter, group, plan
+                )
                 for key, node in slots.items()
             }
             state[positions[name]] = partial(_resolve, laters)
