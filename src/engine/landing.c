@@ -86,13 +86,32 @@ static void adopt(wp_run *run, wp_flight *flight, bool changed) {
     run->parent_step = about->step;
 }
 
+/* Rank 0's writer cannot tell a dead rank from a slow one, but a collective can. So rank 0 waits
+ * for the others here first. `lost` says what came of that. */
+static wp_status muster(wp_flight *flight, wp_call call, wp_error *lost, wp_error *error) {
+    wp_run *run = flight->run;
+    lost->status = WP_OK;
+    WP_TRY(wp_ranks_lead(&run->ranks) ? wp_flight_fence(flight, false, error)
+                                      : wait_until_finished(flight, error));
+    if (!flight->mustered) {
+        flight->mustered = true;
+        lost->status = wp_ranks_agree(&run->ranks, call, run->step, WP_OK, NULL, lost);
+    }
+    flight->failing = run->ranks.broken;
+    return wait_until_finished(flight, error);
+}
+
 wp_status wp_flight_land(wp_run *run, wp_call call, wp_error *error) {
     wp_flight *flight = run->flight;
     if (!flight) {
         return WP_OK;
     }
-    WP_TRY(wait_until_finished(flight, error));
+    wp_error lost;
+    WP_TRY(muster(flight, call, &lost, error));
     wp_status status = join(flight, error);
+    if (lost.status != WP_OK && (status == WP_OK || status == WP_CORRUPT)) {
+        status = wp_error_copy(error, &lost);
+    }
     wp_ballot ballot = {.leader = {flight->committed},
                         .highest = any_tensor_changed(&flight->history)};
     status = wp_ranks_agree(&run->ranks, call, run->step, status, &ballot, error);
@@ -122,6 +141,7 @@ wp_status wp_flight_abandon(wp_run *run, wp_error *error) {
     if (!flight) {
         return WP_OK;
     }
+    flight->failing = true;
     if (wait_until_finished(flight, error) != WP_OK) {
         flight->cancelled = true;
         while (!flight->copied) {

@@ -102,7 +102,7 @@ static wp_status explain_failure(const char *folder, int rank, wp_error *error) 
     return WP_CORRUPT;
 }
 
-wp_status wp_parts_await(const char *folder, int world_size, int64_t timeout_ns,
+wp_status wp_parts_await(const char *folder, int world_size, const wp_patience *patience,
                          wp_progress *progress, wp_error *error) {
     enum { SHORTEST_PAUSE_NS = 200000, LONGEST_PAUSE_NS = 100000000 };
     wp_status status = WP_OK;
@@ -116,6 +116,7 @@ wp_status wp_parts_await(const char *folder, int world_size, int64_t timeout_ns,
         WP_CHECK(look(folder, world_size, reported, &count, &failed, error));
         heard_ns = count > before ? wp_clock_steady_ns() : heard_ns;
         int64_t silent_ns = wp_clock_steady_ns() - heard_ns;
+        int64_t timeout_ns = *patience->failing ? patience->failing_ns : patience->usual_ns;
         if (silent_ns > timeout_ns) {
             WP_CHECK(explain_silence(folder, world_size, reported, timeout_ns, error));
         }

@@ -13,10 +13,17 @@ wp_status wp_part_post(const char *folder, int rank, const wp_plan *plan, const 
 /* Reports a failure instead, as far as the disk allows, so that rank 0 need not time out. */
 void wp_part_post_failure(const char *folder, int rank, const char *message);
 
+/* How long rank 0 waits in silence for the others' reports. */
+typedef struct wp_patience {
+    int64_t usual_ns;
+    int64_t failing_ns; /* once `*failing` is set: the job is going down, and a rank may be dead */
+    const atomic_bool *failing;
+} wp_patience;
+
 /* Waits until every other rank has reported. The time counts from the last report, and a time-out
  * names the silent ranks. Once all have reported, a failure gives WP_CORRUPT, which yields to the
  * failed rank's own status when the ranks compare theirs. */
-wp_status wp_parts_await(const char *folder, int world_size, int64_t timeout_ns,
+wp_status wp_parts_await(const char *folder, int world_size, const wp_patience *patience,
                          wp_progress *progress, wp_error *error);
 
 /* Rank 0's side: joins its own plan with the others' reports, which it removes, and checks that the

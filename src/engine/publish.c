@@ -70,14 +70,25 @@ static wp_status inherit(wp_flight *flight, wp_catalog *parent, wp_error *error)
     return WP_OK;
 }
 
+/* The other ranks' parts are about the size of this one, so they should not take much longer. */
+static wp_patience patience_for(const wp_flight *flight) {
+    enum { SHARE_OF_TIMEOUT = 30, LONGEST_GRACE_S = 20 };
+    int64_t usual_ns = flight->run->ranks.group.timeout_ns;
+    uint64_t grace_ns = wp_min(usual_ns / SHARE_OF_TIMEOUT, LONGEST_GRACE_S * WP_SECOND_NS);
+    uint64_t own_ns = wp_clock_steady_ns() - flight->began_ns;
+    return (wp_patience){usual_ns, (int64_t)wp_min(usual_ns, grace_ns + 2 * own_ns),
+                         &flight->failing};
+}
+
 static wp_status commit(wp_flight *flight, wp_catalog *parent, wp_status status, wp_error *error) {
     const wp_group *group = &flight->run->ranks.group;
     const char *folder = flight->folder.text;
     wp_buffer manifest = {0};
+    wp_patience patience = patience_for(flight);
     wp_error later;
     /* Even after a failure, the folder is not removed from under ranks that still write to it. */
-    wp_status others = wp_parts_await(folder, group->world_size, group->timeout_ns,
-                                      &flight->progress, status == WP_OK ? error : &later);
+    wp_status others = wp_parts_await(folder, group->world_size, &patience, &flight->progress,
+                                      status == WP_OK ? error : &later);
     WP_CHECK(status == WP_OK ? others : status);
     WP_CHECK(inherit(flight, parent, error));
     WP_CHECK(wp_parts_join(folder, group->world_size, &flight->plan, flight->tree_text.data,

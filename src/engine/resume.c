@@ -145,6 +145,32 @@ static void adopt(wp_run *run, wp_reader *reader, wp_history *history) {
     }
 }
 
+/* With fewer ranks than saved, nobody restores what the others had of their own. That is part of
+ * the checkpoint too, so each rank checks a share of it. */
+static wp_status verify_orphans(const wp_run *run, const wp_reader *reader, wp_error *error) {
+    const wp_group *group = &run->ranks.group;
+    wp_progress progress = {.io = &run->io};
+    for (size_t f = 0; f < reader->manifest.file_count; f++) {
+        const wp_data_file *file = &reader->manifest.files[f];
+        if (file->rank < group->world_size || file->rank % group->world_size != group->rank) {
+            continue;
+        }
+        wp_data_file stretch = *file;
+        for (size_t first = 0; first < file->piece_count; first += stretch.piece_count + 1) {
+            stretch.pieces = &file->pieces[first];
+            stretch.piece_count = 0;
+            while (first + stretch.piece_count < file->piece_count &&
+                   stretch.pieces[stretch.piece_count].tensor.placement == WP_OWN) {
+                stretch.piece_count++;
+            }
+            WP_TRY(stretch.piece_count
+                       ? wp_data_file_verify(reader->path, &stretch, &progress, error)
+                       : WP_OK);
+        }
+    }
+    return WP_OK;
+}
+
 static wp_status try_checkpoint(search *job, const char *folder, wp_error *error) {
     wp_run *run = job->run;
     const wp_group *group = &run->ranks.group;
@@ -155,11 +181,11 @@ static wp_status try_checkpoint(search *job, const char *folder, wp_error *error
     wp_status status = wp_reader_open_checkpoint(folder, group->rank, &reader, error);
     status = status == WP_OK ? wp_catalog_add_checkpoint(&run->restored, folder, error) : status;
     status = status == WP_OK ? recall_files(run, reader, &history, error) : status;
-    /* Fewer ranks than saved leave some files unread, and those are part of the checkpoint too. */
-    if (status == WP_OK &&
-        (job->live || reader->manifest.summary.about.world_size > group->world_size)) {
+    if (status == WP_OK && job->live) {
         status = wp_chunks_verify(reader, (size_t)group->rank, (size_t)group->world_size, &run->io,
                                   error);
+    } else if (status == WP_OK) {
+        status = verify_orphans(run, reader, error);
     }
     WP_CHECK(wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error));
     reader->falling_back = true;
@@ -188,7 +214,7 @@ static wp_status search_back(search *job, bool *found, wp_error *error) {
             return ballot.highest ? WP_CORRUPT : WP_OK;
         }
         /* A step means its latest commit: an earlier one belongs to another history. */
-        if (job->step && job->damage.size && ballot.leader[0] != job->tried.commit) {
+        if (job->step && ballot.highest && ballot.leader[0] != job->tried.commit) {
             return WP_CORRUPT;
         }
         job->tried = (wp_slot){.commit = ballot.leader[0], .step = (int64_t)ballot.leader[1]};

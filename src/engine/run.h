@@ -29,11 +29,14 @@ typedef struct wp_flight {
     wp_io io;
     wp_progress progress;
     int64_t pause_ns;
-    bool held; /* the state's `release` is still to be called */
+    int64_t began_ns; /* by the system's steady clock */
+    bool mustered;    /* the ranks have told each other that their parts are done */
+    bool held;        /* the state's `release` is still to be called */
 
     pthread_t thread;
     bool threaded;
     atomic_bool cancelled;
+    atomic_bool failing; /* see wp_patience */
     pthread_mutex_t mutex;
     pthread_cond_t changed;
     atomic_bool copied; /* these three are set under the mutex */

@@ -290,8 +290,9 @@ static void launch(wp_flight *flight, bool blocking) {
         flight->copied = true;
         wp_flight_release(flight, false);
     }
-    /* Rank 0 may have the others to wait for, even after a failure of its own. */
-    if (!blocking && (flight->error.status == WP_OK || run->ranks.group.world_size > 1)) {
+    /* Rank 0 may have the others to wait for, even after a failure of its own, and its caller
+     * must be free meanwhile to find out that one has died. */
+    if (run->ranks.group.world_size > 1 || (!blocking && flight->error.status == WP_OK)) {
         flight->io = (wp_io){sizeof(wp_io), run->io.threads, flight, NULL, is_wanted};
         flight->threaded = wp_thread_start(&flight->thread, writer_main, flight);
     }
@@ -313,6 +314,7 @@ wp_status wp_flight_start(wp_run *run, const wp_save_request *request, wp_error 
                               error);
     }
     *flight = (wp_flight){.run = run,
+                          .began_ns = wp_clock_steady_ns(),
                           .io = run->io,
                           .progress.io = &flight->io,
                           .mutex = PTHREAD_MUTEX_INITIALIZER,
