@@ -1,0 +1,88 @@
+"""What the adapters for Lightning and for the Hugging Face Trainer share.
+
+A trainer goes on working after its optimizer's step: it validates, steps schedulers and ends the
+epoch. So an adapter tells the run about a step only when all that is done and the next has not
+begun. A checkpoint then lies between two batches or between two epochs, with nothing half done.
+"""
+
+import inspect
+import random
+import warnings
+from collections.abc import Callable, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import _options
+from .._errors import UsageError, WaypostWarning
+from .._run import Run
+
+
+class Slot:
+    """An entry for objects that the trainer makes only after the run has been restored."""
+
+    def __init__(self, read: Callable[[], Any]) -> None:
+        self._read = read
+        self.saved: Any = None
+
+    def state_dict(self) -> Any:
+        return self._read()
+
+    def load_state_dict(self, saved: Any) -> None:
+        self.saved = saved
+
+
+def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Refuses a misspelt option at once, rather than when the data and the model are loaded."""
+    known = [name for name in inspect.signature(Run).parameters if name != "state"]
+    if unknown := [name for name in options if name not in known]:
+        raise UsageError(f"{unknown[0]} is not an option of a run. They are: {', '.join(known)}.")
+    return dict(options)
+
+
+def advance(run: Run, options: Mapping[str, Any], logged: Mapping[str, Any], scored: bool) -> None:
+    """Counts a step. A score that ``keep_best`` goes by is saved with the weights that earned it."""
+    metrics = {name: value for name, value in logged.items() if _is_number(value)}
+    run.advance(metrics)
+    every_steps = options.get("every_steps")
+    if scored and not (every_steps and run.step % every_steps == 0):
+        rules = _options.best_rules(options.get("keep_best"))
+        if any(metric in metrics for metric, _, _ in rules):
+            run.save()
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) or (isinstance(value, torch.Tensor) and value.numel() == 1)
+
+
+def abandon(run: Run | None, error: BaseException) -> None:
+    """Lets the save in flight finish, and saves nothing new: the state may be in mid-step."""
+    if run:
+        run.__exit__(type(error), error, None)
+
+
+def warn(text: str) -> None:
+    warnings.warn(text, WaypostWarning, stacklevel=3)
+
+
+def get_generators() -> dict[str, Any]:
+    """The global generators, as values that can be compared and saved."""
+    name, words, *rest = np.random.get_state(legacy=True)
+    devices = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    return {
+        "python": random.getstate(),
+        "numpy": (name, np.asarray(words).tobytes(), *rest),
+        "torch": [state.numpy().tobytes() for state in (torch.get_rng_state(), *devices)],
+    }
+
+
+def set_generators(states: Mapping[str, Any]) -> None:
+    random.setstate(states["python"])
+    name, words, position, has_gauss, gauss = states["numpy"]
+    np.random.set_state((name, np.frombuffer(words, np.uint32), position, has_gauss, gauss))
+    cpu, *devices = (torch.frombuffer(bytearray(raw), dtype=torch.uint8) for raw in states["torch"])
+    torch.set_rng_state(cpu)
+    for device, state in enumerate(devices[: torch.cuda.device_count()]):
+        torch.cuda.set_rng_state(state, device)
