@@ -78,20 +78,8 @@ static char *path_of(const wp_node *node) {
     return path;
 }
 
-static void collect(const wp_reader *reader, const wp_node *node, const cli_call *call,
-                    cli_leaves *leaves) {
-    if (is_branch(node)) {
-        for (size_t i = 0; i < wp_node_count(node); i++) {
-            collect(reader, wp_node_child(node, i), call, leaves);
-        }
-        return;
-    }
-    cli_leaf leaf = {.node = node};
-    if (wp_node_kind(node) == WP_TENSOR) {
-        leaf.index = wp_node_entry(node);
-        leaf.entry = wp_reader_entry(reader, leaf.index);
-    }
-    leaf.name = leaf.entry != NULL ? cli_format("%s", leaf.entry->name) : path_of(node);
+/* Takes over the leaf's name. */
+static void add_leaf(cli_leaves *leaves, cli_leaf leaf, const cli_call *call) {
     if (!is_wanted(leaf.name, call)) {
         free(leaf.name);
         return;
@@ -103,10 +91,40 @@ static void collect(const wp_reader *reader, const wp_node *node, const cli_call
     leaves->items[leaves->count++] = leaf;
 }
 
+/* A pickle's unknown object is a record, whose class is listed as one more value. */
+static bool is_record(const wp_node *node) {
+    const char *tag = wp_node_tag(node);
+    return tag != NULL && strcmp(tag, "record") == 0 && wp_node_detail(node) != NULL &&
+           wp_node_kind(node) == WP_DICT;
+}
+
+static void collect(const wp_reader *reader, const wp_node *node, const cli_call *call,
+                    cli_leaves *leaves) {
+    if (is_record(node)) {
+        char *path = path_of(node);
+        char *name = cli_format("%s%s__class__", path, path[0] != '\0' ? "/" : "");
+        free(path);
+        add_leaf(leaves, (cli_leaf){.name = name, .node = wp_node_detail(node)}, call);
+    }
+    if (is_record(node) || is_branch(node)) {
+        for (size_t i = 0; i < wp_node_count(node); i++) {
+            collect(reader, wp_node_child(node, i), call, leaves);
+        }
+        return;
+    }
+    cli_leaf leaf = {.node = node};
+    if (wp_node_kind(node) == WP_TENSOR) {
+        leaf.index = wp_node_entry(node);
+        leaf.entry = wp_reader_entry(reader, leaf.index);
+    }
+    leaf.name = leaf.entry != NULL ? cli_format("%s", leaf.entry->name) : path_of(node);
+    add_leaf(leaves, leaf, call);
+}
+
 cli_leaves cli_leaves_collect(const wp_reader *reader, const cli_call *call) {
     cli_leaves leaves = {0};
     const wp_node *root = wp_reader_tree(reader);
-    if (wp_node_kind(root) != WP_DICT || wp_node_count(root) > 0) {
+    if (wp_node_kind(root) != WP_DICT || wp_node_count(root) > 0 || is_record(root)) {
         collect(reader, root, call, &leaves);
     }
     return leaves;

@@ -1,5 +1,7 @@
 """waypost show and waypost diff."""
 
+import argparse
+import pickle
 import random
 import subprocess
 
@@ -214,6 +216,14 @@ def test_diff_pairs_names_across_formats(save, tmp_path):
     command("diff", tmp_path / "b.safetensors", tmp_path / "c.npz")
     text = command("diff", tmp_path / "d.npz", ours, status=1).stdout
     assert "model/w  6 of 6 elements differ, by up to 1 " in text
+
+
+def test_classes_of_pickled_objects_are_shown_and_compared(tmp_path):
+    for name, options in [("a", argparse.Namespace(lr=1)), ("b", {"lr": 1})]:
+        (tmp_path / name).write_bytes(pickle.dumps({"w": np.ones(1), "options": options}))
+    assert 'options/__class__  "argparse.Namespace"' in command("show", tmp_path / "a").stdout
+    found = report("diff", tmp_path / "a", tmp_path / "b", status=1)
+    assert list(by_name(found["differences"])) == ["options/__class__"]
 
 
 def test_diff_never_calls_damaged_data_identical(save):
