@@ -174,10 +174,11 @@ int main(int argc, char **argv) {
     report_memory();
     void *spare = raw_allocate(total_bytes);
     wp_run *background = open_run("background", false);
-    for (long round = 0; round < rounds; round++) {
+    /* Round -1 is not counted: it runs before the staging area is warm. */
+    for (long round = -1; round < rounds; round++) {
         double measured[MEASURES];
         measure(background, spare, measured);
-        for (int m = 0; m < MEASURES; m++) {
+        for (int m = 0; round >= 0 && m < MEASURES; m++) {
             times[m][round] = measured[m];
         }
     }

@@ -147,13 +147,16 @@ class TorchCheckpointing(Saver):
 
     def __init__(self, work: Workload, folder: Path) -> None:
         from torch_checkpointing import CheckpointManager
+        from torch_checkpointing.checkpoint_writer import CheckpointWriterConfig
         from torch_checkpointing.config import AsyncCheckpointSaverConfig
         from torch_checkpointing.staging import CheckpointStagerConfig
 
         super().__init__(work, folder)
         staging = CheckpointStagerConfig(use_async_staging=False)
-        config = CheckpointManager.Config(save=AsyncCheckpointSaverConfig(staging_config=staging))
-        self.manager = config.build()
+        writer = CheckpointWriterConfig(barrier_config=None)  # there is no other rank to wait for
+        saving = AsyncCheckpointSaverConfig(staging_config=staging, writer_config=writer)
+        saving.process_config.subprocess_init_timeout_secs = 300
+        self.manager = CheckpointManager.Config(save=saving).build()
         self.tensors = work.tensors()
 
     def save(self) -> None:
@@ -178,7 +181,9 @@ class Orbax(Saver):
         import orbax.checkpoint as ocp
 
         super().__init__(work, folder)
-        self.checkpointer = ocp.AsyncCheckpointer(ocp.PyTreeCheckpointHandler(use_compression=False))
+        self.checkpointer = ocp.AsyncCheckpointer(
+            ocp.PyTreeCheckpointHandler(use_compression=False)
+        )
 
     def save(self) -> None:
         self.checkpointer.save(self.path, {n: t.numpy() for n, t in self.work.tensors().items()})
@@ -196,7 +201,16 @@ class Orbax(Saver):
 
 def make_savers(work: Workload, folder: Path, only: list[str] | None) -> list[Saver]:
     """Each has made one save, so that its buffers and helper processes are ready."""
-    kinds = [Waypost, WaypostOverlap, TorchSave, Safetensors, Dcp, DcpAsync, TorchCheckpointing, Orbax]
+    kinds = [
+        Waypost,
+        WaypostOverlap,
+        TorchSave,
+        Safetensors,
+        Dcp,
+        DcpAsync,
+        TorchCheckpointing,
+        Orbax,
+    ]
     chosen = [kind for kind in kinds if not only or any(word in kind.name for word in only)]
     savers = [kind(work, folder / kind.__name__) for kind in chosen]
     for saver in savers:

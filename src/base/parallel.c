@@ -6,10 +6,12 @@
 
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <time.h>
 
 /* Memory bandwidth and disk queues are full well before these counts. */
-enum { MEMORY_THREADS = 16, DISK_THREADS = 8, MAX_THREADS = 64, SCRATCH_ALIGNMENT = 4096 };
+enum { MEMORY_THREADS = 16, DISK_THREADS = 8, MAX_THREADS = 64 };
+enum { BLOCK_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20 };
 
 typedef struct team {
     const wp_work *work;
@@ -50,10 +52,19 @@ static void take_tasks(team *shared, void *scratch, wp_progress *progress) {
     }
 }
 
+/* In huge pages, a direct transfer is one segment and not a thousand, and takes half the time. */
+void *wp_io_memory_allocate(size_t size_bytes) {
+    size_t alignment = size_bytes >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : BLOCK_BYTES;
+    void *memory = aligned_alloc(alignment, wp_round_up(size_bytes, alignment));
+    if (memory && alignment == HUGE_PAGE_BYTES) {
+        (void)madvise(memory, wp_round_down(size_bytes, HUGE_PAGE_BYTES), MADV_HUGEPAGE);
+    }
+    return memory;
+}
+
 static bool allocate_scratch(const wp_work *work, void **scratch) {
-    size_t size = wp_round_up(work->scratch_bytes, SCRATCH_ALIGNMENT);
-    *scratch = size ? aligned_alloc(SCRATCH_ALIGNMENT, size) : NULL;
-    return *scratch || !size;
+    *scratch = work->scratch_bytes ? wp_io_memory_allocate(work->scratch_bytes) : NULL;
+    return *scratch || !work->scratch_bytes;
 }
 
 static void *helper_main(void *argument) {
@@ -116,6 +127,21 @@ static int64_t read_clock(clockid_t clock) {
     struct timespec now;
     clock_gettime(clock, &now);
     return now.tv_sec * WP_SECOND_NS + now.tv_nsec;
+}
+
+void wp_gate_raise(wp_gate *gate, uint64_t level) {
+    pthread_mutex_lock(&gate->mutex);
+    gate->level = level;
+    pthread_cond_broadcast(&gate->raised);
+    pthread_mutex_unlock(&gate->mutex);
+}
+
+void wp_gate_wait(wp_gate *gate, uint64_t level) {
+    pthread_mutex_lock(&gate->mutex);
+    while (gate->level < level) {
+        pthread_cond_wait(&gate->raised, &gate->mutex);
+    }
+    pthread_mutex_unlock(&gate->mutex);
 }
 
 int64_t wp_clock_wall_ns(void) {

@@ -34,6 +34,23 @@ typedef struct wp_work {
  * that order. If threads or their scratch cannot be had, it goes on with fewer. */
 wp_status wp_parallel(const wp_work *work, wp_error *error);
 
+/* Memory that is aligned for direct I/O, or NULL. It is the caller's to free(). */
+void *wp_io_memory_allocate(size_t size_bytes);
+
+/* A level that one thread raises and others wait for. */
+typedef struct wp_gate {
+    pthread_mutex_t mutex;
+    pthread_cond_t raised;
+    atomic_uint_fast64_t level;
+} wp_gate;
+
+#define WP_GATE_CLOSED                                                                             \
+    { PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0 }
+#define WP_GATE_OPEN UINT64_MAX
+
+void wp_gate_raise(wp_gate *gate, uint64_t level);
+void wp_gate_wait(wp_gate *gate, uint64_t level);
+
 /* Thread counts for work that waits for memory, and for work that waits for a disk. */
 int wp_threads_for_memory(const wp_io *io);
 int wp_threads_for_disk(const wp_io *io);

@@ -95,24 +95,30 @@ wp_status wp_flight_link(wp_flight *flight, size_t count, bool may_read, wp_erro
     return WP_OK;
 }
 
-static size_t choose(wp_flight *flight, bool staged) {
+static size_t choose(wp_flight *flight, bool staged, bool with_twins) {
     size_t count = 0;
     for (size_t i = 0; i < flight->plan.file_count; i++) {
         wp_route *route = &flight->plan.routes[i];
-        if (!route->done && (route->staged != NULL) == staged) {
+        if (!route->done && (route->staged != NULL) == staged && (with_twins || !route->twin)) {
             flight->chosen[count++] = route;
         }
     }
     return count;
 }
 
+static wp_status write_chosen(wp_flight *flight, size_t count, wp_error *error) {
+    WP_TRY(count ? wp_flight_claim(flight, error) : WP_OK);
+    return wp_writer_write(flight->chosen, count, flight->folder.text, &flight->progress, error);
+}
+
 wp_status wp_flight_store(wp_flight *flight, bool staged, wp_error *error) {
-    WP_TRY(wp_flight_link(flight, choose(flight, staged), true, error));
-    size_t count = choose(flight, staged);
-    if (count || staged) {
+    if (staged) {
+        /* These need not wait for a comparison, and so not for the end of the copy. */
         WP_TRY(wp_flight_claim(flight, error));
+        WP_TRY(write_chosen(flight, choose(flight, staged, false), error));
     }
-    WP_TRY(wp_writer_write(flight->chosen, count, flight->folder.text, &flight->progress, error));
+    WP_TRY(wp_flight_link(flight, choose(flight, staged, true), true, error));
+    WP_TRY(write_chosen(flight, choose(flight, staged, true), error));
     /* Links made while training waited were not checked then. */
     for (size_t i = 0; staged && i < flight->plan.file_count; i++) {
         const wp_route *route = &flight->plan.routes[i];

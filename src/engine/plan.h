@@ -2,6 +2,7 @@
 #ifndef WP_ENGINE_PLAN_H
 #define WP_ENGINE_PLAN_H
 
+#include "base/parallel.h"
 #include "engine/history.h"
 
 #include <stdatomic.h>
@@ -15,6 +16,7 @@ typedef struct wp_route {
     bool indirect;      /* some tensor is WP_INDIRECT */
     bool deferred;      /* every tensor is WP_DEFERRED */
     char *staged;       /* room for its tensors in the staging area, or NULL */
+    wp_gate *filling;   /* its level is the address up to which that area is filled */
     bool compared;
     atomic_bool differs; /* from the last checkpoint, once compared */
     bool done;           /* written and synced, or linked */

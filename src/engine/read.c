@@ -135,7 +135,7 @@ static wp_status add_indirect(request *job, const wp_read *read, wp_error *error
     wp_box whole;
     local.placement = WP_AUTO;
     wp_box_of(&local, &whole);
-    if (!job->window && !(job->window = aligned_alloc(WP_BLOCK_BYTES, WINDOW_BYTES))) {
+    if (!job->window && !(job->window = wp_io_memory_allocate(WINDOW_BYTES))) {
         return WP_OUT_OF_MEMORY(error);
     }
     for (uint64_t done = 0, count = wp_box_elements(&whole); done < count;) {

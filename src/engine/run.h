@@ -1,6 +1,6 @@
 /* The inside of a run, and of its one save in flight.
  *
- * From wp_flight_start until wp_flight_land, the writer's thread owns the flight, the staging area
+ * From wp_flight_start until wp_flight_land, the writer's thread owns the flight, what is staged
  * and the run's fields from `history` on. The caller's thread owns everything else. */
 #ifndef WP_ENGINE_RUN_H
 #define WP_ENGINE_RUN_H
@@ -20,6 +20,7 @@ typedef struct wp_flight {
     wp_node *tree;
     wp_plan plan;
     wp_route **chosen; /* room for a selection of the plan's routes */
+    wp_gate filling;   /* the writer follows the copy into the staging area */
     wp_summary summary;
     char reason[64];
     wp_path folder; /* unfinished; empty until it is claimed */
@@ -42,7 +43,7 @@ typedef struct wp_flight {
     atomic_bool copied; /* these three are set under the mutex */
     atomic_bool fenced;
     atomic_bool finished;
-    wp_error verdict; /* of the fence */
+    wp_error verdict; /* of the copy and the fence, which are the caller's */
 
     wp_error error; /* of the save; its status is WP_OK until something fails */
     bool committed;

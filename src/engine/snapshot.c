@@ -9,6 +9,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#define FIRST_STRETCH_BYTES (16 * WP_MIB)
+
 static wp_status release_state(const wp_run *run, wp_error *error) {
     return run->state.release ? run->state.release(run->state.context, error) : WP_OK;
 }
@@ -157,6 +159,7 @@ static void assign_staging(wp_flight *flight) {
             uint64_t size = wp_round_up(wp_route_bytes(route), WP_BLOCK_BYTES);
             if (!route->done && size <= room - used && (pass == 0 || run->staging.area)) {
                 route->staged = pass ? run->staging.area + used : NULL;
+                route->filling = &flight->filling;
                 indirect = indirect || route->indirect;
                 used += size;
             }
@@ -198,26 +201,56 @@ static wp_status link_steady(wp_flight *flight, bool deferred, wp_error *error) 
     return WP_OK;
 }
 
-static wp_status copy_to_staging(wp_flight *flight, wp_pick pick, wp_error *error) {
+/* Copies the part of the staged files that lies between two addresses of the staging area. */
+static wp_status copy_range(const wp_plan *plan, uintptr_t from, uintptr_t to, wp_pick pick,
+                            wp_progress *progress, wp_error *error) {
     wp_status status = WP_OK;
     wp_copier copier = {0};
-    for (size_t i = 0; status == WP_OK && i < flight->plan.file_count; i++) {
-        const wp_route *route = &flight->plan.routes[i];
-        if (route->staged) {
-            status = wp_copier_add(&copier, route->data, route->data->header_bytes,
-                                   route->data->size_bytes, pick, route->staged, error);
+    for (size_t i = 0; status == WP_OK && i < plan->file_count; i++) {
+        const wp_route *route = &plan->routes[i];
+        uintptr_t base = (uintptr_t)route->staged;
+        uintptr_t begin = wp_max(from, base);
+        uintptr_t end = wp_min(to, base + wp_route_bytes(route));
+        if (route->staged && begin < end) {
+            uint64_t header = route->data->header_bytes;
+            status =
+                wp_copier_add(&copier, route->data, header + (begin - base), header + (end - base),
+                              pick, route->staged + (begin - base), error);
         }
     }
-    return wp_copier_run(&copier, status, &flight->progress, error);
+    return wp_copier_run(&copier, status, progress, error);
 }
 
-static wp_status secure_state(wp_flight *flight, bool blocking, wp_error *error) {
+/* The writer may already be running. A copy outruns any disk, so each stretch that it is given can
+ * be several times the last. With deferred tensors there are gaps, and it must wait for the end. */
+static wp_status fill_staging(wp_flight *flight, wp_error *error) {
+    const wp_staging *staging = &flight->run->staging;
+    wp_status status = WP_OK;
+    wp_progress progress = {.io = &flight->run->io};
+    uintptr_t at = (uintptr_t)staging->area;
+    uintptr_t end = at + staging->size_bytes;
+    uint64_t stretch = flight->plan.any_deferred ? staging->size_bytes : FIRST_STRETCH_BYTES;
+    for (; status == WP_OK && at < end; at += stretch, stretch *= 4) {
+        status = copy_range(&flight->plan, at, at + stretch, WP_PICK_IMMEDIATE, &progress, error);
+        wp_gate_raise(&flight->filling, at + stretch);
+    }
+    wp_gate_raise(&flight->filling, WP_GATE_OPEN);
+    return status;
+}
+
+/* Links or writes all that will not be staged. */
+static wp_status route_files(wp_flight *flight, bool blocking, wp_error *error) {
+    for (size_t i = 0; i < flight->plan.file_count; i++) {
+        wp_route *route = &flight->plan.routes[i];
+        if (route->twin && wp_writer_sees_change(route, &flight->run->history)) {
+            route->twin = NULL;
+        }
+    }
     if (!blocking) {
         WP_TRY(link_steady(flight, false, error));
         assign_staging(flight);
     }
-    WP_TRY(wp_flight_store(flight, false, error));
-    return copy_to_staging(flight, WP_PICK_IMMEDIATE, error);
+    return wp_flight_store(flight, false, error);
 }
 
 static void announce(wp_flight *flight, atomic_bool *event) {
@@ -232,10 +265,12 @@ static void record(wp_flight *flight, wp_status status) {
 }
 
 static void copy_deferred(wp_flight *flight) {
-    if (flight->error.status == WP_OK && !flight->copied) {
-        wp_status status = link_steady(flight, true, &flight->error);
-        record(flight, status == WP_OK ? copy_to_staging(flight, WP_PICK_DEFERRED, &flight->error)
-                                       : status);
+    if (flight->error.status == WP_OK && flight->plan.any_deferred && !flight->copied) {
+        record(flight, link_steady(flight, true, &flight->error));
+        if (flight->error.status == WP_OK) {
+            record(flight, copy_range(&flight->plan, 0, UINTPTR_MAX, WP_PICK_DEFERRED,
+                                      &flight->progress, &flight->error));
+        }
     }
     announce(flight, &flight->copied);
 }
@@ -271,38 +306,56 @@ static bool is_wanted(void *context, uint64_t done_bytes, uint64_t total_bytes) 
 }
 
 void wp_flight_release(wp_flight *flight, bool late) {
+    wp_error problem;
     if (flight->held) {
         flight->held = false;
-        flight->verdict.status = release_state(flight->run, &flight->verdict);
+        problem.status = release_state(flight->run, &problem);
         if (late && !flight->run->state.release) {
-            wp_error_set(&flight->verdict, WP_INVALID,
+            wp_error_set(&problem, WP_INVALID,
                          "A step passed with no wp_run_fence, so the WP_DEFERRED tensors may have "
                          "changed while they were copied.");
+        }
+        if (problem.status != WP_OK && flight->verdict.status == WP_OK) {
+            flight->verdict = problem;
         }
     }
     announce(flight, &flight->fenced);
 }
 
-static void launch(wp_flight *flight, bool blocking) {
-    wp_run *run = flight->run;
-    bool deferring = !blocking && flight->plan.any_deferred && flight->error.status == WP_OK;
-    if (!deferring) {
-        flight->copied = true;
-        wp_flight_release(flight, false);
+static void start_writer(wp_flight *flight) {
+    flight->io = (wp_io){sizeof(wp_io), flight->run->io.threads, flight, NULL, is_wanted};
+    flight->threaded = wp_thread_start(&flight->thread, writer_main, flight);
+    if (!flight->threaded) {
+        flight->io = flight->run->io;
     }
-    /* Rank 0 may have the others to wait for, even after a failure of its own, and its caller
-     * must be free meanwhile to find out that one has died. */
-    if (run->ranks.group.world_size > 1 || (!blocking && flight->error.status == WP_OK)) {
-        flight->io = (wp_io){sizeof(wp_io), run->io.threads, flight, NULL, is_wanted};
-        flight->threaded = wp_thread_start(&flight->thread, writer_main, flight);
+}
+
+/* Returns false if the save is already known to fail. */
+static bool launch(wp_flight *flight, bool blocking) {
+    bool sound = flight->error.status == WP_OK;
+    /* Rank 0 may have the others to wait for, even after a failure of its own. */
+    bool background = !blocking && (sound || flight->run->ranks.group.world_size > 1);
+    bool deferring = background && sound && flight->plan.any_deferred;
+    if (background && !deferring) {
+        start_writer(flight);
+    }
+    if (sound) {
+        flight->verdict.status = fill_staging(flight, &flight->verdict);
+    }
+    if (deferring) {
+        start_writer(flight);
     }
     if (!flight->threaded) {
-        flight->io = run->io;
         copy_deferred(flight);
+    }
+    if (!deferring || !flight->threaded) {
         wp_flight_release(flight, false);
+    }
+    if (!flight->threaded) {
         write_and_commit(flight);
         flight->finished = true;
     }
+    return sound && flight->verdict.status == WP_OK;
 }
 
 wp_status wp_flight_start(wp_run *run, const wp_save_request *request, wp_error *error) {
@@ -317,6 +370,7 @@ wp_status wp_flight_start(wp_run *run, const wp_save_request *request, wp_error 
                           .began_ns = wp_clock_steady_ns(),
                           .io = run->io,
                           .progress.io = &flight->io,
+                          .filling = WP_GATE_CLOSED,
                           .mutex = PTHREAD_MUTEX_INITIALIZER,
                           .changed = PTHREAD_COND_INITIALIZER};
     (void)snprintf(flight->reason, sizeof flight->reason, "%s", request->reason);
@@ -331,12 +385,13 @@ wp_status wp_flight_start(wp_run *run, const wp_save_request *request, wp_error 
     /* Among ranks the folder is claimed by now, and a rank that fails needs its path to say so. */
     status = run->ranks.group.world_size > 1 ? wp_flight_claim(flight, &flight->error) : WP_OK;
     record(flight,
-           status == WP_OK ? secure_state(flight, request->blocking, &flight->error) : status);
+           status == WP_OK ? route_files(flight, request->blocking, &flight->error) : status);
     flight->progress.processor_ns = 0; /* so far it is part of the pause */
-    launch(flight, request->blocking);
+    bool sound = launch(flight, request->blocking);
     int64_t now_ns = wp_run_steady_ns(run);
     flight->pause_ns = now_ns - began_ns;
     wp_schedule_restart(&run->schedule, now_ns);
-    bool over = request->blocking || (!flight->threaded && run->ranks.group.world_size == 1);
+    bool over =
+        request->blocking || ((!sound || !flight->threaded) && run->ranks.group.world_size == 1);
     return over ? wp_flight_land(run, request->call, error) : WP_OK;
 }

@@ -19,6 +19,7 @@ typedef struct unit {
     uint64_t begin;
     uint64_t end;
     char *blocks; /* its bytes from the boundary before `begin`, if they lie ready */
+    atomic_bool hashed;
 } unit;
 
 typedef struct pass {
@@ -27,6 +28,7 @@ typedef struct pass {
     unit *units;
     size_t count;
     size_t capacity;
+    size_t running; /* the count when the threads started */
     bool needs_scratch;
     char *window;
 } pass;
@@ -43,12 +45,20 @@ static uint64_t chunk_end(const wp_piece **piece, uint64_t at) {
     return wp_min(at + WP_CHUNK_BYTES, (*piece)->offset + (*piece)->size_bytes);
 }
 
+static void await_blocks(const unit *item) {
+    if (item->route->staged) {
+        wp_gate_wait(item->route->filling,
+                     (uintptr_t)item->blocks + (item->end - block_before(item->begin)));
+    }
+}
+
 static wp_status compare_unit(void *context, size_t index, void *scratch, wp_error *error) {
     const pass *job = context;
     const unit *item = &job->units[index];
     const wp_data_file *data = item->route->data;
     const wp_piece *piece = data->pieces + wp_file_piece_at(data, item->begin);
     (void)error;
+    await_blocks(item);
     for (uint64_t at = item->begin, end; at < item->end && !item->route->differs; at = end) {
         end = chunk_end(&piece, at);
         const char *bytes = scratch;
@@ -69,23 +79,42 @@ static wp_status compare_unit(void *context, size_t index, void *scratch, wp_err
     return WP_OK;
 }
 
-static wp_status write_unit(void *context, size_t index, void *scratch, wp_error *error) {
-    const pass *job = context;
-    const unit *item = &job->units[index];
+static void hash_unit(unit *item, const char *blocks) {
     const wp_data_file *data = item->route->data;
     const wp_piece *piece = data->pieces + wp_file_piece_at(data, item->begin);
-    uint64_t first = block_before(item->begin);
-    uint64_t last = block_before(item->end);
-    char *blocks = item->blocks ? item->blocks : scratch;
-    if (!item->blocks) {
-        wp_file_gather(data, first, item->end, blocks);
+    if (atomic_exchange(&item->hashed, true)) {
+        return;
     }
     for (uint64_t at = item->begin, end; at < item->end; at = end) {
         end = chunk_end(&piece, at);
         piece->hashes[(at - piece->offset) / WP_CHUNK_BYTES] =
-            wp_hash_bytes(blocks + (at - first), end - at);
+            wp_hash_bytes(blocks + (at - block_before(item->begin)), end - at);
     }
-    if (item->end == data->size_bytes) {
+}
+
+/* The disk starts on the staging area while training still waits for the rest to be copied. Hashing
+ * would slow that copy, so it is left to a second round of tasks. */
+static wp_status write_unit(void *context, size_t index, void *scratch, wp_error *error) {
+    const pass *job = context;
+    unit *item = &job->units[index % job->running];
+    const wp_route *route = item->route;
+    uint64_t first = block_before(item->begin);
+    uint64_t last = block_before(item->end);
+    char *blocks = item->blocks ? item->blocks : scratch;
+    await_blocks(item);
+    if (index >= job->running) {
+        if (route->staged) {
+            hash_unit(item, blocks);
+        }
+        return WP_OK;
+    }
+    if (!item->blocks) {
+        wp_file_gather(route->data, first, item->end, blocks);
+    }
+    if (!route->staged || route->filling->level == WP_GATE_OPEN) {
+        hash_unit(item, blocks);
+    }
+    if (item->end == route->data->size_bytes) {
         last = wp_round_up(item->end, WP_BLOCK_BYTES);
         memset(blocks + (item->end - first), 0, last - item->end);
     }
@@ -96,12 +125,18 @@ static wp_status write_unit(void *context, size_t index, void *scratch, wp_error
 
 static wp_status run_units(pass *job, wp_error *error) {
     const wp_io *io = job->progress->io;
-    wp_work work = {write_unit, job, job->count, wp_threads_for_disk(io), 0, job->progress};
+    int threads = (int)wp_min(wp_threads_for_disk(io), job->count);
+    wp_work work = {write_unit, job, 2 * job->count, threads, 0, job->progress};
     work.scratch_bytes = job->needs_scratch ? UNIT_ROOM_BYTES : 0;
     if (job->history) {
-        work.task = compare_unit;
-        work.threads = wp_threads_for_memory(io);
+        work = (wp_work){compare_unit,
+                         job,
+                         job->count,
+                         wp_threads_for_memory(io),
+                         job->needs_scratch ? WP_CHUNK_BYTES : 0,
+                         job->progress};
     }
+    job->running = job->count;
     job->count = 0;
     job->needs_scratch = false;
     return wp_parallel(&work, error);
@@ -112,7 +147,7 @@ static wp_status add_unit(pass *job, wp_route *route, const wp_file *file, uint6
                           wp_error *error) {
     const wp_data_file *data = route->data;
     const wp_piece *piece = data->pieces + wp_file_piece_at(data, *at);
-    unit item = {route, file, *at, *at, NULL};
+    unit item = {route, file, *at, *at, NULL, false};
     while (item.end < data->size_bytes && chunk_end(&piece, item.end) - *at <= UNIT_BYTES) {
         item.end = chunk_end(&piece, item.end);
     }
@@ -130,8 +165,7 @@ static wp_status add_unit(pass *job, wp_route *route, const wp_file *file, uint6
  * byte is fetched once and in order, which is all that a compressed source can do cheaply. */
 static wp_status run_windows(pass *job, wp_route *route, const wp_file *file, wp_error *error) {
     const wp_data_file *data = route->data;
-    if (!job->window &&
-        !(job->window = aligned_alloc(WP_BLOCK_BYTES, WINDOW_UNITS * UNIT_ROOM_BYTES))) {
+    if (!job->window && !(job->window = wp_io_memory_allocate(WINDOW_UNITS * UNIT_ROOM_BYTES))) {
         return WP_OUT_OF_MEMORY(error);
     }
     for (uint64_t at = data->header_bytes; at < data->size_bytes;) {
@@ -173,6 +207,21 @@ static wp_status run_routes(pass *job, wp_route *const *routes, const wp_file *f
         }
     }
     return run_units(job, error);
+}
+
+bool wp_writer_sees_change(const wp_route *route, const wp_history *history) {
+    const wp_data_file *data = route->data;
+    size_t first = wp_file_piece_at(data, data->header_bytes);
+    if (first == data->piece_count) {
+        return false;
+    }
+    const wp_piece *piece = &data->pieces[first];
+    if (piece->tensor.flags & WP_INDIRECT || !wp_tensor_is_contiguous(&piece->tensor)) {
+        return false;
+    }
+    const wp_past_piece *past = wp_history_piece(history, piece->name, piece->size_bytes);
+    wp_hash hash = wp_hash_bytes(piece->tensor.data, wp_min(piece->size_bytes, WP_CHUNK_BYTES));
+    return !past || !wp_hash_equal(hash, past->hashes[0]);
 }
 
 wp_status wp_writer_compare(wp_route *const *routes, size_t count, const wp_history *history,

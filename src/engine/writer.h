@@ -5,6 +5,9 @@
 
 #include "engine/copier.h"
 
+/* Whether the file's first live chunk differs from `history`. False proves nothing. */
+bool wp_writer_sees_change(const wp_route *route, const wp_history *history);
+
 /* Sets `differs` on each route, stopping at a file's first chunk that is not as in `history`.
  * A file that does not differ has all its hashes afterwards. */
 wp_status wp_writer_compare(wp_route *const *routes, size_t count, const wp_history *history,
