@@ -29,6 +29,9 @@ class WaypostCheckpoint(Checkpoint):  # type: ignore[misc]
 
     __module__ = "waypost.lightning"
 
+    # Lightning reads this for ckpt_path="best", which only files of its own can serve.
+    best_model_path = ""
+
     def __init__(self, directory: PathLike, **options: Any) -> None:
         self.directory = directory
         self.options = _trainers.checked_options(options)

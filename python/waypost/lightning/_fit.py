@@ -106,10 +106,7 @@ class Fit(Callback):  # type: ignore[misc]
                 warn(_inexact_loader(loader))
         if self.resuming and self.mid_epoch:
             # Until its first batch, Lightning would repeat a part of the work after the last one.
-            self.limit_val_batches, self.trainer.limit_val_batches = (
-                self.trainer.limit_val_batches,
-                0,
-            )
+            self.trainer.limit_val_batches = 0
             set_generators(self.resuming["before_fetch"] or self.generators)
 
     def note_generators(self) -> None:

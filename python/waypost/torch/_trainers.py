@@ -43,7 +43,7 @@ def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def advance(run: Run, options: Mapping[str, Any], logged: Mapping[str, Any], scored: bool) -> None:
-    """Counts a step. A score that ``keep_best`` goes by is saved with the weights that earned it."""
+    """Counts a step. A score for ``keep_best`` is saved with the weights that earned it."""
     metrics = {name: value for name, value in logged.items() if _is_number(value)}
     run.advance(metrics)
     every_steps = options.get("every_steps")
