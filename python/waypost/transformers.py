@@ -9,7 +9,11 @@ from typing import Any
 
 import safetensors.torch
 import transformers
-from accelerate.data_loader import BatchSamplerShard, IterableDatasetShard, SeedableRandomSampler
+from accelerate.data_loader import (  # type: ignore[import-untyped, import-not-found, unused-ignore]
+    BatchSamplerShard,
+    IterableDatasetShard,
+    SeedableRandomSampler,
+)
 from torch.utils import data
 from transformers.trainer_callback import ExportableState
 
