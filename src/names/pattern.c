@@ -120,8 +120,9 @@ static wp_status compile(wp_pattern *pattern, const char *expression, uint32_t o
 
 wp_status wp_pattern_compile(wp_pattern *pattern, const char *text, wp_arena *arena,
                              wp_error *error) {
-    if (!text || !*text) {
-        return WP_FAIL(error, WP_INVALID, "A pattern is empty.");
+    /* An empty one is allowed: it is the name of a tensor that is a whole file. */
+    if (!text) {
+        return WP_FAIL(error, WP_INVALID, "A pattern is missing.");
     }
     size_t size = strlen(text);
     *pattern = (wp_pattern){.text = wp_arena_text(arena, text), .tail = ""};

@@ -172,8 +172,9 @@ static wp_status make_way(const proposal *p, const wp_wish *wish, wp_rules *rule
     }
     wp_buffer pattern = {0};
     wp_pattern_escape(&pattern, pair->source_name, strlen(pair->source_name));
-    wp_status status = pattern.failed ? WP_OUT_OF_MEMORY(p->error)
-                                      : wp_rules_filter(rules, WP_SKIP, pattern.data, p->error);
+    wp_status status = pattern.failed
+                           ? WP_OUT_OF_MEMORY(p->error)
+                           : wp_rules_filter(rules, WP_SKIP, wp_buffer_string(&pattern), p->error);
     wp_buffer_free(&pattern);
     return status;
 }

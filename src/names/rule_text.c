@@ -36,7 +36,7 @@ static bool needs_quotes(const char *text) {
             return true;
         }
     }
-    return strncmp(text, WP_REGEX_PREFIX, strlen(WP_REGEX_PREFIX)) == 0;
+    return !*text || strncmp(text, WP_REGEX_PREFIX, strlen(WP_REGEX_PREFIX)) == 0;
 }
 
 static void write_word(wp_buffer *out, const char *text) {

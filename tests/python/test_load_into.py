@@ -113,6 +113,13 @@ def test_the_report_uses_each_sides_own_names():
     assert (report.unused, report.skipped, report.missing) == (["m.b"], ["m.c"], ["d"])
 
 
+def test_a_file_of_one_nameless_array_can_be_given_a_name():
+    np.save("vectors.npy", np.ones((5, 3), np.float32))
+    model = nn.Embedding(5, 3)
+    waypost.load_into(model, "vectors.npy", **as_proposed(refusal(model, "vectors.npy")))
+    assert model.weight.eq(1).all()
+
+
 def test_a_proposal_turns_and_casts_another_frameworks_layers():
     rng = np.random.default_rng(0)
     shapes = {"conv/kernel": (3, 3, 2, 4), "conv/bias": 4, "dense/kernel": (5, 5), "dense/bias": 5}
