@@ -150,13 +150,15 @@ class TorchCheckpointing(Saver):
         from torch_checkpointing.checkpoint_writer import CheckpointWriterConfig
         from torch_checkpointing.config import AsyncCheckpointSaverConfig
         from torch_checkpointing.staging import CheckpointStagerConfig
+        from torch_checkpointing.storage.filesystem import LocalFileSystemStorageConfig
 
         super().__init__(work, folder)
         staging = CheckpointStagerConfig(use_async_staging=False)
-        writer = CheckpointWriterConfig(barrier_config=None)  # there is no other rank to wait for
+        writer = CheckpointWriterConfig(barrier_config=None, write_to_temp_dir=False)
+        storage = LocalFileSystemStorageConfig(use_direct_io=False)  # direct writes fail on ext4
         saving = AsyncCheckpointSaverConfig(staging_config=staging, writer_config=writer)
         saving.process_config.subprocess_init_timeout_secs = 300
-        self.manager = CheckpointManager.Config(save=saving).build()
+        self.manager = CheckpointManager.Config(save=saving, storage_config=storage).build()
         self.tensors = work.tensors()
 
     def save(self) -> None:

@@ -11,6 +11,13 @@ static int check(wp_status status, const wp_error *error) {
 /* The functions up to wp_py_to_node may leave a node in `out` when they fail, or NULL when they
  * succeed: it frees the one and reports the other as a lack of memory. */
 static int from_text(PyObject *text, wp_kind kind, wp_node **out) {
+    Py_ssize_t size = 0;
+    const char *utf8 = PyUnicode_AsUTF8AndSize(text, &size);
+    if (utf8) {
+        *out = wp_node_new_data(kind, utf8, (size_t)size);
+        return 0;
+    }
+    PyErr_Clear();
     PyObject *bytes = PyUnicode_AsEncodedString(text, "utf-8", "surrogatepass");
     if (!bytes) {
         return -1;
@@ -65,10 +72,17 @@ static int from_dict(PyObject *dict, wp_py_holds *holds, wp_node **out, wp_error
     return 0;
 }
 
+/* An interned name is found in the type's cache, which matters with a Tagged for each tensor. */
+static PyObject *field(PyObject *object, const char *name, PyObject **interned) {
+    *interned = *interned ? *interned : PyUnicode_InternFromString(name);
+    return *interned ? PyObject_GetAttr(object, *interned) : NULL;
+}
+
 static int from_tagged(PyObject *tagged, wp_py_holds *holds, wp_node **out, wp_error *error) {
-    PyObject *tag = PyObject_GetAttrString(tagged, "tag");
-    PyObject *value = tag ? PyObject_GetAttrString(tagged, "value") : NULL;
-    PyObject *detail = value ? PyObject_GetAttrString(tagged, "detail") : NULL;
+    static PyObject *names[3];
+    PyObject *tag = field(tagged, "tag", &names[0]);
+    PyObject *value = tag ? field(tagged, "value", &names[1]) : NULL;
+    PyObject *detail = value ? field(tagged, "detail", &names[2]) : NULL;
     const char *name = detail ? PyUnicode_AsUTF8AndSize(tag, NULL) : NULL;
     wp_node *detail_node = NULL;
     int result = name && wp_py_to_node(value, holds, out) == 0 &&

@@ -26,9 +26,9 @@ class Walk:
 
     def shared(self, make: Callable[["Walk"], T]) -> T:
         """What ``make`` gives for this walk, worked out once."""
-        if make not in self._shared:
-            self._shared[make] = make(self)
-        result: T = self._shared[make]
+        result: T | None = self._shared.get(make)
+        if result is None:
+            result = self._shared[make] = make(self)
         return result
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections import OrderedDict
-from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import torch
@@ -16,11 +16,17 @@ from .._restore import Restorer, Turn
 from . import _tensors
 
 
-def _wrapped_name(module: nn.Module) -> str | None:
-    if isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel):
+@cache
+def _wrapped_name_in(cls: type) -> str | None:
+    if issubclass(cls, nn.parallel.DistributedDataParallel | nn.DataParallel):
         return "module"
     compiler = sys.modules.get("torch._dynamo.eval_frame")
-    return "_orig_mod" if compiler and isinstance(module, compiler.OptimizedModule) else None
+    return "_orig_mod" if compiler and issubclass(cls, compiler.OptimizedModule) else None
+
+
+def _wrapped_name(module: nn.Module) -> str | None:
+    cls: type = type(module)
+    return _wrapped_name_in(cls)
 
 
 def unwrap(module: nn.Module) -> nn.Module:
@@ -29,17 +35,20 @@ def unwrap(module: nn.Module) -> nn.Module:
     return module
 
 
-def submodules(
-    module: nn.Module, live: str = "", plain: str = ""
-) -> Iterator[tuple[nn.Module, str, str]]:
-    """Each module, with the prefix of its keys as they are and as they are with no wrappers."""
-    yield module, live, plain
-    wrapped = _wrapped_name(module)
-    for name, child in module._modules.items():
-        if child is not None:
-            yield from submodules(
-                child, f"{live}{name}.", plain if name == wrapped else f"{plain}{name}."
-            )
+def submodules(module: nn.Module) -> list[tuple[nn.Module, str, str]]:
+    """Each module, with the prefix of its keys as they are and as they are without wrappers."""
+    found, waiting = [], [(module, "", "")]
+    while waiting:
+        found.append(waiting.pop())
+        module, live, plain = found[-1]
+        if module._modules:
+            wrapped = _wrapped_name(module)
+            waiting += [
+                (child, f"{live}{name}.", plain if name == wrapped else f"{plain}{name}.")
+                for name, child in reversed(module._modules.items())
+                if child is not None
+            ]
+    return found
 
 
 def replicated_parameters(module: nn.Module) -> set[int]:
@@ -56,7 +65,7 @@ class Names:
     """Translates between a module's own keys and their plain form."""
 
     def __init__(self, module: nn.Module) -> None:
-        self.modules = list(submodules(module))
+        self.modules = submodules(module)
         self._plain = {live: plain for _, live, plain in self.modules if live != plain}
         self._live = {plain: live for live, plain in self._plain.items()}
 
@@ -69,7 +78,7 @@ class Names:
         return key
 
     def plain(self, key: Any) -> Any:
-        return self._translate(key, self._plain)
+        return self._translate(key, self._plain) if self._plain else key
 
     def live(self, key: Any) -> Any:
         return self._translate(key, self._live)
@@ -93,7 +102,7 @@ def encode(wrapped: nn.Module, walk: Encoder, defer: bool) -> Node:
     items = {}
     for key, value in state.items():
         name = names.plain(key)
-        if isinstance(value, nn.Parameter):
+        if type(value) is nn.Parameter or isinstance(value, nn.Parameter):
             flags = (0 if value.requires_grad else FROZEN) | (DEFERRED if defer else 0)
             walk.path.append(name)
             items[name] = _tensors.encode(
@@ -106,8 +115,15 @@ def encode(wrapped: nn.Module, walk: Encoder, defer: bool) -> Node:
     if metadata is None:
         return Tagged("OrderedDict", items)
     # An inner module's entry comes after its wrapper's, and so replaces it.
-    plain = OrderedDict((names.plain(f"{key}.")[:-1], value) for key, value in metadata.items())
-    return Tagged("OrderedDict", items, {"_metadata": walk.encode(plain)})
+    plain = {
+        names.plain(f"{key}.")[:-1]: value if _is_version(value) else walk.encode(value)
+        for key, value in metadata.items()
+    }
+    return Tagged("OrderedDict", items, {"_metadata": Tagged("OrderedDict", plain)})
+
+
+def _is_version(metadata: object) -> bool:
+    return type(metadata) is dict and len(metadata) == 1 and type(metadata.get("version")) is int
 
 
 def _loads_by_hand(module: nn.Module) -> bool:

@@ -16,6 +16,7 @@ from .._restore import Restorer, Turn
 from . import _shards
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_COMMON = {torch.float32: "float32", torch.bfloat16: "bfloat16", torch.float16: "float16"}
 # DLPack lacks some dtypes, and only the width matters to C.
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
 
@@ -93,8 +94,8 @@ def view_of(tensor: torch.Tensor, walk: Walk, flags: int = 0, placement: int = 0
     return View(mover, name, shape, strides, flags | INDIRECT, placement)
 
 
-def _watched(walk: Walk) -> list[tuple[torch.Tensor, int, list[object]]]:
-    watched: list[tuple[torch.Tensor, int, list[object]]] = []
+def _watched(walk: Walk) -> list[tuple[torch.Tensor, int, tuple[object, ...]]]:
+    watched: list[tuple[torch.Tensor, int, tuple[object, ...]]] = []
 
     def first_changed() -> str | None:
         changed = (path for tensor, version, path in watched if tensor._version != version)
@@ -106,18 +107,33 @@ def _watched(walk: Walk) -> list[tuple[torch.Tensor, int, list[object]]]:
 
 
 def encode(tensor: torch.Tensor, walk: Encoder, flags: int = 0, placement: int = 0) -> Node:
-    if torch.nn.parameter.is_lazy(tensor):
-        return Tagged("torch.lazy", view_of(torch.empty(0), walk))
+    placement = OWN if walk.placement == OWN else placement
+    name = _COMMON.get(tensor.dtype) if type(tensor) in _PLAIN else None
+    # With overlap, this walk is all of the pause, so the common case asks torch as little as it can.
     if (
+        name
+        and tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not tensor.is_nested
+        and tensor.is_contiguous()
+        and not tensor.is_neg()
+    ):
+        capsule = to_dlpack(tensor.detach())
+        facts = (capsule, name, tensor.shape, tensor.stride(), flags, placement, None, None)
+        view = tuple.__new__(View, facts)
+    elif torch.nn.parameter.is_lazy(tensor):
+        return Tagged("torch.lazy", view_of(torch.empty(0), walk))
+    elif (
         tensor.layout is not torch.strided
         or tensor.is_meta
         or tensor.is_quantized
         or tensor.is_nested
     ):
         return _encode_unusual(tensor, walk)
-    view = view_of(tensor, walk, flags, OWN if walk.placement == OWN else placement)
-    if view.flags & (DEFERRED | INDIRECT) == DEFERRED and not tensor.is_inference():
-        walk.shared(_watched).append((tensor, tensor._version, walk.path.copy()))
+    else:
+        view = view_of(tensor, walk, flags, placement)
+    if flags & DEFERRED and not view.flags & INDIRECT and not tensor.is_inference():
+        walk.shared(_watched).append((tensor, tensor._version, tuple(walk.path)))
     return Tagged("torch", view)
 
 
