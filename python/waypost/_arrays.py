@@ -1,5 +1,6 @@
 """NumPy arrays, scalars and dtypes."""
 
+import sys
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -76,6 +77,13 @@ def allocate(stored: Stored) -> tuple[NDArray[Any], View]:
     return array, View(array, stored.dtype, stored.shape, None, FRESH)
 
 
+def read_once(stored: Stored, plan: "Restorer") -> Later:
+    """An array of the caller's own, given once, so that it is freed when the caller has copied it."""
+    array, view = allocate(stored)
+    plan.reads.append((stored.index, view))
+    return [array].pop
+
+
 def build(saved: Tagged, plan: "Restorer") -> Later:
     stored = saved.value
     if type(stored) is not Stored:
@@ -96,6 +104,9 @@ def _restore_array(live: NDArray[Any], saved: Node, plan: "Restorer") -> Later:
     if type(stored) is not Stored:
         return plan.instead_of_tensor(saved)
     fits = plan.fits(stored, dtype_name(live.dtype), live.shape)
+    # Training replaced this array by JAX's, so others that began as the same one now differ.
+    if type(saved) is Tagged and saved.tag == "jax" and "jax" in sys.modules:
+        return plan.build(saved)
     if not (fits and plan.in_place and live.flags.writeable):
         return build(saved if type(saved) is Tagged else Tagged("numpy", stored), plan)
     if _is_decoded(live.dtype):

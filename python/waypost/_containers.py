@@ -55,6 +55,20 @@ def _plan_items(live: Mapping[Any, Any], saved: Node, plan: Restorer) -> dict[An
     return {key: plan.child(key, live.get(key), node) for key, node in items.items()}
 
 
+def plan_same_names(live: Mapping[Any, Any], saved: Node, plan: Restorer) -> dict[Any, Later]:
+    """For the parts of an object that can neither gain nor lose one."""
+    items = plan.mapping(saved)
+    if items is None:
+        return {}
+    for key in live:
+        if key not in items:
+            plan.problem("is not in the checkpoint", key)
+    for key in items:
+        if key not in live:
+            plan.problem("is only in the checkpoint", key)
+    return {key: plan.child(key, live[key], node) for key, node in items.items() if key in live}
+
+
 def _encode_mapping(mapping: Mapping[Any, Any], walk: Encoder) -> Node:
     items = walk.items(mapping.items())
     if isinstance(mapping, OrderedDict):

@@ -29,8 +29,13 @@ class Kind(NamedTuple):
     """Fills a live object, or makes one like it. With none, the saved value replaces it."""
 
 
-# A framework's name, which also begins its tags, and the module of its kinds.
+# A framework's name, which also begins its tags, and the module of its kinds. One that builds on
+# another comes before it: a Keras layer is also a torch module, and an NNX module is a pytree.
 FRAMEWORKS = {
+    "keras": "waypost.keras._kinds",
+    "flax.nnx": "waypost.jax._nnx",
+    "jax": "waypost.jax._kinds",
+    "tensorflow": "waypost.tensorflow._kinds",
     "torch": "waypost.torch._kinds",
 }
 
@@ -73,8 +78,12 @@ def class_name(cls: type) -> str:
 
 
 def find_class(name: object) -> type | None:
-    """A class that the program has already imported. A file never causes an import."""
-    module, _, path = str(name).partition(":")
+    """A class that the program has already imported. A file never causes an import.
+
+    ``name`` is "module:Outer.Class", or "module.Class" as pickles have it.
+    """
+    text = str(name)
+    module, _, path = text.partition(":") if ":" in text else text.rpartition(".")
     found: object = sys.modules.get(module)
     for part in path.split("."):
         found = getattr(found, "__dict__", {}).get(part)

@@ -1,0 +1,1 @@
+"""JAX and Flax objects are entries of a state as they are, so there is nothing to import here."""

@@ -1,0 +1,33 @@
+"""JAX's kinds of state."""
+
+from collections import OrderedDict, defaultdict
+
+import jax
+
+from .._kinds import Builder, Kind
+from . import _arrays, _trees
+
+_PYTHON_CONTAINERS = (dict, list, tuple, OrderedDict, defaultdict, type(None))
+
+
+def _is_registered(cls: type) -> bool:
+    is_namedtuple = issubclass(cls, tuple) and hasattr(cls, "_fields")
+    if cls in _PYTHON_CONTAINERS or is_namedtuple or hasattr(cls, "load_state_dict"):
+        return False
+    # Every class is asked about here, also where another library has imported an older JAX.
+    return hasattr(jax.tree_util, "is_tree_node") and bool(jax.tree_util.is_tree_node(cls))
+
+
+def kind_of(cls: type) -> Kind | None:
+    if issubclass(cls, jax.core.Tracer):
+        return Kind(lambda _, walk: walk.refuse("it is being traced", "Save outside jax.jit."))
+    if issubclass(cls, getattr(jax, "Ref", ())):
+        return Kind(lambda ref, walk: walk.encode(ref[...]), _arrays.restore_ref)
+    if issubclass(cls, jax.Array):
+        return Kind(_arrays.encode, _arrays.restore)
+    if issubclass(cls, jax.ShapeDtypeStruct):
+        return Kind(_arrays.encode_template, _arrays.restore)
+    return Kind(_trees.encode, _trees.restore) if _is_registered(cls) else None
+
+
+BUILDERS: dict[str, Builder] = {"jax": _arrays.build, "jax.key": _arrays.build}

@@ -1,0 +1,5 @@
+"""Keras 3: a callback that makes ``fit`` resume exactly."""
+
+from ._callback import Callback
+
+__all__ = ["Callback"]

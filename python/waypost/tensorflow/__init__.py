@@ -1,0 +1,1 @@
+"""TensorFlow objects are entries of a state as they are, so there is nothing to import here."""

@@ -1,0 +1,1 @@
+"""JAX, Keras and TensorFlow, each kept out of the pytest process."""

@@ -1,0 +1,129 @@
+"""TensorFlow's variables, modules, generators and tensors."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import waypost
+
+from .forks import run_example
+from .jobs import assert_survives_kills, loop, resume, save
+
+
+class Dense(tf.Module):
+    def __init__(self, rng):
+        self.w = tf.Variable(rng.normal((4, 4)))
+        self.b = tf.Variable(rng.normal((4,)))
+
+
+class Net(tf.Module):
+    def __init__(self, seed):
+        self.rng = tf.random.Generator.from_seed(seed)
+        self.layers = [Dense(self.rng), Dense(self.rng)]
+        self.extra = {"tied": self.layers[0], "calls": tf.Variable(0, trainable=False)}
+
+    @tf.function
+    def __call__(self, x):
+        self.extra["calls"].assign_add(1)
+        for layer in self.layers:
+            x = tf.tanh(x @ layer.w + layer.b) + self.rng.normal(x.shape) / 10
+        return x
+
+
+def bits(values):
+    return [(value.dtype, tuple(value.shape), np.array(value).tobytes()) for value in values]
+
+
+def job(folder, seed, kill_after):
+    model, optimizer = Net(seed), keras.optimizers.Adam(0.05)
+
+    @tf.function
+    def step(x, y):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean((model(x) - y) ** 2)
+        variables = model.trainable_variables
+        optimizer.apply(tape.gradient(loss, variables), variables)
+
+    loop(folder, {"optimizer": optimizer, "model": model}, step, kill_after)
+    return bits([*model.variables, model.rng.state, *optimizer.variables])
+
+
+def test_a_job_whose_optimizer_has_no_slots_yet_survives_kills(folder):
+    assert_survives_kills(job, folder)
+
+
+def test_tensors_are_replaced_and_variables_assigned(folder):
+    def make(n):
+        dtypes = tf.bfloat16, tf.float64, tf.bool, tf.int64
+        return {
+            "tensors": [tf.cast(tf.fill([2], n), dtype) for dtype in dtypes],
+            "words": tf.Variable([["a" * n, "b"]]),
+            "growing": tf.Variable(tf.ones([n + 1]), shape=[None]),
+            "rng": tf.random.Generator.from_seed(n, "threefry"),
+        }
+
+    save(folder, make(3))
+    live = make(0)
+    objects = dict(live)
+    for tree in waypost.load(folder), resume(folder, live) | {"rng": objects["rng"]}:
+        assert all(tf.is_tensor(tensor) for tensor in tree["tensors"])
+        assert bits(tree["tensors"]) == bits(make(3)["tensors"])
+        assert tree["words"].numpy().tolist() == [[b"aaa", b"b"]]
+        assert bits([tree["rng"].normal([2])]) == bits([make(3)["rng"].normal([2])])
+    assert objects["growing"].numpy().tolist() == [1] * 4
+    with pytest.raises(waypost.MismatchError, match="another generator"):
+        resume(folder, make(0) | {"rng": tf.random.Generator.from_seed(0, "philox")})
+
+
+def test_a_checkpoint_object_may_hold_keras_layers_and_an_optimizer(folder):
+    def make():
+        layer = keras.layers.Dense(2)
+        layer.build((1, 3))
+        return tf.train.Checkpoint(net=layer, optimizer=keras.optimizers.SGD(momentum=0.9))
+
+    first, second = make(), make()
+    variables = first.net.trainable_variables
+    first.optimizer.apply([tf.ones_like(variable) for variable in variables], variables)
+    save(folder, {"all": first})
+    resume(folder, {"all": second})
+    assert bits(second.net.variables) == bits(first.net.variables)
+    assert bits(second.optimizer.variables) == bits(first.optimizer.variables)
+
+
+def test_state_that_cannot_be_read_is_refused_by_name(folder):
+    model = Net(0)
+    model.batches = iter(tf.data.Dataset.range(3))
+    with pytest.raises(waypost.UsageError, match=r"model/batches cannot be saved: tf\.data"):
+        save(folder, {"model": model})
+
+
+def test_a_module_that_makes_its_variables_late_is_explained(folder):
+    save(folder, {"model": Net(0)})
+    with pytest.raises(waypost.MismatchError, match="model has no variables yet"):
+        resume(folder, {"model": tf.Module()})
+
+
+def test_a_saver_checkpoint_fills_variables_under_other_names(folder):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        old = [v1.get_variable("fc/weights", [4, 4]), v1.get_variable("fc/biases", [4])]
+        session.run(v1.global_variables_initializer())
+        expected = [value.tolist() for value in session.run(old)]
+        prefix = v1.train.Saver().save(session, str(folder / "model"))
+
+    module, layer = Dense(tf.random.Generator.from_seed(0)), keras.layers.Dense(4)
+    layer.build((1, 4))
+    loose = {"a": tf.Variable(tf.zeros([4, 4])), "b": tf.Variable(tf.zeros([4]))}
+    for target, names, variables in [
+        (module, ["w", "b"], [module.w, module.b]),
+        (layer, ["kernel", "bias"], layer.weights),
+        (loose, ["a", "b"], list(loose.values())),
+    ]:
+        waypost.load_into(target, prefix, rename={"fc/weights": names[0], "fc/biases": names[1]})
+        assert [variable.numpy().tolist() for variable in variables] == expected
+
+
+def test_the_example_runs(folder):
+    run_example("tensorflow_regression.py", folder)
+    assert waypost.checkpoints(folder)[-1].metrics["loss"] < 0.1
