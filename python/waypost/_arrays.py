@@ -78,7 +78,7 @@ def allocate(stored: Stored) -> tuple[NDArray[Any], View]:
 
 
 def read_once(stored: Stored, plan: "Restorer") -> Later:
-    """An array of the caller's own, given once, so that it is freed when the caller has copied it."""
+    """An array of the caller's own, given once, so that it is freed as soon as it is copied."""
     array, view = allocate(stored)
     plan.reads.append((stored.index, view))
     return [array].pop

@@ -1,4 +1,4 @@
-"""Flax NNX: modules, optimizers, ``Rngs`` and variables, which unlike arrays are filled in place."""
+"""Flax NNX: modules, optimizers, ``Rngs`` and variables, which are filled in place."""
 
 from typing import Any
 

@@ -44,12 +44,15 @@ def test_an_nnx_job_survives_kills(folder):
 
 
 def test_a_state_is_rebuilt_while_a_variable_and_an_abstract_module_are_filled(folder):
-    save(folder, {"ema": nnx.state(Net(1)), "model": Net(2), "count": nnx.Variable(jnp.ones(1))})
-    source, abstract, count = Net(0), nnx.eval_shape(lambda: Net(0)), nnx.Variable(jnp.zeros(1))
+    def dense(seed):
+        return nnx.Linear(2, 2, rngs=nnx.Rngs(seed))
+
+    save(folder, {"ema": nnx.state(Net(1)), "model": dense(2), "count": nnx.Variable(jnp.ones(1))})
+    source, abstract, count = Net(0), nnx.eval_shape(lambda: dense(0)), nnx.Variable(jnp.zeros(1))
     state = resume(folder, {"ema": nnx.state(source), "model": abstract, "count": count})
     assert bits(state["ema"]) == bits(nnx.state(Net(1)))
     assert bits(nnx.state(source)) == bits(nnx.state(Net(0)))
-    assert bits(nnx.state(abstract)) == bits(nnx.state(Net(2)))
+    assert bits(nnx.state(abstract)) == bits(nnx.state(dense(2)))
     assert count[...].tolist() == [1]
 
 
