@@ -81,10 +81,8 @@ static int remove_one(const char *path, const struct stat *facts, int kind, stru
     return walk->level && !strstr(path, ".lock") ? remove(path) : 0;
 }
 
-/* The sync keeps one measurement from paying for another's deletions. */
 static void empty(const char *folder) {
     (void)nftw(folder, remove_one, 8, FTW_DEPTH | FTW_PHYS);
-    sync();
 }
 
 static double status_mib(const char *key) {
@@ -113,14 +111,22 @@ static void report_memory(void) {
     }
 }
 
-static void measure(wp_run *background, void *spare, double times[MEASURES]) {
+/* A disk goes on discarding deleted blocks for a while, so every write starts after the same rest.
+ */
+static void rest(void) {
+    sync();
+    usleep(500000);
     train(1);
+}
+
+static void measure(wp_run *background, void *spare, double times[MEASURES]) {
+    rest();
     times[COPY] = raw_copy(spare, state, total_bytes);
     times[RAW_WRITE] = raw_write("raw", spare, total_bytes, 8);
     times[RAW_READ] = raw_read("raw", spare, total_bytes, 8);
     unlink("raw");
-    sync();
 
+    rest();
     double start = raw_now();
     check(wp_run_advance(background, &error));
     times[PAUSE] = raw_now() - start;
@@ -129,6 +135,7 @@ static void measure(wp_run *background, void *spare, double times[MEASURES]) {
     empty("background");
 
     wp_run *run = open_run("blocking", true);
+    rest();
     start = raw_now();
     check(wp_run_advance(run, &error));
     times[BLOCKING] = raw_now() - start;

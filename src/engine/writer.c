@@ -93,7 +93,8 @@ static void hash_unit(unit *item, const char *blocks) {
 }
 
 /* The disk starts on the staging area while training still waits for the rest to be copied. Hashing
- * would slow that copy, so it is left to a second round of tasks. */
+ * would slow that copy, so it is left to a second round of tasks. Otherwise it follows the write,
+ * which then does not wait for it. */
 static wp_status write_unit(void *context, size_t index, void *scratch, wp_error *error) {
     const pass *job = context;
     unit *item = &job->units[index % job->running];
@@ -111,14 +112,14 @@ static wp_status write_unit(void *context, size_t index, void *scratch, wp_error
     if (!item->blocks) {
         wp_file_gather(route->data, first, item->end, blocks);
     }
-    if (!route->staged || route->filling->level == WP_GATE_OPEN) {
-        hash_unit(item, blocks);
-    }
     if (item->end == route->data->size_bytes) {
         last = wp_round_up(item->end, WP_BLOCK_BYTES);
         memset(blocks + (item->end - first), 0, last - item->end);
     }
     WP_TRY(wp_file_write(item->file, first, blocks, last - first, error));
+    if (!route->staged || route->filling->level == WP_GATE_OPEN) {
+        hash_unit(item, blocks);
+    }
     job->progress->done_bytes += item->end - item->begin;
     return WP_OK;
 }
@@ -248,6 +249,11 @@ static wp_status begin_file(const wp_route *route, const char *folder, wp_file *
     return WP_OK;
 }
 
+static wp_status finish_file(void *files, size_t index, void *scratch, wp_error *error) {
+    (void)scratch;
+    return wp_file_finish((wp_file *)files + index, error);
+}
+
 static wp_status write_some(pass *job, wp_route *const *routes, size_t count, const char *folder,
                             wp_error *error) {
     wp_status status = WP_OK;
@@ -259,8 +265,10 @@ static wp_status write_some(pass *job, wp_route *const *routes, size_t count, co
     for (size_t i = 0; i < count; i++) {
         WP_CHECK(wp_file_truncate(&files[i], routes[i]->data->size_bytes, error));
     }
+    /* Syncs that arrive together share one journal commit and one flush. */
+    wp_work syncs = {finish_file, files, count, wp_threads_for_disk(job->progress->io), 0, NULL};
+    WP_CHECK(wp_parallel(&syncs, error));
     for (size_t i = 0; i < count; i++) {
-        WP_CHECK(wp_file_finish(&files[i], error));
         routes[i]->done = true;
     }
 done:

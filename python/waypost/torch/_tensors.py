@@ -109,7 +109,7 @@ def _watched(walk: Walk) -> list[tuple[torch.Tensor, int, tuple[object, ...]]]:
 def encode(tensor: torch.Tensor, walk: Encoder, flags: int = 0, placement: int = 0) -> Node:
     placement = OWN if walk.placement == OWN else placement
     name = _COMMON.get(tensor.dtype) if type(tensor) in _PLAIN else None
-    # With overlap, this walk is all of the pause, so the common case asks torch as little as it can.
+    # With overlap this walk is the whole pause, so the common case asks torch as little as it can.
     if (
         name
         and tensor.is_cpu
