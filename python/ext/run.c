@@ -8,6 +8,12 @@ typedef wp_status (*run_call)(run_object *self, const void *argument, wp_error *
 static PyObject *call(PyObject *object, run_call function, const void *argument) {
     run_object *self = (run_object *)object;
     wp_error error;
+    /* The library would refuse too, but by then a close has given up the handle. */
+    if (self->hook_thread && self->hook_thread == PyThread_get_thread_ident()) {
+        wp_error_set(&error, WP_INVALID,
+                     "A commit hook cannot call into its own run. Set a flag for the loop.");
+        return wp_py_raise(&error);
+    }
     if (!self->run || self->busy) {
         wp_error_set(&error, WP_INVALID, "%s",
                      self->busy ? "The run is in use: by another thread, or by the call that ran "
@@ -67,6 +73,11 @@ static wp_status call_close(run_object *self, const void *saving, wp_error *erro
 
 static PyObject *run_close(PyObject *self, PyObject *saving) {
     return ((run_object *)self)->run ? call(self, call_close, saving) : PyLong_FromLong(0);
+}
+
+static PyObject *run_closed(PyObject *self, PyObject *unused) {
+    (void)unused;
+    return PyBool_FromLong(!((run_object *)self)->run);
 }
 
 static PyObject *run_request_save(PyObject *self, PyObject *unused) {
@@ -176,6 +187,7 @@ int wp_py_add_run(PyObject *module) {
                                     {"wait", run_wait, METH_NOARGS, NULL},
                                     {"restore", run_restore, METH_O, NULL},
                                     {"close", run_close, METH_O, NULL},
+                                    {"closed", run_closed, METH_NOARGS, NULL},
                                     {"request_save", run_request_save, METH_NOARGS, NULL},
                                     {"step", run_step, METH_NOARGS, NULL},
                                     {"restored", run_restored, METH_NOARGS, NULL},

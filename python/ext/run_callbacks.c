@@ -70,7 +70,9 @@ static wp_status on_commit(void *context, const wp_checkpoint *checkpoint, wp_er
     run_object *self = context;
     wp_status status = WP_OK;
     PyGILState_STATE gil = PyGILState_Ensure();
+    self->hook_thread = PyThread_get_thread_ident();
     PyObject *result = PyObject_CallFunction(self->on_commit, "(N)", wp_py_checkpoint(checkpoint));
+    self->hook_thread = 0;
     if (!result) {
         status = wp_py_catch(&self->hook_exception, error);
     }

@@ -50,6 +50,8 @@ class Restorer(Walk):
         self.reads: list[tuple[int, View]] = []
         self.in_place = True
         """False below an object's state_dict, where live values are only a pattern."""
+        self.rolling_back = False
+        """The live state comes from the saved one, so a container may have grown or shrunk."""
         self.replaced_arrays = 0
         """Counts immutable arrays, whose containers are rebuilt and not changed."""
         self.made: dict[object, Later] = {}

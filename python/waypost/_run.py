@@ -116,6 +116,7 @@ class Run:
         except BaseException:
             self._end(saving=False)
             raise
+        self._state.training = True
         self.restored = self._engine.restored()
         """The checkpoint that was last resumed or restored from, or None."""
 
@@ -144,13 +145,15 @@ class Run:
         """
         self._state.step_metrics = named if metrics is None else _join(metrics, named)
         if signal := self._engine.advance():
-            self._end(saving=False)
-            raise SystemExit(128 + signal)
+            self._end(saving=False, signal=signal)
+        if self._state.bad_metric:
+            self._state.raise_bad_metric()
 
     def save(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Saves now, with these metrics and the last step's. Returns once the state is copied."""
         self._state.step_metrics |= _join({} if metrics is None else metrics, named)
         self._engine.save()
+        self._state.raise_bad_metric()
 
     def request_save(self) -> None:
         """Asks for a save at the next ``advance``. Any thread, signal handler or rank may ask."""
@@ -173,12 +176,16 @@ class Run:
         """Saves if steps were taken and the state differs from the last save, and waits."""
         self._end(saving=True)
 
-    def _end(self, *, saving: bool) -> None:
-        signal = _close(self._engine, self._undo, saving)
+    def _end(self, *, saving: bool, signal: int = 0) -> None:
+        signal = _close(self._engine, self._undo, saving) or signal
         if self._finalizer.detach() and saving and self._ranks:
             self._ranks.give_back()
         if signal:
+            if self._state.bad_metric:
+                logger.warning("%s", self._state.bad_metric)
             raise SystemExit(128 + signal)
+        if saving:
+            self._state.raise_bad_metric()
 
     def __enter__(self) -> Self:
         return self
@@ -223,9 +230,11 @@ def _install_fences(engine: _native.Run, state: State) -> list[Callable[[], None
 
 
 def _close(engine: _native.Run, undo: list[Callable[[], None]], saving: bool) -> int:
-    while undo:
-        undo.pop()()
-    return engine.close(saving)
+    try:
+        return engine.close(saving)
+    finally:
+        while undo and engine.closed():
+            undo.pop()()
 
 
 _open_runs: weakref.WeakSet[Run] = weakref.WeakSet()

@@ -45,6 +45,9 @@ class State:
         self.overlap = overlap
         self.rank = rank
         self.step_metrics: dict[str, Any] = {}
+        self.bad_metric: str | None = None
+        self.training = False
+        """Whether the run is open, so that a restore is a rollback."""
         self.deferring: Encoder | None = None
         # What this script does once only. Its checkpoints record it, so that a restart does not
         # do it again.
@@ -74,11 +77,20 @@ class State:
                 )
 
     def metrics(self) -> list[tuple[str, float]]:
-        try:
-            return metric_pairs(self.step_metrics)
-        except UsageError:
-            self.step_metrics = {}
-            raise
+        """A bad metric must not cost the save, which may be the last before a preemption."""
+        pairs = []
+        for name, value in list(self.step_metrics.items()):
+            try:
+                pairs += metric_pairs({name: value})
+            except UsageError as error:
+                del self.step_metrics[name]
+                self.bad_metric = f"{error} The save went ahead without it."
+        return pairs
+
+    def raise_bad_metric(self) -> None:
+        text, self.bad_metric = self.bad_metric, None
+        if text:
+            raise UsageError(text)
 
     def pin(self, address: int, size: int, pinned: bool) -> None:
         for framework in frameworks_in_use():
@@ -95,6 +107,7 @@ class State:
         root = reader.tree()
         done = root.detail if type(root) is Tagged and root.tag == "run" else {}
         plan = Restorer(reader, self.entries)
+        plan.rolling_back = self.training
         if type(untag(root)) is not dict:
             raise MismatchError(f"{path} holds no dict of entries. Read it with load_into.")
         saved = plan.mapping(root) or {}

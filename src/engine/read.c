@@ -274,7 +274,8 @@ static wp_status check_reads(request *job, const wp_read *reads, size_t count, b
         if (repeated[i] &&
             known_to_differ(job->reader, &entries[reads[first].entry], &entries[reads[i].entry])) {
             WP_CHECK(WP_FAIL(error, WP_MISMATCH,
-                             "%s: %s and %s differ, but their targets are tied to one tensor.",
+                             "%s: %s and %s differ, but their targets are tied to one tensor. "
+                             "If one only starts out as the other, make it a copy.",
                              job->reader->path, entries[reads[first].entry].name,
                              entries[reads[i].entry].name));
         }

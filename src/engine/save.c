@@ -10,6 +10,23 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+/* A resume would take the folder for the run's own, and its step for the number of steps done. */
+static wp_status check_outside_run(const char *parent, const char *path, wp_error *error) {
+    wp_place place = WP_PLACE_OTHER;
+    uint64_t commit = 0;
+    int64_t step = 0;
+    if (wp_name_parse(wp_path_name(path), &commit, &step)) {
+        WP_TRY(wp_place_identify(parent, &place, error));
+    }
+    if (place == WP_PLACE_RUN) {
+        return WP_FAIL(error, WP_EXISTS,
+                       "%s names a checkpoint of a run, and only the run writes those. Save to "
+                       "another path, and start a new run from it.",
+                       path);
+    }
+    return WP_OK;
+}
+
 static wp_status check_target(const char *path, wp_error *error) {
     wp_status status = WP_OK;
     wp_path_facts facts;
@@ -92,6 +109,7 @@ static wp_status save_beside(const char *final, const wp_plan *plan, const wp_no
     wp_buffer manifest = {0};
     const char *name = wp_path_name(final);
     wp_path_parent(&parent, final);
+    WP_TRY(check_outside_run(parent.text, final, error));
     WP_TRY(wp_folder_ensure(parent.text, error));
     WP_TRY(wp_path_format(&guard, error, "%s/.%.200s.lock", parent.text, name));
     WP_TRY(wp_lock_wait(guard.text, &lock, error));

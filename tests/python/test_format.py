@@ -7,16 +7,16 @@ import pathlib
 import struct
 import types
 
-import format_reader
 import ml_dtypes
 import numpy as np
 import pytest
-from format_reader import Checkpoint, Damage, Pairs, Tagged, Tensor
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
+import format_reader
 import waypost
+from format_reader import Checkpoint, Damage, Pairs, Tagged, Tensor
 
 BUILDERS = {
     "OrderedDict": lambda value, _: collections.OrderedDict(value),
@@ -129,10 +129,8 @@ def test_names_follow_the_documented_rule(tmp_path):
     waypost.save(tmp_path / "c", tree | {"x": tied, "y": tied})
     checkpoint = Checkpoint(tmp_path / "c")
     sizes = {name: checkpoint.tensor(name).shape[0] for name in checkpoint.pieces}
-    assert sizes == {
-        **{"0": 2, "0~2": 3, "0~3": 1, "__metadata__~2": 4, "a/b": 6, "a/b~2": 5},
-        **{"61": 7, "\\x00": 8, "x": 1},
-    }
+    names = ["0~3", "0", "0~2", "__metadata__~2", "a/b~2", "a/b", "61", "\\x00"]
+    assert sizes == {name: size for size, name in enumerate(names, 1)} | {"x": 1}
 
 
 def test_a_run_reads_the_same_with_its_links_and_notes(tmp_path):
