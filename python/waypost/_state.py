@@ -39,6 +39,13 @@ class State:
                 f"The state must be a dict, not a {type(entries).__name__}: "
                 "for example dict(model=model, optimizer=optimizer)."
             )
+        for name, value in entries.items():
+            if type(value) is dict and value.keys() == {"state", "param_groups"}:
+                logger.warning(
+                    "%s is an optimizer's state_dict(), which neither follows training nor is "
+                    "restored into the optimizer. List the optimizer itself.",
+                    name,
+                )
         self.entries = entries
         self.fresh = fresh
         self.optional = optional
@@ -189,5 +196,7 @@ class State:
             if refused
             else "If names have changed, pass rename=; to leave an entry as it is, fresh=."
         )
+        if any(name not in self.entries for name in refused):
+            advice += " To restore an entry that the loop adds later, start it as None."
         proposal = propose(plan.reader, self.entries)
         return f"{advice}\nTry {proposal}." if proposal else advice

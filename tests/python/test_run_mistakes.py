@@ -71,3 +71,21 @@ def test_entries_that_only_start_out_as_one_array_get_advice(tmp_path):
     weights = np.zeros(2)
     with pytest.raises(waypost.MismatchError, match="make it a copy"):
         waypost.Run(tmp_path, {"w": weights, "best": weights})
+
+
+def test_a_state_dict_listed_for_its_optimizer_gets_a_warning(tmp_path, caplog):
+    state = {"w": np.ones(1), "adam": {"state": {}, "param_groups": [{"params": [0]}]}}
+    waypost.Run(tmp_path, state).close()
+    assert "adam is an optimizer's state_dict()" in caplog.text
+
+
+def test_the_advice_for_an_entry_added_later_restores_it(tmp_path):
+    state = {"w": np.ones(1)}
+    with waypost.Run(tmp_path, state) as run:
+        state["best"] = 0.5
+        run.advance()
+    with pytest.raises(waypost.MismatchError, match="start it as None"):
+        waypost.Run(tmp_path, {"w": np.ones(1)})
+    state["best"] = None
+    waypost.Run(tmp_path, state).close()
+    assert state["best"] == 0.5

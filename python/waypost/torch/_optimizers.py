@@ -169,7 +169,8 @@ def _match_groups(
     if len(groups) != len(optimizer.param_groups):
         plan.problem(
             f"has {len(groups)} parameter groups in the checkpoint, "
-            f"but {len(optimizer.param_groups)} here"
+            f"but {len(optimizer.param_groups)} here (a group that is added during training "
+            "must be added again before the restore)"
         )
         return None
     aliases = plan.shared(Catalog).names(_parameters(optimizer))
