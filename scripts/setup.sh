@@ -75,7 +75,7 @@ test)
     need_cmake 3.26 # the first that builds for Python's stable ABI
     ;;
 slow)
-    apt_install openmpi-bin libopenmpi-dev openssl patchelf
+    apt_install openmpi-bin libopenmpi-dev openssl
     pip_install test slow wheel
     ;;
 lint)
@@ -86,7 +86,6 @@ fuzz)
     pip_install test slow # the real frameworks write the seeds
     ;;
 wheel)
-    apt_install patchelf
     pip_install wheel
     ;;
 *)
