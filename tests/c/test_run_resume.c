@@ -133,13 +133,13 @@ static void a_failed_read_is_an_error_and_no_reason_to_fall_back(void **state) {
     (void)state;
     static const struct {
         disk_kind kind;
-        const char *part;
         int number;
+        const char *part;
     } faults[] = {
-        {DISK_READ, "step-2/data", EIO},
-        {DISK_READ, "step-2/manifest", EIO},
-        {DISK_OPEN, "step-2/data", EACCES},
-        {DISK_OPEN, "step-2/manifest", EACCES},
+        {DISK_READ, EIO, "step-2/data"},
+        {DISK_READ, EIO, "step-2/manifest"},
+        {DISK_OPEN, EACCES, "step-2/data"},
+        {DISK_OPEN, EACCES, "step-2/manifest"},
     };
     job_train_to(2);
     for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) {

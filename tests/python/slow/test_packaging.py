@@ -21,11 +21,12 @@ SYSTEM_LIBRARIES = re.compile(
 )
 
 JOB = """
-import os, signal, sys
+import os, random, signal, sys
 import numpy as np
 import waypost
 
 folder, fatal_step = sys.argv[1], int(sys.argv[2])
+random.seed(0)
 np.random.seed(0)
 state = {"weights": np.zeros(16), "momentum": np.zeros(16)}
 with waypost.Run(folder, state, every_steps=10) as run:
