@@ -82,17 +82,13 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
         return self._data
 
     def on_train_begin(self, logs: Logs = None) -> None:
+        self._progress.is_fitting = True
         if self._ended or self.model is not self._trainee:
             raise UsageError("A callback serves one call of fit, on the model that it was given.")
         if self._data is None:
             self._warn_of_unknown_position()
-            return
-        if self.params["steps"] != self._data.epoch_length:
-            raise UsageError(
-                f"fit has {self.params['steps']} steps in an epoch, but the loader has "
-                f"{self._data.epoch_length}. Pass the callback's data, and no steps_per_epoch."
-            )
-        self._data.fitting = True
+        else:
+            self._data.fitting = True
 
     def _warn_of_unknown_position(self) -> None:
         progress = self._progress
@@ -112,7 +108,13 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
                 f"fit starts at epoch {epoch}, but the run is at epoch {self.epoch}. "
                 "Pass the callback's epoch to fit as initial_epoch."
             )
-        self._first_batch = 0 if self._data is None else self._data.first
+        if self._data is not None:
+            if self.params["steps"] != self._data.epoch_length:
+                raise UsageError(
+                    f"fit takes {self.params['steps']} steps in every epoch, but the loader has "
+                    f"{self._data.epoch_length}. Pass the callback's data, and no steps_per_epoch."
+                )
+            self._first_batch = self._data.first
         self._epoch_is_starting = True
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:

@@ -43,6 +43,8 @@ def _encode_owner(owner: Any, walk: Encoder) -> Node:
 
 
 def _restore_owner(live: Any, saved: Node, plan: Restorer) -> Later:
+    if not plan.in_place:
+        return plan.build(saved)
     named, items = _named(live), untag(saved)
     if items and not getattr(live, "built", True) and not named:
         plan.problem("is not built yet. Give it an Input, or call it on a batch before restoring")
@@ -91,7 +93,7 @@ def _encode_optimizer(optimizer: Any, walk: Encoder) -> Node:
 
 
 def _restore_optimizer(live: Any, saved: Node, plan: Restorer) -> Later:
-    if not (type(saved) is Tagged and saved.tag == _OPTIMIZER):
+    if not (plan.in_place and type(saved) is Tagged and saved.tag == _OPTIMIZER):
         return _restore_owner(live, saved, plan)
     if saved.detail is None:
         return (_restore_unbuilt if live.built else _restore_owner)(live, saved, plan)

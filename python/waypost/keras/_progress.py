@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from .._errors import MismatchError, WaypostWarning
+from .._errors import MismatchError, UsageError, WaypostWarning
 
 # Where EarlyStopping, ReduceLROnPlateau and ModelCheckpoint keep what they have seen.
 _MEMORY = ("best", "best_epoch", "best_weights", "cooldown_counter", "wait")
@@ -32,6 +32,7 @@ class Progress:
     def __init__(self, model: Callable[[], Any], callbacks: Sequence[Any]) -> None:
         self.epoch = 0
         self.batch = 0
+        self.is_fitting = False
         self._model = model
         self._callbacks = callbacks
         self._pending: dict[str, Any] = {}
@@ -50,6 +51,11 @@ class Progress:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if self.is_fitting:
+            raise UsageError(
+                "A running fit cannot go back to a checkpoint. Make a new callback with "
+                "resume=STEP, and call fit again."
+            )
         if len(state["callbacks"]) != len(self._callbacks):
             raise MismatchError(
                 f"The checkpoint holds {len(state['callbacks'])} callbacks, "

@@ -115,6 +115,8 @@ def _encode_module(module: object, walk: Encoder) -> Node:
 
 
 def _restore_module(live: object, saved: Node, plan: Restorer) -> Later:
+    if not plan.in_place:
+        return plan.build(saved)
     parts = _parts(live, {id(live)})
     if not parts and untag(saved):
         plan.problem("has no variables yet. Call it once on a batch before restoring")

@@ -95,6 +95,14 @@ def test_arguments_of_fit_that_would_spoil_a_resume_are_refused(folder):
             model.fit(x, y, batch_size=4, callbacks=[saver], verbose=0)
 
 
+def test_a_rollback_within_fit_is_refused(folder):
+    model = make_model(0)
+    with Callback(folder, model, make_loader(), every_steps=1) as saver:
+        back = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: saver.run.restore())
+        with pytest.raises(waypost.UsageError, match="resume=STEP"):
+            fit(model, saver, back)
+
+
 def test_with_no_loader_a_resume_says_what_it_repeats(folder):
     class Stop(keras.callbacks.Callback):
         def on_train_batch_end(self, batch, logs=None):

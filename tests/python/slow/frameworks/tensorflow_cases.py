@@ -60,7 +60,7 @@ def test_tensors_are_replaced_and_variables_assigned(folder):
             "tensors": [tf.cast(tf.fill([2], n), dtype) for dtype in dtypes],
             "words": tf.Variable([["a" * n, "b"]]),
             "growing": tf.Variable(tf.ones([n + 1]), shape=[None]),
-            "rng": tf.random.Generator.from_seed(n, "threefry"),
+            "rng": tf.random.Generator.from_seed(n, "philox"),
         }
 
     save(folder, make(3))
@@ -73,7 +73,7 @@ def test_tensors_are_replaced_and_variables_assigned(folder):
         assert bits([tree["rng"].normal([2])]) == bits([make(3)["rng"].normal([2])])
     assert objects["growing"].numpy().tolist() == [1] * 4
     with pytest.raises(waypost.MismatchError, match="another generator"):
-        resume(folder, make(0) | {"rng": tf.random.Generator.from_seed(0, "philox")})
+        resume(folder, make(0) | {"rng": tf.random.Generator.from_seed(0, "threefry")})
 
 
 def test_a_checkpoint_object_may_hold_keras_layers_and_an_optimizer(folder):
