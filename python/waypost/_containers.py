@@ -203,7 +203,8 @@ def _build_namedtuple(saved: Tagged, plan: Restorer) -> Later:
     cls: Any = find_class(saved.detail)
     if not _is_namedtuple(cls) or cls._fields != names:
         name = str(saved.detail).replace(":", ".").rpartition(".")[2]
-        cls = namedtuple(name if name.isidentifier() else "Record", names, rename=True)  # type: ignore[misc]
+        make: Any = namedtuple
+        cls = make(name if name.isidentifier() else "Record", names, rename=True)
     return lambda: tuple.__new__(cls, later().values())
 
 

@@ -34,7 +34,8 @@ def _children(node: object) -> tuple[dict[object, Any], Any]:
 
 def _is_code(child: object) -> bool:
     """Some libraries keep activation functions among the leaves."""
-    return callable(child) and kind_of(type(child)) is None
+    cls: type = type(child)
+    return callable(child) and kind_of(cls) is None
 
 
 def encode(node: object, walk: Encoder) -> Node:

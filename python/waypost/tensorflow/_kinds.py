@@ -102,7 +102,8 @@ def _parts(owner: object, seen: set[int], prefix: str = "") -> dict[str, Any]:
         if id(child) in seen or (name == "save_counter" and isinstance(owner, tf.train.Checkpoint)):
             continue
         seen.add(id(child))
-        kind = _kinds.kind_of(type(child))
+        cls: type = type(child)
+        kind = _kinds.kind_of(cls)
         if kind and kind is not _MODULE and not isinstance(child, dict | list | tuple):
             parts[prefix + name] = child
         else:
