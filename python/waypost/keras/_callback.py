@@ -85,6 +85,7 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
         self._progress.is_fitting = True
         if self._ended or self.model is not self._trainee:
             raise UsageError("A callback serves one call of fit, on the model that it was given.")
+        self._progress.remind_callbacks()
         if self._data is None:
             self._warn_of_unknown_position()
         else:

@@ -64,16 +64,21 @@ class Progress:
         self.epoch, self.batch = state["epoch"], state["batch"]
         self._pending = dict(state)
 
-    def catch_up(self, sample: Callable[[], Any] | None) -> None:
-        """Undoes what starting ``fit`` and the epoch has reset. ``sample`` gives a batch."""
-        state, self._pending = self._pending, {}
-        if not state:
+    def remind_callbacks(self) -> None:
+        """The start of ``fit`` resets them, and its end needs them even if no epoch is left."""
+        if not self._pending:
             return
-        for callback, memory in zip(self._callbacks, state["callbacks"], strict=True):
+        for callback, memory in zip(self._callbacks, self._pending["callbacks"], strict=True):
             if hasattr(callback, "load_state_dict"):
                 callback.load_state_dict(memory)
             else:
                 vars(callback).update((name, memory[name]) for name in _MEMORY if name in memory)
+
+    def catch_up(self, sample: Callable[[], Any] | None) -> None:
+        """Undoes what starting the epoch again has changed. ``sample`` gives a batch."""
+        state, self._pending = self._pending, {}
+        if not state:
+            return
         if self.batch and state["learning_rate"]:
             # A scheduler has just made this epoch's change for the second time.
             self._model().optimizer.learning_rate.assign(state["learning_rate"][0])

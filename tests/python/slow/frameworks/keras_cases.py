@@ -95,6 +95,18 @@ def test_arguments_of_fit_that_would_spoil_a_resume_are_refused(folder):
             model.fit(x, y, batch_size=4, callbacks=[saver], verbose=0)
 
 
+def test_a_finished_fit_ends_on_the_same_best_weights_again(folder):
+    def attempt(seed):
+        model = make_model(seed, "sgd")
+        best = keras.callbacks.EarlyStopping(
+            "loss", min_delta=1e9, patience=9, restore_best_weights=True
+        )
+        fit(model, Callback(folder, model, make_loader(), callbacks=[best]), best)
+        return bits(model)
+
+    assert attempt(0) == attempt(1)
+
+
 def test_a_rollback_within_fit_is_refused(folder):
     model = make_model(0)
     with Callback(folder, model, make_loader(), every_steps=1) as saver:
