@@ -89,9 +89,6 @@ wp_status wp_pickle_parse(wp_pickle *pickle, wp_scanner *scanner, wp_value **out
     WP_FAIL(error, WP_CORRUPT, "%s is damaged: %s in its pickle is malformed.", (pickle)->path,    \
             what)
 
-/* Appends UTF-8. False for a number that is no code point. */
-bool wp_code_point_write(wp_buffer *text, uint32_t point);
-
 /* These accept NULL and any kind of value, so that they can be chained. */
 
 /* An item of a list or tuple, or NULL. */

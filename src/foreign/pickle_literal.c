@@ -1,6 +1,7 @@
 /* Integers of any size, and the numbers and escaped strings of the text protocol. */
 #include "foreign/pickle_build.h"
 
+#include "base/code_point.h"
 #include "base/error.h"
 
 #include <locale.h>
@@ -152,17 +153,6 @@ wp_status wp_literal_string(wp_pickle *pickle, wp_buffer *line, wp_value **out, 
         text[size++] = (char)byte;
     }
     return wp_value_new_string(pickle, WP_VALUE_OLD_STRING, text, size, out, error);
-}
-
-bool wp_code_point_write(wp_buffer *text, uint32_t point) {
-    static const uint8_t leads[] = {0, 0xC0, 0xE0, 0xF0};
-    size_t rest = (size_t)(point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-    uint8_t bytes[4] = {(uint8_t)(leads[rest] | point >> (6 * rest))};
-    for (size_t i = 1; i <= rest; i++) {
-        bytes[i] = (uint8_t)(0x80U | (point >> (6 * (rest - i)) & 0x3FU));
-    }
-    wp_buffer_add(text, bytes, rest + 1);
-    return point <= 0x10FFFF;
 }
 
 /* The codec raw-unicode-escape: Latin-1, in which only \u and \U are special. */

@@ -1,6 +1,7 @@
 /* NumPy's arrays and scalars inside a pickle. Arrays of objects or of records stay inert. */
 #include "foreign/pickle_tree.h"
 
+#include "base/code_point.h"
 #include "base/error.h"
 #include "foreign/npy_dtype.h"
 

@@ -1,6 +1,7 @@
 #include "mirror/xml.h"
 
 #include "base/checked.h"
+#include "base/code_point.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -108,16 +109,6 @@ bool wp_xml_child(wp_xml parent, const char *name, wp_xml *child) {
     return wp_xml_next(&parent, name, child);
 }
 
-static void add_utf8(wp_buffer *out, uint32_t code) {
-    static const uint8_t leads[] = {0x00, 0xc0, 0xe0, 0xf0};
-    size_t more = (size_t)(code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    uint8_t bytes[4] = {(uint8_t)(leads[more] | code >> (6 * more))};
-    for (size_t i = 1; i <= more; i++) {
-        bytes[i] = (uint8_t)(0x80U | (code >> (6 * (more - i)) & 0x3fU));
-    }
-    wp_buffer_add(out, bytes, more + 1);
-}
-
 static bool decode_entity(wp_xml *text, wp_buffer *out) {
     for (size_t i = 0; i < WP_COUNT(entities); i++) {
         if (take(text, entities[i].entity)) {
@@ -137,7 +128,7 @@ static bool decode_entity(wp_xml *text, wp_buffer *out) {
         return false;
     }
     text->at += end + 1 - digits;
-    add_utf8(out, (uint32_t)code);
+    wp_code_point_write(out, (uint32_t)code);
     return true;
 }
 

@@ -8,6 +8,7 @@
  * "=" and "=>" serve as the arrow too. A word in double quotes may hold anything, with "" for a
  * quote. People write these files in any editor, so encodings and kinds of space are forgiven. */
 #include "base/checked.h"
+#include "base/code_point.h"
 #include "base/error.h"
 #include "names/rules.h"
 
@@ -36,16 +37,6 @@ static size_t arrow_bytes(const char *at) {
     return strncmp(at, "\u2192", 3) == 0 ? 3 : *at == '=';
 }
 
-static void add_utf8(wp_buffer *out, uint32_t point) {
-    size_t size = point < 0x80 ? 1 : point < 0x800 ? 2 : point < 0x10000 ? 3 : 4;
-    uint8_t bytes[4];
-    for (size_t i = size - 1; i > 0; i--, point >>= 6U) {
-        bytes[i] = (uint8_t)(0x80U | (point & 0x3fU));
-    }
-    bytes[0] = (uint8_t)(size == 1 ? point : 0xff00U >> size | point);
-    wp_buffer_add(out, bytes, size);
-}
-
 /* Windows PowerShell writes UTF-16 when it redirects output. A file with no mark gives itself away
  * by the zero byte of its first character. */
 static bool decode(const uint8_t *data, size_t size, wp_buffer *out) {
@@ -64,7 +55,8 @@ static bool decode(const uint8_t *data, size_t size, wp_buffer *out) {
         if (unit >> 10U == 0x36) {
             high = unit;
         } else {
-            add_utf8(out, high ? 0x10000 + ((high & 0x3ffU) << 10U) + (unit & 0x3ffU) : unit);
+            wp_code_point_write(out,
+                                high ? 0x10000 + ((high & 0x3ffU) << 10U) + (unit & 0x3ffU) : unit);
             high = 0;
         }
     }
