@@ -190,6 +190,10 @@ static wp_status add_move(builder *b, const wp_node *node, const wp_entry *entry
     wp_match *plan = b->plan;
     wp_decision decision;
     WP_TRY(wp_resolver_decide(&plan->resolver, name, entry, false, &decision, b->error));
+    /* A branch comes here only to fill a slot, and may have passed the filters by its leaves. */
+    if (decision.skipped && is_branch(node)) {
+        WP_TRY(wp_resolver_change(&plan->resolver, name, NULL, false, &decision, b->error));
+    }
     place *found = decision.skipped ? NULL : find_place(b, decision.name);
     if (!entry && (decision.skipped || (plan->target.tree && !found))) {
         return WP_OK;
@@ -222,11 +226,37 @@ static wp_status add_move(builder *b, const wp_node *node, const wp_entry *entry
     return append(plan, &move, b->error);
 }
 
-static wp_status fills_slot(builder *b, const char *name, bool *fills) {
+/* Leaves `all` wanted only if every leaf is, and makes it unwanted if any is. */
+static wp_status filter_leaves(builder *b, const wp_node *node, wp_filtered *all) {
+    if (is_branch(node)) {
+        for (size_t i = 0; i < node->count; i++) {
+            WP_TRY(filter_leaves(b, node->items[i].value, all));
+        }
+        return WP_OK;
+    }
+    const char *name = name_of(b, entry_of(&b->plan->source, node), node);
+    WP_TRY(wp_buffer_check(&b->path, b->error));
+    wp_filtered one;
+    WP_TRY(wp_resolver_filter(&b->plan->resolver, name + b->prefix.size, false, &one, b->error));
+    *all = (wp_filtered){all->wanted && one.wanted, all->unwanted || one.unwanted};
+    return WP_OK;
+}
+
+/* A slot, such as an optimizer, takes a whole branch or nothing. Users filter by the names that
+ * they see, which are those of the branch's leaves. */
+static wp_status fills_slot(builder *b, const wp_node *node, const char *name, bool *fills) {
+    wp_resolver *resolver = &b->plan->resolver;
     wp_decision decision;
-    WP_TRY(wp_resolver_decide(&b->plan->resolver, name, NULL, true, &decision, b->error));
-    const place *found = decision.skipped ? NULL : find_place(b, decision.name);
+    WP_TRY(wp_resolver_change(resolver, name, NULL, true, &decision, b->error));
+    const place *found = find_place(b, decision.name);
     *fills = found && !found->entry;
+    if (*fills && (resolver->rules->only.count || resolver->rules->skip.count)) {
+        wp_filtered own;
+        wp_filtered leaves = {.wanted = true};
+        WP_TRY(wp_resolver_filter(resolver, name, true, &own, b->error));
+        WP_TRY(filter_leaves(b, node, &leaves));
+        *fills = (own.wanted || leaves.wanted) && !own.unwanted && !leaves.unwanted;
+    }
     return WP_OK;
 }
 
@@ -243,7 +273,9 @@ static wp_status walk_source(builder *b, const wp_node *node) {
         plan->branch = node;
     }
     if (!whole && inside && b->has_slots && node->parent) {
-        WP_TRY(fills_slot(b, name + b->prefix.size, &whole));
+        WP_TRY(fills_slot(b, node, name + b->prefix.size, &whole));
+        name = name_of(b, entry, node);
+        WP_TRY(wp_buffer_check(&b->path, b->error));
     }
     if (whole) {
         return inside ? add_move(b, node, entry, name + b->prefix.size) : WP_OK;

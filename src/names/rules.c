@@ -230,20 +230,31 @@ static wp_status consult(wp_resolver *resolver, const wp_clause *clause, const c
     return wp_buffer_check(&resolver->name, error);
 }
 
+wp_status wp_resolver_filter(wp_resolver *resolver, const char *name, bool trial,
+                             wp_filtered *filtered, wp_error *error) {
+    const wp_rules *rules = resolver->rules;
+    WP_TRY(filter_match(&rules->only, &resolver->matcher, name, trial ? NULL : resolver->only_used,
+                        &filtered->wanted, error));
+    filtered->wanted = filtered->wanted || !rules->only.count;
+    return filter_match(&rules->skip, &resolver->matcher, name, trial ? NULL : resolver->skip_used,
+                        &filtered->unwanted, error);
+}
+
 wp_status wp_resolver_decide(wp_resolver *resolver, const char *name, const wp_entry *entry,
                              bool trial, wp_decision *decision, wp_error *error) {
-    const wp_rules *rules = resolver->rules;
-    bool wanted;
-    bool unwanted;
-    WP_TRY(filter_match(&rules->only, &resolver->matcher, name, trial ? NULL : resolver->only_used,
-                        &wanted, error));
-    WP_TRY(filter_match(&rules->skip, &resolver->matcher, name, trial ? NULL : resolver->skip_used,
-                        &unwanted, error));
-    *decision = (wp_decision){.skipped = unwanted || (rules->only.count && !wanted), .name = name};
-    if (decision->skipped) {
+    wp_filtered filtered;
+    WP_TRY(wp_resolver_filter(resolver, name, trial, &filtered, error));
+    if (filtered.unwanted || !filtered.wanted) {
+        *decision = (wp_decision){.skipped = true, .name = name};
         return WP_OK;
     }
-    const wp_clauses *changes = &rules->changes;
+    return wp_resolver_change(resolver, name, entry, trial, decision, error);
+}
+
+wp_status wp_resolver_change(wp_resolver *resolver, const char *name, const wp_entry *entry,
+                             bool trial, wp_decision *decision, wp_error *error) {
+    const wp_clauses *changes = &resolver->rules->changes;
+    *decision = (wp_decision){.name = name};
     for (size_t i = wp_table_get(&changes->exact, name, strlen(name)); i != WP_ABSENT;
          i = changes->items[i].next_exact) {
         WP_TRY(consult(resolver, &changes->items[i], name, entry, decision, error));

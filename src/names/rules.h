@@ -53,11 +53,21 @@ typedef struct wp_decision {
     const wp_clause *by[WP_EFFECTS]; /* NULL where no rule speaks */
 } wp_decision;
 
+typedef struct wp_filtered {
+    bool wanted;   /* by "only", or for want of one */
+    bool unwanted; /* by "skip" */
+} wp_filtered;
+
 /* Free the resolver whatever the result. */
 wp_status wp_resolver_open(wp_resolver *resolver, const wp_rules *rules, wp_error *error);
 void wp_resolver_free(wp_resolver *resolver);
 /* `entry` is NULL for a value. A `trial` leaves no mark on the clauses. */
 wp_status wp_resolver_decide(wp_resolver *resolver, const char *name, const wp_entry *entry,
+                             bool trial, wp_decision *decision, wp_error *error);
+/* The two halves of a decision. */
+wp_status wp_resolver_filter(wp_resolver *resolver, const char *name, bool trial,
+                             wp_filtered *filtered, wp_error *error);
+wp_status wp_resolver_change(wp_resolver *resolver, const char *name, const wp_entry *entry,
                              bool trial, wp_decision *decision, wp_error *error);
 
 /* Whether a rule has this effect on a tensor, or on a value, that it matches. */

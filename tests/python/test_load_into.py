@@ -310,3 +310,29 @@ def test_a_model_on_a_gpu_is_filled_turned_and_cast():
     rename = {"kernel": Rule("weight", transpose=True), "*": Rule(cast=True)}
     waypost.load_into(model, "old.pt", rename=rename)
     assert_same(model.cpu(), old.half())
+
+
+def trained_checkpoint():
+    old = net()
+    optimizer = torch.optim.Adam(old.parameters())
+    old.head(old.body(torch.randn(2, 4))).sum().backward()
+    optimizer.step()
+    waypost.save("old", {"model": old, "optimizer": optimizer, "ema": net()})
+    model = net()
+    return old, {"model": model, "optimizer": torch.optim.Adam(model.parameters())}
+
+
+@pytest.mark.parametrize("pattern", ["optimizer", "optimizer/*"])
+def test_only_takes_an_optimizer_by_its_name_or_by_those_of_its_tensors(pattern):
+    old, target = trained_checkpoint()
+    waypost.load_into(target, "old", only=["model/*", pattern])
+    assert_same(target["model"], old)
+    assert len(target["optimizer"].state) == len(list(old.parameters()))
+
+
+@pytest.mark.parametrize("pattern", ["optimizer/*", "*head*"])
+def test_a_skipped_tensor_is_not_loaded_as_part_of_an_optimizer(pattern):
+    _, target = trained_checkpoint()
+    report = waypost.load_into(target, "old", skip=pattern, strict=False)
+    assert "optimizer" in report.missing
+    assert not target["optimizer"].state
