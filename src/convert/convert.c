@@ -28,9 +28,9 @@ static const format FORMATS[FORMAT_COUNT] = {
 
 /* A folder called best.pt is not what anybody who typed that name had in mind. */
 static bool is_foreign_ending(const char *ending) {
-    static const char *const endings[] = {"pt",   "pth",  "bin",  "ckpt",  "pkl",
-                                          "npy",  "h5",   "hdf5", "keras", "params",
-                                          "gguf", "onnx", "json", "zip",   "safetensor"};
+    static const char *const endings[] = {
+        "pt",   "pth",  "bin",  "ckpt", "pkl",        "npy", "h5", "hdf5",    "keras", "params",
+        "gguf", "onnx", "json", "zip",  "safetensor", "tar", "pb", "msgpack", "pickle"};
     for (size_t i = 0; i < WP_COUNT(endings); i++) {
         if (strcasecmp(ending, endings[i]) == 0) {
             return true;
@@ -209,6 +209,12 @@ wp_status wp_convert(wp_reader *source, const char *path, const wp_convert_optio
     wp_status status;
     WP_TRY(wp_options_copy(&job.options, sizeof job.options, options, "wp_convert_options", error));
     WP_TRY(wp_path_clean(&job.path, path, error));
+    if (strstr(path, "://")) {
+        return WP_FAIL(error, WP_INVALID,
+                       "%s is a URL, so nothing was written. Convert to a local path, and upload "
+                       "that.",
+                       path);
+    }
     WP_TRY(choose_format(&job, &to, error));
     WP_CHECK(wp_mover_open(&job.mover, source, job.options.io, error));
     WP_CHECK(wp_match_open(source, NULL, job.options.rules, true, &job.plan, error));

@@ -219,3 +219,12 @@ def test_match_says_when_there_is_nothing_to_propose():
     np.savez("b.npz", b=np.ones(3))
     assert "fits already" in waypost("match", "a.npz", "a.npz")
     assert "no rule" in waypost("match", "a.npz", "b.npz", status=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("s3://bucket/out.npz", "is a URL"), ("out.pth.tar", "Cannot write")]
+)
+def test_a_destination_is_not_taken_for_a_folder_that_nobody_meant(tmp_path, name, cause):
+    training_checkpoint()
+    assert cause in waypost("convert", "best.pt", name, status=2)
+    assert [path.name for path in tmp_path.iterdir()] == ["best.pt"]
