@@ -84,3 +84,19 @@ def test_the_seeds_never_change():
     seed = 0x7D3ED32EDBFF2631  # wp_order_seed(0, 0, 0, 0), as the C tests pin it
     _, drawn, *_ = DataLoader(Draws(1), None, seed=0).peek()
     assert drawn == random.Random(seed).random()
+
+
+def test_an_epoch_that_zip_leaves_empty_is_reported(caplog):
+    first, second = DataLoader(range(4), 2), DataLoader(range(4), 2)
+    assert [len(list(zip(first, second, strict=False))) for _ in range(2)] == [2, 0]
+    assert "set_epoch" in caplog.text
+
+
+def test_loops_that_lose_no_epoch_are_not_reported(caplog):
+    first, second, resumed = (DataLoader(range(4), 2) for _ in range(3))
+    for epoch in range(3):
+        second.set_epoch(epoch)
+        assert len(list(zip(first, second, strict=False))) == 2
+    resumed.load_state_dict(second.state_dict())
+    assert [len(list(resumed)) for _ in range(2)] == [0, 2]
+    assert not caplog.text

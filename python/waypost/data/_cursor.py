@@ -1,6 +1,7 @@
 """The position of a loader in its data: what the NumPy and the torch loader share."""
 
 import copy
+import logging
 import operator
 import traceback
 import warnings
@@ -14,6 +15,8 @@ from .. import _native
 from .._errors import MismatchError, UsageError, WaypostWarning
 from ._generators import own_generators
 from ._source import END, Place, Source, refuse_change
+
+_log = logging.getLogger("waypost")
 
 # How far state_dict(after=...) can look back.
 _HISTORY = 16
@@ -45,6 +48,7 @@ class Cursor(ABC):
 
     # The id of the iterator that took the latest batch.
     _reader = 0
+    _told_of_empty_loop = False
 
     def _begin(self, source: Source[Any], seed: int | None, collate_fn: Any) -> None:
         self._source = source
@@ -206,6 +210,17 @@ class Cursor(ABC):
             self._history.append(self._place)
         return batch
 
+    def _tell_of_empty_loop(self, place: Place) -> None:
+        """After a resume an empty loop is as it should be. Otherwise it costs the job an epoch."""
+        if self._taken and place is self._history[-1] and not self._told_of_empty_loop:
+            self._told_of_empty_loop = True
+            _log.warning(
+                "This loop over the data is empty: the last one took the final batch of epoch %d "
+                "but was left before its end, as by break, zip or islice. Call "
+                "loader.set_epoch(epoch) before each loop.",
+                place.epoch,
+            )
+
 
 def _weakly(method: Any) -> Any:
     """Without a cycle through its feed, a loader that is dropped ends its workers at once."""
@@ -216,7 +231,7 @@ def _weakly(method: Any) -> Any:
 class _Batches:
     def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
-        self._ended = False
+        self._began = self._ended = False
         self._failure: tuple[Place, Place | None] | None = None
 
     def __iter__(self) -> "_Batches":
@@ -234,12 +249,15 @@ class _Batches:
             (place, past), self._failure = self._failure, None
             if past and cursor._place is place:
                 cursor._move(past)
+        start, is_first, self._began = cursor._place, not self._began, True
         try:
             batch = END if self._ended else cursor._take()
         except Exception:
             self._failure = cursor._place, cursor._source.attempted
             raise
         if batch is END:
+            if is_first:
+                cursor._tell_of_empty_loop(start)
             self._ended = True
             raise StopIteration
         return batch
