@@ -188,6 +188,13 @@ static const work works[] = {
 
 enum { SHORT_COUNT = -1 };
 
+/* Neighbouring places race in the same ways, and TSan makes each trial slow. */
+#ifdef __SANITIZE_THREAD__
+enum { STRIDE = 7 };
+#else
+enum { STRIDE = 1 };
+#endif
+
 typedef struct fault {
     int cause; /* ENOMEM strikes allocations, and the others I/O calls */
     bool lasting;
@@ -302,13 +309,13 @@ static void strike_each_in_turn(fault one) {
         remove_tree("prepared");
         current_work->prepare();
         assert_int_equal(rename("run", "prepared"), 0);
-        chosen_number = -1;
+        chosen_number = -STRIDE;
         do {
-            chosen_number++;
+            chosen_number += STRIDE;
             try_one();
         } while (struck);
         assert_true(chosen_number > 10);
-        total += chosen_number;
+        total += chosen_number / STRIDE;
     }
     current_work = NULL;
     print_message("Struck at each of %ld places.\n", total);

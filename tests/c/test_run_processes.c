@@ -319,7 +319,7 @@ static void shielded_worker(void) {
     stop_until_continued();
     stop_until_continued();
     for (;;) {
-        pause();
+        usleep(1000); /* not pause, during which TSan can hold a signal back for ever */
     }
 }
 
