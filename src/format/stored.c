@@ -31,59 +31,113 @@ static bool same_whole(const wp_tensor *a, const wp_tensor *b) {
            a->ndim == b->ndim && wp_shape_equal(a->ndim, a->full_shape, b->full_shape);
 }
 
-static wp_status add_piece(wp_stored_index *index, const wp_piece *piece, size_t file,
-                           const char *label, wp_error *error) {
-    const wp_tensor *tensor = &piece->tensor;
-    size_t at = index->by_name.count;
+/* Several ranks may have written the same box: a layer that is sharded over one dimension of a mesh
+ * is repeated along the others. Nothing says that such copies are equal. So a rank that wrote the
+ * n-th copy of its box gets the n-th copy of every box of that tensor. */
+typedef struct candidate {
+    wp_shard shard;
+    struct {
+        size_t item;
+        uint64_t weight;
+    } box;
+    size_t copy;
+    bool has_later_copy;
+} candidate;
+
+typedef struct gathering {
+    wp_stored_index *index;
+    candidate *candidates;
+    size_t count;
+    wp_table first_of_box;
+    size_t *last_of_box; /* by the index of the first */
+    const char *label;
+} gathering;
+
+static wp_status number_copy(gathering *job, size_t at, wp_error *error) {
+    candidate *found = &job->candidates[at];
+    const wp_tensor *tensor = &found->shard.piece->tensor;
+    size_t first = WP_ABSENT;
+    found->box.weight = weight(tensor->ndim, tensor->start, tensor->shape);
+    WP_TRY(wp_table_add(&job->first_of_box, &found->box, sizeof found->box, at, &first, error));
+    if (first != WP_ABSENT) {
+        candidate *before = &job->candidates[job->last_of_box[first]];
+        before->has_later_copy = true;
+        found->copy = before->copy + 1;
+    }
+    job->last_of_box[wp_min(at, first)] = at;
+    return WP_OK;
+}
+
+static wp_status add_piece(gathering *job, const wp_piece *piece, size_t file, bool mine,
+                           wp_error *error) {
+    wp_table *names = &job->index->by_name;
+    size_t next = names->count;
     size_t existing = WP_ABSENT;
-    wp_shard *shard = wp_arena_allocate(&index->arena, 1, sizeof *shard);
-    if (!shard) {
-        return WP_OUT_OF_MEMORY(error);
-    }
-    WP_TRY(wp_table_add(&index->by_name, piece->name, strlen(piece->name), at, &existing, error));
-    wp_stored *stored = &index->items[wp_min(at, existing)];
-    if (stored->shards && !same_whole(&stored->shards->piece->tensor, tensor)) {
+    WP_TRY(wp_table_add(names, piece->name, strlen(piece->name), next, &existing, error));
+    candidate *found = &job->candidates[job->count++];
+    *found = (candidate){{piece, file, NULL}, .box.item = wp_min(next, existing)};
+    wp_stored *stored = &job->index->items[found->box.item];
+    if (existing == WP_ABSENT) {
+        stored->first = piece;
+    } else if (!same_whole(&stored->first->tensor, &piece->tensor)) {
         return WP_FAIL(error, WP_CORRUPT, "%s: the ranks disagree on the shape or dtype of %s.",
-                       label, piece->name);
+                       job->label, piece->name);
     }
-    *shard = (wp_shard){piece, file, stored->shards};
-    stored->shards = shard;
-    if (tensor->placement == WP_SHARDED) {
-        stored->coverage += weight(tensor->ndim, tensor->start, tensor->shape);
-        stored->coverage %= PRIME;
+    if (piece->tensor.placement == WP_SHARDED) {
+        WP_TRY(number_copy(job, job->count - 1, error));
+        stored->copy = mine && piece->size_bytes ? found->copy : stored->copy;
+    }
+    return WP_OK;
+}
+
+static wp_status join_shards(const gathering *job, wp_error *error) {
+    for (size_t i = 0; i < job->count; i++) {
+        candidate *found = &job->candidates[i];
+        wp_stored *stored = &job->index->items[found->box.item];
+        if (found->copy == stored->copy || (found->copy < stored->copy && !found->has_later_copy)) {
+            found->shard.next = stored->shards;
+            stored->shards = &found->shard;
+            stored->coverage = (stored->coverage + found->box.weight) % PRIME;
+        }
+    }
+    for (size_t i = 0; i < job->index->by_name.count; i++) {
+        const wp_stored *stored = &job->index->items[i];
+        const wp_tensor *tensor = &stored->first->tensor;
+        if (tensor->placement == WP_SHARDED &&
+            stored->coverage != weight(tensor->ndim, NULL, tensor->full_shape)) {
+            return WP_FAIL(error, WP_CORRUPT, "%s: the shards of %s overlap or leave a gap.",
+                           job->label, stored->first->name);
+        }
     }
     return WP_OK;
 }
 
 wp_status wp_stored_index_build(const wp_manifest *manifest, int rank, const char *label,
                                 wp_stored_index *out, wp_error *error) {
+    wp_status status = WP_OK;
+    gathering job = {out, .label = label};
     size_t pieces = 0;
     *out = (wp_stored_index){0};
     for (size_t f = 0; f < manifest->file_count; f++) {
         pieces += manifest->files[f].piece_count;
     }
     out->items = wp_arena_allocate(&out->arena, pieces, sizeof *out->items);
-    if (!out->items) {
-        return WP_OUT_OF_MEMORY(error);
-    }
+    job.candidates = wp_arena_allocate(&out->arena, pieces, sizeof *job.candidates);
+    job.last_of_box = wp_arena_allocate(&out->arena, pieces, sizeof *job.last_of_box);
+    WP_TRY(out->items && job.candidates && job.last_of_box ? WP_OK : WP_OUT_OF_MEMORY(error));
     for (size_t f = 0; f < manifest->file_count; f++) {
         const wp_data_file *file = &manifest->files[f];
         bool mine = file->rank == rank % manifest->summary.about.world_size;
         for (size_t i = 0; i < file->piece_count; i++) {
             if (mine || file->pieces[i].tensor.placement != WP_OWN) {
-                WP_TRY(add_piece(out, &file->pieces[i], f, label, error));
+                WP_CHECK(add_piece(&job, &file->pieces[i], f, mine, error));
             }
         }
     }
-    for (size_t i = 0; i < out->by_name.count; i++) {
-        const wp_piece *piece = out->items[i].shards->piece;
-        if (piece->tensor.placement == WP_SHARDED &&
-            out->items[i].coverage != weight(piece->tensor.ndim, NULL, piece->tensor.full_shape)) {
-            return WP_FAIL(error, WP_CORRUPT, "%s: the shards of %s overlap or leave a gap.", label,
-                           piece->name);
-        }
-    }
-    return WP_OK;
+    status = join_shards(&job, error);
+done:
+    wp_table_free(&job.first_of_box);
+    return status;
 }
 
 void wp_stored_index_free(wp_stored_index *index) {

@@ -13,6 +13,8 @@ typedef struct wp_shard {
 
 typedef struct wp_stored {
     const wp_shard *shards; /* they cover the tensor exactly once */
+    const wp_piece *first;
+    size_t copy; /* which one is taken, where several ranks wrote the same box */
     uint64_t coverage;
 } wp_stored;
 
