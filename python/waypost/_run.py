@@ -81,7 +81,7 @@ class Run:
             "max_staging": _options.size_bytes("max_staging", max_staging),
             "threads": _options.count("threads", threads),
         }
-        ranks = self._ranks = _find_ranks(group, _options.duration_ns("timeout", timeout))
+        ranks = _find_ranks(group, _options.duration_ns("timeout", timeout))
         self.directory = Path(directory).absolute()
         self._state = State(
             state,
@@ -108,11 +108,14 @@ class Run:
             **options,
         )
         self._undo = _install_fences(self._engine, self._state) if overlap else []
+        self._hang_up = ranks.hang_up if ranks else lambda: None
         self._finalizer = weakref.finalize(self, _finish_forgotten, self._engine, self._undo)
         self._finalizer.atexit = False
         _open_runs.add(self)
         try:
             self._engine.resume()
+            if ranks:
+                ranks.after_resume()
         except BaseException:
             self._end(saving=False)
             raise
@@ -177,9 +180,11 @@ class Run:
         self._end(saving=True)
 
     def _end(self, *, saving: bool, signal: int = 0) -> None:
-        signal = _close(self._engine, self._undo, saving) or signal
-        if self._finalizer.detach() and saving and self._ranks:
-            self._ranks.give_back()
+        try:
+            signal = _close(self._engine, self._undo, saving) or signal
+        finally:
+            self._hang_up()
+        self._finalizer.detach()
         if signal:
             if self._state.bad_metric:
                 logger.warning("%s", self._state.bad_metric)

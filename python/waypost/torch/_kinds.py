@@ -14,7 +14,7 @@ from .._nodes import Node, Tagged
 from .._objects import restore_stateful
 from .._restore import Restorer, Turn
 from .._values import converter
-from . import _modules, _optimizers, _tensors
+from . import _modules, _optimizers, _tensors, _zero
 from ._gradients import Gradients
 
 pin = _tensors.pin
@@ -88,6 +88,8 @@ _KINDS: dict[type, Kind] = {
 def kind_of(cls: type) -> Kind | None:
     if issubclass(cls, torch.utils.data.DataLoader) and not hasattr(cls, "state_dict"):
         return Kind(_refuse_loader)
+    if zero := _zero.kind_of(cls):
+        return zero
     return next((kind for base, kind in _KINDS.items() if issubclass(cls, base)), None)
 
 

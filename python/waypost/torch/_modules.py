@@ -2,7 +2,7 @@
 
 import sys
 from collections import OrderedDict
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from .._errors import MismatchError
 from .._kinds import Later
 from .._nodes import AUTO, DEFERRED, FROZEN, KEEP, REPLICATED, Node, Stored, Tagged, untag
 from .._restore import Restorer, Turn
-from . import _tensors
+from . import _buckets, _tensors
 
 
 @cache
@@ -55,7 +55,11 @@ def replicated_parameters(module: nn.Module) -> set[int]:
     """The ids of the parameters that DDP keeps equal on all ranks."""
     found: set[int] = set()
     for wrapper, _, _ in submodules(module):
-        if isinstance(wrapper, nn.parallel.DistributedDataParallel):
+        if (
+            isinstance(wrapper, nn.parallel.DistributedDataParallel)
+            and torch.distributed.is_initialized()
+            and wrapper.process_group.size() == torch.distributed.get_world_size()
+        ):
             ignored = wrapper.parameters_to_ignore
             found |= {id(p) for name, p in wrapper.module.named_parameters() if name not in ignored}
     return found
@@ -119,11 +123,20 @@ def encode(wrapped: nn.Module, walk: Encoder, defer: bool) -> Node:
         names.plain(f"{key}.")[:-1]: value if _is_version(value) else walk.encode(value)
         for key, value in metadata.items()
     }
-    return Tagged("OrderedDict", items, {"_metadata": Tagged("OrderedDict", plain)})
+    detail: dict[str, Node] = {"_metadata": Tagged("OrderedDict", plain)}
+    if orders := [_buckets.order_of(wrapper) for wrapper in _regrouping(wrapped)]:
+        detail["gradient_orders"] = orders
+    return Tagged("OrderedDict", items, detail)
 
 
 def _is_version(metadata: object) -> bool:
     return type(metadata) is dict and len(metadata) == 1 and type(metadata.get("version")) is int
+
+
+def _regrouping(module: nn.Module) -> list[nn.Module]:
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return []
+    return [child for child in module.modules() if _buckets.regroups(child)]
 
 
 def _loads_by_hand(module: nn.Module) -> bool:
@@ -190,6 +203,9 @@ def restore(wrapped: nn.Module, saved: Node, plan: Restorer) -> Later:
     if type(saved) is Tagged and isinstance(saved.detail, dict) and "_metadata" in saved.detail:
         for key, value in plan.value(saved.detail["_metadata"]).items():
             metadata[names.live(f"{key}.")[:-1]] = value
+        orders = saved.detail.get("gradient_orders", [])
+        for wrapper, order in zip(_regrouping(wrapped), orders, strict=False):
+            plan.then(Turn.MODULES, partial(_buckets.recall, wrapper, order))
     where = plan.where()
 
     def load() -> None:

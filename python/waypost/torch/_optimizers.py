@@ -49,6 +49,7 @@ class Catalog:
         for child, _, prefix in _modules.submodules(module):
             if isinstance(child, nn.parallel.DistributedDataParallel):
                 self.replicated |= _modules.replicated_parameters(child)
+            _shards.reshard(child)
             for name, parameter in child._parameters.items():
                 names[id(parameter)].append(prefix + name)
 

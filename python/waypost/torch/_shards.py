@@ -16,6 +16,13 @@ def is_distributed(tensor: torch.Tensor) -> bool:
     return module is not None and isinstance(tensor, module.DTensor)
 
 
+def reshard(module: Any) -> None:
+    """A forward pass may leave gathered copies in place of the optimizer's parameters."""
+    fsdp = sys.modules.get("torch.distributed.fsdp")
+    if isinstance(module, getattr(fsdp, "FSDPModule", ())):
+        module.reshard()
+
+
 def view_of(tensor: Any, walk: Walk, view_local: Callable[[torch.Tensor], View]) -> View:
     from torch.distributed.tensor import Replicate, Shard
 
@@ -46,6 +53,8 @@ def view_of(tensor: Any, walk: Walk, view_local: Callable[[torch.Tensor], View])
     if tuple(shape) != tuple(local.shape):
         raise UsageError(f"{walk.where()} is not split as torch.chunk would. Redistribute it.")
     view = view_local(local)
+    # Other meshes may hold a tensor of this name too, and a rank finds its own by what it wrote.
+    spare = spare and mesh.size() == torch.distributed.get_world_size()
     flags = view.flags | (SPARE if spare else 0)
     return view._replace(flags=flags, placement=SHARDED, full_shape=whole, start=tuple(start))
 

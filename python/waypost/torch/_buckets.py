@@ -1,0 +1,94 @@
+"""Keeps the order in which DDP sums gradients across a resume.
+
+DDP reduces its first iteration in provisional buckets, and then regroups them in the order in which
+the gradients became ready. Where an element lies in a bucket decides the order in which the ranks'
+values are added, which shows in the last bit once there are more than two. So the order is saved,
+and a resumed DDP is taken through a first iteration of zeros before it meets real data.
+"""
+
+import warnings
+import weakref
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+from .._errors import WaypostWarning
+
+# Indices into the reducer's parameters.
+_orders: weakref.WeakKeyDictionary[Any, list[int]] = weakref.WeakKeyDictionary()
+# A list, since all ranks must replay in the same sequence.
+_restored: list[weakref.ref[Any]] = []
+
+
+def regroups(module: Any) -> bool:
+    return (
+        isinstance(module, DistributedDataParallel)
+        and hasattr(module, "reducer")
+        and (module.static_graph or not module.find_unused_parameters)
+        and module.process_group.size() > 2
+    )
+
+
+def _ready_times(wrapper: Any) -> list[int]:
+    times: list[int] = wrapper.reducer.get_backward_stats()
+    return times
+
+
+def order_of(wrapper: Any) -> list[int]:
+    """Empty before the first backward pass. A run asks after its first step; that answer stays."""
+    if wrapper not in _orders and any(times := _ready_times(wrapper)):
+        _orders[wrapper] = sorted(range(len(times)), key=times.__getitem__)
+    return _orders.get(wrapper, [])
+
+
+def recall(wrapper: Any, order: list[int]) -> None:
+    times = _ready_times(wrapper)
+    if not any(times) and sorted(order) == list(range(len(times))):
+        _orders[wrapper] = order
+        if weakref.ref(wrapper) not in _restored:
+            _restored.append(weakref.ref(wrapper))
+
+
+def replay() -> None:
+    """Collective, so it waits until all ranks have agreed on the checkpoint."""
+    while _restored:
+        wrapper = _restored.pop(0)()
+        if wrapper is not None and not any(_ready_times(wrapper)):
+            _replay(wrapper)
+
+
+def _obstacle(wrapper: Any, parameters: list[Any], sparse: list[bool]) -> str | None:
+    if wrapper.static_graph or wrapper.mixed_precision is not None:
+        return "static_graph or mixed_precision"
+    if any(sparse):
+        return "sparse gradients"
+    states = [state for _, state in wrapper._comm_hooks]
+    if any(state is not None and not isinstance(state, dist.ProcessGroup) for state in states):
+        return "a communication hook with state"
+    if any(p._backward_hooks or p._post_accumulate_grad_hooks for p in parameters):
+        return "hooks on its parameters"
+    return None
+
+
+def _replay(wrapper: Any) -> None:
+    parameters, sparse = wrapper._build_params_for_reducer()
+    if obstacle := _obstacle(wrapper, parameters, sparse):
+        warnings.warn(
+            f"This DistributedDataParallel has {obstacle}, so its first steps after a resume add "
+            "up gradients in another order, and the last bits may differ from an uninterrupted "
+            "run. With find_unused_parameters=True and no static_graph, the order never changes.",
+            WaypostWarning,
+            stacklevel=4,
+        )
+        return
+    gradients = [parameter.grad for parameter in parameters]
+    for parameter in parameters:
+        parameter.grad = None
+    wrapper.reducer.prepare_for_forward()
+    wrapper.reducer.prepare_for_backward([])
+    for index in _orders[wrapper]:
+        parameters[index].backward(torch.zeros_like(parameters[index]))
+    for parameter, gradient in zip(parameters, gradients, strict=True):
+        parameter.grad = gradient
