@@ -333,9 +333,10 @@ static void start_writer(wp_flight *flight) {
 /* Returns false if the save is already known to fail. */
 static bool launch(wp_flight *flight, bool blocking) {
     bool sound = flight->error.status == WP_OK;
-    /* Rank 0 may have the others to wait for, even after a failure of its own. */
-    bool background = !blocking && (sound || flight->run->ranks.group.world_size > 1);
-    bool deferring = background && sound && flight->plan.any_deferred;
+    /* Rank 0 may have the others to wait for, even after a failure of its own, and its caller
+     * must be free meanwhile to find out that one has died. */
+    bool background = (!blocking && sound) || flight->run->ranks.group.world_size > 1;
+    bool deferring = !blocking && sound && flight->plan.any_deferred;
     if (background && !deferring) {
         start_writer(flight);
     }
