@@ -38,12 +38,16 @@ def _timeout_of(group: Any) -> timedelta:
     return _DEFAULT_TIMEOUT
 
 
+def _under(prefix: str, store: Any) -> Any:
+    return torch._C._distributed_c10d.PrefixStore(prefix, store)
+
+
 def _private_store(group: Any) -> Any:
     """torchrun's store outlives a restart, with the addresses of the dead ranks in it."""
     number = _runs_opened[group] = _runs_opened.get(group, 0) + 1
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") if _is_one_machine() else "0"
     store = dist.distributed_c10d._get_process_group_store(group)
-    return dist.PrefixStore(f"waypost/{attempt}/{number}", store)
+    return _under(f"waypost/{attempt}/{number}", store)
 
 
 def _is_one_machine() -> bool:
@@ -64,7 +68,7 @@ class Ranks:
         self._votes = self._ask(lambda: self._connect("votes", timeout))
 
     def _connect(self, name: str, timeout: timedelta) -> Any:
-        store = dist.PrefixStore(name, self._store)
+        store = _under(name, self._store)
         return dist.ProcessGroupGloo(store, self.rank, self.world_size, timeout)
 
     def after_resume(self) -> None:

@@ -18,8 +18,8 @@ def is_distributed(tensor: torch.Tensor) -> bool:
 
 def reshard(module: Any) -> None:
     """A forward pass may leave gathered copies in place of the optimizer's parameters."""
-    fsdp = sys.modules.get("torch.distributed.fsdp")
-    if isinstance(module, getattr(fsdp, "FSDPModule", ())):
+    sharded: Any = getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", ())
+    if issubclass(type(module), sharded):
         module.reshard()
 
 
