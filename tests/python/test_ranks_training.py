@@ -56,9 +56,9 @@ def test_ddp_whose_buckets_cannot_be_replayed_says_so(tmp_path):
 
 
 def test_an_evaluation_before_the_save_does_not_hide_fsdp_parameter_names(tmp_path):
-    saved = on_ranks(2, train, tmp_path, "fsdp", 2, evaluate=True)
-    with waypost.open(tmp_path) as stored:
-        assert {name: stored[name].tobytes() for name in saved[0]["final"]} == saved[0]["final"]
+    saved = on_ranks(2, train, tmp_path, "fsdp", 3, evaluate=True)
+    with waypost.open(waypost.checkpoints(tmp_path)[0].path) as stored:
+        assert set(stored) == set(saved[0]["final"])
 
 
 def test_zero_on_another_number_of_ranks_is_refused(tmp_path):
