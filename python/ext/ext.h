@@ -26,7 +26,7 @@ PyObject *wp_py_class_get(wp_py_class which);
 /* Text from the library, which may hold a path's undecodable bytes. */
 PyObject *wp_py_text(const char *text);
 PyObject *wp_py_dims(int ndim, const int64_t *dims);
-PyObject *wp_py_checkpoint(const wp_checkpoint *checkpoint);
+PyObject *wp_py_checkpoint(const wp_checkpoint *about);
 
 /* Holds the memory of tensors for as long as C uses it. Starts as {0}. Needs the GIL. */
 typedef struct wp_py_holds {

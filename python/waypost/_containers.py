@@ -7,6 +7,7 @@ arrays is rebuilt instead, as functional code expects: ``params`` and ``ema`` ma
 import argparse
 import copy
 import dataclasses
+import logging
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Mapping, MutableMapping
 from types import SimpleNamespace
@@ -17,6 +18,8 @@ from ._kinds import Builder, Kind, Later, class_name, find_class
 from ._nodes import Node, Tagged, holds_tensor, untag
 from ._restore import Restorer, describe
 from ._values import converter
+
+_logger = logging.getLogger("waypost")
 
 _FACTORIES: dict[str, type] = {cls.__name__: cls for cls in (int, float, list, dict, set, str)}
 _GROWING = "(a container that grows during training must start empty)"
@@ -45,10 +48,12 @@ def _other_kind(live: object, saved: Node, plan: Restorer) -> Later:
 
 def _plan_items(live: Mapping[Any, Any], saved: Node, plan: Restorer) -> dict[Any, Later]:
     items = plan.mapping(saved) or {}
-    if plan.in_place and live:
+    if plan.in_place and live and not plan.rolling_back:
         for key in live:
             if key not in items and _has_tensor(live[key]):
                 plan.problem("is not in the checkpoint", key)
+            elif key not in items:
+                _logger.warning("%s is not in the checkpoint, and is dropped.", plan.where(key))
         for key, node in items.items():
             if key not in live and holds_tensor(node):
                 plan.problem(f"is only in the checkpoint {_GROWING}", key)
@@ -130,7 +135,7 @@ def _restore_sequence(live: Any, saved: Node, plan: Restorer) -> Later:
     nodes = untag(saved)
     if type(nodes) not in (list, tuple):
         return _other_kind(live, saved, plan)
-    if plan.in_place and len(live) != len(nodes) and _has_tensor(live):
+    if plan.in_place and not plan.rolling_back and len(live) != len(nodes) and _has_tensor(live):
         plan.problem(f"has {len(nodes)} items in the checkpoint, but {len(live)} here {_GROWING}")
     replaced = plan.replaced_arrays
     lives = list(live) if len(live) == len(nodes) else [None] * len(nodes)

@@ -37,6 +37,8 @@ class Encoder(Walk):
         super().__init__(root)
         self.overlap = overlap
         self.placement = AUTO
+        self.doubts: list[str] = []
+        """What would keep a run with this state from resuming exactly."""
         self.checks: list[Callable[[], str | None]] = []
         """Each names a deferred tensor that has changed since it was encoded, if one has."""
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from . import _arrays, _native
 from ._encode import Encoder
-from ._errors import UnsupportedError
+from ._errors import UnsupportedError, UsageError
 from ._nodes import Checkpoint, Stored, untag
 from ._options import PathLike, count, metric_pairs
 from ._restore import Restorer
@@ -35,6 +35,8 @@ def save(
     path: PathLike, tree: object, *, step: int = 0, metrics: Mapping[str, Any] | None = None
 ) -> None:
     """Writes one checkpoint folder, atomically. It replaces a checkpoint, and nothing else."""
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise UsageError("The path comes first: waypost.save(path, tree).")
     encoded = Encoder(tree).encode(tree)
     _native.save(path, encoded, count("step", step, 0), metric_pairs(metrics or {}))
 

@@ -64,6 +64,7 @@ class Run:
             raise UsageError(f"on_commit must be a function, not {on_commit!r}.")
         if overlap and not background:
             raise UsageError("overlap=True needs background=True.")
+        self._signals = signals
         self._best = _options.best_rules(keep_best)
         options: dict[str, Any] = {
             "resume": {True: _NEWEST, False: _NEVER}[resume] if type(resume) is bool else _STEP,
@@ -201,6 +202,11 @@ class Run:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        unanswered = self._signals and self._finalizer.alive and _native.signal_received()
+        if unanswered and isinstance(error, Exception):
+            # A script that caught the exception would never learn that it was told to stop.
+            logger.error("The step failed after a signal to stop.", exc_info=error)
+            self._end(saving=False, signal=unanswered)
         self._end(saving=kind is None)
 
 

@@ -53,14 +53,14 @@ class State:
         self.rank = rank
         self.step_metrics: dict[str, Any] = {}
         self.bad_metric: str | None = None
+        self.doubts_told: set[str] = set()
         self.training = False
         """Whether the run is open, so that a restore is a rollback."""
         self.deferring: Encoder | None = None
         # What this script does once only. Its checkpoints record it, so that a restart does not
         # do it again.
-        self.once: dict[str, Node] = (
-            {"fresh": sorted(fresh)} if fresh and not starts_elsewhere else {}
-        )
+        self.once: dict[str, Node] = {"fresh": sorted(fresh)} if fresh else {}
+        self.starts_elsewhere = starts_elsewhere
         self.renames = Renames(rename)
         if self.renames.lines:
             self.once["rename"] = self.renames.lines
@@ -71,6 +71,9 @@ class State:
         walk = Encoder(self.entries, overlap=self.overlap)
         tree = walk.items(self.entries.items()) | {GENERATORS: capture_globals()}
         self.deferring = walk if walk.checks else None
+        for doubt in set(walk.doubts) - self.doubts_told:
+            self.doubts_told.add(doubt)
+            logger.warning("%s", doubt)
         return Tagged("run", tree, self.once) if self.once else tree
 
     def release(self) -> None:
@@ -92,6 +95,8 @@ class State:
             except UsageError as error:
                 del self.step_metrics[name]
                 self.bad_metric = f"{error} The save went ahead without it."
+        # A later save of this step must not read a running sum that has been reset since.
+        self.step_metrics = dict(pairs)
         return pairs
 
     def raise_bad_metric(self) -> None:
@@ -126,8 +131,12 @@ class State:
             saved = {habits.get(name, name): node for name, node in saved.items()}
         if checkpoint is None:
             saved = self._drop_loose(saved, path)
-        applies = not resuming or ("fresh" in self.once and done.get("fresh") != self.once["fresh"])
+        owed = not self.starts_elsewhere and done.get("fresh") != self.once.get("fresh")
+        applies = owed or not resuming
         laters = self._plan_entries(saved, self.fresh if applies else [], plan)
+        if not laters and any(name not in self.fresh for name in self.entries):
+            plan.problem("has no entry of the checkpoint", "the state")
+            plan.check(self._advice([], plan))
         # Ranks that did not exist at the save keep their own streams, rather than copy another's.
         if generators and checkpoint and self.rank < checkpoint.world_size:
             plan.then(Turn.GENERATORS, lambda: restore_globals(generators))
@@ -199,4 +208,7 @@ class State:
         if any(name not in self.entries for name in refused):
             advice += " To restore an entry that the loop adds later, start it as None."
         proposal = propose(plan.reader, self.entries)
+        # With an entry lacking on each side, optional= would leave a renamed one unloaded.
+        if proposal and len({name in self.entries for name in refused}) == 2:
+            return f"Try {proposal}."
         return f"{advice}\nTry {proposal}." if proposal else advice

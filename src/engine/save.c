@@ -145,6 +145,10 @@ wp_status wp_save(const char *path, const wp_node *tree, const wp_save_options *
     WP_TRY(wp_metrics_check(known.metrics, known.metric_count, error));
     WP_TRY(known.step < 0 ? WP_FAIL(error, WP_INVALID, "A step cannot be negative.") : WP_OK);
     WP_TRY(wp_path_clean(&final, path, error));
+    if (strstr(path, "://")) {
+        return WP_FAIL(error, WP_INVALID,
+                       "%s is a URL. Save to a folder; to upload, give a run a mirror.", path);
+    }
     known.io = &io;
     /* The checkpoint that a link points to is replaced, not the link. */
     const char *name = wp_path_name(final.text);

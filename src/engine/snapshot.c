@@ -109,6 +109,11 @@ static wp_status find_change(wp_flight *flight, uint64_t *changed, wp_error *err
     WP_TRY(wp_buffer_check(text, error));
     *changed = plan->piece_count != history->piece_count ||
                !wp_hash_equal(wp_hash_bytes(text->data, text->size), history->tree_hash);
+    if (!*changed && wp_ranks_lead(&flight->run->ranks)) {
+        wp_standing standing = WP_STANDING_GONE;
+        WP_TRY(wp_checkpoint_standing(history->folder, &standing, error));
+        *changed = standing != WP_STANDING_COMMITTED;
+    }
     for (size_t i = 0; !*changed && i < plan->file_count; i++) {
         wp_route *route = &plan->routes[i];
         WP_TRY(wp_writer_compare(&route, 1, history, &flight->progress, error));

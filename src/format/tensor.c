@@ -118,8 +118,8 @@ bool wp_tensor_order(const wp_tensor *tensor, uint8_t order[WP_MAX_DIMS]) {
 void wp_strides_dense(int ndim, const int64_t *shape, const uint8_t *order, size_t item_bytes,
                       int64_t *strides_bytes) {
     uint64_t stride = item_bytes;
-    for (int i = ndim - 1; i >= 0; i--) {
-        int d = order ? order[i] : i;
+    for (int left = ndim; left > 0; left--) {
+        int d = order ? order[left - 1] : left - 1;
         strides_bytes[d] = (int64_t)stride;
         stride *= wp_max(shape[d], 1);
     }

@@ -1,5 +1,6 @@
 """A slip in the calling code gets a clear error, and costs no training."""
 
+import shutil
 import signal
 import threading
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 import waypost
+from exactness import run_script
 
 
 def steps_and_metrics(directory):
@@ -89,3 +91,68 @@ def test_the_advice_for_an_entry_added_later_restores_it(tmp_path):
     state["best"] = None
     waypost.Run(tmp_path, state).close()
     assert state["best"] == 0.5
+
+
+def test_closing_saves_again_if_the_last_checkpoint_was_deleted(tmp_path):
+    with waypost.Run(tmp_path, {"w": np.ones(1)}, every_steps=1) as run:
+        run.advance()
+        run.wait()
+        shutil.rmtree(run.checkpoints()[0])
+    assert [checkpoint.step for checkpoint in run.checkpoints()] == [1]
+
+
+def test_a_metric_that_is_reset_after_its_save_keeps_its_value(tmp_path):
+    state, total = {"w": np.ones(1)}, np.ones(1)
+    with waypost.Run(tmp_path, state, every_steps=1) as run:
+        run.advance(loss=total)
+        total[0] = state["w"][0] = 0
+    assert [checkpoint.metrics for checkpoint in run.checkpoints()] == [{"loss": 1}]
+
+
+def test_an_optimizer_whose_model_is_not_listed_gets_one_warning(tmp_path, caplog):
+    import torch
+
+    optimizer = torch.optim.Adagrad(torch.nn.Linear(2, 2).parameters())
+    with waypost.Run(tmp_path, {"optimizer": optimizer}) as run:
+        run.save()
+    assert sum("optimizer trains 2 parameters" in text for text in caplog.messages) == 1
+
+
+def test_save_refuses_a_url_and_swapped_arguments(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(waypost.UsageError, match="URL"):
+        waypost.save("s3://bucket/tree", np.ones(1))
+    with pytest.raises(waypost.UsageError, match="path comes first"):
+        waypost.save({"w": np.ones(1)}, "tree")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_signal_is_not_lost_with_an_exception_that_the_script_catches(tmp_path):
+    script = """
+    try:
+        with waypost.Run(sys.argv[1], {"w": np.ones(1)}):
+            os.kill(os.getpid(), signal.SIGTERM)
+            1 / 0
+    except ZeroDivisionError:
+        pass
+    """
+    result = run_script(script, tmp_path)
+    assert result.returncode == 143
+    assert "ZeroDivisionError" in result.stderr
+
+
+def test_a_rollback_shrinks_containers_that_have_grown(tmp_path):
+    state = {"w": np.zeros(1), "list": [], "dict": {}}
+    with waypost.Run(tmp_path, state) as run:
+        run.save()
+        state["list"].append(np.ones(1))
+        state["dict"]["a"] = np.ones(1)
+        run.restore()
+    assert (state["list"], state["dict"]) == ([], {})
+
+
+def test_a_nested_key_that_a_resume_drops_is_named(tmp_path, caplog):
+    with waypost.Run(tmp_path, {"w": np.zeros(1), "settings": {"a": 1}}) as run:
+        run.save()
+    waypost.Run(tmp_path, {"w": np.zeros(1), "settings": {"a": 1, "b": 2}}).close()
+    assert caplog.messages == ["settings/b is not in the checkpoint, and is dropped."]

@@ -216,3 +216,12 @@ def test_a_run_moves_over_from_lightning():
     with waypost.Run("run", state, start_from="last.ckpt", rename=rename) as run:
         train(state, range(3, 6), run)
     assert_as_uninterrupted(state, 6)
+
+
+def test_a_start_that_would_restore_nothing_is_refused_with_the_rule_that_helps():
+    weights = make()["model"].state_dict()
+    torch.save(weights, "bare.pt")
+    for optional in ([], [*make(), *weights]):
+        with pytest.raises(waypost.MismatchError, match=r'Try rename=.*"model/') as caught:
+            waypost.Run("run", make(seed=1), start_from="bare.pt", optional=optional)
+        assert "optional=" not in str(caught.value)

@@ -90,6 +90,11 @@ def encode(optimizer: Optimizer, walk: Encoder) -> Node:
     packed = optimizer.state_dict()
     numbers = [number for group in packed["param_groups"] for number in group["params"]]
     known = dict(zip(numbers, zip(catalog.names(parameters), parameters, strict=True), strict=True))
+    if unlisted := [names[0] for names, _ in known.values() if isinstance(names[0], int)]:
+        walk.doubts.append(
+            f"{walk.where()} trains {len(unlisted)} parameters that no module or tensor of the "
+            "state holds. Unless another entry saves them, a resume loses them: list their model."
+        )
     state = {}
     # In the parameters' order, not the order in which they happened to get their first gradient.
     for number in {**known, **packed["state"]}:
@@ -126,7 +131,7 @@ def _plan_slot(
             else plan.build(saved)
         )
     if key == "step" and not (group.get("fused") or group.get("capturable")):
-        return _tensors.build(saved, plan)
+        return _tensors.build(saved, plan, "cpu")
     if isinstance(live, torch.Tensor) and _is_same_layout(live, stored):
         return _tensors.restore(live, saved, plan)
     congruent = not torch.nn.parameter.is_lazy(parameter) and stored.shape == tuple(parameter.shape)

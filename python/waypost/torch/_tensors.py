@@ -134,7 +134,7 @@ def encode(tensor: torch.Tensor, walk: Encoder, flags: int = 0, placement: int =
         view = view_of(tensor, walk, flags, placement)
     if flags & DEFERRED and not view.flags & INDIRECT and not tensor.is_inference():
         walk.shared(_watched).append((tensor, tensor._version, tuple(walk.path)))
-    return Tagged("torch", view)
+    return Tagged("torch", view, "cuda" if view.flags & INDIRECT and tensor.is_cuda else None)
 
 
 def _encode_unusual(tensor: torch.Tensor, walk: Encoder) -> Node:
@@ -159,15 +159,20 @@ def read_into(tensor: torch.Tensor, stored: Stored, plan: Restorer, flags: int =
     plan.reads.append((stored.index, view_of(tensor, plan, flags)))
 
 
-def build(saved: Node, plan: Restorer, device: torch.device | str = "cpu") -> Later:
+def _home_device(saved: Node, plan: Restorer) -> str:
+    """A run puts a GPU's tensor back on one. ``load`` has no live state, and stays on the CPU."""
+    from_gpu = type(saved) is Tagged and saved.detail == "cuda"
+    return "cuda" if from_gpu and plan.root is not None and torch.cuda.is_available() else "cpu"
+
+
+def build(saved: Node, plan: Restorer, device: torch.device | str | None = None) -> Later:
     stored = untag(saved)
     if type(stored) is not Stored:
         return plan.build(stored)
     dtype = dtype_from_name(stored.dtype)
     if dtype is None:
         return _arrays.build(Tagged("torch", stored), plan)
-    if not _is_decoded(dtype):
-        device = "cpu"
+    device = (device or _home_device(saved, plan)) if _is_decoded(dtype) else "cpu"
     key = (str(device), stored.stored_as)
     if key not in plan.made:
         order = stored.order or tuple(range(len(stored.shape)))
