@@ -139,7 +139,12 @@ static const scenario scenarios[] = {
     {"conversions to shards", convert_to_shards, converted_is_sound},
 };
 
+/* Only the first has a writer's thread for TSan to watch. */
+#ifdef __SANITIZE_THREAD__
+enum { SCENARIOS = 1 };
+#else
 enum { SCENARIOS = sizeof scenarios / sizeof *scenarios };
+#endif
 
 static void record(const scenario *one) {
     job_reset();
