@@ -40,6 +40,7 @@ soak:
 bench: develop
 	@scripts/setup.sh slow
 	build/bench/bench_engine
+	build/bench/bench_parts
 	PYTHONPATH=python .venv/bin/python bench/run.py
 
 install: build
