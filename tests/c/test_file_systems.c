@@ -11,6 +11,16 @@
 
 /* ---- Real mounts, which only a child of the test can see ------------------------------------- */
 
+/* Only a mount point can be made private, and in a chroot "/" need not be one. */
+static void make_this_mount_private(void) {
+    char path[4096];
+    assert_non_null(getcwd(path, sizeof path));
+    while (mount(NULL, path[0] ? path : "/", NULL, MS_PRIVATE, NULL) != 0) {
+        assert_true(errno == EINVAL && path[0]);
+        *strrchr(path, '/') = '\0';
+    }
+}
+
 static void mount_small_disk(const char *limits) {
     const char *user = text_of("0 %u 1", getuid());
     const char *group = text_of("0 %u 1", getgid());
@@ -22,7 +32,7 @@ static void mount_small_disk(const char *limits) {
         put_text_file("/proc/self/uid_map", user);
         put_text_file("/proc/self/gid_map", group);
     }
-    assert_return_code(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), errno);
+    make_this_mount_private();
     assert_return_code(mkdir("disk", 0777), errno);
     assert_return_code(mount("tmpfs", "disk", "tmpfs", 0, limits), errno);
     assert_return_code(chdir("disk"), errno);
