@@ -59,10 +59,14 @@ def report(times: Times, savers: list[Saver]) -> None:
     print(f"| Seconds | {' | '.join(MEASURES)} |\n|---|---|---|---|---|")
     for name, row in times.items():
         digits = [3, 2, 2, 3]
-        print(f"| {name} | {' | '.join(spread(row[m], d) for m, d in zip(MEASURES, digits, strict=True))} |")
+        print(
+            f"| {name} | {' | '.join(spread(row[m], d) for m, d in zip(MEASURES, digits, strict=True))} |"
+        )
     cells = []
     for name, target in zip(MEASURES, TARGETS, strict=True):
-        rivals = [s for s in savers if s.family == "PyTorch" or (s.family == "JAX" and name != "Pause")]
+        rivals = [
+            s for s in savers if s.family == "PyTorch" or (s.family == "JAX" and name != "Pause")
+        ]
         best = min((statistics.median(times[s.name][name]) for s in rivals), default=float("nan"))
         cells.append(f"{statistics.median(times[Waypost.name][name]) / best:.2f} (target {target})")
     print(f"| Waypost over the fastest peer | {' | '.join(cells)} |")
@@ -80,7 +84,12 @@ def draw(times: Times, path: Path) -> None:
         colours = ["#1f6feb" if row.startswith("Waypost") else "#9aa4af" for row in names]
         bars = axes.barh([row.replace("`", "") for row in names], values, color=colours)
         axes.bar_label(bars, [f"{value:.2g}" if value else "" for value in values], padding=2)
-        axes.set(title=f"{name} (s)", xticks=[], xlim=(0, 1.25 * max(values)), ylim=(len(names) - 0.4, -0.6))
+        axes.set(
+            title=f"{name} (s)",
+            xticks=[],
+            xlim=(0, 1.25 * max(values)),
+            ylim=(len(names) - 0.4, -0.6),
+        )
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
 

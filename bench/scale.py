@@ -39,7 +39,9 @@ def long_run(folder: Path, count: int) -> Times:
     listing = [COMMAND, "ls", folder]
     times = {"`ls`": timed(lambda: subprocess.run(listing, check=True, stdout=subprocess.DEVNULL))}
     runs = []
-    times["open"] = timed(lambda: runs.append(waypost.Run(folder, state, background=False, every_steps=1)))
+    times["open"] = timed(
+        lambda: runs.append(waypost.Run(folder, state, background=False, every_steps=1))
+    )
     state["weights"] += 1
     times["one more save"] = timed(runs[0].advance)
     runs[0].close()
@@ -66,8 +68,13 @@ def main() -> None:
                 shutil.rmtree(given.folder / "run")
                 os.sync()
             for what in results[1][0]:
-                small, large = (statistics.median(t[what] for t in each) for each in results.values())
-                print(f"| {name}: {what} | {small:.3f} | {large:.3f} | {large / small:.1f} |", flush=True)
+                small, large = (
+                    statistics.median(t[what] for t in each) for each in results.values()
+                )
+                print(
+                    f"| {name}: {what} | {small:.3f} | {large:.3f} | {large / small:.1f} |",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

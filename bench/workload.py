@@ -60,7 +60,10 @@ class Workload:
             tensor.view(-1)[::1024] += 1
 
     def checksum(self) -> list[int]:
-        return [int(t.view(-1).view(torch.int32).sum(dtype=torch.int32)) for t in self.tensors().values()]
+        return [
+            int(t.view(-1).view(torch.int32).sum(dtype=torch.int32))
+            for t in self.tensors().values()
+        ]
 
 
 def timed(action: Callable[[], object]) -> float:
@@ -73,7 +76,9 @@ def spread(values: list[float], digits: int = 2) -> str:
     """The median and the range."""
     if not values:
         return ""
-    low, middle, high = (f"{v:.{digits}f}" for v in (min(values), statistics.median(values), max(values)))
+    low, middle, high = (
+        f"{v:.{digits}f}" for v in (min(values), statistics.median(values), max(values))
+    )
     return f"{middle} ({low}-{high})"
 
 
