@@ -58,10 +58,7 @@ def measure(saver: Saver, work: Workload) -> list[float]:
 def report(times: Times, savers: list[Saver]) -> None:
     print(f"| Seconds | {' | '.join(MEASURES)} |\n|---|---|---|---|---|")
     for name, row in times.items():
-        digits = [3, 2, 2, 3]
-        print(
-            f"| {name} | {' | '.join(spread(row[m], d) for m, d in zip(MEASURES, digits, strict=True))} |"
-        )
+        print(f"| {name} | {' | '.join(spread(row[measured], 3) for measured in MEASURES)} |")
     cells = []
     for name, target in zip(MEASURES, TARGETS, strict=True):
         rivals = [
