@@ -25,11 +25,11 @@ struct wp_uploader {
     wp_io io;
     wp_remote remote;
     uint64_t known_commit;
-    wp_buffer sent_seals; /* of all that it began to upload */
     wp_error last_warning;
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
+    wp_buffer sent_seals; /* of all that it began to upload */
     wp_name queued;
     wp_name uploading;
     int64_t not_before_ns; /* when `queued` is one that failed */
@@ -56,9 +56,22 @@ static void warn_once(wp_uploader *uploader, const wp_error *problem, const char
     }
 }
 
-static bool was_sent(const wp_uploader *uploader, wp_hash seal) {
-    const wp_buffer *seals = &uploader->sent_seals;
+static bool has_seal(const wp_buffer *seals, wp_hash seal) {
     return seals->size && memmem(seals->data, seals->size, &seal, sizeof seal);
+}
+
+static wp_status add_seal(wp_buffer *seals, wp_hash seal, wp_error *error) {
+    if (!has_seal(seals, seal)) {
+        wp_buffer_add(seals, &seal, sizeof seal);
+    }
+    return wp_buffer_check(seals, error);
+}
+
+bool wp_uploader_sent(wp_uploader *uploader, wp_hash seal) {
+    pthread_mutex_lock(&uploader->lock);
+    bool sent = has_seal(&uploader->sent_seals, seal);
+    pthread_mutex_unlock(&uploader->lock);
+    return sent;
 }
 
 static wp_status check_sole_writer(wp_uploader *uploader, const wp_watch *watch, wp_error *error) {
@@ -68,7 +81,7 @@ static wp_status check_sole_writer(wp_uploader *uploader, const wp_watch *watch,
         return WP_OK;
     }
     WP_TRY(wp_remote_describe(remote, newest, watch, error));
-    if (!newest->manifest || was_sent(uploader, newest->facts->summary.seal) ||
+    if (!newest->manifest || wp_uploader_sent(uploader, newest->facts->summary.seal) ||
         wp_remote_has_twin(newest, uploader->directory)) {
         uploader->known_commit = newest->commit;
         return WP_OK;
@@ -90,8 +103,10 @@ static wp_status upload(wp_uploader *uploader, const char *name, wp_moved *moved
     WP_CHECK(wp_remote_refresh(remote, &watch, error));
     WP_CHECK(wp_remote_check_run(remote, summary->run, uploader->directory, &watch, error));
     WP_CHECK(check_sole_writer(uploader, &watch, error));
-    wp_buffer_add(&uploader->sent_seals, &summary->seal, sizeof summary->seal);
-    WP_CHECK(wp_buffer_check(&uploader->sent_seals, error));
+    pthread_mutex_lock(&uploader->lock);
+    status = add_seal(&uploader->sent_seals, summary->seal, error);
+    pthread_mutex_unlock(&uploader->lock);
+    WP_CHECK(status);
     WP_CHECK(wp_mirror_upload(remote, &parcel, &uploader->io, moved, error));
     if (!moved->was_present) {
         wp_remote_say(remote, WP_INFO, "Mirrored %s to %s (%s sent).", name, wp_remote_url(remote),
@@ -159,7 +174,8 @@ static wp_status catch_up(wp_uploader *uploader, wp_error *error) {
         bool just_retired = there && !there->object_count;
         bool wanted = checkpoint->keep && (checkpoint->pinned || (checkpoint->keep & WP_KEEP_BEST));
         if (wanted && !checkpoint->damage && is_missing(uploader, name) && !just_retired &&
-            (checkpoint->pinned || !was_sent(uploader, wp_catalog_summary(&local, i)->seal)) &&
+            (checkpoint->pinned ||
+             !wp_uploader_sent(uploader, wp_catalog_summary(&local, i)->seal)) &&
             hold_if_idle(uploader, name)) {
             WP_CHECK(upload(uploader, name, &(wp_moved){0}, error));
         }

@@ -13,6 +13,8 @@ struct wp_mirror {
     wp_remote remote; /* the uploader has a listing of its own */
     wp_uploader *uploader;
     uint64_t last_commit;
+    uint64_t known_commit; /* the highest on either side at opening */
+    wp_hash run;           /* the folder's at opening, or zero */
     bool has_checkpoints;
     atomic_bool stale; /* the uploader may have changed the bucket since it was listed */
     wp_name fetched;   /* the last: downloading it again could mend nothing */
@@ -40,7 +42,7 @@ static wp_status survey(wp_mirror *mirror, const wp_catalog *local, wp_error *er
     wp_error problem;
     wp_status status = wp_remote_refresh(remote, &watch, &problem);
     if (status == WP_OK) {
-        status = wp_remote_check_run(remote, wp_catalog_run(local), directory, &watch, &problem);
+        status = wp_remote_check_run(remote, mirror->run, directory, &watch, &problem);
     }
     if (status == WP_OK) {
         mirror->last_commit = remote->count ? remote->folders[remote->count - 1].commit : 0;
@@ -78,11 +80,12 @@ wp_status wp_mirror_open(const char *url, const char *directory, const wp_keep *
     WP_CHECK(wp_path_absolute(&mirror->directory, directory, error));
     WP_CHECK(wp_s3_open(url, &mirror->remote.s3, error));
     WP_CHECK(wp_catalog_add_run(&local, mirror->directory.text, error));
+    mirror->run = wp_catalog_run(&local);
     WP_CHECK(survey(mirror, &local, error));
     uint64_t local_commit = local.count ? local.items[local.count - 1]->commit : 0;
+    mirror->known_commit = wp_max(mirror->last_commit, local_commit);
     WP_CHECK(wp_uploader_start(&mirror->remote, mirror->directory.text, keep ? keep : &no_rule,
-                               wp_max(mirror->last_commit, local_commit), &mirror->uploader,
-                               error));
+                               mirror->known_commit, &mirror->uploader, error));
     *out = mirror;
     mirror = NULL;
 done:
@@ -138,6 +141,21 @@ static wp_status refresh(wp_mirror *mirror, bool has_fallback, const wp_watch *w
     return WP_OK;
 }
 
+/* Invariant 4. Since opening, another writer may have come, or an outage may have ended. */
+static bool is_foreign(const wp_mirror *mirror, const wp_remote_folder *folder) {
+    const wp_summary *there = &folder->facts->summary;
+    if (!there->file_count) {
+        return false;
+    }
+    if (folder->commit <= mirror->known_commit) {
+        const wp_hash none = {0};
+        return !wp_hash_equal(mirror->run, none) && !wp_hash_equal(there->run, none) &&
+               !wp_hash_equal(mirror->run, there->run);
+    }
+    return !wp_uploader_sent(mirror->uploader, there->seal) &&
+           !wp_remote_has_twin(folder, mirror->directory.text);
+}
+
 wp_status wp_mirror_fetch(wp_mirror *mirror, uint64_t after_commit, uint64_t before_commit,
                           const int64_t *step, const wp_io *io, bool *fetched, wp_error *error) {
     wp_remote *remote = &mirror->remote;
@@ -155,7 +173,7 @@ wp_status wp_mirror_fetch(wp_mirror *mirror, uint64_t after_commit, uint64_t bef
             continue;
         }
         WP_TRY(wp_remote_describe(remote, folder, &watch, error));
-        if (!folder->manifest) {
+        if (!folder->manifest || is_foreign(mirror, folder)) {
             continue;
         }
         wp_status status = download(mirror, folder, io, &problem);

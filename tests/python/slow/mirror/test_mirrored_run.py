@@ -166,6 +166,45 @@ def test_a_second_writer_stops_the_uploads_instead_of_being_overwritten(bucket):
     assert bucket.contents() == contents("rival")
 
 
+@pytest.mark.parametrize("same_run", [False, True])
+def test_a_rollback_does_not_take_a_second_writers_checkpoint(bucket, same_run):
+    if same_run:
+        train("run", 1, mirror=bucket.url)
+    state = new_state()
+    run = waypost.Run("run", state, mirror=bucket.url, every_steps=1)
+    train("rival", 4, mirror=bucket.url)
+    while run.step < 2:
+        step(run, state)
+    run.restore()
+    assert run.step == 2
+    with pytest.raises(waypost.Error, match="no checkpoint of step 3"):
+        run.restore(3)
+    with pytest.raises(waypost.Error, match=r"elsewhere|another run"):
+        run.close()
+
+
+def test_a_rollback_does_not_take_another_run_that_an_outage_hid(bucket, proxy):
+    seed_bucket(bucket, 1)
+    train("run", 2, keep_last=1)
+    with outage(proxy):
+        run = waypost.Run("run", new_state(), mirror=bucket.url)
+    with pytest.raises(waypost.Error, match="no checkpoint of step 1"):
+        run.restore(1)
+    with pytest.raises(waypost.Error, match="another run"):
+        run.close()
+
+
+def test_a_rollback_downloads_what_this_process_uploaded(bucket):
+    state = new_state()
+    with waypost.Run("run", state, mirror=bucket.url, every_steps=1) as run:
+        step(run, state)
+        eventually(lambda: bucket.steps() == [1])
+        step(run, state)
+        shutil.rmtree("run/000001-step-1")
+        run.restore(1)
+        assert same_weights(state, train("whole", 1))
+
+
 def test_an_empty_folder_with_an_unreachable_mirror_is_an_error(bucket, proxy):
     with outage(proxy), pytest.raises(waypost.StorageError, match="holds no checkpoint"):
         train("run", 1, mirror=bucket.url)
