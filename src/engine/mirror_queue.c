@@ -25,6 +25,7 @@ struct wp_uploader {
     wp_io io;
     wp_remote remote;
     uint64_t known_commit;
+    wp_buffer arrived_seals; /* of all that it saw whole in the bucket */
     wp_error last_warning;
 
     pthread_mutex_t lock; /* guards the rest */
@@ -108,6 +109,7 @@ static wp_status upload(wp_uploader *uploader, const char *name, wp_moved *moved
     pthread_mutex_unlock(&uploader->lock);
     WP_CHECK(status);
     WP_CHECK(wp_mirror_upload(remote, &parcel, &uploader->io, moved, error));
+    WP_CHECK(add_seal(&uploader->arrived_seals, summary->seal, error));
     if (!moved->was_present) {
         wp_remote_say(remote, WP_INFO, "Mirrored %s to %s (%s sent).", name, wp_remote_url(remote),
                       wp_size_format(moved->moved_bytes, size));
@@ -172,11 +174,10 @@ static wp_status catch_up(wp_uploader *uploader, wp_error *error) {
         const char *name = wp_path_name(checkpoint->path);
         const wp_remote_folder *there = wp_remote_find(&uploader->remote, name);
         bool just_retired = there && !there->object_count;
+        bool had_arrived = has_seal(&uploader->arrived_seals, wp_catalog_summary(&local, i)->seal);
         bool wanted = checkpoint->keep && (checkpoint->pinned || (checkpoint->keep & WP_KEEP_BEST));
         if (wanted && !checkpoint->damage && is_missing(uploader, name) && !just_retired &&
-            (checkpoint->pinned ||
-             !wp_uploader_sent(uploader, wp_catalog_summary(&local, i)->seal)) &&
-            hold_if_idle(uploader, name)) {
+            (checkpoint->pinned || !had_arrived) && hold_if_idle(uploader, name)) {
             WP_CHECK(upload(uploader, name, &(wp_moved){0}, error));
         }
     }
@@ -255,6 +256,7 @@ static void *work(void *context) {
 
 static void free_uploader(wp_uploader *uploader) {
     wp_remote_free(&uploader->remote);
+    wp_buffer_free(&uploader->arrived_seals);
     wp_buffer_free(&uploader->sent_seals);
     pthread_cond_destroy(&uploader->changed);
     pthread_mutex_destroy(&uploader->lock);

@@ -262,6 +262,16 @@ def test_skipping_ahead_spares_the_best_and_the_pinned(bucket, proxy):
     assert 4 not in bucket.steps()
 
 
+def test_the_best_checkpoint_follows_after_its_upload_failed(bucket, proxy, caplog):
+    proxy.spoil(sends_data, refusal(503, "SlowDown"))
+    state = new_state()
+    with waypost.Run("run", state, mirror=bucket.url, every_steps=1, keep_best="loss") as run:
+        step(run, state, loss=1)
+        eventually(proxy.all_faults_struck)
+        step(run, state, loss=2)
+    assert bucket.steps() == [1, 2]
+
+
 def test_retention_in_the_bucket_waits_for_a_newer_whole_commit(bucket, proxy, caplog):
     seed_bucket(bucket, 3)
     command("pin", "seed/000001-step-1")
