@@ -30,7 +30,7 @@ struct wp_uploader {
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
-    wp_buffer sent_seals; /* of all that it began to upload */
+    wp_buffer own_seals; /* of all that was submitted or uploaded */
     wp_name queued;
     wp_name uploading;
     int64_t not_before_ns; /* when `queued` is one that failed */
@@ -68,11 +68,18 @@ static wp_status add_seal(wp_buffer *seals, wp_hash seal, wp_error *error) {
     return wp_buffer_check(seals, error);
 }
 
-bool wp_uploader_sent(wp_uploader *uploader, wp_hash seal) {
+bool wp_uploader_owns(wp_uploader *uploader, wp_hash seal) {
     pthread_mutex_lock(&uploader->lock);
-    bool sent = has_seal(&uploader->sent_seals, seal);
+    bool owns = has_seal(&uploader->own_seals, seal);
     pthread_mutex_unlock(&uploader->lock);
-    return sent;
+    return owns;
+}
+
+static wp_status claim(wp_uploader *uploader, wp_hash seal, wp_error *error) {
+    pthread_mutex_lock(&uploader->lock);
+    wp_status status = add_seal(&uploader->own_seals, seal, error);
+    pthread_mutex_unlock(&uploader->lock);
+    return status;
 }
 
 static wp_status check_sole_writer(wp_uploader *uploader, const wp_watch *watch, wp_error *error) {
@@ -82,7 +89,7 @@ static wp_status check_sole_writer(wp_uploader *uploader, const wp_watch *watch,
         return WP_OK;
     }
     WP_TRY(wp_remote_describe(remote, newest, watch, error));
-    if (!newest->manifest || wp_uploader_sent(uploader, newest->facts->summary.seal) ||
+    if (!newest->manifest || wp_uploader_owns(uploader, newest->facts->summary.seal) ||
         wp_remote_has_twin(newest, uploader->directory)) {
         uploader->known_commit = newest->commit;
         return WP_OK;
@@ -104,10 +111,7 @@ static wp_status upload(wp_uploader *uploader, const char *name, wp_moved *moved
     WP_CHECK(wp_remote_refresh(remote, &watch, error));
     WP_CHECK(wp_remote_check_run(remote, summary->run, uploader->directory, &watch, error));
     WP_CHECK(check_sole_writer(uploader, &watch, error));
-    pthread_mutex_lock(&uploader->lock);
-    status = add_seal(&uploader->sent_seals, summary->seal, error);
-    pthread_mutex_unlock(&uploader->lock);
-    WP_CHECK(status);
+    WP_CHECK(claim(uploader, summary->seal, error));
     WP_CHECK(wp_mirror_upload(remote, &parcel, &uploader->io, moved, error));
     WP_CHECK(add_seal(&uploader->arrived_seals, summary->seal, error));
     if (!moved->was_present) {
@@ -257,7 +261,7 @@ static void *work(void *context) {
 static void free_uploader(wp_uploader *uploader) {
     wp_remote_free(&uploader->remote);
     wp_buffer_free(&uploader->arrived_seals);
-    wp_buffer_free(&uploader->sent_seals);
+    wp_buffer_free(&uploader->own_seals);
     pthread_cond_destroy(&uploader->changed);
     pthread_mutex_destroy(&uploader->lock);
     free(uploader);
@@ -292,7 +296,19 @@ static void queue_submitted(wp_uploader *uploader) {
     pthread_cond_broadcast(&uploader->changed);
 }
 
+/* One that is skipped and then pruned may still reach the bucket, by `waypost push`. */
+static void claim_by_name(wp_uploader *uploader, const char *name) {
+    wp_path path;
+    wp_catalog one = {0};
+    if (wp_path_join(&path, uploader->directory, name, NULL) == WP_OK &&
+        wp_catalog_add_checkpoint(&one, path.text, NULL) == WP_OK && one.count) {
+        (void)claim(uploader, wp_catalog_summary(&one, 0)->seal, NULL);
+    }
+    wp_catalog_free(&one);
+}
+
 wp_name wp_uploader_submit(wp_uploader *uploader, const char *name) {
+    claim_by_name(uploader, name);
     pthread_mutex_lock(&uploader->lock);
     wp_name skipped = uploader->queued;
     (void)snprintf(uploader->submitted.text, sizeof uploader->submitted.text, "%s", name);

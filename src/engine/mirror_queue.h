@@ -14,8 +14,8 @@ wp_status wp_uploader_start(const wp_remote *remote, const char *directory, cons
 /* Returns the checkpoint that was waiting and is now skipped, or an empty name. */
 wp_name wp_uploader_submit(wp_uploader *uploader, const char *name);
 
-/* Whether it ever began to upload the checkpoint with this seal. */
-bool wp_uploader_sent(wp_uploader *uploader, wp_hash seal);
+/* Whether the checkpoint with this seal was ever submitted to it, or uploaded by it. */
+bool wp_uploader_owns(wp_uploader *uploader, wp_hash seal);
 
 /* As their namesakes in mirror/mirror.h. */
 bool wp_uploader_holds(wp_uploader *uploader, const char *name);

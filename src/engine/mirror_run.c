@@ -152,7 +152,7 @@ static bool is_foreign(const wp_mirror *mirror, const wp_remote_folder *folder) 
         return !wp_hash_equal(mirror->run, none) && !wp_hash_equal(there->run, none) &&
                !wp_hash_equal(mirror->run, there->run);
     }
-    return !wp_uploader_sent(mirror->uploader, there->seal) &&
+    return !wp_uploader_owns(mirror->uploader, there->seal) &&
            !wp_remote_has_twin(folder, mirror->directory.text);
 }
 

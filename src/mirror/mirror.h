@@ -39,7 +39,7 @@ bool wp_mirror_has_checkpoints(const wp_mirror *mirror);
 wp_status wp_mirror_fetch(wp_mirror *mirror, uint64_t after_commit, uint64_t before_commit,
                           const int64_t *step, const wp_io *io, bool *fetched, wp_error *error);
 
-/* Queues a committed checkpoint in place of any that still waits. Never blocks. */
+/* Queues a committed checkpoint in place of any that still waits. Never waits for the network. */
 void wp_mirror_submit(wp_mirror *mirror, const char *folder_name);
 
 /* Whether a checkpoint is queued or uploading, and so must not be pruned. */

@@ -166,6 +166,20 @@ def test_a_second_writer_stops_the_uploads_instead_of_being_overwritten(bucket):
     assert bucket.contents() == contents("rival")
 
 
+def test_a_push_during_training_does_not_pass_for_a_second_writer(bucket, proxy):
+    gate = hold(proxy)
+    state = new_state()
+    with waypost.Run("run", state, mirror=bucket.url, every_steps=1, keep_last=1) as run:
+        step(run, state)
+        assert gate.reached.wait(PATIENCE)
+        step(run, state)
+        command("push", "run", bucket.url, "--newest")
+        step(run, state)
+        assert steps("run") == [1, 3]
+        gate.opened.set()
+    assert bucket.steps() == [3]
+
+
 @pytest.mark.parametrize("same_run", [False, True])
 def test_a_rollback_does_not_take_a_second_writers_checkpoint(bucket, same_run):
     if same_run:
