@@ -35,10 +35,11 @@ static void warn_if_forked(wp_mirror *mirror, const wp_catalog *local) {
     }
 }
 
-static wp_status survey(wp_mirror *mirror, const wp_catalog *local, wp_error *error) {
+static wp_status survey(wp_mirror *mirror, const wp_catalog *local, const wp_io *io,
+                        wp_error *error) {
     wp_remote *remote = &mirror->remote;
     const char *directory = mirror->directory.text;
-    const wp_watch watch = {0};
+    const wp_watch watch = wp_watch_from(io);
     wp_error problem;
     wp_status status = wp_remote_refresh(remote, &watch, &problem);
     if (status == WP_OK) {
@@ -50,7 +51,8 @@ static wp_status survey(wp_mirror *mirror, const wp_catalog *local, wp_error *er
         warn_if_forked(mirror, local);
         return WP_OK;
     }
-    if (status == WP_EXISTS || status == WP_TOO_NEW || status == WP_NO_MEMORY) {
+    if (status == WP_EXISTS || status == WP_TOO_NEW || status == WP_NO_MEMORY ||
+        status == WP_CANCELLED) {
         return wp_error_copy(error, &problem);
     }
     if (!local->count) {
@@ -67,7 +69,8 @@ static wp_status survey(wp_mirror *mirror, const wp_catalog *local, wp_error *er
 }
 
 wp_status wp_mirror_open(const char *url, const char *directory, const wp_keep *keep,
-                         wp_mirror_say say, void *context, wp_mirror **out, wp_error *error) {
+                         const wp_io *io, wp_mirror_say say, void *context, wp_mirror **out,
+                         wp_error *error) {
     static const wp_keep no_rule = {.struct_size = sizeof no_rule};
     wp_status status = WP_OK;
     wp_catalog local = {0};
@@ -81,7 +84,7 @@ wp_status wp_mirror_open(const char *url, const char *directory, const wp_keep *
     WP_CHECK(wp_s3_open(url, &mirror->remote.s3, error));
     WP_CHECK(wp_catalog_add_run(&local, mirror->directory.text, error));
     mirror->run = wp_catalog_run(&local);
-    WP_CHECK(survey(mirror, &local, error));
+    WP_CHECK(survey(mirror, &local, io, error));
     uint64_t local_commit = local.count ? local.items[local.count - 1]->commit : 0;
     mirror->known_commit = wp_max(mirror->last_commit, local_commit);
     WP_CHECK(wp_uploader_start(&mirror->remote, mirror->directory.text, keep ? keep : &no_rule,

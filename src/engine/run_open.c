@@ -88,8 +88,8 @@ static wp_status take_folder(wp_run *run, wp_error *error) {
     run->last_commit = slots.last_commit;
     wp_slots_free(&slots);
     if (status == WP_OK && run->options.mirror && !run->probe) {
-        WP_TRY(wp_mirror_open(run->options.mirror, run->directory, &run->keep, relay, &run->inbox,
-                              &run->mirror, error));
+        WP_TRY(wp_mirror_open(run->options.mirror, run->directory, &run->keep, &run->io, relay,
+                              &run->inbox, &run->mirror, error));
         run->last_commit = wp_max(run->last_commit, wp_mirror_last_commit(run->mirror));
     }
     return status;

@@ -21,9 +21,10 @@ typedef void (*wp_mirror_say)(void *context, wp_level level, const char *message
 
 /* Lists the bucket. One that cannot be reached is an error if `directory` holds no checkpoint, and
  * a warning otherwise. One that holds another run gives WP_EXISTS. `keep` may be NULL, and must
- * outlive the mirror. */
+ * outlive the mirror. It polls io->progress. */
 wp_status wp_mirror_open(const char *url, const char *directory, const wp_keep *keep,
-                         wp_mirror_say say, void *context, wp_mirror **out, wp_error *error);
+                         const wp_io *io, wp_mirror_say say, void *context, wp_mirror **out,
+                         wp_error *error);
 
 /* The highest commit number that was there at opening, whole or not. Number new commits past it. */
 uint64_t wp_mirror_last_commit(const wp_mirror *mirror);

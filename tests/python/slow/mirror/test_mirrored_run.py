@@ -326,6 +326,22 @@ def test_a_restart_finishes_the_upload_that_a_kill_cut_short(bucket, proxy):
     assert bucket.uploads() == []
 
 
+def test_ctrl_c_gets_through_while_opening_hangs(bucket, proxy, monkeypatch):
+    monkeypatch.setenv("WAYPOST_S3_TIMEOUT", "1h")
+    train("run", 1)
+    gate = hold(proxy, lambda request: True)
+    with start_script(bucket, 8) as script:
+        reached = gate.reached.wait(PATIENCE)
+        script.send_signal(signal.SIGINT)
+        try:
+            said = script.communicate(timeout=PATIENCE)[1]
+        finally:
+            script.kill()
+    assert reached
+    assert "KeyboardInterrupt" in said
+    assert "Going on" not in said
+
+
 def test_ctrl_c_gets_through_while_a_download_hangs(bucket, proxy, monkeypatch):
     monkeypatch.setenv("WAYPOST_S3_TIMEOUT", "1h")
     with start_script(bucket, 8) as script:
