@@ -15,6 +15,7 @@ struct wp_mirror {
     uint64_t last_commit;
     uint64_t known_commit; /* the highest on either side at opening */
     wp_hash run;           /* the folder's at opening, or zero */
+    atomic_uint_fast64_t highest_submitted;
     bool has_checkpoints;
     atomic_bool stale; /* the uploader may have changed the bucket since it was listed */
     wp_name fetched;   /* the last: downloading it again could mend nothing */
@@ -132,15 +133,15 @@ static wp_status refresh(wp_mirror *mirror, bool has_fallback, const wp_watch *w
                          wp_error *error) {
     wp_error problem;
     wp_status status = wp_remote_refresh(&mirror->remote, watch, &problem);
-    if (status == WP_STORAGE && has_fallback) {
-        wp_remote_free(&mirror->remote);
-        wp_remote_say(&mirror->remote, WP_WARNING, "%s", problem.message);
+    if (status == WP_OK) {
         return WP_OK;
     }
-    if (status != WP_OK) {
-        mirror->stale = true;
+    mirror->stale = true;
+    if (!has_fallback || status == WP_CANCELLED || status == WP_NO_MEMORY) {
         return wp_error_copy(error, &problem);
     }
+    wp_remote_free(&mirror->remote);
+    wp_remote_say(&mirror->remote, WP_WARNING, "%s", problem.message);
     return WP_OK;
 }
 
@@ -165,6 +166,10 @@ wp_status wp_mirror_fetch(wp_mirror *mirror, uint64_t after_commit, uint64_t bef
     wp_watch watch = wp_watch_from(io);
     wp_error problem = {0};
     *fetched = false;
+    /* Anything later would be another writer's. */
+    if (after_commit >= wp_max(mirror->known_commit, mirror->highest_submitted)) {
+        return WP_OK;
+    }
     if (atomic_exchange(&mirror->stale, false)) {
         mirror->fetched = (wp_name){0};
         WP_TRY(refresh(mirror, after_commit > 0, &watch, error));
@@ -198,6 +203,10 @@ wp_status wp_mirror_fetch(wp_mirror *mirror, uint64_t after_commit, uint64_t bef
 }
 
 void wp_mirror_submit(wp_mirror *mirror, const char *folder_name) {
+    uint64_t commit = 0;
+    int64_t step = 0;
+    (void)wp_name_parse(folder_name, &commit, &step);
+    mirror->highest_submitted = wp_max(mirror->highest_submitted, commit);
     wp_name skipped = wp_uploader_submit(mirror->uploader, folder_name);
     mirror->stale = true;
     if (*skipped.text) {

@@ -238,6 +238,30 @@ def test_training_outlasts_an_outage(bucket, proxy, caplog):
     assert 2 in bucket.steps()
 
 
+def test_a_rollback_to_the_newest_checkpoint_needs_no_network(bucket, proxy):
+    gate = hold(proxy)
+    state = new_state()
+    with waypost.Run("run", state, mirror=bucket.url, every_steps=1) as run:
+        step(run, state)
+        assert gate.reached.wait(PATIENCE)
+        proxy.requests.clear()
+        run.restore()
+        assert proxy.requests == []
+        gate.opened.set()
+
+
+@pytest.mark.parametrize("fault", [Exchange.drop, refusal(404, "NoSuchBucket")])
+def test_a_rollback_works_during_an_outage_and_finds_the_mirror_after_it(bucket, proxy, fault):
+    seed_bucket(bucket, 3)
+    shutil.rmtree("seed/000001-step-1")
+    proxy.spoil(lambda request: True, fault, times=None)
+    with waypost.Run("seed", new_state(), mirror=bucket.url) as run:
+        run.restore(2)
+        proxy.rules.clear()
+        run.restore(1)
+        assert run.step == 1
+
+
 def test_close_fails_if_the_newest_checkpoint_did_not_arrive(bucket, proxy):
     seed_bucket(bucket, 2)
     proxy.spoil(sends_data, refusal(403, "AccessDenied"), times=None)
