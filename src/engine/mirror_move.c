@@ -219,6 +219,21 @@ static wp_status confirm(wp_remote *remote, const wp_parcel *parcel, const wp_wa
                              parcel->folder.text, wp_remote_url(remote));
 }
 
+/* Data files are overwritten anyway, so they need no right to delete. */
+static wp_status clear_place(const wp_remote *remote, const char *name, wp_watch *watch,
+                             wp_error *error) {
+    wp_remote_folder *stale = wp_remote_find(remote, name);
+    if (!stale) {
+        return WP_OK;
+    }
+    wp_error problem;
+    bool in_the_way = stale->manifest || wp_remote_object(stale, WP_NOTES_NAME);
+    wp_status status = wp_tidy_delete(remote, stale, watch, &problem);
+    return status == WP_OK || (status == WP_STORAGE && !in_the_way)
+               ? WP_OK
+               : wp_error_copy(error, &problem);
+}
+
 wp_status wp_mirror_upload(wp_remote *remote, const wp_parcel *parcel, const wp_io *io,
                            wp_moved *moved, wp_error *error) {
     const char *name = wp_path_name(parcel->folder.text);
@@ -230,8 +245,7 @@ wp_status wp_mirror_upload(wp_remote *remote, const wp_parcel *parcel, const wp_
     }
     /* Otherwise a copy that rotted here could push the good ones out of the bucket. */
     WP_TRY(wp_parcel_verify(parcel, io, error));
-    wp_remote_folder *stale = wp_remote_find(remote, name);
-    WP_TRY(stale ? wp_tidy_delete(remote, stale, &watch, error) : WP_OK);
+    WP_TRY(clear_place(remote, name, &watch, error));
     WP_TRY(send_data(remote, parcel, &watch, moved, error));
     WP_TRY(send_notes(remote, parcel, &watch, error));
     WP_TRY(wp_s3_put_new(remote->s3, wp_remote_name(name, WP_MANIFEST_NAME).text, &parcel->text,

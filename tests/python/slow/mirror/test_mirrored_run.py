@@ -337,6 +337,14 @@ def test_a_mirror_that_may_not_delete_only_warns(bucket, proxy, caplog):
     assert "Could not delete" in caplog.text
 
 
+def test_a_mirror_that_may_not_delete_still_finishes_a_broken_upload(bucket, proxy):
+    train("run", 1)
+    bucket.write(f"000001-step-1/{DATA}", b"left by an earlier attempt")
+    proxy.spoil(lambda request: request.method == "DELETE", refusal(403, "AccessDenied"), None)
+    train("run", 1, mirror=bucket.url)
+    assert bucket.contents() == contents("run")
+
+
 def test_a_restart_finishes_the_upload_that_a_kill_cut_short(bucket, proxy):
     gate = hold(proxy)
     with start_script(bucket, THREE_PARTS) as script:
