@@ -209,6 +209,24 @@ static wp_status send_notes(const wp_remote *remote, const wp_parcel *parcel, co
     return status;
 }
 
+/* Invariant 1. When a run and a push work side by side, each sweeps the older folders that have no
+ * manifest, and may hit the other's upload. */
+static wp_status check_arrival(wp_remote *remote, const wp_parcel *parcel, const wp_watch *watch,
+                               wp_error *error) {
+    WP_TRY(wp_remote_refresh(remote, watch, error));
+    const wp_remote_folder *folder = wp_remote_find(remote, wp_path_name(parcel->folder.text));
+    for (size_t i = 0; i < parcel->manifest.file_count; i++) {
+        const char *file = parcel->manifest.files[i].name;
+        if (!folder || !wp_remote_object(folder, file)) {
+            return WP_FAIL(error, WP_STORAGE,
+                           "%s was not uploaded: its %s vanished from %s meanwhile. Another "
+                           "process may be uploading there.",
+                           parcel->folder.text, file, wp_remote_url(remote));
+        }
+    }
+    return WP_OK;
+}
+
 static wp_status confirm(wp_remote *remote, const wp_parcel *parcel, const wp_watch *watch,
                          wp_error *error) {
     bool present = false;
@@ -247,6 +265,7 @@ wp_status wp_mirror_upload(wp_remote *remote, const wp_parcel *parcel, const wp_
     WP_TRY(wp_parcel_verify(parcel, io, error));
     WP_TRY(clear_place(remote, name, &watch, error));
     WP_TRY(send_data(remote, parcel, &watch, moved, error));
+    WP_TRY(check_arrival(remote, parcel, &watch, error));
     WP_TRY(send_notes(remote, parcel, &watch, error));
     WP_TRY(wp_s3_put_new(remote->s3, wp_remote_name(name, WP_MANIFEST_NAME).text, &parcel->text,
                          &watch, error));

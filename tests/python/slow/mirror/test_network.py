@@ -110,6 +110,19 @@ def test_a_manifest_that_appears_meanwhile_is_not_overwritten(bucket, proxy):
     assert bucket.read("000001-step-1/manifest.json") == b"theirs"
 
 
+def test_no_manifest_follows_data_that_was_swept_meanwhile(bucket, proxy):
+    def sweep(exchange):
+        reply = exchange.ask_server()
+        bucket.delete("000001-step-1/data-00001.safetensors")
+        exchange.answer(*reply)
+
+    train("run", 1)
+    proxy.spoil(lambda request: request.sends_data, sweep)
+    said = command("push", "run", bucket.url, status=3)
+    assert bucket.steps() == []
+    assert "data-00001.safetensors" in said
+
+
 def test_a_failed_download_is_not_taken_for_damage(bucket, proxy):
     train("run", 2)
     command("push", "run", bucket.url)
