@@ -162,6 +162,18 @@ static wp_status tidy_after_push(copying *job, wp_error *error) {
     return status == WP_CANCELLED ? wp_error_copy(error, &problem) : WP_OK;
 }
 
+/* What went below such a URL could be neither listed nor pulled. */
+static wp_status check_names_run(const char *url, wp_error *error) {
+    wp_path run;
+    wp_name only;
+    WP_TRY(wp_remote_split(url, &run, &only, error));
+    return *only.text ? WP_FAIL(error, WP_INVALID,
+                                "%s names one checkpoint, not a run. Use %s instead: a checkpoint "
+                                "keeps its name there.",
+                                url, run.text)
+                      : WP_OK;
+}
+
 wp_status wp_mirror_push(const char *directory, const char *url, const wp_mirror_options *options,
                          wp_error *error) {
     wp_status status = WP_OK;
@@ -169,6 +181,7 @@ wp_status wp_mirror_push(const char *directory, const char *url, const wp_mirror
     wp_slots slots = {0};
     size_t named = 0;
     WP_CHECK(begin(&job, options, error));
+    WP_CHECK(check_names_run(url, error));
     WP_CHECK(wp_s3_open(url, &job.remote.s3, error));
     WP_CHECK(find_source(&job, directory, error));
     WP_CHECK(wp_remote_refresh(&job.remote, &job.watch, error));

@@ -226,6 +226,13 @@ def test_a_pull_does_not_write_into_a_live_run(bucket):
         assert "process" in command("pull", bucket.url, "run", status=3)
 
 
+def test_a_push_to_a_checkpoints_url_is_refused(bucket):
+    train("run", 1)
+    said = command("push", "run/000001-step-1", f"{bucket.url}/000001-step-1", status=2)
+    assert f"Use {bucket.url} " in said
+    assert bucket.names() == []
+
+
 def test_mistakes_are_named_and_leave_nothing_behind(bucket):
     train("run", 1)
     waypost.save("single", new_state())
