@@ -254,6 +254,11 @@ static wp_status explain(exchange *call, CURLcode code) {
     if (code == CURLE_OK) {
         return WP_OK;
     }
+    /* libcurl quotes a proxy's URL that it cannot use, password and all. */
+    if (strcasestr(call->http->failure, "unsupported proxy")) {
+        return WP_FAIL(call->error, WP_STORAGE,
+                       "The URL in https_proxy, http_proxy or all_proxy cannot be used.");
+    }
     const char *cause = *call->http->failure ? call->http->failure : curl_easy_strerror(code);
     /* Before 7.62, libcurl had a second code for an unknown authority. */
     if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE ||

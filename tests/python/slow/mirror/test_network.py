@@ -257,6 +257,13 @@ def test_secrets_stay_out_of_messages(bucket, proxy, session):
     assert keys["SessionToken"][:20] not in said
 
 
+def test_a_proxys_password_stays_out_of_messages(bucket, proxy, monkeypatch):
+    monkeypatch.setenv("http_proxy", proxy.url.replace("http://", "htp://me:hunter2@"))
+    said = command("ls", bucket.url, status=3)
+    assert "http_proxy" in said
+    assert "hunter2" not in said
+
+
 def test_with_no_credentials_nothing_is_sent(bucket, proxy, session):
     train("run", 1)
     assert "AWS_ACCESS_KEY_ID" in command("push", "run", bucket.url, status=2)
