@@ -306,8 +306,11 @@ static wp_status shut_down(wp_run *run, wp_status status, wp_error *error) {
         run->flight->cancelled = true;
     }
     later.status = wp_flight_abandon(run, &later);
-    if (run->mirror && !interrupted && later.status == WP_OK) {
-        later.status = wp_mirror_wait(run->mirror, &run->io, &later);
+    if (run->mirror && !interrupted && later.status != WP_CANCELLED) {
+        /* If the last save failed, the commit before it is the one to resume from. */
+        wp_status uploaded =
+            wp_mirror_wait(run->mirror, &run->io, later.status == WP_OK ? &later : NULL);
+        later.status = later.status == WP_OK ? uploaded : later.status;
         if (run->retention_owed && run->commits && later.status == WP_OK && status == WP_OK) {
             wp_run_prune(run);
         }

@@ -1,11 +1,13 @@
 import contextlib
 import logging
+import resource
 import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import waypost
@@ -13,6 +15,7 @@ import waypost
 from .servers import PATIENCE, Exchange, Gate, eventually, refusal
 from .support import (
     INTERRUPTIBLE,
+    MIB,
     THREE_PARTS,
     command,
     contents,
@@ -269,6 +272,24 @@ def test_close_fails_if_the_newest_checkpoint_did_not_arrive(bucket, proxy):
         train("seed", 4, mirror=bucket.url, keep_last=1)
     assert bucket.steps() == [1, 2]
     assert steps("seed")[-1] == 4
+
+
+def test_a_last_save_that_fails_does_not_end_the_upload_before_it(bucket, proxy):
+    proxy.spoil(sends_data, refusal(503, "SlowDown"))
+    state = new_state()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    run = waypost.Run("run", state, mirror=bucket.url, every_steps=1)
+    step(run, state)
+    eventually(proxy.all_faults_struck)
+    try:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (MIB, limits[1]))
+        state["too large"] = np.zeros(MIB)
+        run.advance()
+        with pytest.raises(waypost.StorageError, match="step 2"), run:
+            raise KeyError
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert steps("run") == bucket.steps() == [1]
 
 
 def test_a_slow_mirror_skips_ahead_while_training_goes_on(bucket, proxy, caplog):
