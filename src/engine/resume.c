@@ -14,7 +14,27 @@ typedef struct search {
     bool refetched;   /* it came from the mirror in place of a damaged one */
     wp_buffer damage; /* a line for each that was passed over */
     bool overwrote;
+    int64_t next_sign_ns; /* of life, from rank 0 while it is busy with the mirror */
+    wp_error lost_touch;
 } search;
+
+/* What rank 0 says of its search. The other ranks say at most that there was damage. */
+enum { MET_DAMAGE = 1, STILL_FETCHING };
+
+/* A download can take longer than the other ranks would wait in silence. */
+static bool give_sign_of_life(void *context, uint64_t done_bytes, uint64_t total_bytes) {
+    search *job = context;
+    wp_run *run = job->run;
+    if (wp_clock_steady_ns() >= job->next_sign_ns) {
+        job->lost_touch.status =
+            wp_ranks_agree(&run->ranks, job->call, run->step, WP_OK,
+                           &(wp_ballot){.highest = STILL_FETCHING}, &job->lost_touch);
+        job->next_sign_ns =
+            wp_clock_steady_ns() + (int64_t)wp_min(run->ranks.group.timeout_ns / 4, WP_SECOND_NS);
+    }
+    return job->lost_touch.status == WP_OK &&
+           (!run->io.progress || run->io.progress(run->io.context, done_bytes, total_bytes));
+}
 
 static bool is_older(const wp_slot *a, const wp_slot *b) {
     return a->commit < b->commit || (a->commit == b->commit && a->step < b->step);
@@ -57,8 +77,9 @@ static wp_status find_next(search *job, wp_slot *out, wp_error *error) {
         return WP_OK;
     }
     wp_slot before = {.commit = job->tried.commit + !job->refetched};
-    wp_status status = wp_mirror_fetch(run->mirror, out->commit, before.commit, job->step, &run->io,
-                                       &fetched, error);
+    const wp_io io = {sizeof io, run->io.threads, .context = job, .progress = give_sign_of_life};
+    wp_status status =
+        wp_mirror_fetch(run->mirror, out->commit, before.commit, job->step, &io, &fetched, error);
     if (status == WP_CORRUPT) {
         add_damage(job, error);
         return WP_OK;
@@ -75,7 +96,7 @@ static wp_status find_next(search *job, wp_slot *out, wp_error *error) {
     WP_TRY(wp_path_join(&folder, run->directory, out->name.text, error));
     if (out->commit == job->tried.commit) {
         status = wp_reader_open_checkpoint(folder.text, 0, &reader, error);
-        status = status == WP_OK ? wp_chunks_verify(reader, 0, 1, &run->io, error) : status;
+        status = status == WP_OK ? wp_chunks_verify(reader, 0, 1, &io, error) : status;
         wp_reader_close(reader);
     }
     return status == WP_CORRUPT ? find_local(job, &job->tried, out, error) : status;
@@ -201,15 +222,27 @@ done:
     return status;
 }
 
+static wp_status agree_on_next(search *job, wp_ballot *ballot, wp_error *error) {
+    wp_run *run = job->run;
+    wp_slot slot = {0};
+    wp_status status = wp_ranks_lead(&run->ranks) ? find_next(job, &slot, error) : WP_OK;
+    if (job->lost_touch.status != WP_OK) {
+        return wp_error_copy(error, &job->lost_touch);
+    }
+    do {
+        *ballot = (wp_ballot){.leader = {slot.commit, (uint64_t)slot.step},
+                              .highest = job->damage.size ? MET_DAMAGE : 0};
+        WP_TRY(wp_ranks_agree(&run->ranks, job->call, run->step, status, ballot, error));
+    } while (ballot->highest == STILL_FETCHING);
+    return WP_OK;
+}
+
 static wp_status search_back(search *job, bool *found, wp_error *error) {
     wp_run *run = job->run;
     while (!*found) {
-        wp_slot slot = {0};
         wp_path folder;
-        wp_status status = wp_ranks_lead(&run->ranks) ? find_next(job, &slot, error) : WP_OK;
-        wp_ballot ballot = {.leader = {slot.commit, (uint64_t)slot.step},
-                            .highest = job->damage.size > 0};
-        WP_TRY(wp_ranks_agree(&run->ranks, job->call, run->step, status, &ballot, error));
+        wp_ballot ballot = {0};
+        WP_TRY(agree_on_next(job, &ballot, error));
         if (!ballot.leader[0]) {
             return ballot.highest ? WP_CORRUPT : WP_OK;
         }
@@ -220,7 +253,7 @@ static wp_status search_back(search *job, bool *found, wp_error *error) {
         job->tried = (wp_slot){.commit = ballot.leader[0], .step = (int64_t)ballot.leader[1]};
         WP_TRY(wp_path_join(&folder, run->directory,
                             wp_name_checkpoint(job->tried.commit, job->tried.step).text, error));
-        status = try_checkpoint(job, folder.text, error);
+        wp_status status = try_checkpoint(job, folder.text, error);
         if (status != WP_CORRUPT) {
             *found = status == WP_OK;
             return status;
