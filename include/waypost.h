@@ -482,8 +482,9 @@ typedef struct wp_run_options {
     void *context; /* for the callbacks below */
     /* On the caller's thread, just before the state is read. It may call wp_run_metric. */
     wp_status (*before_save)(void *context, wp_run *run, wp_error *error);
-    /* On the writer's thread, once for each commit, before anything is pruned. The next save waits
-     * for it. It must not call into the run. Among ranks, only rank 0 runs it. */
+    /* Once for each commit, before anything is pruned, and the next save waits for it. It runs on
+     * the writer's thread, or on the caller's when a single process saves in a blocking run, at the
+     * close or on a signal. It must not call into the run. Among ranks, only rank 0 runs it. */
     wp_status (*on_commit)(void *context, const wp_checkpoint *checkpoint, wp_error *error);
     /* On the caller's thread: resumes, commits, deletions, warnings and damage. */
     void (*on_message)(void *context, wp_level level, const char *message);
