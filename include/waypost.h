@@ -530,7 +530,7 @@ WP_API wp_status wp_run_fence(wp_run *run, wp_error *error);
 WP_API wp_status wp_run_wait(wp_run *run, wp_error *error);
 
 /* Rolls back to `*step`, or to the newest good checkpoint if that is NULL. It verifies a checkpoint
- * before it overwrites the live state. */
+ * before it overwrites the live state. The next save makes the rollback last. */
 WP_API wp_status wp_run_restore(wp_run *run, const int64_t *step, wp_error *error);
 
 /* Asks for a save at the next wp_run_advance. Safe from any thread and from a signal handler. */
@@ -540,8 +540,9 @@ WP_API int64_t wp_run_step(const wp_run *run);
 /* The checkpoint last resumed or restored from, or NULL. */
 WP_API const wp_checkpoint *wp_run_restored(const wp_run *run);
 
-/* Saves if steps were taken and the state differs from the last save, waits, and frees the run
- * whatever it returns. A signal that no wp_run_advance has answered gives WP_STOPPED. */
+/* Saves if steps were taken since the run was opened and the state differs from the last save, as
+ * it does after a rollback. Then it waits, and frees the run whatever it returns. A signal that no
+ * wp_run_advance has answered gives WP_STOPPED. */
 WP_API wp_status wp_run_close(wp_run *run, wp_error *error);
 
 /* Frees the run after the save in flight, with no new one: for state that may be in mid-step. */

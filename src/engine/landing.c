@@ -82,7 +82,7 @@ static void adopt(wp_run *run, wp_flight *flight, bool changed) {
     wp_history_free(&run->history);
     run->history = flight->history;
     flight->history = (wp_history){0};
-    run->parent_commit = about->commit;
+    run->parent_commit = run->saved_commit = about->commit;
     run->parent_step = about->step;
 }
 

@@ -84,6 +84,7 @@ static wp_status resume(wp_run *run, const void *argument, wp_error *error) {
         wp_mirror_submit(run->mirror, wp_path_name(run->history.folder));
     }
     WP_TRY(begin_training(run, WP_CALL_RESUME, error));
+    run->saved_commit = run->parent_commit;
     run->resumed = true;
     return WP_OK;
 }
@@ -132,9 +133,10 @@ static wp_status save_last(wp_run *run, wp_call call, const char *reason, wp_err
     if (run->flight || run->ranks.broken) {
         return wp_error_copy(error, &earlier);
     }
-    bool saved = run->parent_commit && run->parent_step == run->step;
+    bool rolled_back = run->parent_commit != run->saved_commit;
+    bool saved = run->parent_commit && run->parent_step == run->step && !rolled_back;
     wp_save_request request = {call, reason, true, saved && !run->save_again};
-    if (run->steps_taken || run->save_again) {
+    if (run->steps_taken || (run->trained && rolled_back) || run->save_again) {
         WP_TRY(wp_flight_start(run, &request, error));
     }
     return earlier.status == WP_OK ? WP_OK : wp_error_copy(error, &earlier);
@@ -229,6 +231,7 @@ static wp_status advance(wp_run *run, const void *argument, wp_error *error) {
     (void)argument;
     run->step++;
     run->steps_taken++;
+    run->trained = true;
     end_metrics(run);
     WP_TRY(run->flight ? wp_flight_fence(run->flight, true, error) : WP_OK);
     return (run->ranks.group.world_size == 1 ? advance_alone : advance_together)(run, error);

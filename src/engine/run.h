@@ -73,7 +73,9 @@ struct wp_run {
 
     bool resumed;
     int64_t step;
-    int64_t steps_taken; /* since the last resume or restore */
+    int64_t steps_taken;   /* since the last resume or restore */
+    bool trained;          /* a step was taken since the run was opened */
+    uint64_t saved_commit; /* the last that was made or resumed from; a rollback leaves it */
     wp_schedule schedule;
     wp_due voted_for; /* the reason behind rank 0's open vote */
     atomic_bool save_requested;

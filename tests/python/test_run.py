@@ -282,6 +282,20 @@ def test_a_save_after_a_rollback_is_the_newest(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("count", "back_to", "left"), [(2, 1, [2, 3, 4, 1]), (0, 1, [1, 2]), (2, None, [1, 2, 3, 4])]
+)
+def test_closing_saves_a_rollback_only_in_a_run_that_trained(tmp_path, count, back_to, left):
+    make_run(tmp_path, 2)
+    state = new_state()
+    with waypost.Run(tmp_path, state, every_steps=1) as run:
+        take_steps(run, state, count)
+        run.restore(back_to)
+    assert steps(tmp_path) == left
+    assert waypost.load(tmp_path)["count"] == left[-1]
+    assert run.checkpoints()[-1].commit == 2 + count + (left[-1] == 1)
+
+
+@pytest.mark.parametrize(
     ("rule", "scores", "left", "best"),
     [
         (waypost.Best("loss", n=2), [1, 2, 3, 4, 5], [1, 2, 5], 1),
