@@ -12,12 +12,20 @@
 struct wp_listing {
     wp_catalog catalog;
     wp_keep keep;
+    bool alone; /* the path was one checkpoint */
 };
 
 static wp_status decide(wp_listing *listing, wp_error *error) {
     wp_catalog *catalog = &listing->catalog;
-    return wp_retention_decide(&listing->keep, catalog->items, catalog->count, &catalog->arena,
-                               error);
+    WP_TRY(wp_retention_decide(&listing->keep, catalog->items, catalog->count, &catalog->arena,
+                               error));
+    /* The rules compare checkpoints, so they would call any that is listed alone the newest. */
+    wp_checkpoint *only = listing->alone && catalog->count ? catalog->items[0] : NULL;
+    if (only && !only->damage) {
+        only->keep = only->pinned ? WP_KEEP_PINNED : WP_KEEP_NO_RULE;
+        only->reason = only->pinned ? "pinned" : only->commit ? "unknown: list its run" : "no rule";
+    }
+    return WP_OK;
 }
 
 /* For a path that is neither a run nor a checkpoint. An empty folder passes as a run. */
@@ -43,6 +51,7 @@ static wp_status fill(wp_listing *listing, const char *path, wp_error *error) {
     }
     WP_TRY(wp_place_identify(clean.text, &place, error));
     if (place == WP_PLACE_CHECKPOINT) {
+        listing->alone = true;
         return wp_catalog_add_checkpoint(&listing->catalog, clean.text, error);
     }
     if (place == WP_PLACE_OTHER) {

@@ -204,3 +204,11 @@ def test_pins_hold_until_they_are_removed(run):
 def test_pin_refuses_a_step_that_is_not_there(run):
     assert "no checkpoint at step 25" in command("pin", run, "--step", 25, status=3).stderr
     assert not any(c["pinned"] for c in report("ls", run)["checkpoints"])
+
+
+def test_ls_does_not_call_a_checkpoint_newest_because_it_is_listed_alone(run, tmp_path):
+    waypost.pin(at(run, 20))
+    waypost.save(tmp_path / "lone", {"w": np.ones(1)})
+    paths = at(run, 10), at(run, 20), tmp_path / "lone"
+    reasons = [report("ls", path)["checkpoints"][0]["reason"] for path in paths]
+    assert reasons == ["unknown: list its run", "pinned", "no rule"]
