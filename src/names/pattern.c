@@ -44,10 +44,12 @@ static const char *class_end(const char *at) {
             return NULL;
         }
     }
-    return end == first ? NULL : end;
+    /* Nobody needs a set of one letter or digit, so "w[0]" is an index and does not match "w0". */
+    bool is_index = end == at + 2 && !strchr(SPECIALS, at[1]);
+    return end == first || is_index ? NULL : end;
 }
 
-/* Names such as "vars[0]" are common, so a class also matches its own spelling. */
+/* Names such as "vars[10]" are common, so a class also matches its own spelling. */
 static void add_class(wp_buffer *expression, const char *at, const char *end) {
     bool negated = at[1] == '!';
     const char *first = at + 1 + negated;

@@ -63,7 +63,11 @@ static void patterns_match_whole_names(void **state) {
 
 static void special_characters_can_be_literal(void **state) {
     (void)state;
-    check_names("vars[0]:1", "vars[0] -> first", "first");
+    check_names("w[0]:1 w0:1", "w[0] -> first", "first w0");
+    check_names("h[0].w:1 h0.w:1", "h[0].* -> *", "w h0.w");
+    check_names("vars[10]:1", "vars[10] -> last", "last");
+    check_names("w[10]:1 w1:1", "w\\[10] -> last", "last w1");
+    check_names("a*:1 ab:1", "a[*] -> star", "star ab");
     check_names("a*:1 ab:1", "a\\* -> star\\*", "star* ab");
     check_names("only:1 a=b:1", "\"only\" -> \"a \"\"b\"\"\"\n\"a=b\"=c", "a \"b\" c");
 }
