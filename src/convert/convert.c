@@ -2,6 +2,7 @@
  * what was left behind. */
 #include "base/error.h"
 #include "convert/writers.h"
+#include "engine/reader.h"
 #include "format/json.h"
 #include "format/safetensors.h"
 
@@ -180,8 +181,20 @@ static void tell_of_ties(const wp_conversion *job, const format *to) {
     }
 }
 
+static void tell_of_metadata(const wp_conversion *job) {
+    const wp_source *source = job->mover.reader->source;
+    if (source && source->unread_key) {
+        wp_buffer text = {0};
+        wp_buffer_text(&text, "The source's __metadata__, such as ");
+        wp_name_write(&text, source->unread_key);
+        wp_buffer_text(&text, ", was left out.");
+        tell(job, WP_WARNING, &text);
+    }
+}
+
 static void tell_result(const wp_conversion *job, const format *to) {
     wp_buffer text = {0};
+    tell_of_metadata(job);
     if (to != &FORMATS[CHECKPOINT]) {
         tell_of_values(job, to);
         tell_of_ties(job, to);

@@ -57,7 +57,7 @@ wp_status wp_flat_new(const char *format, wp_flat **out, wp_error *error) {
         wp_node_free(tree);
         return WP_OUT_OF_MEMORY(error);
     }
-    flat->source = (wp_source){format, tree, read_tensor, verify_inner, close_flat};
+    flat->source = (wp_source){format, tree, read_tensor, verify_inner, close_flat, NULL};
     *out = flat;
     return WP_OK;
 }

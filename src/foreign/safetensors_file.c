@@ -139,6 +139,11 @@ static wp_status read_metadata(layout *file, json_t *metadata, wp_error *error) 
     const json_t *value = NULL;
     json_object_foreach(metadata, key, value) {
         valid = valid && json_is_string(value);
+        wp_flat *flat = file->flat;
+        if (!flat->source.unread_key && strcmp(key, "format") != 0) {
+            flat->source.unread_key = wp_arena_text(&flat->arena, key);
+            WP_TRY(flat->source.unread_key ? WP_OK : WP_OUT_OF_MEMORY(error));
+        }
     }
     if (!valid) {
         return WP_FAIL(error, WP_CORRUPT, "%s is damaged: __metadata__ is not a map of strings.",

@@ -26,6 +26,9 @@ struct wp_source {
     wp_status (*verify_rest)(wp_source *source, wp_error *error);
 
     void (*close)(wp_source *source);
+
+    /* Optional. One key of the metadata that the file holds and the tree does not. */
+    const char *unread_key;
 };
 
 /* Finds the format of a file, a folder or a TensorFlow prefix by its content, and opens it. */

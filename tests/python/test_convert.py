@@ -228,3 +228,12 @@ def test_a_destination_is_not_taken_for_a_folder_that_nobody_meant(tmp_path, nam
     training_checkpoint()
     assert cause in waypost("convert", "best.pt", name, status=2)
     assert [path.name for path in tmp_path.iterdir()] == ["best.pt"]
+
+
+@pytest.mark.parametrize("destination", ["out.safetensors", "out"])
+def test_metadata_that_is_left_out_gets_a_warning(destination):
+    tensors = {"w": np.ones(2)}
+    safetensors.numpy.save_file(tensors, "a.safetensors", {"format": "pt", "alpha": "16"})
+    safetensors.numpy.save_file(tensors, "b.safetensors", {"format": "pt"})
+    assert "such as alpha, was left out" in waypost("convert", "a.safetensors", destination)
+    assert "left out" not in waypost("convert", "b.safetensors", destination, "--force")
