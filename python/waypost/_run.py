@@ -117,10 +117,10 @@ class Run:
             self._engine.resume()
             if ranks:
                 ranks.after_resume()
+            self._state.begin_training()
         except BaseException:
             self._end(saving=False)
             raise
-        self._state.training = True
         self.restored = self._engine.restored()
         """The checkpoint that was last resumed or restored from, or None."""
 

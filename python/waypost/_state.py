@@ -54,6 +54,7 @@ class State:
         self.step_metrics: dict[str, Any] = {}
         self.bad_metric: str | None = None
         self.doubts_told: set[str] = set()
+        self.was_restored = False
         self.training = False
         """Whether the run is open, so that a restore is a rollback."""
         self.deferring: Encoder | None = None
@@ -147,7 +148,18 @@ class State:
         for name, later in laters.items():
             self.entries[name] = later()
         plan.apply()
+        self.was_restored = True
         self.step_metrics = {}
+
+    def begin_training(self) -> None:
+        if not self.was_restored:
+            self._check_names(self.fresh, {})
+        self.training = True
+
+    def _check_names(self, fresh: list[str], saved: Mapping[Any, Node]) -> None:
+        for name in fresh:
+            if name not in self.entries and name not in saved:
+                raise UsageError(f"fresh names {name!r}, but the state has {list(self.entries)}.")
 
     def _verify_optional(self, reader: _native.Reader) -> None:
         step = 16 << 20
@@ -177,9 +189,7 @@ class State:
     def _plan_entries(
         self, saved: Mapping[Any, Node], fresh: list[str], plan: Restorer
     ) -> dict[Any, Later]:
-        for name in fresh:
-            if name not in self.entries and name not in saved:
-                raise UsageError(f"fresh names {name!r}, but the state has {list(self.entries)}.")
+        self._check_names(fresh, saved)
         odd = [
             name for name in {**self.entries, **saved} if (name in saved) != (name in self.entries)
         ]

@@ -156,3 +156,14 @@ def test_a_nested_key_that_a_resume_drops_is_named(tmp_path, caplog):
         run.save()
     waypost.Run(tmp_path, {"w": np.zeros(1), "settings": {"a": 1, "b": 2}}).close()
     assert caplog.messages == ["settings/b is not in the checkpoint, and is dropped."]
+
+
+def test_a_mistyped_fresh_entry_is_refused_in_a_new_run_too(tmp_path):
+    with pytest.raises(waypost.UsageError, match="fresh names 'dta'"):
+        waypost.Run(tmp_path, {"w": np.ones(1), "data": 0}, fresh="dta")
+    with waypost.Run(tmp_path, {"w": np.ones(1), "data": 0}) as run:
+        run.advance()
+    # An entry that only the checkpoint has may be named, also once later ones lack it.
+    for _ in range(2):
+        with waypost.Run(tmp_path, {"w": np.ones(1)}, fresh="data") as run:
+            run.advance()
