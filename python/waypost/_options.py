@@ -76,6 +76,11 @@ def size_bytes(name: str, value: int | str | None) -> int:
 def best_rules(value: str | Best | Iterable[str | Best] | None) -> list[tuple[str, int, bool]]:
     many = isinstance(value, Iterable) and not isinstance(value, str)
     given: list[Any] = [] if value is None else list(value) if many else [value]  # type: ignore[arg-type]
+    if len(given) > 1 and (mode := next((m for m in ("min", "max") if m in given[1:]), None)):
+        raise UsageError(
+            f"keep_best takes a list of rules, so {mode!r} would be a metric of its own. "
+            f"Write waypost.Best({given[0]!r}, mode={mode!r})."
+        )
     rules = [rule if isinstance(rule, Best) else Best(rule) for rule in given]
     return [(rule.metric, rule.n, rule.mode == "max") for rule in rules]
 

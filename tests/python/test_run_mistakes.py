@@ -167,3 +167,8 @@ def test_a_mistyped_fresh_entry_is_refused_in_a_new_run_too(tmp_path):
     for _ in range(2):
         with waypost.Run(tmp_path, {"w": np.ones(1)}, fresh="data") as run:
             run.advance()
+
+
+def test_a_metric_and_its_mode_are_not_taken_for_two_metrics(tmp_path):
+    with pytest.raises(waypost.UsageError, match=r"Best\('acc', mode='max'\)"):
+        waypost.Run(tmp_path, {"w": np.ones(1)}, keep_best=("acc", "max"))
