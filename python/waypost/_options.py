@@ -85,7 +85,15 @@ def best_rules(value: str | Best | Iterable[str | Best] | None) -> list[tuple[st
     return [(rule.metric, rule.n, rule.mode == "max") for rule in rules]
 
 
-def names(value: str | Iterable[str] | None) -> list[str]:
+def path(name: str, value: PathLike) -> bytes:
+    if not isinstance(value, str | os.PathLike):
+        raise UsageError(f"{name} must be a path, not a {type(value).__name__}.")
+    return os.fsencode(value)
+
+
+def names(name: str, value: str | Iterable[str] | None) -> list[str]:
+    if not isinstance(value, Iterable | None):
+        raise UsageError(f"{name} takes the name of an entry, or a list of them, not {value!r}.")
     return [value] if isinstance(value, str) else list(value or [])
 
 

@@ -67,9 +67,10 @@ class Run:
         self._signals = signals
         self._best = _options.best_rules(keep_best)
         options: dict[str, Any] = {
+            "directory": _options.path("The first argument of Run", directory),
             "resume": {True: _NEWEST, False: _NEVER}[resume] if type(resume) is bool else _STEP,
             "resume_step": 0 if type(resume) is bool else _step_to_resume(resume),
-            "start_from": None if start_from is None else os.fsencode(start_from),
+            "start_from": None if start_from is None else _options.path("start_from", start_from),
             "every_steps": _options.count("every_steps", every_steps),
             "every_ns": _options.duration_ns("every", every),
             "max_overhead": _options.fraction("max_overhead", max_overhead),
@@ -86,15 +87,14 @@ class Run:
         self.directory = Path(directory).absolute()
         self._state = State(
             state,
-            fresh=_options.names(fresh),
-            optional=_options.names(optional),
+            fresh=_options.names("fresh", fresh),
+            optional=_options.names("optional", optional),
             rename=rename,
             starts_elsewhere=start_from is not None,
             overlap=overlap,
             rank=ranks.rank if ranks else 0,
         )
         self._engine = _native.open_run(
-            directory=os.fsencode(directory),
             state=self._state,
             group=ranks,
             on_commit=on_commit,
@@ -211,8 +211,11 @@ class Run:
 
 
 def _step_to_resume(resume: int | None) -> int:
-    if resume is None:
-        raise UsageError("resume must be True, False or a step, not None.")
+    if resume is None or isinstance(resume, str | os.PathLike):
+        raise UsageError(
+            f"resume must be True, False or a step, not {resume!r}. "
+            "To begin from a checkpoint elsewhere, pass its path as start_from."
+        )
     return _options.count("resume", resume, 0)
 
 

@@ -172,3 +172,17 @@ def test_a_mistyped_fresh_entry_is_refused_in_a_new_run_too(tmp_path):
 def test_a_metric_and_its_mode_are_not_taken_for_two_metrics(tmp_path):
     with pytest.raises(waypost.UsageError, match=r"Best\('acc', mode='max'\)"):
         waypost.Run(tmp_path, {"w": np.ones(1)}, keep_best=("acc", "max"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"directory": {"w": np.ones(1)}, "state": "run"}, "first argument of Run must be a path"),
+        ({"start_from": 5}, "start_from must be a path"),
+        ({"fresh": True}, "fresh takes the name of an entry"),
+        ({"resume": "last.pt"}, "pass its path as start_from"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(tmp_path, arguments, words):
+    with pytest.raises(waypost.UsageError, match=words):
+        waypost.Run(**{"directory": tmp_path, "state": {"w": np.ones(1)}, **arguments})
