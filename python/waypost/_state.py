@@ -20,6 +20,12 @@ logger = logging.getLogger("waypost")
 
 GENERATORS = "__rng__"
 _INFO, _WARNING, _DAMAGE = range(3)
+_STATE_DICT_KEYS = {
+    "an optimizer": {"state", "param_groups"},
+    "a scheduler": {"last_epoch", "_last_lr"},
+    "a GradScaler": {"scale", "_growth_tracker"},
+    "a loader": {"order", "seed", "epoch", "position"},
+}
 
 
 class State:
@@ -40,12 +46,14 @@ class State:
                 "for example dict(model=model, optimizer=optimizer)."
             )
         for name, value in entries.items():
-            if type(value) is dict and value.keys() == {"state", "param_groups"}:
-                logger.warning(
-                    "%s is an optimizer's state_dict(), which neither follows training nor is "
-                    "restored into the optimizer. List the optimizer itself.",
-                    name,
-                )
+            for owner, keys in _STATE_DICT_KEYS.items():
+                if type(value) is dict and value.keys() >= keys:
+                    logger.warning(
+                        "%s is %s's state_dict(), which neither follows training nor is restored "
+                        "into the object. List the object itself.",
+                        name,
+                        owner,
+                    )
         self.entries = entries
         self.fresh = fresh
         self.optional = optional

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import waypost
+import waypost.data
 from exactness import run_script
 
 
@@ -79,6 +80,20 @@ def test_a_state_dict_listed_for_its_optimizer_gets_a_warning(tmp_path, caplog):
     state = {"w": np.ones(1), "adam": {"state": {}, "param_groups": [{"params": [0]}]}}
     waypost.Run(tmp_path, state).close()
     assert "adam is an optimizer's state_dict()" in caplog.text
+
+
+def test_other_state_dicts_listed_for_their_objects_get_a_warning(tmp_path, caplog):
+    import torch
+
+    optimizer = torch.optim.SGD(torch.nn.Linear(2, 2).parameters())
+    objects = {
+        "scheduler": torch.optim.lr_scheduler.StepLR(optimizer, 2),
+        "GradScaler": torch.amp.GradScaler("cpu"),
+        "loader": waypost.data.DataLoader([1, 2]),
+    }
+    state = {name: each.state_dict() for name, each in objects.items()}
+    waypost.Run(tmp_path, state | {"w": np.ones(1)}).close()
+    assert all(f"{name} is a {name}'s state_dict()" in caplog.text for name in objects)
 
 
 def test_the_advice_for_an_entry_added_later_restores_it(tmp_path):
