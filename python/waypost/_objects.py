@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from ._encode import Encoder
-from ._kinds import Builder, Kind, Later
-from ._nodes import OWN, Node
+from ._kinds import Builder, Kind, Later, find_class
+from ._nodes import OWN, Node, Tagged
 from ._restore import Restorer, Turn
 
 T = TypeVar("T")
@@ -40,8 +40,22 @@ def _restore_per_rank(wrapper: PerRank[Any], saved: Node, plan: Restorer) -> Lat
     return finish
 
 
+def refuses_pickled(saved: Node, plan: Restorer) -> bool:
+    """``torch.save`` of the object itself gives its attributes, which only look like its state."""
+    is_record = type(saved) is Tagged and saved.tag == "record"
+    if is_record and hasattr(find_class(saved.detail), "load_state_dict"):
+        plan.problem(
+            f"is a whole pickled {saved.detail} in the checkpoint: "
+            "load that with torch, and save its state_dict() instead"
+        )
+        return True
+    return False
+
+
 def restore_stateful(live: Any, saved: Node, plan: Restorer) -> Later:
     """The object gets new tensors: what its ``state_dict`` returns may alias anything."""
+    if refuses_pickled(saved, plan):
+        return lambda: live
     try:
         pattern = live.state_dict()
     except Exception:  # some objects have no state to give until they are loaded or used

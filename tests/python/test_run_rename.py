@@ -225,3 +225,12 @@ def test_a_start_that_would_restore_nothing_is_refused_with_the_rule_that_helps(
         with pytest.raises(waypost.MismatchError, match=r'Try rename=.*"model/') as caught:
             waypost.Run("run", make(seed=1), start_from="bare.pt", optional=optional)
         assert "optional=" not in str(caught.value)
+
+
+@pytest.mark.parametrize("whole", ["optimizer", "scheduler"])
+def test_an_object_that_was_pickled_whole_is_refused_with_advice(whole):
+    before = train(make(), range(2))
+    torch.save({k: v if k == whole else v.state_dict() for k, v in before.items()}, "last.pt")
+    with pytest.raises(waypost.MismatchError, match=rf"{whole} is a whole pickled .*state_dict"):
+        waypost.Run("run", make(), start_from="last.pt")
+    resume(make(), 2, start_from="last.pt", fresh=whole)

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from .._encode import Encoder, Walk
 from .._kinds import Later
 from .._nodes import AUTO, DEFERRED, REPLICATED, Node, Stored, Tagged, untag
-from .._objects import PerRank
+from .._objects import PerRank, refuses_pickled
 from .._outline import retag
 from .._restore import Origin, Restorer, Turn
 from . import _modules, _shards, _tensors
@@ -201,7 +201,7 @@ def _match_groups(
 
 
 def restore(optimizer: Optimizer, saved: Node, plan: Restorer) -> Later:
-    packed = plan.mapping(saved)
+    packed = None if refuses_pickled(saved, plan) else plan.mapping(saved)
     if packed is not None and not {"state", "param_groups"} <= packed.keys():
         plan.problem("is not an optimizer in the checkpoint")
         packed = None
