@@ -234,3 +234,9 @@ def test_an_object_that_was_pickled_whole_is_refused_with_advice(whole):
     with pytest.raises(waypost.MismatchError, match=rf"{whole} is a whole pickled .*state_dict"):
         waypost.Run("run", make(), start_from="last.pt")
     resume(make(), 2, start_from="last.pt", fresh=whole)
+
+
+def test_an_optimizer_without_its_model_is_told_to_list_it():
+    resume(make(), 1)
+    with pytest.raises(waypost.MismatchError, match="its model must be listed beside it"):
+        waypost.load_into({"optimizer": make()["optimizer"]}, "run", only="optimizer/*")

@@ -180,6 +180,11 @@ def _match_groups(
         )
         return None
     aliases = plan.shared(Catalog).names(_parameters(optimizer))
+    if all(len(names) == 1 for names in aliases) and any(
+        isinstance(name, str) for group in groups for name in untag(group)["params"]
+    ):
+        plan.problem("was saved by its parameters' names, so its model must be listed beside it")
+        return None
     positions: dict[Any, int] = {}
     problems, first = len(plan.problems), 0
     for group, live in zip(groups, optimizer.param_groups, strict=True):
