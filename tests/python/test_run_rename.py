@@ -240,3 +240,13 @@ def test_an_optimizer_without_its_model_is_told_to_list_it():
     resume(make(), 1)
     with pytest.raises(waypost.MismatchError, match="its model must be listed beside it"):
         waypost.load_into({"optimizer": make()["optimizer"]}, "run", only="optimizer/*")
+
+
+def test_the_state_of_another_kind_of_scheduler_gets_a_warning(caplog):
+    resume(make(), 1)
+    resume(make(), 2)
+    assert not caplog.messages
+    state = make()
+    state["scheduler"] = torch.optim.lr_scheduler.CosineAnnealingLR(state["optimizer"], 10)
+    resume(state, 3)
+    assert "another kind of scheduler, with ['step_size', 'gamma']" in caplog.text

@@ -1,5 +1,6 @@
 """PyTorch's kinds of state, and its hooks into a run."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,8 @@ from .._restore import Restorer, Turn
 from .._values import converter
 from . import _modules, _optimizers, _tensors, _zero
 from ._gradients import Gradients
+
+_logger = logging.getLogger("waypost")
 
 pin = _tensors.pin
 
@@ -62,6 +65,24 @@ def _encode_scheduler(scheduler: LRScheduler, walk: Encoder) -> Node:
     return walk.items((k, v) for k, v in scheduler.state_dict().items() if not callable(v))
 
 
+def _restore_scheduler(live: LRScheduler, saved: Node, plan: Restorer) -> Later:
+    """torch loads any scheduler's state into any other. Only their keys tell them apart."""
+    own = live.state_dict()
+    if type(saved) is dict:
+        gone = [k for k in saved if k not in own and not str(k).startswith("_")]
+        new = [k for k, v in own.items() if k not in saved and not (callable(v) or k[0] == "_")]
+        if gone and new:
+            _logger.warning(
+                "%s is a %s, but was saved by another kind of scheduler, with %s in place of %s. "
+                "It goes on from that one's count. To start it afresh, name it in fresh=.",
+                plan.where(),
+                type(live).__name__,
+                gone,
+                new,
+            )
+    return restore_stateful(live, saved, plan)
+
+
 def _restore_gradients(live: Gradients, saved: Node, plan: Restorer) -> Later:
     later = plan.like(live._parameters(), saved)
     plan.then(Turn.OTHERS, lambda: live.load_state_dict(later()))
@@ -76,7 +97,7 @@ _KINDS: dict[type, Kind] = {
     torch.Tensor: Kind(_tensors.encode, _tensors.restore),
     torch.nn.Module: Kind(_encode_module, _modules.restore),
     torch.optim.Optimizer: Kind(_optimizers.encode, _optimizers.restore),
-    LRScheduler: Kind(_encode_scheduler, restore_stateful),
+    LRScheduler: Kind(_encode_scheduler, _restore_scheduler),
     Gradients: Kind(lambda live, walk: walk.encode(live.state_dict()), _restore_gradients),
     torch.Generator: _GENERATOR,
     torch.Size: Kind(lambda size, walk: Tagged("torch.Size", tuple(size))),
