@@ -55,6 +55,20 @@ def test_ddp_whose_buckets_cannot_be_replayed_says_so(tmp_path):
         assert "find_unused_parameters=True" in legs[-1]["warnings"][0]
 
 
+def log_of_opening(rank, folder, unwrap):
+    messages = []
+    logging.getLogger("waypost").addFilter(lambda record: messages.append(record.getMessage()))
+    model = rank_training.build(rank, "ddp")["model"]
+    waypost.Run(folder, {"model": model.module if unwrap else model}).close()
+    return "".join(messages)
+
+
+@pytest.mark.parametrize("unwrap", [True, False])
+def test_a_model_that_is_listed_without_its_ddp_wrapper_is_reported(tmp_path, unwrap):
+    for log in on_ranks(3, log_of_opening, tmp_path, unwrap):
+        assert ("model is listed without its DistributedDataParallel" in log) == unwrap
+
+
 def test_an_evaluation_before_the_save_does_not_hide_fsdp_parameter_names(tmp_path):
     saved = on_ranks(2, train, tmp_path, "fsdp", 3, evaluate=True)
     with waypost.open(waypost.checkpoints(tmp_path)[0].path) as stored:

@@ -6,6 +6,7 @@ values are added, which shows in the last bit once there are more than two. So t
 and a resumed DDP is taken through a first iteration of zeros before it meets real data.
 """
 
+import gc
 import warnings
 import weakref
 from typing import Any
@@ -20,6 +21,7 @@ from .._errors import WaypostWarning
 _orders: weakref.WeakKeyDictionary[Any, list[int]] = weakref.WeakKeyDictionary()
 # A list, since all ranks must replay in the same sequence.
 _restored: list[weakref.ref[Any]] = []
+_inner: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 
 
 def regroups(module: Any) -> bool:
@@ -29,6 +31,16 @@ def regroups(module: Any) -> bool:
         and (module.static_graph or not module.find_unused_parameters)
         and module.process_group.size() > 2
     )
+
+
+def has_wrapper(module: Any) -> bool:
+    """Whether a DDP that regroups holds it. A module does not know, so this searches, once."""
+    if not (dist.is_available() and dist.is_initialized() and dist.get_world_size() > 2):
+        return False
+    if module not in _inner:
+        wrappers = [o for o in gc.get_objects() if issubclass(type(o), DistributedDataParallel)]
+        _inner[module] = any(regroups(each) and each.module is module for each in wrappers)
+    return _inner[module]
 
 
 def _ready_times(wrapper: Any) -> list[int]:

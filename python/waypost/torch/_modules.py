@@ -126,6 +126,12 @@ def encode(wrapped: nn.Module, walk: Encoder, defer: bool) -> Node:
     detail: dict[str, Node] = {"_metadata": Tagged("OrderedDict", plain)}
     if orders := [_buckets.order_of(wrapper) for wrapper in _regrouping(wrapped)]:
         detail["gradient_orders"] = orders
+    elif _buckets.has_wrapper(wrapped):
+        walk.doubts.append(
+            f"{walk.where()} is listed without its DistributedDataParallel wrapper, so a resume "
+            "adds up gradients in another order, and the last bits may differ. List the wrapper "
+            "itself: the tensors keep their names."
+        )
     return Tagged("OrderedDict", items, detail)
 
 
