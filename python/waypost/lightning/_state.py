@@ -84,6 +84,8 @@ def load(trainer: Any, saved: Mapping[str, Any], positions: list[Any]) -> None:
     loop = checkpoint["loops"]["fit_loop"]
     loop["state_dict"]["combined_loader"] = positions
     trainer.fit_loop.load_state_dict(loop)
+    # Reading estimated_stepping_batches has made them already, and Lightning would keep those.
+    trainer.fit_loop._combined_loader = None
 
 
 def end_restart(trainer: Any) -> None:

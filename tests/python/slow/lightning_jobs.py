@@ -112,6 +112,14 @@ class Augmenting(Model):
         return batch[0], batch[1] + torch.rand(4)
 
 
+class OneCycle(Model):
+    def configure_optimizers(self):
+        optimizer = torch.optim.AdamW(self.parameters())
+        steps = self.trainer.estimated_stepping_batches
+        scheduler = lr_scheduler.OneCycleLR(optimizer, 0.1, steps)
+        return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
+
+
 class Manual(Model):
     automatic_optimization = False
 

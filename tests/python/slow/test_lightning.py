@@ -37,6 +37,12 @@ def steps_saved(folder):
         pytest.param([5, 7], {"reload_dataloaders_every_n_epochs": 1}, id="reloaded loader"),
         pytest.param([5, 7], {"workers": 1}, id="workers"),
         pytest.param([2, 8], {"model": "Augmenting", "val_check_interval": 2}, id="transfer hook"),
+        pytest.param([2, 5, 7], {"model": "OneCycle"}, id="estimated steps"),
+        pytest.param(
+            [2, 5, 7],
+            {"model": "OneCycle", "data": "stream", "max_steps": 13},
+            id="estimated steps of a stream",
+        ),
         pytest.param([5, 7], {"model": "Manual"}, id="manual optimization"),
         pytest.param([5, 7], {"extra": "average"}, id="weight averaging"),
         pytest.param([16], {"extra": "early stop", "max_epochs": 9}, id="early stopping"),
