@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from lightning.pytorch.callbacks import Callback, EarlyStopping
+from lightning.pytorch.callbacks import Callback, EarlyStopping, GradientAccumulationScheduler
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from .._options import PathLike
@@ -108,6 +108,9 @@ class Fit(Callback):  # type: ignore[misc]
             # Until its first batch, Lightning would repeat a part of the work after the last one.
             self.trainer.limit_val_batches = 0
             set_generators(self.resuming["before_fetch"] or self.generators)
+            for callback in self.trainer.callbacks:
+                if isinstance(callback, GradientAccumulationScheduler):
+                    callback.on_train_epoch_start(self.trainer, self.trainer.lightning_module)
 
     def note_generators(self) -> None:
         """A batch is transferred before any callback sees it, and may be augmented on the way."""

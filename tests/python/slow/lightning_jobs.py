@@ -196,6 +196,7 @@ def job(
     extras = {
         None: [],
         "average": [callbacks.EMAWeightAveraging(decay=0.9)],
+        "accumulation": [callbacks.GradientAccumulationScheduler({1: 2})],
         "early stop": [callbacks.EarlyStopping("distance", patience=2)],
         "finetuning": [callbacks.BackboneFinetuning()],
     }[extra]

@@ -29,6 +29,7 @@ def steps_saved(folder):
         pytest.param([10], {}, id="last batch"),
         pytest.param([1, 4, 5, 6, 14], {}, id="five kills"),
         pytest.param([2, 3, 5], {"accumulate_grad_batches": 2}, id="accumulation"),
+        pytest.param([5, 6, 9], {"extra": "accumulation"}, id="scheduled accumulation"),
         pytest.param([2, 4, 5], {"val_check_interval": 2}, id="validation in mid-epoch"),
         pytest.param([5, 7], {"max_epochs": -1, "max_steps": 13}, id="max_steps"),
         pytest.param([3, 4], {"limit_train_batches": 3}, id="limited batches"),
