@@ -4,7 +4,7 @@ import ctypes
 import signal
 from typing import Any
 
-from lightning.pytorch.callbacks import BaseFinetuning, Checkpoint
+from lightning.pytorch.callbacks import BaseFinetuning, Checkpoint, StochasticWeightAveraging
 from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy
 
 from .._errors import UnsupportedError, UsageError
@@ -59,6 +59,11 @@ class WaypostCheckpoint(Checkpoint):  # type: ignore[misc]
                     f"{type(callback).__name__} adds parameter groups during training, so this run "
                     "could not be resumed. Give the optimizer all its groups in "
                     "configure_optimizers, and set requires_grad by the epoch."
+                )
+            if isinstance(callback, StochasticWeightAveraging):
+                raise UnsupportedError(
+                    f"{type(callback).__name__} replaces the scheduler and adds an epoch during "
+                    "training, so this run could not be resumed. Use Lightning's WeightAveraging."
                 )
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:

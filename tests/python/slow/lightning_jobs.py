@@ -198,6 +198,7 @@ def job(
         "average": [callbacks.EMAWeightAveraging(decay=0.9)],
         "accumulation": [callbacks.GradientAccumulationScheduler({1: 2})],
         "early stop": [callbacks.EarlyStopping("distance", patience=2)],
+        "swa": [callbacks.StochasticWeightAveraging(0.1)],
         "finetuning": [callbacks.BackboneFinetuning()],
     }[extra]
     if extra == "finetuning":
