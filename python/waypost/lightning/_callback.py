@@ -38,9 +38,10 @@ class WaypostCheckpoint(Checkpoint):  # type: ignore[misc]
         self.run: Run | None = None
         self._fit: Fit | None = None
         self._handler: int | None = None
+        self._file: dict[str, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"run": None, "_fit": None, "_handler": None}
+        return vars(self) | {"run": None, "_fit": None, "_handler": None, "_file": {}}
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if sum(isinstance(each, WaypostCheckpoint) for each in trainer.callbacks) > 1:
@@ -66,11 +67,23 @@ class WaypostCheckpoint(Checkpoint):  # type: ignore[misc]
                     "training, so this run could not be resumed. Use Lightning's WeightAveraging."
                 )
 
+    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        if trainer.state.fn == "fit":
+            self._file = checkpoint
+
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+        file, self._file = self._file, {}
         if trainer.fast_dev_run:
             return
         self._fit = Fit(trainer, self.directory, self.options)
-        self.run = self._fit.run
+        self.run, self._file = self._fit.run, {}
+        if file and (self.run.restored or self.options.get("start_from")):
+            # Lightning would next put the file's optimizers and counters beside the run's weights.
+            file.clear()
+            _trainers.warn(
+                f"{trainer.ckpt_path} is not used: the fit goes on from step {self.run.step} of "
+                f"{self.run.directory}. To start from that file, use an empty folder."
+            )
         self._handler = _get_handler(signal.SIGTERM)
         trainer.callbacks = [self._fit, *trainer.callbacks]
 

@@ -64,6 +64,10 @@ class Fit(Callback):  # type: ignore[misc]
                 _trainers.abandon(self.run, error)
                 raise
             trainer.should_stop = self.resuming["stopped_early"]
+        self.counted = self.stepped = 0
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        # Only by now has Lightning taken the step from a ckpt_path.
         self.counted = self.stepped = trainer.global_step
 
     def _progress(self) -> dict[str, Any]:

@@ -185,6 +185,7 @@ def job(
     terminate_in=None,
     stop_in=None,
     saves=True,
+    ckpt_path=None,
     **options,
 ):
     if options.get("devices") == 2 and not start_ranks():
@@ -215,7 +216,9 @@ def job(
         enable_model_summary=False,
         **{"max_epochs": 3, **options},
     )
-    trainer.fit(module, Data(data, workers))
+    trainer.fit(module, Data(data, workers), ckpt_path=ckpt_path)
+    if not saves:
+        trainer.save_checkpoint(folder / "lightning.ckpt")
     weights = b"".join(value.numpy().tobytes() for value in module.state_dict().values())
     record("weights", hashlib.sha256(weights).hexdigest())
     if options.get("devices") == 2 and trainer.is_global_zero:

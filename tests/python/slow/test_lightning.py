@@ -125,6 +125,16 @@ def test_a_scheduler_that_follows_a_training_average_is_reported(jobs, tmp_path)
     assert "loss_epoch steers training" in warning
 
 
+def test_a_file_of_lightnings_starts_a_run_but_does_not_mix_with_a_resume(jobs, tmp_path):
+    jobs.run(tmp_path, saves=False, data="plain", max_epochs=1)
+    options = {"ckpt_path": str(tmp_path / "lightning.ckpt")}
+    straight = jobs.straight(tmp_path, **options)
+    assert [batch[3] for batch in straight.of("batch")] == list(range(5, 15))
+    killed, resumed = jobs.killed(tmp_path, 2, **options), jobs.run(tmp_path, **options)
+    assert killed.work[:-1] + resumed.work == straight.work
+    assert killed.warnings == [] and "lightning.ckpt is not used" in resumed.warnings[0]
+
+
 def test_a_fast_dev_run_leaves_no_checkpoint(jobs, tmp_path):
     assert jobs.run(tmp_path, fast_dev_run=True).of("batch")
     assert not (tmp_path / "run").exists()
