@@ -2,8 +2,9 @@
 
 import logging
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import safetensors.torch
 import transformers
 from accelerate.data_loader import (  # type: ignore[import-untyped, import-not-found, unused-ignore]
     BatchSamplerShard,
+    DataLoaderDispatcher,
     IterableDatasetShard,
     SeedableRandomSampler,
 )
@@ -19,6 +21,7 @@ from transformers.trainer_callback import ExportableState
 
 from ._errors import UnsupportedError, UsageError
 from ._run import Run
+from .data._seeding import COLLATE, reseed, sample_seed, seeds_for
 from .torch import DataLoader, _trainers
 from .torch._trainers import Slot, get_generators, set_generators, warn
 
@@ -159,14 +162,26 @@ class _Loader(DataLoader[Any]):
         super().set_epoch(self.first_epoch + epoch)
 
 
+def _collate_share(collate: Callable[[Any], Any], rank: int, ranks: int, samples: list[Any]) -> Any:
+    """A short last batch is filled up from its own start, so that every rank takes the step."""
+    reseed(seeds_for(sample_seed(), 0, [rank], COLLATE)[0])
+    filled = len(samples) + -len(samples) % ranks
+    return collate([samples[index % len(samples)] for index in range(rank, filled, ranks)])
+
+
 def _exact_loader(given: Any, args: Any) -> _Loader:
     """A Waypost loader with the dataset, collator and order that the Trainer chose."""
-    dataset, batches = given.dataset, given.batch_sampler
+    dataset, batches, collate = given.dataset, given.batch_sampler, given.collate_fn
     dataset = dataset.dataset if isinstance(dataset, IterableDatasetShard) else dataset
     batches = batches.batch_sampler if isinstance(batches, BatchSamplerShard) else batches
     order: dict[str, Any] = {"batch_sampler": batches}
     if isinstance(dataset, data.IterableDataset):
         order = {"batch_size": args.train_batch_size, "drop_last": args.dataloader_drop_last}
+        undivided = isinstance(given, DataLoaderDispatcher) or dataset is not given.dataset
+        if undivided and args.world_size > 1:
+            # With no group, all ranks read it under the same seeds, and so in the same order.
+            order |= {"batch_size": args.train_batch_size * args.world_size, "group": False}
+            collate = partial(_collate_share, collate, args.process_index, args.world_size)
     elif type(batches) is data.BatchSampler:
         sampler: Any = batches.sampler
         order = {"batch_size": batches.batch_size, "drop_last": batches.drop_last}
@@ -177,7 +192,7 @@ def _exact_loader(given: Any, args: Any) -> _Loader:
             order["sampler"] = sampler
     return _Loader(
         dataset,
-        collate_fn=given.collate_fn,
+        collate_fn=collate,
         num_workers=given.num_workers,
         pin_memory=given.pin_memory,
         multiprocessing_context=given.multiprocessing_context,

@@ -69,6 +69,16 @@ def test_each_epoch_has_all_the_samples_in_a_new_order(jobs, tmp_path):
     assert len(set(map(tuple, epochs))) == 3
 
 
+@pytest.mark.parametrize("dispatch", [None, False])
+def test_ranks_share_an_iterable_dataset_and_resume_in_it(jobs, tmp_path, dispatch):
+    options = {"model": "plain", "data": "stream", "max_steps": 5, "ddp_backend": "gloo"}
+    options["accelerator_config"] = {"dispatch_batches": dispatch}
+    straight = jobs.straight(tmp_path, **options)
+    first_pass = [index for batch in straight.of("batch")[:3] for index in batch[2]]
+    assert sorted(first_pass) == list(range(20))
+    assert jobs.resumed_after_kills(tmp_path, [2], **options) == straight.work
+
+
 def test_sigterm_saves_the_step_in_progress_and_exits(jobs, tmp_path):
     stopped = jobs.run(tmp_path, 143, run={}, terminate_in=10)
     assert steps_saved(tmp_path) == [10]

@@ -72,6 +72,8 @@ class Recording(transformers.Trainer):
     def training_step(self, model, inputs, *args):
         loss = super().training_step(model, inputs, *args)
         samples, rate = inputs["input_ids"][:, 0].tolist(), self.optimizer.param_groups[0]["lr"]
+        if self.args.world_size > 1:
+            samples = self.accelerator.gather(torch.tensor(samples)).tolist()
         self.record("batch", self.state.global_step, samples, rate, loss.item())
         if self.run.step == self.kill_after:
             self.run.wait()
