@@ -22,7 +22,7 @@ from transformers.trainer_callback import ExportableState
 from ._errors import UnsupportedError, UsageError
 from ._run import Run
 from .data._seeding import COLLATE, reseed, sample_seed, seeds_for
-from .torch import DataLoader, _trainers
+from .torch import DataLoader, _buckets, _trainers
 from .torch._trainers import Slot, get_generators, set_generators, warn
 
 __all__ = ["Trainer", "WaypostMixin"]
@@ -241,10 +241,12 @@ class _Training(transformers.TrainerCallback):  # type: ignore[misc]
 
     def _progress(self) -> dict[str, Any]:
         trainer, scaler = self.trainer, self.trainer.accelerator.scaler
+        wrappers = _buckets.wrappers_in(trainer.model_wrapped)
         return {
             "state": {name: getattr(trainer.state, name) for name in _PROGRESS},
             "flos": trainer.current_flos,
             "mid_epoch": self.mid_epoch,
+            "gradient_orders": [_buckets.order_of(wrapper) for wrapper in wrappers],
             "scaler": scaler.state_dict() if scaler else None,
             "callbacks": {
                 name: callback.state().get("attributes", {})
@@ -339,6 +341,11 @@ class _Training(transformers.TrainerCallback):  # type: ignore[misc]
             trainer.current_flos = self.resuming["flos"]
             if self.resuming["scaler"] and trainer.accelerator.scaler:
                 trainer.accelerator.scaler.load_state_dict(self.resuming["scaler"])
+            # The Trainer had not wrapped the model yet when that was restored.
+            wrappers = _buckets.wrappers_in(trainer.model_wrapped)
+            for wrapper, order in zip(wrappers, self.resuming["gradient_orders"], strict=False):
+                _buckets.recall(wrapper, order)
+            _buckets.replay()
 
     def _reach(self, mid_epoch: bool) -> None:
         if self.resuming:

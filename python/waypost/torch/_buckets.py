@@ -33,6 +33,12 @@ def regroups(module: Any) -> bool:
     )
 
 
+def wrappers_in(module: Any) -> list[Any]:
+    if not (dist.is_available() and dist.is_initialized()):
+        return []
+    return [child for child in module.modules() if regroups(child)]
+
+
 def has_wrapper(module: Any) -> bool:
     """Whether a DDP that regroups holds it. A module does not know, so this searches, once."""
     if not (dist.is_available() and dist.is_initialized() and dist.get_world_size() > 2):

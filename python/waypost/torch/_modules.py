@@ -124,7 +124,7 @@ def encode(wrapped: nn.Module, walk: Encoder, defer: bool) -> Node:
         for key, value in metadata.items()
     }
     detail: dict[str, Node] = {"_metadata": Tagged("OrderedDict", plain)}
-    if orders := [_buckets.order_of(wrapper) for wrapper in _regrouping(wrapped)]:
+    if orders := [_buckets.order_of(wrapper) for wrapper in _buckets.wrappers_in(wrapped)]:
         detail["gradient_orders"] = orders
     elif _buckets.has_wrapper(wrapped):
         walk.doubts.append(
@@ -137,12 +137,6 @@ def encode(wrapped: nn.Module, walk: Encoder, defer: bool) -> Node:
 
 def _is_version(metadata: object) -> bool:
     return type(metadata) is dict and len(metadata) == 1 and type(metadata.get("version")) is int
-
-
-def _regrouping(module: nn.Module) -> list[nn.Module]:
-    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
-        return []
-    return [child for child in module.modules() if _buckets.regroups(child)]
 
 
 def _loads_by_hand(module: nn.Module) -> bool:
@@ -210,7 +204,7 @@ def restore(wrapped: nn.Module, saved: Node, plan: Restorer) -> Later:
         for key, value in plan.value(saved.detail["_metadata"]).items():
             metadata[names.live(f"{key}.")[:-1]] = value
         orders = saved.detail.get("gradient_orders", [])
-        for wrapper, order in zip(_regrouping(wrapped), orders, strict=False):
+        for wrapper, order in zip(_buckets.wrappers_in(wrapped), orders, strict=False):
             plan.then(Turn.MODULES, partial(_buckets.recall, wrapper, order))
     where = plan.where()
 

@@ -45,6 +45,12 @@ def steps_saved(folder):
             id="unknown length",
         ),
         pytest.param([3, 4], {"model": "plain", "ddp_backend": "gloo"}, id="two ranks"),
+        pytest.param(
+            [1],
+            {"ranks": 3, "ddp_backend": "gloo", "ddp_find_unused_parameters": False}
+            | {"max_steps": 3, "eval_strategy": "no"},
+            id="three ranks with regrouped buckets",
+        ),
     ],
 )
 def test_a_killed_trainer_resumes_exactly(jobs, tmp_path, kills, options):

@@ -115,15 +115,15 @@ def make_model(kind):
     return PRETRAINED
 
 
-def start_ranks():
+def start_ranks(count):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), GLOO_SOCKET_IFNAME="lo")
-    child = os.fork()
-    rank = "0" if child else "1"
-    os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
-    return child
+    rank = next((rank for rank in range(1, count) if os.fork() == 0), 0)
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))
+    os.environ.update(WORLD_SIZE=str(count), LOCAL_WORLD_SIZE=str(count))
+    return rank
 
 
 def job(
@@ -136,9 +136,10 @@ def job(
     kill_after=None,
     terminate_in=None,
     resume_from=None,
+    ranks=2,
     **options,
 ):
-    if "ddp_backend" in options and not start_ranks():
+    if "ddp_backend" in options and start_ranks(ranks):
         record = lambda *_: None  # noqa: E731
     transformers.set_seed(0)
     defaults = {
@@ -172,4 +173,4 @@ def job(
     record("weights", hashlib.sha256(weights).hexdigest())
     record("log", [(line["step"], line.get("loss")) for line in trainer.state.log_history])
     if "ddp_backend" in options and trainer.is_world_process_zero():
-        assert os.wait()[1] == 0
+        assert all(os.wait()[1] == 0 for _ in range(1, ranks))
