@@ -117,6 +117,9 @@ def _refuse_unsupported(trainer: Any, trial: object) -> None:
     for feature, used in {
         "DeepSpeed": trainer.is_deepspeed_enabled,
         "FSDP": trainer.is_fsdp_enabled,
+        # These give several processes the same batch, and the loader would give each its own.
+        "tensor parallelism": trainer.get_tp_size() > 1,
+        "context parallelism": trainer.get_cp_size() > 1,
         "auto_find_batch_size": trainer.args.auto_find_batch_size,
         "ignore_data_skip": trainer.args.ignore_data_skip,
         "a hyperparameter search": trial is not None,

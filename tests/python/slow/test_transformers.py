@@ -140,6 +140,7 @@ def test_another_batch_size_is_reported(jobs, tmp_path):
     [
         ({"run": {"keep_lats": 1}}, "keep_lats is not an option"),
         ({"ignore_data_skip": True}, "with ignore_data_skip"),
+        ({"model": "split"}, "with tensor parallelism"),
         ({"resume_from": "checkpoint-5"}, "resumes by itself"),
     ],
 )

@@ -165,6 +165,8 @@ def job(
     )
     if patience:
         trainer.add_callback(transformers.EarlyStoppingCallback(patience))
+    if model == "split":
+        trainer.model._tp_size = 2
     if model == "plain":
         trainer.compute_metrics, trainer.args.metric_for_best_model = None, None
     trainer.record, trainer.kill_after, trainer.terminate_in = record, kill_after, terminate_in
