@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from lightning.pytorch.callbacks import Callback, EarlyStopping, GradientAccumulationScheduler
+from lightning.pytorch.callbacks.early_stopping import EarlyStoppingReason
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from .._options import PathLike
@@ -83,7 +84,7 @@ class Fit(Callback):  # type: ignore[misc]
             # Any other stop is taken to be for this process only.
             "stopped_early": trainer.should_stop
             and any(
-                each.stopped_epoch or each.wait_count >= each.patience
+                each.stopping_reason is not EarlyStoppingReason.NOT_STOPPED
                 for each in trainer.early_stopping_callbacks
             ),
         }

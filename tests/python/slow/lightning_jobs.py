@@ -199,6 +199,7 @@ def job(
         "average": [callbacks.EMAWeightAveraging(decay=0.9)],
         "accumulation": [callbacks.GradientAccumulationScheduler({1: 2})],
         "early stop": [callbacks.EarlyStopping("distance", patience=2)],
+        "threshold": [callbacks.EarlyStopping("distance", stopping_threshold=6)],
         "swa": [callbacks.StochasticWeightAveraging(0.1)],
         "finetuning": [callbacks.BackboneFinetuning()],
     }[extra]

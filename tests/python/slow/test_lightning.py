@@ -99,7 +99,9 @@ def test_the_best_validation_is_saved_and_kept_with_its_metrics(jobs, tmp_path):
     assert steps_saved(tmp_path) == [10, 15]
 
 
-@pytest.mark.parametrize("options", [{}, {"extra": "early stop", "max_epochs": 9}])
+@pytest.mark.parametrize(
+    "options", [{}, {"extra": "early stop", "max_epochs": 9}, {"extra": "threshold"}]
+)
 def test_a_finished_fit_trains_no_further(jobs, tmp_path, options):
     first = jobs.run(tmp_path, **options)
     assert jobs.run(tmp_path, **options).work == first.of("weights")
