@@ -4,7 +4,12 @@ import ctypes
 import signal
 from typing import Any
 
-from lightning.pytorch.callbacks import BaseFinetuning, Checkpoint, StochasticWeightAveraging
+from lightning.pytorch.callbacks import (
+    BaseFinetuning,
+    Checkpoint,
+    ModelPruning,
+    StochasticWeightAveraging,
+)
 from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy
 
 from .._errors import UnsupportedError, UsageError
@@ -65,6 +70,12 @@ class WaypostCheckpoint(Checkpoint):  # type: ignore[misc]
                 raise UnsupportedError(
                     f"{type(callback).__name__} replaces the scheduler and adds an epoch during "
                     "training, so this run could not be resumed. Use Lightning's WeightAveraging."
+                )
+            if isinstance(callback, ModelPruning):
+                raise UnsupportedError(
+                    f"{type(callback).__name__} renames parameters during training, so this run "
+                    "could not be resumed. Use torch.nn.utils.prune, beginning with "
+                    "prune.identity when the model is made."
                 )
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:

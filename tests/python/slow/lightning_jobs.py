@@ -200,6 +200,7 @@ def job(
         "accumulation": [callbacks.GradientAccumulationScheduler({1: 2})],
         "early stop": [callbacks.EarlyStopping("distance", patience=2)],
         "threshold": [callbacks.EarlyStopping("distance", stopping_threshold=6)],
+        "pruning": [callbacks.ModelPruning("l1_unstructured")],
         "swa": [callbacks.StochasticWeightAveraging(0.1)],
         "finetuning": [callbacks.BackboneFinetuning()],
     }[extra]

@@ -148,6 +148,7 @@ def test_a_fast_dev_run_leaves_no_checkpoint(jobs, tmp_path):
         ({"run": {"keep_lats": 1}}, "keep_lats is not an option"),
         ({"extra": "finetuning"}, "BackboneFinetuning adds parameter groups"),
         ({"extra": "swa"}, "Use Lightning's WeightAveraging"),
+        ({"extra": "pruning"}, "ModelPruning renames parameters"),
     ],
 )
 def test_what_could_not_be_resumed_is_refused_before_training(jobs, tmp_path, options, message):
