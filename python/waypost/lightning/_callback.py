@@ -9,6 +9,7 @@ from lightning.pytorch.callbacks import (
     Checkpoint,
     ModelPruning,
     StochasticWeightAveraging,
+    WeightAveraging,
 )
 from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy
 
@@ -132,6 +133,10 @@ class WaypostCheckpoint(Checkpoint):  # type: ignore[misc]
         # A run that was already complete has had no training to close it.
         if fit := self._detach(trainer):
             fit.run.close()
+            # Nor has it put the averaged weights into the model, as the end of training does.
+            for callback in trainer.callbacks:
+                if isinstance(callback, WeightAveraging) and not fit.began:
+                    callback.on_train_end(trainer, pl_module)
 
     def _detach(self, trainer: Any) -> Fit | None:
         fit, self._fit = self._fit, None

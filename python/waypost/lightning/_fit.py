@@ -66,8 +66,10 @@ class Fit(Callback):  # type: ignore[misc]
                 raise
             trainer.should_stop = self.resuming["stopped_early"]
         self.counted = self.stepped = 0
+        self.began = False
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        self.began = True
         # Only by now has Lightning taken the step from a ckpt_path.
         self.counted = self.stepped = trainer.global_step
 

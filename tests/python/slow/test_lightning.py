@@ -100,7 +100,8 @@ def test_the_best_validation_is_saved_and_kept_with_its_metrics(jobs, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"extra": "early stop", "max_epochs": 9}, {"extra": "threshold"}]
+    "options",
+    [{}, {"extra": "early stop", "max_epochs": 9}, {"extra": "threshold"}, {"extra": "average"}],
 )
 def test_a_finished_fit_trains_no_further(jobs, tmp_path, options):
     first = jobs.run(tmp_path, **options)
