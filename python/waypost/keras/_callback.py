@@ -49,7 +49,8 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
         if not model.built and loader is not None:
             model(keras.utils.unpack_x_y_sample_weight(loader.peek())[0])
         # On JAX, reading self.model brings the variables up to date. So this is saved first.
-        self._progress = Progress(lambda: self.model, list(callbacks))
+        self._others = list(callbacks)
+        self._progress = Progress(lambda: self.model, self._others)
         own = {"fit": self._progress, "model": model, "optimizer": model.optimizer}
         self.run = Run(directory, self._join(own, {} if state is None else state), **options)
         self._judges_epochs = bool(options.get("keep_best"))
@@ -80,6 +81,16 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
         if self._data is None:
             raise UsageError("The callback was given no loader, so it has no data.")
         return self._data
+
+    def set_params(self, params: Mapping[str, Any]) -> None:
+        """``fit`` gives the same dict to its callbacks in turn, which shows their order."""
+        super().set_params(params)
+        for other in self._others:
+            if isinstance(other, keras.callbacks.Callback) and other.params is not params:
+                raise UsageError(
+                    f"{type(other).__name__} is in callbacks=, so fit needs it too, and before "
+                    "this callback: otherwise a resume would lose its memory. List this one last."
+                )
 
     def on_train_begin(self, logs: Logs = None) -> None:
         self._progress.is_fitting = True

@@ -95,6 +95,15 @@ def test_arguments_of_fit_that_would_spoil_a_resume_are_refused(folder):
             model.fit(x, y, batch_size=4, callbacks=[saver], verbose=0)
 
 
+def test_a_saved_callback_that_fit_would_reset_afterwards_is_refused(folder):
+    model, plateau = make_model(0), keras.callbacks.ReduceLROnPlateau("loss")
+    with (
+        Callback(folder, model, make_loader(), callbacks=[plateau]) as saver,
+        pytest.raises(waypost.UsageError, match="List this one last"),
+    ):
+        model.fit(saver.data, shuffle=False, callbacks=[saver, plateau], verbose=0)
+
+
 def test_a_finished_fit_ends_on_the_same_best_weights_again(folder):
     def attempt(seed):
         model = make_model(seed, "sgd")
