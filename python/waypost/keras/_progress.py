@@ -10,7 +10,7 @@ import numpy as np
 from .._errors import MismatchError, UsageError, WaypostWarning
 
 # Where EarlyStopping, ReduceLROnPlateau and ModelCheckpoint keep what they have seen.
-_MEMORY = ("best", "best_epoch", "best_weights", "cooldown_counter", "wait")
+_MEMORY = ("best", "best_epoch", "best_weights", "cooldown_counter", "stopped_epoch", "wait")
 
 
 def _values(variables: Sequence[Any]) -> list[Any]:
@@ -79,6 +79,15 @@ class Progress:
         state, self._pending = self._pending, {}
         if not state:
             return
+        for callback in self._callbacks:
+            if isinstance(callback, keras.callbacks.EarlyStopping) and callback.stopped_epoch:
+                warnings.warn(
+                    f"EarlyStopping ended this run in epoch {callback.stopped_epoch + 1}, but a "
+                    "callback cannot keep fit from starting. It trains until it is stopped again.",
+                    WaypostWarning,
+                    stacklevel=2,
+                )
+                callback.stopped_epoch = 0
         if self.batch and state["learning_rate"]:
             # A scheduler has just made this epoch's change for the second time.
             self._model().optimizer.learning_rate.assign(state["learning_rate"][0])

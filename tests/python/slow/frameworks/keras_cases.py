@@ -116,6 +116,16 @@ def test_a_finished_fit_ends_on_the_same_best_weights_again(folder):
     assert attempt(0) == attempt(1)
 
 
+def test_a_fit_that_was_stopped_early_says_that_it_trains_on(folder):
+    def attempt():
+        model, stop = make_model(0, "sgd"), keras.callbacks.EarlyStopping("loss", min_delta=1e9)
+        fit(model, Callback(folder, model, make_loader(), callbacks=[stop]), stop)
+
+    attempt()
+    with pytest.warns(waypost.WaypostWarning, match="ended this run in epoch 2"):
+        attempt()
+
+
 def test_a_rollback_within_fit_is_refused(folder):
     model = make_model(0)
     with Callback(folder, model, make_loader(), every_steps=1) as saver:
