@@ -309,7 +309,14 @@ class _Training(transformers.TrainerCallback):  # type: ignore[misc]
             for each in callbacks
             if isinstance(each, transformers.EarlyStoppingCallback)
         )
-        if self.resuming and not self.finished:
+        if self.resuming and self.finished:
+            logging.getLogger("waypost").warning(
+                "%s has finished at step %d, so nothing is trained. To start anew, use another "
+                "output_dir or directory.",
+                self.run.directory,
+                state.global_step,
+            )
+        elif self.resuming:
             self.mid_epoch = self.resuming["mid_epoch"]
             self._check_position(steps * args.gradient_accumulation_steps)
 

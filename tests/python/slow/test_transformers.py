@@ -113,7 +113,9 @@ def test_lora_stores_the_base_weights_once_even_over_a_restart(jobs, tmp_path):
 @pytest.mark.parametrize("options", [{"max_steps": 7}, {"patience": 1, "num_train_epochs": 9}])
 def test_a_finished_run_trains_no_further(jobs, tmp_path, options):
     first = jobs.run(tmp_path, run={}, **options)
-    assert jobs.run(tmp_path, **options).work == first.of("weights")
+    again = jobs.run(tmp_path, **options)
+    assert again.work == first.of("weights")
+    assert "nothing is trained" in again.output and "nothing is trained" not in first.output
 
 
 def test_the_last_checkpoint_holds_the_last_weights_and_not_the_best(jobs, tmp_path):
