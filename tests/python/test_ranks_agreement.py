@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -247,6 +248,26 @@ def train_in_pairs(rank, folder):
     dist.barrier(dist.new_group())
     count_to(rank, folder / "all", 1)
     return run.step, state["own"].value[0].item()
+
+
+def restart_on_the_same_store(rank, folder, late):
+    """The fake backend stands in for NCCL, which leaves no addresses of its own in the store."""
+    import torch.testing._internal.distributed.fake_pg  # noqa: F401
+
+    store = dist.FileStore(str(folder / "store"), -1)
+    for attempt in range(2):
+        dist.destroy_process_group()
+        dist.init_process_group("fake", store=store, rank=rank, world_size=2)
+        # One rank comes late, so that the other finds only what the last attempt left.
+        time.sleep(attempt and rank == late)
+        with waypost.Run(folder / "run", new_state(rank), timeout=10) as run:
+            run.advance()
+    return {"step": run.step}
+
+
+@pytest.mark.parametrize("late", [0, 1])
+def test_ranks_meet_again_in_a_store_that_outlived_a_restart(tmp_path, late):
+    assert on_ranks(2, restart_on_the_same_store, tmp_path, late) == [{"step": 2}] * 2
 
 
 def test_subgroups_keep_runs_of_their_own(tmp_path):

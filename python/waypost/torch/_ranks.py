@@ -6,9 +6,8 @@ not meet the other ranks' votes. Neither is registered with torch, whose numberi
 every process of the job to create the same ones.
 """
 
-import os
 import time
-import weakref
+import uuid
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -24,7 +23,7 @@ T = TypeVar("T")
 _DEFAULT_TIMEOUT = timedelta(minutes=10)
 _ROLL_CALL_SECONDS = 2.0
 _SHOWN_RANKS = 8
-_runs_opened: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+_POLL_SECONDS = 0.005
 
 
 def _timeout_of(group: Any) -> timedelta:
@@ -42,30 +41,55 @@ def _under(prefix: str, store: Any) -> Any:
     return torch._C._distributed_c10d.PrefixStore(prefix, store)
 
 
-def _private_store(group: Any) -> Any:
-    """torchrun's store outlives a restart, with the addresses of the dead ranks in it."""
-    number = _runs_opened[group] = _runs_opened.get(group, 0) + 1
-    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") if _is_one_machine() else "0"
-    store = dist.distributed_c10d._get_process_group_store(group)
-    return _under(f"waypost/{attempt}/{number}", store)
+def _ask_for_name(store: Any, rank: int, timeout: timedelta) -> str:
+    token = uuid.uuid4().hex
+    store.set(f"asks/{rank}", token)
+    store.wait([f"answers/{token}"], timeout)
+    name: str = store.get(f"answers/{token}").decode()
+    store.set(f"{name}/heard/{rank}", "")
+    return name
 
 
-def _is_one_machine() -> bool:
-    """Each machine's agent counts restarts for itself, so their counts can differ."""
-    return os.environ.get("GROUP_WORLD_SIZE") == "1"
+def _tell_name(store: Any, name: str, world_size: int, timeout: timedelta) -> None:
+    """A token may be a dead rank's, so this answers until each rank says that it has heard."""
+    deadline = time.monotonic() + timeout.total_seconds()
+    waiting = list(range(1, world_size))
+    while waiting := [rank for rank in waiting if not store.check([f"{name}/heard/{rank}"])]:
+        if time.monotonic() > deadline:
+            raise RuntimeError("timed out while opening the run")
+        for rank in waiting:
+            if store.check([f"asks/{rank}"]):
+                store.set(f"answers/{store.get(f'asks/{rank}').decode()}", name)
+        time.sleep(_POLL_SECONDS)
 
 
 class Ranks:
     def __init__(self, group: Any, timeout: timedelta) -> None:
         self.rank, self.world_size = dist.get_rank(group), dist.get_world_size(group)
         self.timeout_ns = int(timeout.total_seconds() * 1e9)
-        self._store = _private_store(group)
         self._vote = torch.zeros(1, dtype=torch.int32, device="cpu")
         self._work: Any = None
         self._gathers: Any = None
         self._votes: Any = None
+        self._meet(
+            _under("waypost", dist.distributed_c10d._get_process_group_store(group)), timeout
+        )
         self._gathers = self._ask(lambda: self._connect("gathers", timeout))
         self._votes = self._ask(lambda: self._connect("votes", timeout))
+
+    def _meet(self, store: Any, timeout: timedelta) -> None:
+        """Agrees on a new corner of the job's store.
+
+        torchrun's store outlives a restart, with the addresses of the dead ranks in it, and each
+        machine's agent counts restarts for itself. So rank 0 makes up a name and hands it out.
+        """
+        self._store: Any = None
+        if self.rank == 0:
+            name = uuid.uuid4().hex
+            self._store = _under(name, store)
+            self._ask(lambda: _tell_name(store, name, self.world_size, timeout))
+        else:
+            self._store = _under(self._ask(lambda: _ask_for_name(store, self.rank, timeout)), store)
 
     def _connect(self, name: str, timeout: timedelta) -> Any:
         store = _under(name, self._store)
@@ -93,6 +117,8 @@ class Ranks:
 
     def _call_roll(self) -> str:
         """gloo names no rank. So those that saw the failure sign in, and the rest are named."""
+        if self._store is None:
+            return "rank 0"
         ranks = range(self.world_size)
         try:
             self._store.set(f"present/{self.rank}", "")
