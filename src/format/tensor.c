@@ -165,7 +165,7 @@ uint64_t wp_box_part(const wp_box *box, uint64_t first, uint64_t count, wp_box *
     uint64_t taken = 1;
     bool whole_so_far = true;
     part->ndim = box->ndim;
-    for (int d = box->ndim - 1; d >= 0; d--) {
+    for (int d = box->ndim; d-- > 0;) {
         uint64_t size = (uint64_t)box->shape[d];
         uint64_t index = first % size;
         uint64_t length = whole_so_far ? wp_min(size - index, count / taken) : 1;
