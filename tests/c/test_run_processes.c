@@ -330,6 +330,8 @@ static void signal_own_group(void) {
 
 static void train_while_the_group_is_signalled(void) {
     assert_int_equal(setpgid(0, 0), 0);
+    /* No staging thread: TSan never delivers a signal to a child that was forked beside one. */
+    job.options.blocking = true;
     open_with_signals();
     pid_t worker = child_start(shielded_worker);
     wait_until_stopped(worker);
