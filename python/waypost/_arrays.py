@@ -4,7 +4,6 @@ import sys
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from numpy.typing import NDArray
@@ -27,7 +26,11 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
 
 
 def dtype_from_name(name: str) -> np.dtype[Any] | None:
-    scalar = getattr(ml_dtypes, name, None)
+    scalar = None
+    if name not in np.sctypeDict:
+        import ml_dtypes  # slow to import, and most programs never need it
+
+        scalar = getattr(ml_dtypes, name, None)
     try:
         dtype: np.dtype[Any] = np.dtype(scalar if isinstance(scalar, type) else name)
     except (TypeError, ValueError, SyntaxError):

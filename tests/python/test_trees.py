@@ -237,7 +237,7 @@ def test_no_framework_is_imported_and_torch_is_not_needed_to_load(tmp_path):
     waypost.save(tmp_path / "tree", {"w": torch.ones(2, dtype=torch.bfloat16)})
     result = run_script(
         """
-        assert not {"torch", "jax", "tensorflow", "keras", "h5py"} & sys.modules.keys()
+        assert not {"torch", "jax", "tensorflow", "keras", "h5py", "ml_dtypes"} & sys.modules.keys()
         sys.modules["torch"] = None
         array = waypost.load(sys.argv[1])["w"]
         print(type(array).__name__, array.dtype)
