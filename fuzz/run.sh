@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Fuzzes each TARGET, or all of them, for SECONDS under ASan and UBSan.
+# Fuzzes each TARGET, or all of them, for SECONDS under ASan and UBSan, one on each core.
 # Usage: fuzz/run.sh SECONDS [TARGET...]
 #
 # A target named gguf is made of:
@@ -51,10 +51,19 @@ fuzz() {
         "$work/corpus/$target" "$work/seeds/$target" "${options[@]}"
 }
 
+declare -A pids
+for target in "${targets[@]}"; do
+    while (($(jobs -pr | wc -l) >= $(nproc))); do
+        sleep 0.1
+    done
+    fuzz "$target" >"$work/logs/$target.log" 2>&1 &
+    pids[$target]=$!
+done
+
 failed=()
 for target in "${targets[@]}"; do
     log=$work/logs/$target.log
-    if fuzz "$target" >"$log" 2>&1; then
+    if wait "${pids[$target]}"; then
         awk -v name="$target" '$2 == "DONE" {
             printf "%s: %s inputs, %s edges covered\n", name, substr($1, 2), $4 }' "$log"
     else

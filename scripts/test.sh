@@ -3,6 +3,7 @@
 source "$(dirname "$0")/common.sh"
 
 python_tests() {
+    python -m compileall -q python/waypost # once, for the many processes that the tests start
     python -m pytest -q -p no_skips ${CI:+--numprocesses=2 --dist=loadfile --durations=15} "$@"
 }
 

@@ -22,6 +22,9 @@ foreach(source ${test_sources})
   endif()
 endforeach()
 
+# The longest starts first, so that the others run beside it.
+set_tests_properties(test_faults PROPERTIES COST 100)
+
 # See support/memory.h.
 foreach(function malloc calloc aligned_alloc realloc strdup strndup free mmap munmap pthread_create
     pthread_join)
