@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
-from . import _native
+from . import _collector, _native
 from ._encode import Encoder
 from ._errors import MismatchError, UsageError, WaypostWarning
 from ._generators import capture_globals, restore_globals
@@ -78,7 +78,8 @@ class State:
         if GENERATORS in self.entries:
             raise UsageError(f'"{GENERATORS}" is where the global generators are saved. Rename it.')
         walk = Encoder(self.entries, overlap=self.overlap)
-        tree = walk.items(self.entries.items()) | {GENERATORS: capture_globals()}
+        with _collector.paused():
+            tree = walk.items(self.entries.items()) | {GENERATORS: capture_globals()}
         self.deferring = walk if walk.checks else None
         for doubt in set(walk.doubts) - self.doubts_told:
             self.doubts_told.add(doubt)
