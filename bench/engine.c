@@ -169,7 +169,7 @@ int main(int argc, char **argv) {
                 {"Cold restore, verified", RAW_READ, ""}};
     static double times[MEASURES][MAX_ROUNDS];
     char folder[4096];
-    long rounds = argc > 2 ? strtol(argv[2], NULL, 10) : 9;
+    long rounds = argc > 2 ? strtol(argv[2], NULL, 10) : 31;
     (void)snprintf(folder, sizeof folder, "%s/waypost-bench-XXXXXX", argc > 1 ? argv[1] : "build");
     if (rounds < 1 || rounds > MAX_ROUNDS || !mkdtemp(folder) || chdir(folder) != 0) {
         (void)fprintf(stderr, "Give a folder to write in, and 1 to %d rounds.\n", MAX_ROUNDS);

@@ -92,7 +92,7 @@ def draw(times: Times, path: Path) -> None:
 
 
 def main() -> None:
-    with arguments(__doc__, rounds=5) as given:
+    with arguments(__doc__, rounds=9) as given:
         work = Workload(given.layers)
         work.step()
         savers = make_savers(work, given.folder, given.only and [Waypost.name, *given.only])
