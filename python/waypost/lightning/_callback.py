@@ -26,6 +26,22 @@ _set_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
     ("PyOS_setsig", ctypes.pythonapi)
 )
 
+_UNRESUMABLE = {
+    BaseFinetuning: (
+        "adds parameter groups",
+        "Give the optimizer all its groups in configure_optimizers, and set requires_grad by the "
+        "epoch.",
+    ),
+    StochasticWeightAveraging: (
+        "replaces the scheduler and adds an epoch",
+        "Use Lightning's WeightAveraging.",
+    ),
+    ModelPruning: (
+        "renames parameters",
+        "Use torch.nn.utils.prune, beginning with prune.identity when the model is made.",
+    ),
+}
+
 
 class WaypostCheckpoint(Checkpoint):  # type: ignore[misc]
     """Saves a ``Trainer.fit`` as it goes, and resumes it bit for bit. It replaces ModelCheckpoint.
@@ -61,23 +77,12 @@ class WaypostCheckpoint(Checkpoint):  # type: ignore[misc]
                 "reach. Use ModelCheckpoint with it."
             )
         for callback in trainer.callbacks:
-            if isinstance(callback, BaseFinetuning):
-                raise UnsupportedError(
-                    f"{type(callback).__name__} adds parameter groups during training, so this run "
-                    "could not be resumed. Give the optimizer all its groups in "
-                    "configure_optimizers, and set requires_grad by the epoch."
-                )
-            if isinstance(callback, StochasticWeightAveraging):
-                raise UnsupportedError(
-                    f"{type(callback).__name__} replaces the scheduler and adds an epoch during "
-                    "training, so this run could not be resumed. Use Lightning's WeightAveraging."
-                )
-            if isinstance(callback, ModelPruning):
-                raise UnsupportedError(
-                    f"{type(callback).__name__} renames parameters during training, so this run "
-                    "could not be resumed. Use torch.nn.utils.prune, beginning with "
-                    "prune.identity when the model is made."
-                )
+            for kind, (deed, advice) in _UNRESUMABLE.items():
+                if isinstance(callback, kind):
+                    raise UnsupportedError(
+                        f"{type(callback).__name__} {deed} during training, so this run could "
+                        f"not be resumed. {advice}"
+                    )
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         if trainer.state.fn == "fit":
@@ -88,7 +93,7 @@ class WaypostCheckpoint(Checkpoint):  # type: ignore[misc]
         if trainer.fast_dev_run:
             return
         self._fit = Fit(trainer, self.directory, self.options)
-        self.run, self._file = self._fit.run, {}
+        self.run, self._file = self._fit.run, {}  # a resume calls on_load_checkpoint too
         if file and (self.run.restored or self.options.get("start_from")):
             # Lightning would next put the file's optimizers and counters beside the run's weights.
             file.clear()
