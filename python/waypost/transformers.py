@@ -244,12 +244,11 @@ class _Training(transformers.TrainerCallback):  # type: ignore[misc]
 
     def _progress(self) -> dict[str, Any]:
         trainer, scaler = self.trainer, self.trainer.accelerator.scaler
-        wrappers = _buckets.wrappers_in(trainer.model_wrapped)
         return {
             "state": {name: getattr(trainer.state, name) for name in _PROGRESS},
             "flos": trainer.current_flos,
             "mid_epoch": self.mid_epoch,
-            "gradient_orders": [_buckets.order_of(wrapper) for wrapper in wrappers],
+            "gradient_orders": _buckets.orders_in(trainer.model_wrapped),
             "scaler": scaler.state_dict() if scaler else None,
             "callbacks": {
                 name: callback.state().get("attributes", {})
@@ -352,9 +351,7 @@ class _Training(transformers.TrainerCallback):  # type: ignore[misc]
             if self.resuming["scaler"] and trainer.accelerator.scaler:
                 trainer.accelerator.scaler.load_state_dict(self.resuming["scaler"])
             # The Trainer had not wrapped the model yet when that was restored.
-            wrappers = _buckets.wrappers_in(trainer.model_wrapped)
-            for wrapper, order in zip(wrappers, self.resuming["gradient_orders"], strict=False):
-                _buckets.recall(wrapper, order)
+            _buckets.recall(trainer.model_wrapped, self.resuming["gradient_orders"])
             _buckets.replay()
 
     def _reach(self, mid_epoch: bool) -> None:

@@ -33,7 +33,7 @@ def regroups(module: Any) -> bool:
     )
 
 
-def wrappers_in(module: Any) -> list[Any]:
+def _wrappers_in(module: Any) -> list[Any]:
     if not (dist.is_available() and dist.is_initialized()):
         return []
     return [child for child in module.modules() if regroups(child)]
@@ -54,19 +54,24 @@ def _ready_times(wrapper: Any) -> list[int]:
     return times
 
 
-def order_of(wrapper: Any) -> list[int]:
+def _order_of(wrapper: Any) -> list[int]:
     """Empty before the first backward pass. A run asks after its first step; that answer stays."""
     if wrapper not in _orders and any(times := _ready_times(wrapper)):
         _orders[wrapper] = sorted(range(len(times)), key=times.__getitem__)
     return _orders.get(wrapper, [])
 
 
-def recall(wrapper: Any, order: list[int]) -> None:
-    times = _ready_times(wrapper)
-    if not any(times) and sorted(order) == list(range(len(times))):
-        _orders[wrapper] = order
-        if weakref.ref(wrapper) not in _restored:
-            _restored.append(weakref.ref(wrapper))
+def orders_in(module: Any) -> list[list[int]]:
+    return [_order_of(wrapper) for wrapper in _wrappers_in(module)]
+
+
+def recall(module: Any, orders: list[list[int]]) -> None:
+    for wrapper, order in zip(_wrappers_in(module), orders, strict=False):
+        times = _ready_times(wrapper)
+        if not any(times) and sorted(order) == list(range(len(times))):
+            _orders[wrapper] = order
+            if weakref.ref(wrapper) not in _restored:
+                _restored.append(weakref.ref(wrapper))
 
 
 def replay() -> None:

@@ -124,7 +124,7 @@ def encode(wrapped: nn.Module, walk: Encoder, defer: bool) -> Node:
         for key, value in metadata.items()
     }
     detail: dict[str, Node] = {"_metadata": Tagged("OrderedDict", plain)}
-    if orders := [_buckets.order_of(wrapper) for wrapper in _buckets.wrappers_in(wrapped)]:
+    if orders := _buckets.orders_in(wrapped):
         detail["gradient_orders"] = orders
     elif _buckets.has_wrapper(wrapped):
         walk.doubts.append(
@@ -203,9 +203,8 @@ def restore(wrapped: nn.Module, saved: Node, plan: Restorer) -> Later:
     if type(saved) is Tagged and isinstance(saved.detail, dict) and "_metadata" in saved.detail:
         for key, value in plan.value(saved.detail["_metadata"]).items():
             metadata[names.live(f"{key}.")[:-1]] = value
-        orders = saved.detail.get("gradient_orders", [])
-        for wrapper, order in zip(_buckets.wrappers_in(wrapped), orders, strict=False):
-            plan.then(Turn.MODULES, partial(_buckets.recall, wrapper, order))
+        if orders := saved.detail.get("gradient_orders"):
+            plan.then(Turn.MODULES, partial(_buckets.recall, wrapped, orders))
     where = plan.where()
 
     def load() -> None:
