@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 from ._encode import Encoder
 from ._errors import MismatchError, UsageError
 from ._files import open_reader
+from ._log import logger
 from ._nodes import Node, Stored, untag
 from ._options import PathLike
 from ._outline import Outline, retag
 from ._restore import Origin, Restorer
 from ._rules import Match, Outcome, Pair, Patterns, Rename, match, rule_steps
-from ._state import logger
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,13 @@ from typing import Any, Self
 
 from . import _native, _options
 from ._errors import UsageError
+from ._inexact import Inexact
 from ._kinds import frameworks_in_use
+from ._log import logger
 from ._nodes import Checkpoint
 from ._options import Best, Duration, PathLike
 from ._rules import Rename
-from ._state import State, logger
+from ._state import State
 
 _NEWEST, _STEP, _NEVER = range(3)
 
@@ -40,6 +42,7 @@ class Run:
         start_from: PathLike | None = None,
         fresh: str | Iterable[str] | None = None,
         optional: str | Iterable[str] | None = None,
+        inexact: str | Iterable[str] | None = None,
         rename: Rename | None = None,
         every_steps: int | None = None,
         every: Duration | None = None,
@@ -89,6 +92,7 @@ class Run:
             state,
             fresh=_options.names("fresh", fresh),
             optional=_options.names("optional", optional),
+            inexact=Inexact(inexact),
             rename=rename,
             starts_elsewhere=start_from is not None,
             overlap=overlap,
@@ -147,17 +151,17 @@ class Run:
         Metrics are read only when it saves. After SIGTERM or SIGUSR1 it saves, closes the run and
         raises ``SystemExit`` with the signal's usual status.
         """
-        self._state.step_metrics = named if metrics is None else _join(metrics, named)
+        self._state.metrics.values = named if metrics is None else _join(metrics, named)
         if signal := self._engine.advance():
             self._end(saving=False, signal=signal)
-        if self._state.bad_metric:
-            self._state.raise_bad_metric()
+        if self._state.refusal:
+            self._raise_refusal()
 
     def save(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Saves now, with these metrics and the last step's. Returns once the state is copied."""
-        self._state.step_metrics |= _join({} if metrics is None else metrics, named)
+        self._state.metrics.values |= _join({} if metrics is None else metrics, named)
         self._engine.save()
-        self._state.raise_bad_metric()
+        self._raise_refusal()
 
     def request_save(self) -> None:
         """Asks for a save at the next ``advance``. Any thread, signal handler or rank may ask."""
@@ -180,6 +184,15 @@ class Run:
         """Saves if steps were taken and the state differs from the last save, and waits."""
         self._end(saving=True)
 
+    def abandon(self) -> None:
+        """Ends the run as an exception does: the save under way finishes, and no other starts."""
+        self._end(saving=False)
+
+    def _raise_refusal(self) -> None:
+        refusal, self._state.refusal = self._state.refusal, None
+        if refusal:
+            raise refusal
+
     def _end(self, *, saving: bool, signal: int = 0) -> None:
         try:
             signal = _close(self._engine, self._undo, saving) or signal
@@ -187,11 +200,11 @@ class Run:
             self._hang_up()
         self._finalizer.detach()
         if signal:
-            if self._state.bad_metric:
-                logger.warning("%s", self._state.bad_metric)
+            if self._state.refusal:
+                logger.warning("%s", self._state.refusal)
             raise SystemExit(128 + signal)
         if saving:
-            self._state.raise_bad_metric()
+            self._raise_refusal()
 
     def __enter__(self) -> Self:
         return self

@@ -1,25 +1,22 @@
 """A run's state dict as the C engine sees it: the engine calls these methods."""
 
-import logging
-import warnings
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 from . import _collector, _native
 from ._encode import Encoder
-from ._errors import MismatchError, UsageError, WaypostWarning
+from ._errors import Error, MismatchError, UsageError
 from ._generators import capture_globals, restore_globals
+from ._inexact import Inexact
 from ._kinds import Later, frameworks_in_use
+from ._log import engine_message, logger
+from ._metrics import StepMetrics
 from ._nodes import Node, Tagged, holds_tensor, untag
-from ._options import metric_pairs
 from ._rename import Renames, propose, rename_saved
 from ._restore import Restorer, Turn
 from ._rules import Rename
 
-logger = logging.getLogger("waypost")
-
 GENERATORS = "__rng__"
-_INFO, _WARNING, _DAMAGE = range(3)
 _STATE_DICT_KEYS = {
     "an optimizer": {"state", "param_groups"},
     "a scheduler": {"last_epoch", "_last_lr"},
@@ -35,6 +32,7 @@ class State:
         *,
         fresh: list[str],
         optional: list[str],
+        inexact: Inexact,
         rename: Rename | None,
         starts_elsewhere: bool,
         overlap: bool,
@@ -57,10 +55,11 @@ class State:
         self.entries = entries
         self.fresh = fresh
         self.optional = optional
+        self.inexact = inexact
         self.overlap = overlap
         self.rank = rank
-        self.step_metrics: dict[str, Any] = {}
-        self.bad_metric: str | None = None
+        self.metrics = StepMetrics(self.refuse_later)
+        self.refusal: Error | None = None
         self.doubts_told: set[str] = set()
         self.was_restored = False
         self.training = False
@@ -96,33 +95,16 @@ class State:
                     "overlap off."
                 )
 
-    def metrics(self) -> list[tuple[str, float]]:
-        """A bad metric must not cost the save, which may be the last before a preemption."""
-        pairs = []
-        for name, value in list(self.step_metrics.items()):
-            try:
-                pairs += metric_pairs({name: value})
-            except UsageError as error:
-                del self.step_metrics[name]
-                self.bad_metric = f"{error} The save went ahead without it."
-        # A later save of this step must not read a running sum that has been reset since.
-        self.step_metrics = dict(pairs)
-        return pairs
-
-    def raise_bad_metric(self) -> None:
-        text, self.bad_metric = self.bad_metric, None
-        if text:
-            raise UsageError(text)
+    def refuse_later(self, error: Error) -> None:
+        """A refusal never costs a save: the run raises it once the save has been taken."""
+        self.refusal = self.refusal or error
 
     def pin(self, address: int, size: int, pinned: bool) -> None:
         for framework in frameworks_in_use():
             if hasattr(framework, "pin"):
                 framework.pin(address, size, pinned)
 
-    def message(self, level: int, text: str) -> None:
-        logger.log(logging.INFO if level == _INFO else logging.WARNING, "%s", text)
-        if level == _DAMAGE:
-            warnings.warn(text, WaypostWarning, stacklevel=3)
+    message = staticmethod(engine_message)
 
     def restore(self, reader: _native.Reader, resuming: bool) -> None:
         path, _, checkpoint = reader.describe()
@@ -158,7 +140,7 @@ class State:
             self.entries[name] = later()
         plan.apply()
         self.was_restored = True
-        self.step_metrics = {}
+        self.metrics.clear()
 
     def begin_training(self) -> None:
         if not self.was_restored:

@@ -1,0 +1,16 @@
+"""The package's log, and the engine's messages on their way to it."""
+
+import logging
+import warnings
+
+from ._errors import WaypostWarning
+
+logger = logging.getLogger("waypost")
+
+_INFO, _WARNING, _DAMAGE = range(3)
+
+
+def engine_message(level: int, text: str) -> None:
+    logger.log(logging.INFO if level == _INFO else logging.WARNING, "%s", text)
+    if level == _DAMAGE:
+        warnings.warn(text, WaypostWarning, stacklevel=3)
