@@ -10,14 +10,28 @@ import random
 import warnings
 from collections.abc import Callable, Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch.utils import data
 
 from .. import _options
 from .._errors import UsageError, WaypostWarning
 from .._run import Run
+
+Loader = TypeVar("Loader", bound=data.DataLoader[Any])
+
+_LOADING = (
+    "collate_fn",
+    "num_workers",
+    "pin_memory",
+    "timeout",
+    "worker_init_fn",
+    "multiprocessing_context",
+    "prefetch_factor",
+    "persistent_workers",
+)
 
 
 class Slot:
@@ -61,6 +75,40 @@ def abandon(run: Run | None, error: BaseException) -> None:
     """Lets the save in flight finish, and saves nothing new: the state may be in mid-step."""
     if run:
         run.__exit__(type(error), error, None)
+
+
+def exact_loader(given: Any, kind: type[Loader], **changes: Any) -> Loader:
+    """A Waypost loader with the dataset, order and workers of a torch one, but for ``changes``.
+
+    ``dataset`` and ``batch_sampler`` stand for the given loader's own, where a library wraps them.
+    """
+    dataset = changes.pop("dataset", given.dataset)
+    batches = changes.pop("batch_sampler", given.batch_sampler)
+    order: dict[str, Any] = {"batch_size": given.batch_size, "drop_last": given.drop_last}
+    if not isinstance(dataset, data.IterableDataset):
+        if batches is None:
+            order |= _order_of(given.sampler, dataset)
+        elif _is_plain(batches, data.BatchSampler):
+            order = {"batch_size": batches.batch_size, "drop_last": batches.drop_last}
+            order |= _order_of(batches.sampler, dataset)
+        else:
+            order = {"batch_sampler": batches}
+    return kind(dataset, **{name: getattr(given, name) for name in _LOADING} | order | changes)
+
+
+def _is_plain(sampler: Any, kind: type) -> bool:
+    """Whether it is torch's own, or a library's saveable copy of that."""
+    library = type(sampler).__module__.partition(".")[0]
+    return library in ("torch", "accelerate", "torchdata") and (
+        type(sampler).__name__.removeprefix("Seedable") == kind.__name__
+    )
+
+
+def _order_of(sampler: Any, dataset: Any) -> dict[str, Any]:
+    shuffles = _is_plain(sampler, data.RandomSampler) and not sampler.replacement
+    if (shuffles or _is_plain(sampler, data.SequentialSampler)) and len(sampler) == len(dataset):
+        return {"shuffle": shuffles}
+    return {"sampler": sampler}
 
 
 def warn(text: str) -> None:
