@@ -1,6 +1,8 @@
 /* Puts a converted file or folder in place: whole, durably, and over nothing unasked. */
 #include "base/error.h"
 #include "convert/writers.h"
+#include "store/access.h"
+#include "store/destination.h"
 
 #include <fnmatch.h>
 #include <string.h>
@@ -49,6 +51,7 @@ wp_status wp_output_file(wp_conversion *job,
                          wp_error *error) {
     const char *path = job->path.text;
     wp_path_facts facts;
+    WP_TRY(wp_destination_check(path, error));
     WP_TRY(wp_path_inspect(path, &facts, error));
     if (facts.kind != WP_PATH_MISSING && facts.kind != WP_PATH_FILE) {
         return WP_FAIL(error, WP_EXISTS,
@@ -64,6 +67,7 @@ wp_status wp_output_file(wp_conversion *job,
     wp_path_parent(&parent, path);
     WP_TRY(wp_folder_ensure(parent.text, error));
     WP_TRY(create_partial(parent.text, wp_path_name(path), &file, &partial, error));
+    WP_CHECK(wp_access_inherit(path, partial.text, error));
     WP_CHECK(fill(job, &file, error));
     WP_CHECK(wp_file_finish(&file, error));
     WP_CHECK(job->options.overwrite ? wp_path_rename(partial.text, path, error)
@@ -166,6 +170,7 @@ done:
 
 /* Leaves the old folder under the temporary name. */
 static wp_status swap_in(const char *partial, const char *path, wp_error *error) {
+    WP_TRY(wp_access_inherit(path, partial, error));
     wp_status status = wp_path_exchange(partial, path, error);
     if (status != WP_UNSUPPORTED) {
         return status;
@@ -184,6 +189,7 @@ wp_status wp_output_shards(wp_conversion *job,
                            wp_error *error) {
     const char *path = job->path.text;
     landing how;
+    WP_TRY(wp_destination_check_folder(path, error));
     WP_TRY(choose_landing(job, &how, error));
     wp_path home = job->path;
     wp_path partial;
@@ -194,6 +200,7 @@ wp_status wp_output_shards(wp_conversion *job,
     }
     WP_TRY(create_partial(home.text, how == BESIDE_OTHER_FILES ? "model" : wp_path_name(path), NULL,
                           &partial, error));
+    WP_CHECK(how == OVER_OLD_SHARDS ? wp_access_hide(path, partial.text, error) : WP_OK);
     WP_CHECK(fill(job, partial.text, error));
     WP_CHECK(wp_folder_sync(partial.text, error));
     if (how == NEW_FOLDER) {

@@ -1,6 +1,7 @@
 /* Writes a Waypost checkpoint. wp_save pulls each tensor from the source as it needs it. */
 #include "base/error.h"
 #include "convert/writers.h"
+#include "store/destination.h"
 
 static wp_status pull(void *context, const wp_transfer *items, size_t count, wp_error *error) {
     for (const wp_transfer *item = items; item < items + count; item++) {
@@ -21,6 +22,8 @@ static bool relay_progress(void *context, uint64_t done_bytes, uint64_t total_by
 
 static wp_status check_free(const char *path, wp_error *error) {
     wp_path_facts facts;
+    /* First, so that overwriting is not advised where it would be refused. */
+    WP_TRY(wp_destination_check(path, error));
     WP_TRY(wp_path_inspect(path, &facts, error));
     if (facts.kind != WP_PATH_FOLDER) {
         return facts.kind == WP_PATH_MISSING ? WP_OK : wp_output_refuse(path, error);

@@ -1,6 +1,7 @@
 /* Writes one safetensors file, or shards with the index that transformers reads. */
 #include "base/error.h"
 #include "convert/writers.h"
+#include "foreign/flat.h"
 #include "format/json.h"
 #include "format/safetensors.h"
 
@@ -110,5 +111,8 @@ wp_status wp_write_safetensors(wp_conversion *job, wp_error *error) {
 }
 
 const char *wp_safetensors_name_problem(const char *name) {
+    if (strlen(name) > WP_FLAT_MAX_NAME_BYTES) {
+        return "the name is too long";
+    }
     return strcmp(name, "__metadata__") == 0 ? "that name is reserved" : NULL;
 }

@@ -3,29 +3,14 @@
 #include "engine/parts.h"
 #include "engine/writer.h"
 #include "format/tree_json.h"
+#include "store/access.h"
 #include "store/catalog.h"
 #include "store/commit.h"
+#include "store/destination.h"
 #include "store/lock.h"
 
 #include <stdlib.h>
 #include <unistd.h>
-
-/* A resume would take the folder for the run's own, and its step for the number of steps done. */
-static wp_status check_outside_run(const char *parent, const char *path, wp_error *error) {
-    wp_place place = WP_PLACE_OTHER;
-    uint64_t commit = 0;
-    int64_t step = 0;
-    if (wp_name_parse(wp_path_name(path), &commit, &step)) {
-        WP_TRY(wp_place_identify(parent, &place, error));
-    }
-    if (place == WP_PLACE_RUN) {
-        return WP_FAIL(error, WP_EXISTS,
-                       "%s names a checkpoint of a run, and only the run writes those. Save to "
-                       "another path, and start a new run from it.",
-                       path);
-    }
-    return WP_OK;
-}
 
 static wp_status check_target(const char *path, wp_error *error) {
     wp_status status = WP_OK;
@@ -109,7 +94,6 @@ static wp_status save_beside(const char *final, const wp_plan *plan, const wp_no
     wp_buffer manifest = {0};
     const char *name = wp_path_name(final);
     wp_path_parent(&parent, final);
-    WP_TRY(check_outside_run(parent.text, final, error));
     WP_TRY(wp_folder_ensure(parent.text, error));
     WP_TRY(wp_path_format(&guard, error, "%s/.%.200s.lock", parent.text, name));
     WP_TRY(wp_lock_wait(guard.text, &lock, error));
@@ -118,7 +102,10 @@ static wp_status save_beside(const char *final, const wp_plan *plan, const wp_no
     WP_CHECK(recover(folder.text, final, error));
     WP_CHECK(check_target(final, error));
     WP_CHECK(wp_folder_create(folder.text, error));
-    status = write_checkpoint(plan, tree, folder.text, options, &manifest, error);
+    status = wp_access_hide(final, folder.text, error);
+    if (status == WP_OK) {
+        status = write_checkpoint(plan, tree, folder.text, options, &manifest, error);
+    }
     if (status == WP_OK) {
         status = wp_commit_replace(folder.text, final, &manifest, error);
     } else {
@@ -150,11 +137,13 @@ wp_status wp_save(const char *path, const wp_node *tree, const wp_save_options *
                        "%s is a URL. Save to a folder; to upload, give a run a mirror.", path);
     }
     known.io = &io;
+    WP_TRY(wp_destination_check(final.text, error));
     /* The checkpoint that a link points to is replaced, not the link. */
     const char *name = wp_path_name(final.text);
     if ((wp_path_is_symlink(final.text) || strcmp(name, ".") == 0 || strcmp(name, "..") == 0) &&
         realpath(final.text, resolved.text)) {
         final = resolved;
+        WP_TRY(wp_destination_check(final.text, error));
     }
     /* Planning numbers the nodes, and the tree may be part of a reader's. */
     WP_TRY(tree ? wp_node_copy(tree, &own, error) : WP_OK);

@@ -1,0 +1,14 @@
+/* Who may use a file or folder: its mode, owner, group and access control list. What replaces one
+ * must not be open to more people than it was. Both calls do nothing if `old` is not there. */
+#ifndef WP_STORE_ACCESS_H
+#define WP_STORE_ACCESS_H
+
+#include "store/path.h"
+
+/* Keeps others out of a new folder while it is filled. */
+wp_status wp_access_hide(const char *old, const char *folder, wp_error *error);
+
+/* The files in a folder get only the rights that all the old folder's files gave. */
+wp_status wp_access_inherit(const char *old, const char *replacement, wp_error *error);
+
+#endif
