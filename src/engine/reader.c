@@ -26,6 +26,7 @@ void wp_reader_close(wp_reader *reader) {
     } else {
         wp_node_free(reader->tree);
     }
+    wp_anchor_release(&reader->anchor);
     wp_leaves_free(&reader->leaves);
     wp_stored_index_free(&reader->stored);
     wp_manifest_free(&reader->manifest);
@@ -80,6 +81,7 @@ static wp_status load_checkpoint(wp_reader *reader, int rank, wp_error *error) {
     wp_manifest *manifest = &reader->manifest;
     wp_buffer text = {0};
     wp_path label;
+    WP_TRY(wp_anchor_hold(&reader->anchor, reader->path, error));
     wp_status status = wp_manifest_load(reader->path, &label, &text, error);
     if (status == WP_OK) {
         status = wp_manifest_read(text.data, text.size, label.text, rank, manifest, error);
@@ -99,10 +101,36 @@ static wp_status load_checkpoint(wp_reader *reader, int rank, wp_error *error) {
     return WP_OK;
 }
 
+wp_status wp_reader_judge(const wp_reader *reader, wp_status status, wp_error *error) {
+    return status == WP_CORRUPT && wp_anchor_moved(&reader->anchor, reader->path)
+               ? wp_anchor_lost(reader->path, error)
+               : status;
+}
+
 wp_status wp_reader_open_checkpoint(const char *folder, int rank, wp_reader **out,
                                     wp_error *error) {
     wp_status status = new_reader(folder, out, error);
     return finish(status == WP_OK ? load_checkpoint(*out, rank, error) : status, out, error);
+}
+
+/* For a reader that holds no lock. A file that cannot be opened is left for a read to report. */
+static wp_status open_and_hold(const char *folder, int rank, wp_reader **out, wp_error *error) {
+    WP_TRY(wp_reader_open_checkpoint(folder, rank, out, error));
+    wp_reader *reader = *out;
+    for (size_t i = 0; i < reader->manifest.file_count && !reader->files[i].path; i++) {
+        wp_file *file = &reader->files[i];
+        wp_status status = wp_data_file_open(folder, &reader->manifest.files[i], file, error);
+        if (status == WP_NOT_FOUND) {
+            wp_reader_close(reader);
+            *out = NULL;
+            return status;
+        }
+        if (status == WP_OK && !wp_file_may_stay_open(file)) {
+            wp_file_close(file);
+            break;
+        }
+    }
+    return WP_OK;
 }
 
 /* Retention may delete the newest checkpoint between finding and opening it, but only after it has
@@ -115,7 +143,7 @@ static wp_status open_run(const char *directory, const wp_reader_options *option
     do {
         tried = folder;
         WP_TRY(wp_run_find(directory, options->has_step ? &options->step : NULL, &folder, error));
-        status = wp_reader_open_checkpoint(folder.text, options->rank, out, error);
+        status = open_and_hold(folder.text, options->rank, out, error);
     } while (status == WP_NOT_FOUND && strcmp(tried.text, folder.text) != 0);
     return status;
 }
@@ -131,39 +159,53 @@ static wp_status open_foreign(const char *path, wp_reader **out, wp_error *error
     return finish(status, out, error);
 }
 
-wp_status wp_reader_open(const char *path, const wp_reader_options *options, wp_reader **out,
-                         wp_error *error) {
-    wp_reader_options known;
-    wp_path clean;
+typedef struct opening {
+    wp_path path;
+    wp_reader_options options;
+    wp_reader *reader;
+} opening;
+
+static wp_status open_once(void *context, wp_error *error) {
+    opening *job = context;
+    const wp_reader_options *options = &job->options;
+    wp_path folder = job->path;
     wp_place place = WP_PLACE_OTHER;
-    *out = NULL;
-    WP_TRY(wp_options_copy(&known, sizeof known, options, "wp_reader_options", error));
-    if (known.rank < 0) {
-        return WP_FAIL(error, WP_INVALID, "A rank cannot be negative.");
+    wp_reader_close(job->reader);
+    job->reader = NULL;
+    if (strcmp(wp_path_name(job->path.text), WP_MANIFEST_NAME) == 0) {
+        wp_path_parent(&folder, job->path.text);
     }
-    WP_TRY(wp_path_clean(&clean, path, error));
-    if (strcmp(wp_path_name(clean.text), WP_MANIFEST_NAME) == 0) {
-        wp_path file = clean;
-        wp_path_parent(&clean, file.text);
-    }
-    WP_TRY(wp_place_identify(clean.text, &place, error));
+    WP_TRY(wp_place_identify(folder.text, &place, error));
     if (place == WP_PLACE_RUN) {
-        return open_run(clean.text, &known, out, error);
+        return open_run(folder.text, options, &job->reader, error);
     }
-    if (place == WP_PLACE_CHECKPOINT) {
-        WP_TRY(wp_reader_open_checkpoint(clean.text, known.rank, out, error));
-    } else {
-        WP_TRY(wp_path_clean(&clean, path, error));
-        WP_TRY(open_foreign(clean.text, out, error));
-    }
-    const wp_checkpoint *about = wp_reader_checkpoint(*out);
-    if (known.has_step && (!about || about->step != known.step)) {
-        return finish(WP_FAIL(error, WP_NOT_FOUND,
-                              "%s is not a run, nor a checkpoint of step %lld.", clean.text,
-                              (long long)known.step),
-                      out, error);
+    WP_TRY(place == WP_PLACE_CHECKPOINT
+               ? open_and_hold(folder.text, options->rank, &job->reader, error)
+               : open_foreign(job->path.text, &job->reader, error));
+    const wp_checkpoint *about = wp_reader_checkpoint(job->reader);
+    if (options->has_step && (!about || about->step != options->step)) {
+        return WP_FAIL(error, WP_NOT_FOUND, "%s is not a run, nor a checkpoint of step %lld.",
+                       job->reader->path, (long long)options->step);
     }
     return WP_OK;
+}
+
+wp_status wp_reader_open(const char *path, const wp_reader_options *options, wp_reader **out,
+                         wp_error *error) {
+    opening job = {0};
+    *out = NULL;
+    WP_TRY(wp_options_copy(&job.options, sizeof job.options, options, "wp_reader_options", error));
+    if (job.options.rank < 0) {
+        return WP_FAIL(error, WP_INVALID, "A rank cannot be negative.");
+    }
+    WP_TRY(wp_path_clean(&job.path, path, error));
+    wp_status status = wp_anchor_read(job.path.text, open_once, &job, error);
+    if (status == WP_OK) {
+        *out = job.reader;
+    } else {
+        wp_reader_close(job.reader);
+    }
+    return status;
 }
 
 wp_status wp_reader_wrap(wp_node *tree, const char *label, wp_reader **out, wp_error *error) {

@@ -7,12 +7,14 @@
 #include "format/leaves.h"
 #include "format/stored.h"
 #include "format/tensor.h"
+#include "store/anchor.h"
 #include "store/file.h"
 
 #define WP_OVERWRITTEN " The tensors being filled were partly overwritten."
 
-/* A checkpoint with up to this many data files holds them open, so that it stays readable if
- * retention deletes it. A larger one opens this many at a time. */
+/* A checkpoint with up to this many data files holds them open, so that it stays readable if it is
+ * replaced or deleted. wp_reader_open holds as many as it may. The rest open this many at a time.
+ */
 enum { WP_OPEN_FILES = 128 };
 
 struct wp_reader {
@@ -24,7 +26,8 @@ struct wp_reader {
 
     wp_source *source; /* of another tool's file; it owns the tree */
 
-    wp_file *files; /* of a checkpoint; NULL otherwise */
+    wp_file *files;   /* of a checkpoint; NULL otherwise */
+    wp_anchor anchor; /* on its folder */
     wp_manifest manifest;
     wp_stored_index stored;
 
@@ -34,6 +37,9 @@ struct wp_reader {
 
 /* Opens one checkpoint folder. `rank` counts modulo the ranks that saved. */
 wp_status wp_reader_open_checkpoint(const char *folder, int rank, wp_reader **out, wp_error *error);
+
+/* Passes on the status of a read, unless that took another version's files for damage. */
+wp_status wp_reader_judge(const wp_reader *reader, wp_status status, wp_error *error);
 
 /* Part of a tensor, wanted in host memory: a range of its bytes or, if `shape` is set, a box. */
 typedef struct wp_want {

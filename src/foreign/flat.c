@@ -3,14 +3,11 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "format/json.h"
+#include "store/anchor.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-
-/* An open file survives being replaced or deleted, but a model can have more shards than a process
- * has descriptors. */
-#define FILES_KEPT_OPEN 64
 
 static wp_status read_tensor(wp_source *source, void *opaque, uint64_t offset, void *target,
                              size_t size, wp_error *error) {
@@ -73,13 +70,13 @@ wp_status wp_flat_finish(wp_flat *flat, wp_status status, wp_source **out) {
 }
 
 static wp_status open_file(wp_flat *flat, size_t file, wp_error *error) {
-    if (file >= FILES_KEPT_OPEN) {
-        if (flat->spare) {
-            wp_file_close(&flat->files[flat->spare].handle);
-        }
-        flat->spare = file;
+    wp_file *handle = &flat->files[file].handle;
+    if (flat->spare) {
+        wp_file_close(&flat->files[flat->spare].handle);
     }
-    return wp_file_open(&flat->files[file].handle, flat->files[file].path, error);
+    WP_TRY(wp_file_open(handle, flat->files[file].path, error));
+    flat->spare = wp_file_may_stay_open(handle) ? 0 : file;
+    return WP_OK;
 }
 
 wp_status wp_flat_add_file(wp_flat *flat, const char *path, size_t *file, wp_error *error) {
@@ -92,17 +89,19 @@ wp_status wp_flat_add_file(wp_flat *flat, const char *path, size_t *file, wp_err
     flat->files[*file] = (wp_flat_file){.path = kept};
     WP_TRY(open_file(flat, *file, error));
     flat->files[*file].size_bytes = flat->files[*file].handle.size_bytes;
+    flat->files[*file].stamp = flat->files[*file].handle.stamp;
     return WP_OK;
 }
 
 wp_status wp_flat_handle(wp_flat *flat, size_t file, const wp_file **out, wp_error *error) {
     wp_flat_file *entry = &flat->files[file];
-    if (!entry->handle.path) {
-        WP_TRY(open_file(flat, file, error));
+    wp_status status = entry->handle.path ? WP_OK : open_file(flat, file, error);
+    bool same =
+        entry->handle.size_bytes == entry->size_bytes && entry->handle.stamp == entry->stamp;
+    if (status == WP_NOT_FOUND || (status == WP_OK && !same)) {
+        return wp_anchor_lost(entry->path, error);
     }
-    if (entry->handle.size_bytes != entry->size_bytes) {
-        return WP_FAIL(error, WP_CORRUPT, "%s changed while it was being read.", entry->path);
-    }
+    WP_TRY(status);
     *out = &entry->handle;
     return WP_OK;
 }

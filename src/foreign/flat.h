@@ -27,6 +27,7 @@ typedef struct wp_flat_token {
 typedef struct wp_flat_file {
     const char *path;
     uint64_t size_bytes;
+    uint64_t stamp;
     wp_file handle;
 } wp_flat_file;
 
@@ -38,7 +39,7 @@ struct wp_flat {
     wp_flat_file *files;
     size_t file_count;
     size_t file_capacity;
-    size_t spare; /* past the first few files, only this one is open */
+    size_t spare; /* 0, or the one that is open of the files that may not stay so */
 
     wp_source **inner; /* sources that tokens lead into; closed with this one */
     size_t inner_count;

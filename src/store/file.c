@@ -1,5 +1,6 @@
 #include "store/file.h"
 
+#include "base/checked.h"
 #include "base/error.h"
 #include "store/sys.h"
 
@@ -7,17 +8,29 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+
+/* O_NONBLOCK keeps a named pipe from hanging the open. But a file that another process has a lease
+ * on, such as an NFS or Samba server, then gives EAGAIN instead of waiting for the holder. */
+static int open_descriptor(const char *path, int flags) {
+    for (int no_wait = O_NONBLOCK;;) {
+        struct stat facts;
+        int fd = wp_sys->open(path, flags | O_CLOEXEC | no_wait, 0666);
+        if (fd < 0 && errno == EAGAIN && no_wait && wp_sys->stat(path, &facts, true) == 0 &&
+            S_ISREG(facts.st_mode)) {
+            no_wait = 0;
+        } else if (fd >= 0 || errno != EINTR) {
+            return fd;
+        }
+    }
+}
 
 static wp_status open_with(wp_file *file, const char *path, int flags, wp_error *error) {
     struct stat facts;
-    int fd = -1;
     int result = 0;
     wp_status status = WP_OK;
     *file = (wp_file){0};
-    do {
-        /* O_NONBLOCK keeps a named pipe from hanging the open. Regular files ignore it. */
-        fd = wp_sys->open(path, flags | O_CLOEXEC | O_NONBLOCK, 0666);
-    } while (fd < 0 && errno == EINTR);
+    int fd = open_descriptor(path, flags);
     if (fd < 0) {
         return errno == EEXIST
                    ? WP_FAIL(error, WP_EXISTS, "%s already exists.", path)
@@ -32,6 +45,8 @@ static wp_status open_with(wp_file *file, const char *path, int flags, wp_error 
         status = WP_FAIL(error, WP_UNSUPPORTED, "%s is not a regular file.", path);
     } else {
         *file = (wp_file){.path = strdup(path), .fd = fd, .size_bytes = (uint64_t)facts.st_size};
+        file->stamp = facts.st_ino ^ ((uint64_t)facts.st_mtim.tv_sec * WP_SECOND_NS +
+                                      (uint64_t)facts.st_mtim.tv_nsec);
         status = file->path ? WP_OK : WP_OUT_OF_MEMORY(error);
     }
     if (status != WP_OK) {
@@ -50,6 +65,13 @@ wp_status wp_file_create(wp_file *file, const char *path, wp_error *error) {
 
 wp_status wp_file_open_shared(wp_file *file, const char *path, wp_error *error) {
     return open_with(file, path, O_RDWR | O_CREAT, error);
+}
+
+/* A new descriptor has the lowest free number, so it tells how many are in use. */
+bool wp_file_may_stay_open(const wp_file *file) {
+    enum { MARGIN = 64 };
+    struct rlimit limit;
+    return getrlimit(RLIMIT_NOFILE, &limit) == 0 && (rlim_t)file->fd + MARGIN < limit.rlim_cur / 2;
 }
 
 void wp_file_prefer_direct(const wp_file *file) {

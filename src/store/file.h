@@ -12,6 +12,7 @@ typedef struct wp_file {
     char *path; /* NULL when closed */
     int fd;
     uint64_t size_bytes; /* when it was opened */
+    uint64_t stamp;      /* of its inode and time of writing, to tell it from a later version */
 } wp_file;
 
 /* Opens a regular file for reading. */
@@ -20,6 +21,10 @@ wp_status wp_file_open(wp_file *file, const char *path, wp_error *error);
 wp_status wp_file_create(wp_file *file, const char *path, wp_error *error);
 /* Opens a file for both, creating it if need be. */
 wp_status wp_file_open_shared(wp_file *file, const char *path, wp_error *error);
+
+/* An open file stays readable when it is replaced or deleted, but a model can have more files than
+ * a process has descriptors. True while about half of those are left for others. */
+bool wp_file_may_stay_open(const wp_file *file);
 
 /* Bypasses the page cache where the file system allows. If a transfer is then refused, the file
  * goes back to buffered I/O by itself. */
