@@ -76,6 +76,7 @@ extern const cli_command *const cli_commands[];
 typedef struct cli_value {
     const char *name; /* its parameter's */
     const char *text;
+    char *expanded; /* holds the text of a path that started with ~ */
     int64_t number; /* for the numeric types, already checked */
 } cli_value;
 

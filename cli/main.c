@@ -29,6 +29,9 @@ static cli_exit run_command(const cli_command *command, char *const *words, size
     if (status == CLI_FINE) {
         status = command->run(&call);
     }
+    for (size_t i = 0; i < call.count; i++) {
+        free(call.values[i].expanded);
+    }
     free(call.values);
     cli_progress_end();
     if (cli_last_failure() != NULL && !cli_json_was_printed() &&

@@ -2,8 +2,10 @@
 #include "common/frame.h"
 
 #include <errno.h>
+#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { MOST_NAMES = 64 };
 
@@ -115,6 +117,23 @@ static cli_exit read_choice(const cli_command *command, const cli_value *value,
     return cli_usage(command, "%s must be %s, not \"%s\".", value->name, list, value->text);
 }
 
+/* A shell leaves the ~ in --rules=~/x and in quotes. As there, an unknown ~user stays. */
+static void expand_home(cli_value *value) {
+    if (value->text[0] != '~') {
+        return;
+    }
+    char *user = cli_format("%.*s", (int)strcspn(value->text + 1, "/"), value->text + 1);
+    const char *home = user[0] == '\0' ? getenv("HOME") : NULL;
+    if (home == NULL) {
+        const struct passwd *account = user[0] == '\0' ? getpwuid(getuid()) : getpwnam(user);
+        home = account != NULL ? account->pw_dir : NULL;
+    }
+    if (home != NULL) {
+        value->text = value->expanded = cli_format("%s%s", home, value->text + 1 + strlen(user));
+    }
+    free(user);
+}
+
 static cli_exit accept(cli_call *call, const cli_parameter *parameter, const char *text) {
     const cli_command *command = call->command;
     bool once = !parameter->repeats && parameter->type != CLI_SWITCH;
@@ -127,6 +146,9 @@ static cli_exit accept(cli_call *call, const cli_parameter *parameter, const cha
     cli_value *value = &call->values[call->count++];
     *value = (cli_value){.name = parameter->name, .text = text};
     switch (parameter->type) {
+    case CLI_PATH:
+        expand_home(value);
+        return CLI_FINE;
     case CLI_INTEGER:
         return read_integer(command, value, INT64_MIN);
     case CLI_INDEX:

@@ -3,6 +3,8 @@
 import os
 from typing import TYPE_CHECKING
 
+from ._printable import printable_message
+
 if TYPE_CHECKING:
     from ._load_into import Report
 
@@ -11,6 +13,9 @@ class Error(Exception):
     """The base of every refusal."""
 
     __module__ = "waypost"
+
+    def __str__(self) -> str:
+        return printable_message(super().__str__())
 
 
 class UsageError(Error, ValueError):
@@ -58,7 +63,7 @@ class StorageError(Error, OSError):
     __module__ = "waypost"
 
     def __str__(self) -> str:
-        return str(self.strerror or super().__str__())
+        return printable_message(str(self.strerror or super().__str__()))
 
 
 class NotFoundError(StorageError, FileNotFoundError):
@@ -83,6 +88,9 @@ class WaypostWarning(UserWarning):
     """Something that is no error, but that can cost a run if nobody looks."""
 
     __module__ = "waypost"
+
+    def __str__(self) -> str:
+        return printable_message(super().__str__())
 
 
 _CANCELLED = 12

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self
 
@@ -13,22 +14,29 @@ from ._encode import Encoder
 from ._errors import UnsupportedError, UsageError
 from ._nodes import Checkpoint, Stored, untag
 from ._options import PathLike, count, metric_pairs
+from ._printable import printable
 from ._restore import Restorer
 from ._state import GENERATORS
 
 
 def open_reader(path: PathLike, step: int | None = None, rank: int = 0) -> _native.Reader:
+    path = os.path.expanduser(path)
     try:
         return _native.open_reader(
             path, -1 if step is None else count("step", step, 0), count("rank", rank, 0)
         )
     except UnsupportedError as error:
-        if "h5py" not in str(error).replace(os.fspath(path), ""):
+        if "h5py" not in str(error).replace(printable(os.fsdecode(path)), ""):
             raise
     from ._hdf5 import read_tree
 
-    arrays = read_tree(os.fspath(path))
+    arrays = read_tree(os.fsdecode(path))
     return _native.wrap_reader(Encoder(arrays).encode(arrays), path)
+
+
+def _absolute(checkpoint: Checkpoint) -> Checkpoint:
+    """So that it outlives a change of the working directory."""
+    return replace(checkpoint, path=checkpoint.path.absolute())
 
 
 def save(
@@ -38,7 +46,9 @@ def save(
     if not isinstance(path, str | bytes | os.PathLike):
         raise UsageError("The path comes first: waypost.save(path, tree).")
     encoded = Encoder(tree).encode(tree)
-    _native.save(path, encoded, count("step", step, 0), metric_pairs(metrics or {}))
+    _native.save(
+        os.path.expanduser(path), encoded, count("step", step, 0), metric_pairs(metrics or {})
+    )
 
 
 def load(path: PathLike, *, step: int | None = None, rank: int = 0) -> Any:
@@ -72,7 +82,7 @@ class Entry:
         self.nbytes = stored.nbytes
 
     def __repr__(self) -> str:
-        return f"<waypost.Entry {self.name}: {self.dtype}{list(self.shape)}>"
+        return printable(f"<waypost.Entry {self.name}: {self.dtype}{list(self.shape)}>")
 
     def tobytes(self) -> bytes:
         """Its little-endian bytes in C order."""
@@ -93,7 +103,8 @@ class Reader(Mapping[str, Entry]):
     def __init__(self, reader: _native.Reader) -> None:
         self._reader = reader
         self._entries = {stored.name: stored for stored in reader.entries()}
-        self.path, self.format, self.checkpoint = reader.describe()
+        self.path, self.format, about = reader.describe()
+        self.checkpoint = about and _absolute(about)
 
     def __getitem__(self, name: str) -> Entry:
         return Entry(self._reader, self._entries[name])
@@ -105,7 +116,7 @@ class Reader(Mapping[str, Entry]):
         return len(self._entries)
 
     def __repr__(self) -> str:
-        return f"<waypost.Reader {self.path}: {len(self)} tensors>"
+        return printable(f"<waypost.Reader {self.path}: {len(self)} tensors>")
 
     def verify(self) -> None:
         """Checks every byte, and raises ``CorruptError`` at the first damage."""
@@ -133,18 +144,19 @@ def open(path: PathLike, *, step: int | None = None, rank: int = 0) -> Reader:
 
 def checkpoints(directory: PathLike) -> list[Checkpoint]:
     """A run's checkpoints, oldest first. It takes no lock."""
-    return _native.checkpoints(directory)
+    found = _native.checkpoints(os.path.expanduser(directory))
+    return found if "://" in os.fsdecode(directory) else list(map(_absolute, found))
 
 
 def annotate(path: PathLike, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
     """Adds metrics to a checkpoint, from any process."""
-    _native.change_notes(path, metric_pairs({**(metrics or {}), **named}))
+    _native.change_notes(os.path.expanduser(path), metric_pairs({**(metrics or {}), **named}))
 
 
 def pin(path: PathLike) -> None:
     """Keeps a checkpoint whatever the rules say."""
-    _native.change_notes(path, True)
+    _native.change_notes(os.path.expanduser(path), True)
 
 
 def unpin(path: PathLike) -> None:
-    _native.change_notes(path, False)
+    _native.change_notes(os.path.expanduser(path), False)

@@ -85,9 +85,10 @@ def rule_steps(
 ) -> Steps:
     steps: Steps = []
     if isinstance(rename, str | os.PathLike):
-        if isinstance(rename, str) and "=" in rename and not os.path.exists(rename):
+        file = os.path.expanduser(rename)
+        if isinstance(rename, str) and "=" in rename and not os.path.exists(file):
             raise UsageError(f"rename takes a dict or the path of a rule file, not {rename!r}.")
-        steps.append(os.fsencode(rename))
+        steps.append(os.fsencode(file))
     elif isinstance(rename, Iterable):
         steps += map(_rule_step, rename.items() if isinstance(rename, Mapping) else rename)
     elif rename is not None:

@@ -6,7 +6,8 @@
  *     FROM [-> TO] [transpose | permute 3,2,0,1] [cast [DTYPE]]
  *
  * "=" and "=>" serve as the arrow too. A word in double quotes may hold anything, with "" for a
- * quote. People write these files in any editor, so encodings and kinds of space are forgiven. */
+ * quote. In $"...", a backslash starts an escape. People write these files in any editor, so
+ * encodings and kinds of space are forgiven. */
 #include "base/checked.h"
 #include "base/code_point.h"
 #include "base/error.h"
@@ -111,6 +112,49 @@ static char *unquote(char *start, size_t *size) {
     return NULL;
 }
 
+/* Reads what follows a backslash. Returns its end, or NULL if it is no escape. */
+static const char *read_escape(const char *at, wp_buffer *out) {
+    static const char letters[] = "\\\"nrt";
+    static const char meanings[] = "\\\"\n\r\t";
+    const char *letter = *at ? strchr(letters, *at) : NULL;
+    if (letter) {
+        wp_buffer_add(out, &meanings[letter - letters], 1);
+        return at + 1;
+    }
+    char digits[5] = "";
+    size_t count = *at == 'x' ? 2 : *at == 'u' ? 4 : 0;
+    if (!count || strspn(at + 1, "0123456789abcdefABCDEF") < count) {
+        return NULL;
+    }
+    uint32_t code = (uint32_t)strtoul(memcpy(digits, at + 1, count), NULL, 16);
+    if (*at == 'x') {
+        wp_buffer_add(out, &(uint8_t){(uint8_t)code}, 1);
+    } else {
+        wp_code_point_write(out, code);
+    }
+    return code ? at + 1 + count : NULL;
+}
+
+/* As unquote, for $"...". No escape is shorter than what it stands for. */
+static wp_status unescape(char *start, size_t *size, char **end, wp_error *error) {
+    wp_buffer text = {0};
+    const char *at = start + 2;
+    while (at && *at && *at != '"') {
+        size_t plain = strcspn(at, "\\\"");
+        wp_buffer_add(&text, at, plain);
+        at = at[plain] == '\\' ? read_escape(at + plain + 1, &text) : at + plain;
+    }
+    *end = at && *at ? start + (at - start) + 1 : NULL;
+    *size = text.size;
+    memcpy(start, wp_buffer_string(&text), text.size);
+    wp_status status = at ? wp_buffer_check(&text, error)
+                          : WP_FAIL(error, WP_INVALID,
+                                    "In $\"...\", a backslash starts \\\\, \\\", \\n, \\r, \\t, "
+                                    "\\xNN or \\uNNNN, and no name holds \\x00.");
+    wp_buffer_free(&text);
+    return status;
+}
+
 static wp_status split(char *at, line *out, wp_error *error) {
     for (;;) {
         while (space_bytes(at)) {
@@ -119,9 +163,11 @@ static wp_status split(char *at, line *out, wp_error *error) {
         if (!*at || *at == '#') {
             return WP_OK;
         }
-        word next = {.quoted = *at == '"', .arrow = arrow_bytes(at) > 0};
+        bool escaped = strncmp(at, "$\"", 2) == 0;
+        word next = {.quoted = escaped || *at == '"', .arrow = arrow_bytes(at) > 0};
         size_t size = next.arrow ? arrow_bytes(at) : next.quoted ? 0 : bare_word_bytes(at);
-        char *end = next.quoted ? unquote(at, &size) : at + size;
+        char *end = *at == '"' ? unquote(at, &size) : at + size;
+        WP_TRY(escaped ? unescape(at, &size, &end, error) : WP_OK);
         if (!end) {
             return WP_FAIL(error, WP_INVALID, "A quote is not closed.");
         }

@@ -1,26 +1,54 @@
 /* Writes rules out again, as a rule file or as Python. */
 #include "base/checked.h"
 #include "base/error.h"
+#include "format/json.h"
 #include "names/rules.h"
 
 #include <string.h>
 #include <strings.h>
 
-static bool is_control(char c) {
-    return (uint8_t)c < 0x20 || c == 0x7f;
+/* Controls, line separators, and the marks that make a line read in another order. */
+static bool is_control(uint32_t code) {
+    return code < 0x20 || (code >= 0x7f && code <= 0x9f) || (code >= 0x2028 && code <= 0x202e) ||
+           (code >= 0x2066 && code <= 0x2069);
+}
+
+/* Writes controls and bytes that are not UTF-8 as escapes, and `special` after a backslash. */
+static void write_escaped(wp_buffer *out, const char *text, const char *special) {
+    const char *end = text + strlen(text);
+    for (const char *at = text; at < end;) {
+        size_t size = wp_utf8_length(at, (size_t)(end - at));
+        uint32_t code = (uint8_t)*at & (size > 1 ? 0x7fU >> size : 0xffU);
+        for (size_t i = 1; i < size; i++) {
+            code = code << 6U | ((uint8_t)at[i] & 0x3fU);
+        }
+        if (!size || is_control(code)) {
+            wp_buffer_printf(out, size > 1 ? "\\u%04x" : "\\x%02x", code);
+        } else {
+            wp_buffer_text(out, strchr(special, *at) ? "\\" : "");
+            wp_buffer_add(out, at, size);
+        }
+        at += wp_max(size, 1);
+    }
 }
 
 void wp_name_write(wp_buffer *out, const char *name) {
-    for (const char *at = name; *at; at++) {
-        /* U+0080 to U+009F steer terminals too. */
-        bool wide = (uint8_t)at[0] == 0xc2 && ((uint8_t)at[1] & 0xe0U) == 0x80;
-        at += wide;
-        if (wide || is_control(*at)) {
-            wp_buffer_printf(out, "\\x%02x", (unsigned)(uint8_t)*at);
-        } else {
-            wp_buffer_add(out, at, 1);
-        }
-    }
+    write_escaped(out, name, "");
+}
+
+/* As Python spells it, and a rule file after a $. */
+static void write_literal(wp_buffer *out, const char *text) {
+    wp_buffer_text(out, "\"");
+    write_escaped(out, text, "\"\\");
+    wp_buffer_text(out, "\"");
+}
+
+static bool needs_escapes(wp_buffer *scratch, const char *text) {
+    size_t before = scratch->size;
+    wp_name_write(scratch, text);
+    bool grew = scratch->size - before > strlen(text);
+    wp_buffer_truncate(scratch, before);
+    return grew;
 }
 
 static bool needs_quotes(const char *text) {
@@ -40,6 +68,11 @@ static bool needs_quotes(const char *text) {
 }
 
 static void write_word(wp_buffer *out, const char *text) {
+    if (needs_escapes(out, text)) {
+        wp_buffer_text(out, "$");
+        write_literal(out, text);
+        return;
+    }
     const char *quote = needs_quotes(text) ? "\"" : "";
     wp_buffer_text(out, quote);
     for (const char *at = text; *at; at++) {
@@ -91,25 +124,12 @@ static void write_file(wp_buffer *out, const wp_rules *rules) {
     }
 }
 
-static void write_python_text(wp_buffer *out, const char *text) {
-    wp_buffer_text(out, "\"");
-    for (const char *at = text; *at; at++) {
-        if (is_control(*at)) {
-            wp_buffer_printf(out, "\\x%02x", (unsigned)*at);
-        } else {
-            wp_buffer_text(out, *at == '"' || *at == '\\' ? "\\" : "");
-            wp_buffer_add(out, at, 1);
-        }
-    }
-    wp_buffer_text(out, "\"");
-}
-
 static void write_python_rule(wp_buffer *out, const wp_rule *rule) {
     bool plain = !rule->transpose && !rule->axes && !rule->cast;
     const char *comma = rule->to ? ", " : "";
     wp_buffer_text(out, plain ? "" : "waypost.Rule(");
     if (rule->to) {
-        write_python_text(out, rule->to);
+        write_literal(out, rule->to);
     }
     if (rule->transpose || rule->axes) {
         wp_buffer_printf(out, "%s%s", comma, rule->axes ? "permute=[" : "transpose=True");
@@ -128,7 +148,7 @@ static void write_python_rule(wp_buffer *out, const wp_rule *rule) {
 static void write_python_filter(wp_buffer *out, const char *keyword, const wp_clauses *clauses) {
     for (size_t i = 0; i < clauses->count; i++) {
         wp_buffer_printf(out, "%s%s", out->size ? ", " : "", i ? "" : keyword);
-        write_python_text(out, clauses->items[i].rule.from);
+        write_literal(out, clauses->items[i].rule.from);
     }
     wp_buffer_text(out, clauses->count ? "]" : "");
 }
@@ -148,7 +168,7 @@ static wp_status has_repeated_pattern(const wp_clauses *clauses, bool *repeated,
 static wp_status write_python(wp_buffer *out, const wp_rules *rules, wp_error *error) {
     if (rules->subtree) {
         wp_buffer_text(out, "subtree=");
-        write_python_text(out, rules->subtree);
+        write_literal(out, rules->subtree);
     }
     write_python_filter(out, "only=[", &rules->only);
     write_python_filter(out, "skip=[", &rules->skip);
@@ -162,7 +182,7 @@ static wp_status write_python(wp_buffer *out, const wp_rules *rules, wp_error *e
     wp_buffer_printf(out, "%srename=%s", out->size ? ", " : "", as_pairs ? "[" : "{");
     for (size_t i = 0; i < changes->count; i++) {
         wp_buffer_printf(out, "%s%s", tall ? "\n    " : i ? ", " : "", as_pairs ? "(" : "");
-        write_python_text(out, changes->items[i].rule.from);
+        write_literal(out, changes->items[i].rule.from);
         wp_buffer_text(out, as_pairs ? ", " : ": ");
         write_python_rule(out, &changes->items[i].rule);
         wp_buffer_printf(out, "%s%s", as_pairs ? ")" : "", tall ? "," : "");
