@@ -138,13 +138,22 @@ def _read_file(h5py: Any, source: Path | IO[bytes], file: Path) -> Arrays:
                 continue
             if dataset.external or dataset.is_virtual:
                 raise _leads_outside(file, name)
-            total_bytes += dataset.dtype.itemsize * int(np.prod(dataset.shape, dtype=object))
+            total_bytes += dataset.id.get_type().get_size() * int(
+                np.prod(dataset.shape, dtype=object)
+            )
             _check_expansion(file, total_bytes)
             arrays[name] = _read_dataset(h5py, dataset)
     return arrays
 
 
 def _read_dataset(h5py: Any, dataset: Any) -> NDArray[Any]:
+    try:
+        _ = dataset.dtype
+    except (TypeError, ValueError):  # NumPy has no such type, so it is opaque
+        stored = dataset.id.get_type()
+        opaque = np.empty(dataset.shape, f"V{stored.get_size()}")
+        dataset.id.read(h5py.h5s.ALL, h5py.h5s.ALL, opaque, stored)
+        return opaque
     array: NDArray[Any] = np.asarray(dataset[...])
     if h5py.check_string_dtype(dataset.dtype):
         return array.astype(np.bytes_)

@@ -2,336 +2,11 @@
 
 #include "base/checked.h"
 #include "base/error.h"
-#include "foreign/flat.h"
-#include "foreign/scan.h"
-#include "foreign/sniff.h"
-#include "format/json.h"
+#include "foreign/gguf_file.h"
+#include "foreign/locate.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
-
-/* docs/formats.md states these. The largest vocabularies take about 1.3 million values and 20 MB.
- */
-#define MAX_VALUES 4000000
-#define MAX_HEADER_BYTES (256 * WP_MIB)
-#define MAX_NESTING 16
-
-enum { U8, I8, U16, I16, U32, I32, F32, BOOL, STRING, ARRAY, U64, I64, F64, VALUE_TYPES };
-
-/* For strings and arrays, the least that they take. */
-static const uint8_t value_bytes[VALUE_TYPES] = {1, 1, 2, 2, 4, 4, 4, 1, 8, 12, 8, 8, 8};
-
-typedef struct tensor_type {
-    wp_dtype dtype; /* 0 for a retired number */
-    uint16_t block_elements;
-    uint16_t block_bytes;
-    const char *name;
-} tensor_type;
-
-static const tensor_type tensor_types[] = {
-    [0] = {WP_FLOAT32, 1, 4, NULL},         [1] = {WP_FLOAT16, 1, 2, NULL},
-    [2] = {WP_OPAQUE, 32, 18, "q4_0"},      [3] = {WP_OPAQUE, 32, 20, "q4_1"},
-    [6] = {WP_OPAQUE, 32, 22, "q5_0"},      [7] = {WP_OPAQUE, 32, 24, "q5_1"},
-    [8] = {WP_OPAQUE, 32, 34, "q8_0"},      [9] = {WP_OPAQUE, 32, 36, "q8_1"},
-    [10] = {WP_OPAQUE, 256, 84, "q2_k"},    [11] = {WP_OPAQUE, 256, 110, "q3_k"},
-    [12] = {WP_OPAQUE, 256, 144, "q4_k"},   [13] = {WP_OPAQUE, 256, 176, "q5_k"},
-    [14] = {WP_OPAQUE, 256, 210, "q6_k"},   [15] = {WP_OPAQUE, 256, 292, "q8_k"},
-    [16] = {WP_OPAQUE, 256, 66, "iq2_xxs"}, [17] = {WP_OPAQUE, 256, 74, "iq2_xs"},
-    [18] = {WP_OPAQUE, 256, 98, "iq3_xxs"}, [19] = {WP_OPAQUE, 256, 50, "iq1_s"},
-    [20] = {WP_OPAQUE, 32, 18, "iq4_nl"},   [21] = {WP_OPAQUE, 256, 110, "iq3_s"},
-    [22] = {WP_OPAQUE, 256, 82, "iq2_s"},   [23] = {WP_OPAQUE, 256, 136, "iq4_xs"},
-    [24] = {WP_INT8, 1, 1, NULL},           [25] = {WP_INT16, 1, 2, NULL},
-    [26] = {WP_INT32, 1, 4, NULL},          [27] = {WP_INT64, 1, 8, NULL},
-    [28] = {WP_FLOAT64, 1, 8, NULL},        [29] = {WP_OPAQUE, 256, 56, "iq1_m"},
-    [30] = {WP_BFLOAT16, 1, 2, NULL},       [34] = {WP_OPAQUE, 256, 54, "tq1_0"},
-    [35] = {WP_OPAQUE, 256, 66, "tq2_0"},   [39] = {WP_OPAQUE, 32, 17, "mxfp4"},
-    [40] = {WP_OPAQUE, 64, 36, "nvfp4"},    [41] = {WP_OPAQUE, 128, 18, "q1_0"},
-    [42] = {WP_OPAQUE, 64, 18, "q2_0"},
-};
-
-typedef struct parser {
-    wp_flat *flat;
-    const char *path;
-    size_t file;
-    wp_error *error;
-    wp_buffer text; /* the last string */
-    uint64_t values_left;
-    uint64_t data_end;   /* of the furthest tensor, from the start of the data */
-    uint64_t data_bytes; /* of all tensors together */
-    wp_scan scan;
-} parser;
-
-static wp_status damaged(const parser *p, const char *problem) {
-    return WP_FAIL(p->error, WP_CORRUPT, "%s is damaged before byte %" PRIu64 ": %s.", p->path,
-                   p->scan.at, problem);
-}
-
-static wp_status read_string(parser *p) {
-    uint64_t size = wp_scan_number(&p->scan, 8);
-    if (!wp_scan_expect(&p->scan, size, 1)) {
-        return p->scan.status;
-    }
-    if (p->scan.at + size > MAX_HEADER_BYTES) {
-        return WP_FAIL(p->error, WP_UNSUPPORTED, "%s has a header over the limit of 256 MiB.",
-                       p->path);
-    }
-    WP_TRY(WP_RESERVE(p->text.data, p->text.capacity, size + 1, p->error));
-    wp_scan_bytes(&p->scan, p->text.data, size);
-    p->text.data[size] = '\0';
-    p->text.size = size;
-    return p->scan.status;
-}
-
-/* Vocabularies hold tokens that are parts of a character. */
-static wp_node *string_node(const wp_buffer *text) {
-    wp_kind kind = wp_utf8_is_valid(text->data, text->size) ? WP_TEXT : WP_BYTES;
-    return wp_node_new_data(kind, text->data, text->size);
-}
-
-static wp_node *number_node(uint64_t type, uint64_t bits) {
-    union {
-        uint64_t bits;
-        float single;
-        double wide;
-    } real = {bits};
-    switch (type) {
-    case I8:
-        return wp_node_new_integer((int8_t)bits);
-    case I16:
-        return wp_node_new_integer((int16_t)bits);
-    case I32:
-        return wp_node_new_integer((int32_t)bits);
-    case F32:
-        return wp_node_new_real(real.single);
-    case F64:
-        return wp_node_new_real(real.wide);
-    case BOOL:
-        return wp_node_new_flag(bits != 0);
-    default:
-        break;
-    }
-    if (type == U64 && bits > INT64_MAX) {
-        char text[24];
-        int length = snprintf(text, sizeof text, "0x%" PRIx64, bits);
-        return wp_node_new_data(WP_BIG_INTEGER, text, (size_t)length);
-    }
-    return wp_node_new_integer((int64_t)bits);
-}
-
-static wp_status claim_values(parser *p, uint64_t count, uint64_t least_bytes) {
-    if (!wp_scan_expect(&p->scan, count, least_bytes)) {
-        return p->scan.status;
-    }
-    if (count > p->values_left) {
-        return WP_FAIL(p->error, WP_UNSUPPORTED, "%s is over the limit of %d metadata values.",
-                       p->path, MAX_VALUES);
-    }
-    p->values_left -= count;
-    return WP_OK;
-}
-
-static wp_status read_value_type(parser *p, uint64_t *type) {
-    *type = wp_scan_number(&p->scan, 4);
-    return *type < VALUE_TYPES ? p->scan.status : damaged(p, "a value has an unknown type");
-}
-
-static wp_status read_value(parser *p, uint64_t type, int depth, wp_node **out);
-
-static wp_status read_items(parser *p, int depth, wp_node *list) {
-    if (depth == MAX_NESTING) {
-        return WP_FAIL(p->error, WP_UNSUPPORTED, "%s nests arrays past the limit of %d levels.",
-                       p->path, MAX_NESTING);
-    }
-    uint64_t type = 0;
-    WP_TRY(read_value_type(p, &type));
-    uint64_t count = wp_scan_number(&p->scan, 8);
-    WP_TRY(claim_values(p, count, value_bytes[type]));
-    for (uint64_t i = 0; i < count; i++) {
-        wp_node *item = NULL;
-        WP_TRY(read_value(p, type, depth + 1, &item));
-        WP_TRY(wp_node_append(list, item, p->error));
-    }
-    return WP_OK;
-}
-
-static wp_status read_value(parser *p, uint64_t type, int depth, wp_node **out) {
-    if (type == ARRAY) {
-        wp_node *list = wp_node_new(WP_LIST);
-        wp_status status = list ? read_items(p, depth, list) : WP_OUT_OF_MEMORY(p->error);
-        if (status != WP_OK) {
-            wp_node_free(list);
-            return status;
-        }
-        *out = list;
-    } else if (type == STRING) {
-        WP_TRY(read_string(p));
-        *out = string_node(&p->text);
-    } else {
-        uint64_t bits = wp_scan_number(&p->scan, value_bytes[type]);
-        WP_TRY(p->scan.status);
-        *out = number_node(type, bits);
-    }
-    return *out ? WP_OK : WP_OUT_OF_MEMORY(p->error);
-}
-
-static wp_status read_item(parser *p, wp_node *metadata, wp_table *keys) {
-    wp_node *value = NULL;
-    uint64_t type = 0;
-    size_t earlier = WP_ABSENT;
-    wp_status status = WP_OK;
-    WP_TRY(read_string(p));
-    wp_node *key = string_node(&p->text);
-    if (!key) {
-        return WP_OUT_OF_MEMORY(p->error);
-    }
-    WP_CHECK(wp_table_add(keys, wp_node_data(key, NULL), p->text.size, 0, &earlier, p->error));
-    if (earlier != WP_ABSENT) {
-        WP_CHECK(damaged(p, "a metadata key occurs twice"));
-    }
-    WP_CHECK(read_value_type(p, &type));
-    WP_CHECK(read_value(p, type, 0, &value));
-    return wp_node_insert(metadata, key, value, p->error);
-done:
-    wp_node_free(key);
-    return status;
-}
-
-static wp_status read_metadata(parser *p, uint64_t count, wp_node *metadata) {
-    wp_table keys = {0};
-    wp_status status = claim_values(p, count, 13);
-    for (uint64_t i = 0; status == WP_OK && i < count; i++) {
-        status = read_item(p, metadata, &keys);
-    }
-    wp_table_free(&keys);
-    return status;
-}
-
-static int64_t metadata_integer(const wp_node *metadata, const char *key, int64_t absent) {
-    for (size_t i = 0; i < wp_node_count(metadata); i++) {
-        if (strcmp(wp_node_data(wp_node_key(metadata, i), NULL), key) == 0) {
-            const wp_node *value = wp_node_child(metadata, i);
-            return wp_node_kind(value) == WP_INTEGER ? wp_node_integer(value) : -1;
-        }
-    }
-    return absent;
-}
-
-/* The token's offset counts from the start of the data, which is not known yet. */
-static wp_status read_tensor(parser *p, wp_flat_token *token) {
-    int64_t shape[WP_MAX_DIMS];
-    WP_TRY(read_string(p));
-    uint64_t ndim = wp_scan_number(&p->scan, 4);
-    if (ndim > WP_MAX_DIMS) {
-        return damaged(p, "a tensor is over the limit of 64 dimensions");
-    }
-    for (uint64_t i = ndim; i > 0; i--) {
-        shape[i - 1] = (int64_t)wp_scan_number(&p->scan, 8);
-    }
-    uint64_t number = wp_scan_number(&p->scan, 4);
-    uint64_t offset = wp_scan_number(&p->scan, 8);
-    WP_TRY(p->scan.status);
-    if (number >= WP_COUNT(tensor_types) || !tensor_types[number].dtype) {
-        return WP_FAIL(p->error, WP_UNSUPPORTED,
-                       "%s: %s has the ggml type %" PRIu64 ", which is retired or newer than this "
-                       "release of Waypost.",
-                       p->path, p->text.data, number);
-    }
-    const tensor_type *type = &tensor_types[number];
-    uint64_t size = 0;
-    uint64_t end = 0;
-    if (!wp_flat_count_elements(shape, (int)ndim, &size) ||
-        (ndim ? shape[ndim - 1] : 1) % type->block_elements ||
-        !wp_multiply(size / type->block_elements, type->block_bytes, &size) ||
-        !wp_add(offset, size, &end) || !wp_add(p->data_bytes, size, &p->data_bytes)) {
-        return damaged(p, "a tensor has an impossible shape or offset");
-    }
-    p->data_end = wp_max(p->data_end, size ? end : 0);
-    *token = (wp_flat_token){
-        .file = p->file,
-        .offset = offset,
-        .swap_bytes = p->scan.big_endian ? wp_flat_number_bytes(type->dtype) : 0,
-    };
-    wp_tensor tensor = {
-        .dtype = type->dtype,
-        .ndim = (int)ndim,
-        .shape = shape,
-        .data = token,
-        .opaque_type = type->name,
-        .opaque_bytes = type->name ? size : 0,
-    };
-    return wp_flat_add(p->flat, p->path, p->text.data, p->text.size, &tensor, "numpy", p->error);
-}
-
-static wp_status read_tensors(parser *p, uint64_t count, int64_t alignment) {
-    if (alignment <= 0 || alignment > UINT32_MAX || (alignment & (alignment - 1))) {
-        return damaged(p, "general.alignment is not a power of two");
-    }
-    if (!wp_scan_expect(&p->scan, count, 24)) {
-        return p->scan.status;
-    }
-    if (count > WP_FLAT_MAX_TENSORS) {
-        return WP_FAIL(p->error, WP_UNSUPPORTED, "%s is over the limit of %d tensors.", p->path,
-                       WP_FLAT_MAX_TENSORS);
-    }
-    wp_flat_token *tokens = wp_arena_allocate(&p->flat->arena, count + 1, sizeof *tokens);
-    if (!tokens) {
-        return WP_OUT_OF_MEMORY(p->error);
-    }
-    for (uint64_t i = 0; i < count; i++) {
-        WP_TRY(read_tensor(p, &tokens[i]));
-    }
-    uint64_t data_at = wp_round_up(p->scan.at, (uint64_t)alignment);
-    for (uint64_t i = 0; i < count; i++) {
-        tokens[i].offset += data_at;
-    }
-    if (p->data_end && data_at + p->data_end > p->scan.end) {
-        return wp_flat_truncated(p->path, p->scan.end, data_at + p->data_end, p->error);
-    }
-    /* Otherwise a small file could stand for any amount of data. */
-    return p->data_bytes > p->data_end ? damaged(p, "its tensors overlap") : WP_OK;
-}
-
-static wp_status read_version(parser *p) {
-    char magic[4];
-    wp_scan_bytes(&p->scan, magic, sizeof magic);
-    uint32_t version = (uint32_t)wp_scan_number(&p->scan, 4);
-    WP_TRY(p->scan.status);
-    if (memcmp(magic, "GGUF", sizeof magic) != 0) {
-        return WP_FAIL(p->error, WP_CORRUPT, "%s is not a GGUF file.", p->path);
-    }
-    if ((version & 0xffffU) == 0) {
-        p->scan.big_endian = true;
-        version = __builtin_bswap32(version);
-    }
-    if (version != 2 && version != 3) {
-        return WP_FAIL(p->error, WP_UNSUPPORTED,
-                       "%s is GGUF version %" PRIu32 ". Waypost reads versions 2 and 3.", p->path,
-                       version);
-    }
-    return WP_OK;
-}
-
-/* The caller frees `*metadata` whatever the result. */
-static wp_status add_file(wp_flat *flat, const char *path, wp_node **metadata, wp_error *error) {
-    parser p = {.flat = flat, .path = path, .error = error, .values_left = MAX_VALUES};
-    const wp_file *handle = NULL;
-    wp_status status = WP_OK;
-    *metadata = wp_node_new(WP_DICT);
-    if (!*metadata) {
-        return WP_OUT_OF_MEMORY(error);
-    }
-    WP_TRY(wp_flat_add_file(flat, path, &p.file, error));
-    WP_TRY(wp_flat_handle(flat, p.file, &handle, error));
-    wp_scan_start(&p.scan, handle, 0, handle->size_bytes, error);
-    WP_TRY(read_version(&p));
-    uint64_t tensor_count = wp_scan_number(&p.scan, 8);
-    WP_CHECK(read_metadata(&p, wp_scan_number(&p.scan, 8), *metadata));
-    status = read_tensors(&p, tensor_count, metadata_integer(*metadata, "general.alignment", 32));
-done:
-    wp_buffer_free(&p.text);
-    return status;
-}
 
 /* Takes over `metadata`. Its key is "metadata" with as many underscores as it takes to stay clear
  * of the tensors' paths. */
@@ -369,32 +44,78 @@ static wp_status finish(wp_flat *flat, wp_status status, wp_node *metadata, wp_s
     return wp_flat_finish(flat, status, out);
 }
 
+static wp_status open_from_part(const char *path, int64_t count, wp_source **out, wp_error *error) {
+    unsigned named = 0;
+    wp_path stem;
+    size_t stem_bytes = wp_locate_part(path, "-", ".gguf", &named);
+    if (!stem_bytes || named != count) {
+        return WP_FAIL(error, WP_CORRUPT,
+                       "%s is one of the %" PRId64 " parts of a split model, and its name does not "
+                       "lead to the others. Put them all in one folder, named as in "
+                       "model-00001-of-%05" PRId64 ".gguf.",
+                       path, count, count);
+    }
+    WP_TRY(wp_path_format(&stem, error, "%.*s", (int)stem_bytes, path));
+    return wp_gguf_open_split(stem.text, named, out, error);
+}
+
 wp_status wp_gguf_open(const char *path, wp_source **out, wp_error *error) {
     wp_flat *flat = NULL;
     wp_node *metadata = NULL;
     WP_TRY(wp_flat_new("gguf", &flat, error));
-    wp_status status = add_file(flat, path, &metadata, error);
+    wp_status status = wp_gguf_add_file(flat, path, &metadata, error);
+    int64_t count = status == WP_OK ? wp_gguf_integer(metadata, "split.count", 1) : 1;
+    if (count > 1) {
+        wp_node_free(metadata);
+        flat->source.close(&flat->source);
+        return open_from_part(path, count, out, error);
+    }
     return finish(flat, status, metadata, out, error);
+}
+
+static wp_status name_part(wp_path *path, const char *stem, unsigned part, unsigned count,
+                           wp_error *error) {
+    return wp_path_format(path, error, "%s-%05u-of-%05u.gguf", stem, part + 1, count);
+}
+
+/* Names the missing parts together, so that one more download is enough. */
+static wp_status check_present(const char *stem, unsigned count, wp_error *error) {
+    wp_buffer names = {0};
+    size_t missing = 0;
+    wp_status status = WP_OK;
+    for (unsigned part = 0; part < count; part++) {
+        wp_path path;
+        wp_path_facts facts;
+        WP_CHECK(name_part(&path, stem, part, count, error));
+        WP_CHECK(wp_path_inspect(path.text, &facts, error));
+        if (facts.kind == WP_PATH_MISSING) {
+            wp_sniff_list(&names, missing++, wp_path_name(path.text));
+        }
+    }
+    WP_CHECK(wp_buffer_check(&names, error));
+    if (missing) {
+        status = WP_FAIL(error, WP_CORRUPT,
+                         "%s is split into %u parts, and %s %s missing. Copy or download all of "
+                         "them into one folder.",
+                         stem, count, wp_buffer_string(&names), missing == 1 ? "is" : "are");
+    }
+done:
+    wp_buffer_free(&names);
+    return status;
 }
 
 static wp_status add_part(wp_flat *flat, const char *stem, unsigned part, unsigned count,
                           wp_node **metadata, wp_error *error) {
     wp_path path;
     wp_sniffed kind = WP_SNIFFED_NOTHING;
-    WP_TRY(wp_path_format(&path, error, "%s-%05u-of-%05u.gguf", stem, part + 1, count));
-    wp_status status = wp_sniff(path.text, &kind, error);
-    if (status == WP_NOT_FOUND) {
-        return WP_FAIL(error, WP_CORRUPT,
-                       "%s is missing. Copy or download all %u parts of the split model.",
-                       path.text, count);
-    }
-    WP_TRY(status);
+    WP_TRY(name_part(&path, stem, part, count, error));
+    WP_TRY(wp_sniff(path.text, &kind, error));
     if (kind == WP_SNIFFED_NOTHING) {
         return wp_sniff_explain(path.text, error);
     }
-    WP_TRY(add_file(flat, path.text, metadata, error));
-    if (metadata_integer(*metadata, "split.no", part) != part ||
-        metadata_integer(*metadata, "split.count", count) != count) {
+    WP_TRY(wp_gguf_add_file(flat, path.text, metadata, error));
+    if (wp_gguf_integer(*metadata, "split.no", part) != part ||
+        wp_gguf_integer(*metadata, "split.count", count) != count) {
         return WP_FAIL(error, WP_CORRUPT, "%s is not the part that its name says.", path.text);
     }
     return WP_OK;
@@ -403,6 +124,7 @@ static wp_status add_part(wp_flat *flat, const char *stem, unsigned part, unsign
 wp_status wp_gguf_open_split(const char *stem, unsigned count, wp_source **out, wp_error *error) {
     wp_flat *flat = NULL;
     wp_node *metadata = NULL;
+    WP_TRY(check_present(stem, count, error));
     WP_TRY(wp_flat_new("gguf", &flat, error));
     wp_status status = add_part(flat, stem, 0, count, &metadata, error);
     for (unsigned part = 1; status == WP_OK && part < count; part++) {
@@ -411,7 +133,7 @@ wp_status wp_gguf_open_split(const char *stem, unsigned count, wp_source **out, 
         wp_node_free(own);
     }
     int64_t found = (int64_t)flat->names.count;
-    if (status == WP_OK && metadata_integer(metadata, "split.tensors.count", found) != found) {
+    if (status == WP_OK && wp_gguf_integer(metadata, "split.tensors.count", found) != found) {
         status = WP_FAIL(error, WP_CORRUPT,
                          "The parts of %s hold %" PRId64 " tensors, which is not what the first "
                          "one announces. They may come from different models.",

@@ -85,12 +85,17 @@ static wp_status read_descr(literal *text, const char *label, wp_view *view, wp_
                        "numeric arrays in it with numpy.savez.",
                        label);
     }
-    if (!wp_npy_dtype_parse(descr, &view->element)) {
+    if (wp_npy_dtype_parse(descr, &view->element)) {
+        return WP_OK;
+    }
+    const char *code = descr + strspn(descr, "<>|=");
+    if (*code && strchr("SUV", *code)) {
         return WP_FAIL(error, WP_UNSUPPORTED,
-                       "%s has the dtype \"%s\", which is unknown or past the limit of 1 MiB for "
-                       "an element.",
+                       "%s has the dtype \"%s\", which is empty or past the limit of 1 MiB for an "
+                       "element.",
                        label, descr);
     }
+    view->element = wp_element_opaque(code, 0);
     return WP_OK;
 }
 
@@ -158,6 +163,9 @@ static wp_status read_header(const wp_region *region, const char *label, wp_view
     WP_CHECK(header ? peek(region, label, offset, header, size, error) : WP_OUT_OF_MEMORY(error));
     WP_CHECK(parse_header(header, label, view, error));
     view->region = wp_region_part(region, offset + size, region->size - offset - size);
+    if (view->element.size_bytes == 0) {
+        wp_view_make_opaque(view, view->element.opaque_type);
+    }
 done:
     free(header);
     return status;

@@ -36,7 +36,7 @@ static const struct {
     {"F6_E3M2", "float6_e3m2fn", 6},
 };
 
-/* The bits of an element, or 0 for an unknown type. */
+/* The bits of an element, or 0 for an unknown type, which is opaque under its stored name. */
 static uint64_t set_dtype(const char *stored, wp_tensor *tensor) {
     for (size_t i = 0; i < WP_COUNT(packed_types); i++) {
         if (strcmp(stored, packed_types[i].stored) == 0) {
@@ -46,7 +46,12 @@ static uint64_t set_dtype(const char *stored, wp_tensor *tensor) {
         }
     }
     tensor->dtype = wp_safetensors_dtype_from_name(stored);
-    return tensor->dtype ? 8 * wp_dtype_bytes(tensor->dtype) : 0;
+    if (!tensor->dtype) {
+        tensor->dtype = WP_OPAQUE;
+        tensor->opaque_type = *stored && !wp_dtype_from_name(stored) ? stored : "unknown";
+        return 0;
+    }
+    return 8 * wp_dtype_bytes(tensor->dtype);
 }
 
 static bool get_counts(const json_t *array, int64_t *counts) {
@@ -78,14 +83,11 @@ static wp_status add_tensor(layout *file, const char *name, const json_t *entry,
     }
     wp_tensor tensor = {.ndim = (int)json_array_size(dimensions), .shape = shape};
     uint64_t bits = set_dtype(dtype, &tensor);
-    if (!bits) {
-        return WP_FAIL(error, WP_UNSUPPORTED, "%s: %s has the unknown dtype %s.", file->path, name,
-                       dtype);
-    }
+    bool known = bits > 0;
     uint64_t size = (uint64_t)(range[1] - range[0]);
     uint64_t count = 0;
     if (!wp_flat_count_elements(shape, tensor.ndim, &count) || !wp_multiply(count, bits, &bits) ||
-        bits % 8 || bits / 8 != size) {
+        (known && (bits % 8 || bits / 8 != size))) {
         return WP_FAIL(error, WP_CORRUPT,
                        "%s is damaged: the %" PRIu64 " bytes of %s do not fit its shape and dtype.",
                        file->path, size, name);

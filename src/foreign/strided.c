@@ -37,6 +37,15 @@ wp_element wp_element_of(wp_dtype dtype, bool big_endian) {
         .dtype = dtype, .size_bytes = size, .swap_bytes = big_endian ? number_bytes : 0};
 }
 
+wp_element wp_element_opaque(const char *type, uint32_t size_bytes) {
+    wp_element element = {.dtype = WP_OPAQUE, .size_bytes = size_bytes};
+    type = *type && !wp_dtype_from_name(type) ? type : "unknown";
+    for (size_t i = 0; type[i] && i + 1 < sizeof element.opaque_type; i++) {
+        element.opaque_type[i] = (char)((uint8_t)type[i] < 0x80 ? type[i] : '?');
+    }
+    return element;
+}
+
 void wp_element_swap(const wp_element *element, void *data, size_t count) {
     size_t width = element->swap_bytes;
     for (size_t at = 0; width > 1 && at < count * element->size_bytes; at += width) {

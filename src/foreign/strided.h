@@ -14,6 +14,8 @@ typedef struct wp_element {
 } wp_element;
 
 wp_element wp_element_of(wp_dtype dtype, bool big_endian);
+/* The name comes from a file, and is cut down to what fits and is ASCII. */
+wp_element wp_element_opaque(const char *type, uint32_t size_bytes);
 /* Turns `count` elements little-endian. */
 void wp_element_swap(const wp_element *element, void *data, size_t count);
 

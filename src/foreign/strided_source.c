@@ -97,6 +97,27 @@ void wp_view_pack(wp_view *view, bool fortran_order) {
     }
 }
 
+void wp_view_make_opaque(wp_view *view, const char *type) {
+    uint64_t size_bytes = view->region.size;
+    uint64_t count = 0;
+    wp_view packed = *view;
+    view->element = wp_element_opaque(type, 1);
+    if (!wp_view_size(view, &count) || count == 0) {
+        return;
+    }
+    wp_view_pack(&packed, false);
+    if (view->offset == 0 && size_bytes >= count && size_bytes % count == 0 &&
+        size_bytes / count <= WP_MAX_ELEMENT_BYTES &&
+        memcmp(view->strides, packed.strides, (size_t)view->ndim * sizeof *view->strides) == 0) {
+        view->element.size_bytes = (uint32_t)(size_bytes / count);
+    } else {
+        view->offset = 0;
+        view->ndim = 1;
+        view->shape[0] = (int64_t)size_bytes;
+        view->strides[0] = 1;
+    }
+}
+
 /* Whether the last element lies within the region. */
 static bool fits(const wp_view *view) {
     uint64_t last = view->offset;

@@ -47,6 +47,10 @@ bool wp_view_size(const wp_view *view, uint64_t *size_bytes);
 /* Sets the strides of a packed array. */
 void wp_view_pack(wp_view *view, bool fortran_order);
 
+/* For a type that Waypost does not know, nor so the size of an element. A view that can fill its
+ * region keeps its shape. Any other becomes the region's bytes, in one dimension. */
+void wp_view_make_opaque(wp_view *view, const char *type);
+
 /* Checks the view against its region and the limit on expansion, and makes its tensor node. */
 wp_status wp_strided_source_add(wp_strided_source *source, const wp_view *view, wp_node **out,
                                 wp_error *error);

@@ -11,6 +11,7 @@
 typedef struct claim {
     wp_torch_storage *storage; /* its region has only a size so far */
     const char *key;
+    uint64_t count;
     const wp_value *view; /* in old files: (key, offset, count) of the part that is meant */
 } claim;
 
@@ -48,13 +49,13 @@ static wp_status read_type(const wp_pickle *pickle, const char *name, wp_torch_s
     }
     for (size_t i = 0; i < WP_COUNT(types); i++) {
         if (strcmp(dot + 1, types[i].name) == 0) {
-            storage->dtype = types[i].dtype;
+            storage->element = wp_element_of(types[i].dtype, false);
             storage->quantized = types[i].quantized;
             return WP_OK;
         }
     }
-    return WP_FAIL(error, WP_UNSUPPORTED, "%s holds a storage of the unknown type %.200s.",
-                   pickle->path, name);
+    storage->element = wp_element_opaque(dot + 1, 1);
+    return WP_OK;
 }
 
 /* Leaves `out->storage` NULL for the other kind of id, ("module", class, file, source), which the
@@ -73,8 +74,8 @@ static wp_status read_claim(wp_pickle *pickle, wp_value *persistent, claim *out,
         *persistent = *type;
         return WP_OK;
     }
-    uint64_t count = 0;
-    if (strcmp(kind, "storage") != 0 || !*out->key || !wp_value_size(wp_value_at(id, 4), &count)) {
+    if (strcmp(kind, "storage") != 0 || !*out->key ||
+        !wp_value_size(wp_value_at(id, 4), &out->count)) {
         return WP_PICKLE_MALFORMED(pickle, "a storage", error);
     }
     wp_torch_storage *storage = wp_arena_allocate(pickle->arena, 1, sizeof *storage);
@@ -82,7 +83,7 @@ static wp_status read_claim(wp_pickle *pickle, wp_value *persistent, claim *out,
         return WP_OUT_OF_MEMORY(error);
     }
     WP_TRY(read_type(pickle, wp_value_name(type), storage, error));
-    if (!wp_multiply(count, wp_dtype_bytes(storage->dtype), &storage->region.size)) {
+    if (!wp_multiply(out->count, storage->element.size_bytes, &storage->region.size)) {
         return WP_PICKLE_MALFORMED(pickle, "a storage", error);
     }
     persistent->meaning = out->storage = storage;
@@ -98,8 +99,8 @@ static wp_status settle(const wp_pickle *pickle, const claim *wanted, const wp_r
     if (wanted->view && wanted->view->kind != WP_VALUE_NONE &&
         !(wp_value_size(wp_value_at(wanted->view, 1), &offset) &&
           wp_value_size(wp_value_at(wanted->view, 2), &size) &&
-          wp_multiply(offset, wp_dtype_bytes(storage->dtype), &offset) &&
-          wp_multiply(size, wp_dtype_bytes(storage->dtype), &size))) {
+          wp_multiply(offset, storage->element.size_bytes, &offset) &&
+          wp_multiply(size, storage->element.size_bytes, &size))) {
         return WP_PICKLE_MALFORMED(pickle, "a storage", error);
     }
     if (!wp_within(offset, size, stored->size)) {
@@ -141,6 +142,19 @@ static wp_status read_byte_order(wp_zip *zip, size_t member, bool *big_endian, w
     return WP_OK;
 }
 
+/* Only its member's size tells how large the elements of an unknown type are. */
+static void complete_type(const claim *wanted, uint64_t stored_bytes, bool big_endian) {
+    wp_torch_storage *storage = wanted->storage;
+    storage->big_endian = big_endian;
+    if (storage->element.dtype != WP_OPAQUE) {
+        storage->element = wp_element_of(storage->element.dtype, big_endian);
+    } else if (wanted->count && stored_bytes >= wanted->count) {
+        storage->element.size_bytes =
+            (uint32_t)wp_min(stored_bytes / wanted->count, WP_MAX_ELEMENT_BYTES);
+        storage->region.size = wanted->count * storage->element.size_bytes;
+    }
+}
+
 wp_status wp_torch_parse_zip(wp_pickle *pickle, wp_zip *zip, size_t member, wp_value **out,
                              wp_error *error) {
     wp_status status;
@@ -168,8 +182,8 @@ wp_status wp_torch_parse_zip(wp_pickle *pickle, wp_zip *zip, size_t member, wp_v
             WP_CHECK(find_beside(zip, &path, folder_bytes, "data/", wanted.key, &member, error));
             WP_CHECK(member == WP_ABSENT ? missing(pickle, wanted.key, error) : WP_OK);
             wp_region stored = wp_region_of_member(zip, member);
+            complete_type(&wanted, stored.size, big_endian);
             WP_CHECK(settle(pickle, &wanted, &stored, error));
-            wanted.storage->big_endian = big_endian;
         }
     }
 done:
@@ -209,6 +223,12 @@ static wp_status read_claims(wp_pickle *pickle, legacy *file, wp_error *error) {
     for (size_t i = 0; i < pickle->persistent.count; i++) {
         claim *next = &file->claims[file->count];
         WP_TRY(read_claim(pickle, pickle->persistent.items[i], next, error));
+        if (next->storage && next->storage->element.dtype == WP_OPAQUE) {
+            return WP_FAIL(error, WP_UNSUPPORTED,
+                           "%s holds a storage of the unknown type torch.%s, and torch's legacy "
+                           "format does not say where that ends. Save it again with torch.save.",
+                           pickle->path, next->storage->element.opaque_type);
+        }
         if (next->storage) {
             WP_TRY(wp_table_add(&file->first_claims, next->key, strlen(next->key), file->count++,
                                 NULL, error));
@@ -231,7 +251,7 @@ static wp_status find_storages(wp_pickle *pickle, wp_scanner *scanner, legacy *f
         const wp_torch_storage *storage = file->claims[first].storage;
         uint64_t count = 0;
         WP_TRY(wp_scanner_number(scanner, sizeof count, &count, error));
-        if (count != storage->region.size / wp_dtype_bytes(storage->dtype)) {
+        if (count != storage->region.size / storage->element.size_bytes) {
             return WP_FAIL(error, WP_CORRUPT,
                            "%s is damaged: the storage %s is not of the size that its pickle says.",
                            pickle->path, key);

@@ -4,11 +4,12 @@
 #define WP_FOREIGN_TORCH_STORAGE_H
 
 #include "foreign/pickle.h"
+#include "foreign/strided.h"
 
 /* The `meaning` of a persistent id. */
 typedef struct wp_torch_storage {
     wp_region region;
-    wp_dtype dtype;
+    wp_element element;
     const char *quantized; /* "qint8" and so on, or NULL */
     bool big_endian;
 } wp_torch_storage;

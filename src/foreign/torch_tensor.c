@@ -24,18 +24,20 @@ static wp_value text_value(const char *text) {
 
 /* From a global such as torch.float32. */
 static bool read_dtype(const wp_value *value, bool big_endian, wp_element *element) {
-    static const char *const packed[] = {"float4_e2m1fn_x2", "bits8",   "bits16",
-                                         "bits1x8",          "bits2x4", "bits4x2"};
+    static const struct {
+        const char *name;
+        uint32_t size_bytes;
+    } opaque[] = {{"float4_e2m1fn_x2", 1}, {"bits8", 1},   {"bits16", 2},    {"bits1x8", 1},
+                  {"bits2x4", 1},          {"bits4x2", 1}, {"bcomplex32", 4}};
     if (!wp_value_is(value, WP_VALUE_GLOBAL) || strncmp(value->data, PREFIX, strlen(PREFIX)) != 0) {
         return false;
     }
     const char *name = value->data + strlen(PREFIX);
-    for (size_t i = 0; i < WP_COUNT(packed); i++) {
-        if (strcmp(name, packed[i]) == 0) {
-            *element =
-                wp_element_of(strcmp(name, "bits16") == 0 ? WP_UINT16 : WP_UINT8, big_endian);
-            element->dtype = WP_OPAQUE;
-            memcpy(element->opaque_type, name, strlen(name));
+    for (size_t i = 0; i < WP_COUNT(opaque); i++) {
+        if (strcmp(name, opaque[i].name) == 0) {
+            *element = wp_element_opaque(name, opaque[i].size_bytes);
+            /* The wider two are made of 16-bit numbers. */
+            element->swap_bytes = big_endian && element->size_bytes > 1 ? 2 : 0;
             return true;
         }
     }
@@ -66,9 +68,9 @@ static wp_status find_storage(wp_walk *walk, const wp_value *value, const wp_tor
 static void view_storage(const wp_torch_storage *storage, wp_view *view) {
     *view = (wp_view){.tag = "torch",
                       .region = storage->region,
-                      .element = wp_element_of(storage->dtype, storage->big_endian),
+                      .element = storage->element,
                       .ndim = 1,
-                      .shape = {(int64_t)(storage->region.size / wp_dtype_bytes(storage->dtype))},
+                      .shape = {(int64_t)(storage->region.size / storage->element.size_bytes)},
                       .strides = {1}};
 }
 
@@ -129,12 +131,12 @@ static wp_status rebuild_untyped(wp_walk *walk, const wp_object *call, wp_node *
     wp_view view;
     WP_TRY(read_view(walk, call->args, &storage, &view));
     const wp_value *dtype = wp_value_at(call->args, 6);
+    if (!wp_value_is(dtype, WP_VALUE_GLOBAL)) {
+        return malformed(walk);
+    }
     if (!read_dtype(dtype, storage->big_endian, &view.element)) {
-        return wp_value_is(dtype, WP_VALUE_GLOBAL)
-                   ? WP_FAIL(walk->error, WP_UNSUPPORTED,
-                             "%s has a tensor of the unknown dtype %.200s.", walk->pickle->path,
-                             dtype->data)
-                   : malformed(walk);
+        const char *dot = strrchr(dtype->data, '.');
+        wp_view_make_opaque(&view, dot ? dot + 1 : dtype->data);
     }
     return add_view(walk, &view, wp_value_at(call->args, 7), out);
 }

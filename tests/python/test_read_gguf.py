@@ -69,10 +69,33 @@ def test_metadata_gives_way_to_tensors_of_that_name(tmp_path):
     assert waypost.load(path)["metadata__"] == {"general.architecture": "test"}
 
 
-def test_a_split_model_is_whole_from_its_folder_or_stem(tmp_path):
+def test_a_split_model_is_whole_from_its_folder_stem_or_any_part(tmp_path):
     write_gguf(tmp_path / "model.gguf", TENSORS, split_max_tensors=4, small_first_shard=True)
     assert read_all(tmp_path) == read_all(tmp_path / "model") == describe(TENSORS)
-    assert list(read_all(tmp_path / "model-00003-of-00003.gguf")) == list(TENSORS)[4:]
+    assert [read_all(part) for part in tmp_path.iterdir()] == [describe(TENSORS)] * 3
+
+
+def test_a_part_alone_does_not_pass_for_the_model(tmp_path):
+    write_gguf(tmp_path / "model.gguf", TENSORS, split_max_tensors=3)
+    first, second, third = sorted(tmp_path.iterdir())
+    second.unlink()
+    renamed = third.rename(tmp_path / "renamed.gguf")
+    with pytest.raises(waypost.CorruptError, match=f"{second.name}, {third.name} are missing"):
+        waypost.open(first)
+    with pytest.raises(waypost.CorruptError, match="one of the 3 parts"):
+        waypost.open(renamed)
+
+
+def test_a_tensor_of_an_unknown_type_is_opaque(tmp_path):
+    records = [(b"last", [9], 4, 96), (b"new", [7], 900, 0), (b"w", [32], 24, 64)]
+    header = gguf_start(3, 0) + b"".join(gguf_tensor(*record) for record in records)
+    data = bytes(range(101))
+    (tmp_path / "model").write_bytes(header + bytes(-len(header) % 32) + data)
+    assert read_all(tmp_path / "model") == {
+        "last": ("ggml_type_4", (9,), data[96:]),
+        "new": ("ggml_type_900", (7,), data[:64]),
+        "w": ("int8", (32,), data[64:96]),
+    }
 
 
 def test_a_missing_or_misplaced_part_is_named(tmp_path):
@@ -110,8 +133,7 @@ TWO = gguf_start(2, 0) + gguf_tensor(b"a", [8], 0, 0)
 MALFORMED = {
     "GGUF version 1": b"GGUF\1\0\0\0",
     "GGUF version 4": b"GGUF\4\0\0\0",
-    "ggml type 4, which is retired": ONE + gguf_tensor(b"a", [32], 4, 0),
-    "ggml type 900": ONE + gguf_tensor(b"a", [32], 900, 0),
+    "is truncated": ONE + gguf_tensor(b"a", [32], 900, 4096),
     "impossible shape": ONE + gguf_tensor(b"a", [31], 2, 0),
     "impossible shape or": ONE + gguf_tensor(b"a", [2**40, 2**40], 0, 0),
     "shape or offset": ONE + gguf_tensor(b"a", [1], 0, 2**64 - 1),

@@ -128,3 +128,13 @@ def test_the_limit_on_names(path, monkeypatch):
     monkeypatch.setattr("waypost._hdf5.MAX_LINKS", 1)
     with pytest.raises(waypost.UnsupportedError, match="limit of 1 names"):
         waypost.open(path)
+
+
+def test_a_dataset_of_a_type_that_numpy_lacks_is_opaque(path):
+    wide = h5py.h5t.STD_I64LE.copy()
+    wide.set_size(16)
+    with h5py.File(path, "a") as file:
+        dataset = h5py.h5d.create(file.id, b"wide", wide, h5py.h5s.create_simple((2,)))
+        dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, np.frombuffer(bytes(range(32)), "V16"), wide)
+    opaque = {"wide": ("V16", (2,), bytes(range(32)))}
+    assert read_all(path) == describe({"layer/kernel:0": VALUE}) | opaque

@@ -108,6 +108,12 @@ def test_arrays_that_are_not_tensors_are_refused_by_name(npy, npz, array, words)
     assert_refused(npz, waypost.UnsupportedError, f"odd.npy is an? {words}")
 
 
+def test_an_array_of_an_unknown_dtype_is_opaque(npz):
+    data = npy_bytes(VALUES)
+    write_zip(npz, {"new.npy": data.replace(b"<i8", b"<x8"), "w.npy": data})
+    assert stored(npz) == {"new": ("x8", VALUES.shape, VALUES.tobytes()), "w": described(VALUES)}
+
+
 def test_a_file_cut_anywhere_is_called_truncated(npy, npz):
     data = npy_bytes(VALUES)
     for size in range(8, len(data), 5):
@@ -122,7 +128,6 @@ def test_a_file_cut_anywhere_is_called_truncated(npy, npz):
         (b"False", b"Maybe", waypost.CorruptError, "header is malformed"),
         (b"(2, 3", b"(2,-3", waypost.CorruptError, "header is malformed"),
         (b"}", b" ", waypost.CorruptError, "header is malformed"),
-        (b"<i8", b"<x8", waypost.UnsupportedError, 'dtype "<x8"'),
         (b"NUMPY\x01", b"NUMPY\x04", waypost.UnsupportedError, "version 4.0"),
     ],
 )

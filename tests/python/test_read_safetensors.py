@@ -75,7 +75,6 @@ def test_a_header_length_that_looks_like_a_pickle(tmp_path):
         ({"a": entry(0, 4, [-4])}, 4, "a lacks a valid"),
         ({"a": entry(0, 4, [4.0])}, 4, "a lacks a valid"),
         ({"a": {"dtype": "U8", "shape": []}}, 1, "a lacks a valid"),
-        ({"a": entry(0, 4, dtype="F24")}, 4, "unknown dtype F24"),
         ({"__metadata__": {"step": 3}}, 0, "not a map of strings"),
         (b'{"a": }', 0, "is damaged"),
         (b'{"\xff": 1}', 0, "is damaged"),
@@ -120,6 +119,14 @@ def test_the_index_decides_between_two_copies_of_a_tensor(tmp_path):
     stale = {"a": TENSORS["a"], "b/c": np.array([0], "i8")}
     save_file(stale, tmp_path / "model-00001-of-00002.safetensors")
     assert read_all(index) == describe(TENSORS)
+
+
+@pytest.mark.parametrize(("dtype", "name"), [("F24", "F24"), ("float32", "unknown")])
+def test_a_tensor_of_an_unknown_dtype_is_opaque(tmp_path, dtype, name):
+    header = {"new": entry(0, 6, [2], dtype), "w": entry(6, 8)}
+    path = write_header(tmp_path / "model", header, b"abcdefgh")
+    assert read_all(path) == {"new": (name, (2,), b"abcdef"), "w": ("uint8", (2,), b"gh")}
+    assert waypost.load(path)["w"].tobytes() == b"gh"
 
 
 def test_more_shards_than_file_descriptors(tmp_path):

@@ -357,7 +357,6 @@ def test_members_that_contradict_the_pickle_are_refused(path, change, words):
     ("old", "new", "kind", "words"),
     [
         (b"FloatStorage", b"OtherStorage", waypost.UnsupportedError, "type torch.OtherStorage"),
-        (b"torch\nuint16", b"torch\nuint17", waypost.UnsupportedError, "dtype torch.uint17"),
         (b"storage", b"stowage", waypost.CorruptError, "a storage in its pickle is malformed"),
         (b"M\xe9\x03.", b"M\xea\x03.", waypost.CorruptError, "format version"),
         (b"\x07" + bytes(7), b"\x06" + bytes(7), waypost.CorruptError, "not of the size"),
@@ -366,6 +365,28 @@ def test_members_that_contradict_the_pickle_are_refused(path, change, words):
 def test_a_legacy_file_with_unknown_parts_is_refused(path, old, new, kind, words):
     saved_legacy([torch.rand(7), torch.ones(2, dtype=torch.uint16)], path)
     assert_refused(replace_once(path, old, new), kind, words)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "old", "new", "view_is_known"),
+    [
+        (torch.complex32, "complex32", "bcomplex32", True),
+        (torch.float32, "FloatStorage", "OtherStorage", True),
+        (torch.uint16, "uint16", "uint17", False),
+    ],
+)
+def test_a_tensor_of_a_newer_dtype_is_opaque(path, dtype, old, new, view_is_known):
+    whole = torch.arange(6 * dtype.itemsize, dtype=torch.uint8).view(dtype).reshape(2, 3)
+    members = members_of(saved({"whole": whole, "row": whole[1], "w": torch.arange(2)}, path))
+    old_line, new_line = f"\n{old}\n".encode(), f"\n{new}\n".encode()
+    write_zip(path, {name: data.replace(old_line, new_line) for name, data in members.items()})
+    data = described(whole)[2]
+    assert stored(path) == {
+        "whole": (new, (2, 3), data),
+        "row": (new, (3,), data[len(data) // 2 :]) if view_is_known else (new, (len(data),), data),
+        "w": described(torch.arange(2)),
+    }
+    assert torch.equal(waypost.load(path)["w"], torch.arange(2))
 
 
 def test_protocol_zero_is_explained(save):
