@@ -1,5 +1,7 @@
 """Hugging Face Trainer jobs that are killed and resumed. An epoch has five batches."""
 
+import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,14 @@ pytestmark = pytest.mark.slow
 
 EXAMPLE = Path(__file__).resolve().parents[3] / "examples" / "train_transformers.py"
 
+SHARDINGS = {
+    "fsdp": {
+        "fsdp": True,
+        "fsdp_config": {"version": 2, "transformer_layer_cls_to_wrap": ["GPT2Block"]},
+    },
+    "DistributedConfig": {"model": "sharded at load"},
+}
+
 
 @pytest.fixture(scope="module")
 def jobs():
@@ -20,6 +30,10 @@ def jobs():
 
 def steps_saved(folder):
     return [checkpoint.step for checkpoint in waypost.checkpoints(folder / "waypost")]
+
+
+def samples_in(outcome):
+    return [index for batch in outcome.of("batch") for index in batch[2]]
 
 
 @pytest.mark.parametrize(
@@ -44,6 +58,13 @@ def steps_saved(folder):
             {"data": "stream", "max_steps": 8, "gradient_accumulation_steps": 2},
             id="unknown length",
         ),
+        pytest.param([7], {"trainer": "OwnLoader"}, id="own loader"),
+        pytest.param([7], {"trainer": "OwnBatches"}, id="own batches"),
+        pytest.param([4, 6], {"callbacks": ["ShortEpochs"]}, id="epochs cut short"),
+        pytest.param(
+            [5, 7], {"callbacks": ["SetsUp"], "eval_on_start": True}, id="work at the start"
+        ),
+        pytest.param([7], {"callbacks": ["Saved"]}, id="on_save draws"),
         pytest.param([3, 4], {"model": "plain", "ddp_backend": "gloo"}, id="two ranks"),
         pytest.param(
             [1],
@@ -59,6 +80,23 @@ def test_a_killed_trainer_resumes_exactly(jobs, tmp_path, kills, options):
     assert straight.warnings == []
 
 
+@pytest.mark.parametrize("sharding", SHARDINGS)
+def test_a_sharded_model_resumes_exactly_and_on_other_ranks(jobs, tmp_path, sharding):
+    options = {"ddp_backend": "gloo", "max_steps": 4, "eval_steps": 2, "eval_strategy": "steps"}
+    options |= {"callbacks": ["Weights"], "data": "fixed", **SHARDINGS[sharding]}
+    two = options | {"ranks": 2, "per_device_train_batch_size": 3}
+    straight = jobs.straight(tmp_path, **two)
+    assert straight.of("types") == [["types", ["DTensor"]]]
+    killed = jobs.killed(tmp_path / "two", 2, **two)
+    shutil.copytree(tmp_path / "two", tmp_path / "three")
+    assert killed.work[:-1] + jobs.run(tmp_path / "two", **two).work == straight.work
+
+    three = jobs.run(tmp_path / "three", **options, ranks=3, per_device_train_batch_size=2)
+    assert three.of("types") == straight.of("types")
+    assert three.of("weights at")[0] == straight.of("weights at")[1]
+    assert sorted(three.of("batch")[0][2]) == sorted(straight.of("batch")[2][2])
+
+
 def test_a_resume_loads_no_used_sample_and_keeps_the_log(jobs, tmp_path):
     straight = jobs.straight(tmp_path)
     jobs.killed(tmp_path, 8)
@@ -68,8 +106,15 @@ def test_a_resume_loads_no_used_sample_and_keeps_the_log(jobs, tmp_path):
     assert resumed.warnings == [] and "missing keys" not in resumed.output
 
 
+@pytest.mark.parametrize("data", ["indexed", "stream"])
+def test_the_logged_loss_and_epoch_are_those_of_the_unbroken_run(jobs, tmp_path, data):
+    options = {"data": data, "logging_steps": 4, "max_steps": 9}
+    jobs.killed(tmp_path, 7, **options)
+    assert jobs.run(tmp_path, **options).of("log") == jobs.straight(tmp_path, **options).of("log")
+
+
 def test_each_epoch_has_all_the_samples_in_a_new_order(jobs, tmp_path):
-    samples = [index for batch in jobs.straight(tmp_path).of("batch") for index in batch[2]]
+    samples = samples_in(jobs.straight(tmp_path))
     epochs = [samples[:20], samples[20:40], samples[40:]]
     assert [sorted(epoch) for epoch in epochs] == [list(range(20))] * 3
     assert len(set(map(tuple, epochs))) == 3
@@ -118,23 +163,132 @@ def test_a_finished_run_trains_no_further(jobs, tmp_path, options):
     assert "nothing is trained" in again.output and "nothing is trained" not in first.output
 
 
-def test_the_last_checkpoint_holds_the_last_weights_and_not_the_best(jobs, tmp_path):
-    best = jobs.run(tmp_path, run={}, save_strategy="epoch", load_best_model_at_end=True)
-    last = jobs.straight(tmp_path).of("weights")
-    assert jobs.run(tmp_path).work == last != best.of("weights")
+def test_the_best_model_is_loaded_at_the_end_and_the_last_is_kept(jobs, tmp_path):
+    options = {"save_strategy": "epoch", "save_total_limit": 1, "load_best_model_at_end": True}
+    options |= {"run": {}, "callbacks": ["Weights"]}
+    best = {
+        step: weights for _, step, weights in jobs.killed(tmp_path, 12, **options).of("weights at")
+    }[10]
+    for _ in ("resumed", "finished"):
+        ended = jobs.run(tmp_path, **options)
+        assert ended.of("weights") == [["weights", best]]
+        assert ended.of("best")[0][1].endswith("step-10")
+    assert steps_saved(tmp_path) == [10, 15] and not list(tmp_path.glob("checkpoint-*"))
+    assert jobs.run(tmp_path).work == jobs.straight(tmp_path).of("weights")
 
 
-def test_a_loader_that_cannot_be_exact_is_reported(jobs, tmp_path):
-    jobs.killed(tmp_path, 7, data="own")
-    resumed = jobs.run(tmp_path, data="own")
-    assert "Return a waypost.torch.DataLoader" in resumed.warnings[0]
-    assert [batch[1] for batch in resumed.of("batch")] == list(range(7, 15))
+@pytest.mark.parametrize(
+    ("options", "saved", "kept"),
+    [
+        ({"save_strategy": "steps", "save_steps": 4}, [4, 8, 12, 15], [4, 8, 12, 15]),
+        (
+            {"save_strategy": "steps", "save_steps": 0.4, "save_total_limit": 2},
+            [6, 12, 15],
+            [12, 15],
+        ),
+        (
+            {"save_strategy": "steps", "save_steps": 6, "run": {"every_steps": 7}},
+            [6, 7, 12, 14, 15],
+            None,
+        ),
+        ({"save_strategy": "epoch", "data": "stream", "max_steps": 12}, [5, 10, 12], None),
+        ({"save_strategy": "best", "metric_for_best_model": "distance"}, [5, 10, 15], None),
+        (
+            {"save_strategy": "steps", "save_steps": 4, "callbacks": ["Saved", "StopsAtASave"]},
+            [4],
+            None,
+        ),
+    ],
+)
+def test_the_trainers_own_arguments_decide_what_is_saved(jobs, tmp_path, options, saved, kept):
+    defaults = {"run": {}, "callbacks": ["Saved"], "metric_for_best_model": None}
+    outcome = jobs.run(tmp_path, **defaults | options)
+    assert outcome.of("saved") == [["saved", step, step] for step in saved]
+    assert steps_saved(tmp_path) == (kept or saved) and not list(tmp_path.glob("checkpoint-*"))
 
 
-def test_another_batch_size_is_reported(jobs, tmp_path):
+@pytest.mark.parametrize("name", ["eval_distance", "distance"])
+def test_keep_best_follows_greater_is_better(jobs, tmp_path, name):
+    run = {"keep_last": 1, "keep_best": name}
+    jobs.run(tmp_path, run=run, greater_is_better=True, max_steps=12)
+    assert steps_saved(tmp_path) == [5, 12]
+
+
+@pytest.mark.parametrize(
+    ("step", "options"),
+    [
+        pytest.param(7, {}, id="mid-epoch"),
+        pytest.param(3, {"gradient_accumulation_steps": 2}, id="end of an epoch"),
+        pytest.param(4, {"ddp_backend": "gloo", "per_device_train_batch_size": 2}, id="two ranks"),
+    ],
+)
+def test_a_run_is_taken_over_from_the_trainers_own_checkpoint(jobs, tmp_path, step, options):
+    options = {"model": "no dropout", "data": "fixed", **options}
+    stock = jobs.run(tmp_path, trainer="Stock", save_strategy="steps", save_steps=step, **options)
+    for later in tmp_path.glob("checkpoint-*"):
+        if later.name != f"checkpoint-{step}":
+            (later / "trainer_state.json").unlink()  # as a kill in mid-save leaves it
+    killed = jobs.killed(tmp_path, step + 1, resume_from=True, **options)
+    ended = jobs.run(tmp_path, resume_from=True, **options)
+    batches = killed.of("batch")[:-1] + ended.of("batch")
+    wanted = [batch for batch in stock.of("batch") if batch[1] >= step]
+    assert [(*batch[:2], set(batch[2]), batch[3]) for batch in batches] == [
+        (*batch[:2], set(batch[2]), batch[3]) for batch in wanted
+    ]
+    # Ranks divide each global batch in another way than accelerate does.
+    assert ended.of("weights") == stock.of("weights") or "ddp_backend" in options
+
+
+def test_the_best_model_may_be_from_before_a_takeover(jobs, tmp_path):
+    options = {"save_strategy": "epoch", "load_best_model_at_end": True, "model": "lora"}
+    stock = jobs.run(tmp_path, trainer="Stock", **options)
+    ours = jobs.run(tmp_path, resume_from="checkpoint-15", num_train_epochs=4, **options)
+    assert [batch[1] for batch in ours.of("batch")] == list(range(15, 20))
+    assert ours.of("weights") == stock.of("weights")
+
+
+def test_a_checkpoint_without_an_optimizer_is_taken_over_only_if_accepted(jobs, tmp_path):
+    jobs.run(tmp_path, trainer="Stock", save_strategy="epoch", save_only_model=True, max_steps=5)
+    assert '"inexact": "optimizer"' in jobs.run(tmp_path, 1, resume_from=True).output
+    taken = jobs.run(tmp_path, resume_from=True, run={"inexact": "optimizer"}, max_steps=6)
+    assert [batch[1] for batch in taken.of("batch")] == [5]
+
+
+def test_resume_from_checkpoint_may_name_a_checkpoint_of_the_run(jobs, tmp_path):
+    jobs.killed(tmp_path, 9, run={"every_steps": 4})
+    first = str(waypost.checkpoints(tmp_path / "waypost")[0].path)
+    again = jobs.run(tmp_path, resume_from=first)
+    assert again.of("batch") == jobs.straight(tmp_path).of("batch")[4:]
+
+
+@pytest.mark.parametrize(("size", "accumulation"), [(3, 1), (9, 1), (4, 3)])
+def test_another_batch_size_completes_the_same_epochs(jobs, tmp_path, size, accumulation):
     jobs.killed(tmp_path, 7)
-    (warning,) = jobs.run(tmp_path, per_device_train_batch_size=2, max_steps=8).warnings
-    assert "the batch size has changed" in warning
+    options = {"per_device_train_batch_size": size, "gradient_accumulation_steps": accumulation}
+    refused = jobs.run(tmp_path, 1, **options)
+    steps = int(re.search(r"set max_steps=(\d+)", refused.output)[1])
+    resumed = jobs.run(tmp_path, max_steps=steps, **options)
+    assert samples_in(resumed) == samples_in(jobs.straight(tmp_path))[7 * 4 :]
+
+
+def test_ignore_data_skip_starts_the_epoch_again_if_accepted(jobs, tmp_path):
+    options = {"ignore_data_skip": True, "run": {"every_steps": 1, "inexact": "data"}}
+    jobs.killed(tmp_path, 7, **options)
+    resumed = jobs.run(tmp_path, max_steps=12, **options)
+    assert samples_in(resumed) == samples_in(jobs.straight(tmp_path))[20:40]
+
+
+@pytest.mark.parametrize("options", [{"trainer": "LosesABatch"}, {"callbacks": ["SkipsAStep"]}])
+def test_a_trainer_that_loses_its_place_is_stopped_before_it_saves(jobs, tmp_path, options):
+    assert "The trainer and Waypost disagree" in jobs.run(tmp_path, 1, **options).output
+    assert steps_saved(tmp_path)[-1] <= 2
+
+
+def test_a_trainer_that_resumes_in_another_place_is_stopped(jobs, tmp_path):
+    jobs.killed(tmp_path, 7)
+    stopped = jobs.run(tmp_path, 1, trainer="StartsTheEpochAgain")
+    assert "it is at epoch 1.2, but its data is at 1.6" in stopped.output
+    assert steps_saved(tmp_path) == [7]
 
 
 @pytest.mark.parametrize(
@@ -143,7 +297,7 @@ def test_another_batch_size_is_reported(jobs, tmp_path):
         ({"run": {"keep_lats": 1}}, "keep_lats is not an option"),
         ({"ignore_data_skip": True}, "with ignore_data_skip"),
         ({"model": "split"}, "with tensor parallelism"),
-        ({"resume_from": "checkpoint-5"}, "resumes by itself"),
+        ({"resume_from": "checkpoint-5"}, "checkpoint-5"),
     ],
 )
 def test_what_could_not_be_resumed_is_refused_before_training(jobs, tmp_path, options, message):

@@ -6,10 +6,11 @@ import os
 import signal
 import socket
 
-import peft
 import torch
 import torch._dynamo  # optimizers import it on first use, which each job would pay for
 import transformers
+from accelerate import DistributedType, PartialState
+from accelerate.state import AcceleratorState
 
 import waypost.transformers
 
@@ -40,7 +41,7 @@ class Texts(torch.utils.data.Dataset):
     """The first token is the sample's index, and the others are drawn anew each time."""
 
     def __init__(self, size, record=None):
-        self.size, self.record = size, record
+        self.size, self.record, self.vocabulary = size, record, VOCABULARY
 
     def __len__(self):
         return self.size
@@ -50,13 +51,19 @@ class Texts(torch.utils.data.Dataset):
             raise IndexError(index)
         if self.record:
             self.record("loaded", index)
-        tokens = torch.cat([torch.tensor([index]), torch.randint(VOCABULARY, (7,))])
+        tokens = torch.cat([torch.tensor([index]), torch.randint(self.vocabulary, (7,))])
         return {"input_ids": tokens, "labels": tokens, "unused": "text"}
 
 
 class Stream(torch.utils.data.IterableDataset):
     def __iter__(self):
         return (Texts(20)[index] for index in range(20))
+
+
+def make_data(kind, record):
+    if kind == "fixed":
+        return list(Texts(20))
+    return Stream() if kind == "stream" else Texts(20, record)
 
 
 class Plain(torch.nn.Module):
@@ -68,18 +75,29 @@ class Plain(torch.nn.Module):
         return {"loss": torch.dropout(self.table(input_ids), 0.5, self.training).square().mean()}
 
 
-class Recording(transformers.Trainer):
+def digest(model):
+    tensors = [getattr(each, "full_tensor", each.detach)() for each in model.state_dict().values()]
+    return hashlib.sha256(b"".join(each.numpy().tobytes() for each in tensors)).hexdigest()
+
+
+class Recording:
+    """Goes before a Trainer class. It tells of each batch, and dies in the one that it is told."""
+
+    kill_after = terminate_in = None
+
+    def samples_of(self, inputs):
+        samples = inputs["input_ids"][:, 0]
+        return (self.accelerator.gather(samples) if self.args.world_size > 1 else samples).tolist()
+
     def training_step(self, model, inputs, *args):
         loss = super().training_step(model, inputs, *args)
-        samples, rate = inputs["input_ids"][:, 0].tolist(), self.optimizer.param_groups[0]["lr"]
-        if self.args.world_size > 1:
-            samples = self.accelerator.gather(torch.tensor(samples)).tolist()
-        self.record("batch", self.state.global_step, samples, rate, loss.item())
-        if self.run.step == self.kill_after:
+        step, rate = self.state.global_step, self.optimizer.param_groups[0]["lr"]
+        self.record("batch", step, self.samples_of(inputs), rate, loss.item())
+        if step == self.kill_after:
             self.run.wait()
             self.accelerator.wait_for_everyone()
             os.killpg(0, signal.SIGKILL)
-        if self.state.global_step + 1 == self.terminate_in:
+        if step + 1 == self.terminate_in:
             os.killpg(0, signal.SIGTERM)
         return loss
 
@@ -89,30 +107,145 @@ class Recording(transformers.Trainer):
         return metrics
 
 
-class Trainer(waypost.transformers.WaypostMixin, Recording):
+class Stock(Recording, transformers.Trainer):
+    pass
+
+
+class Trainer(waypost.transformers.WaypostMixin, Stock):
     pass
 
 
 class OwnLoader(Trainer):
     def get_train_dataloader(self):
-        return Recording.get_train_dataloader(self)
+        dataset = self.train_dataset
+        return torch.utils.data.DataLoader(dataset, 4, shuffle=True, collate_fn=self.collate)
+
+    def collate(self, samples):
+        tokens = torch.stack([sample["input_ids"] for sample in samples])
+        return {"input_ids": tokens, "labels": tokens}
 
 
-class EpochEnds(transformers.TrainerCallback):
+class OwnBatches(OwnLoader):
+    """Its loader is no DataLoader."""
+
+    def get_train_dataloader(trainer):
+        class Batches:
+            def __len__(self):
+                return 5
+
+            def __iter__(self):
+                for indices in torch.randperm(20).view(5, 4).tolist():
+                    yield trainer.collate([trainer.train_dataset[index] for index in indices])
+
+        return Batches()
+
+
+class LosesABatch(Trainer):
+    def get_batch_samples(self, batches, *args):
+        if self.state.global_step == 2:
+            next(batches)
+        return super().get_batch_samples(batches, *args)
+
+
+class StartsTheEpochAgain(Trainer):
+    """Like a release that reads its place from the checkpoint in another way."""
+
+    def _run_epoch(self, **named):
+        return super()._run_epoch(**named | {"steps_trained_in_current_epoch": 0})
+
+
+class Callback(transformers.TrainerCallback):
     def __init__(self, record):
         self.record = record
 
+
+class EpochEnds(Callback):
     def on_epoch_end(self, args, state, control, **_):
         self.record("epoch end", state.global_step, torch.rand(()).item())
 
 
-def make_model(kind):
+class ShortEpochs(Callback):
+    def on_step_end(self, args, state, control, **_):
+        control.should_epoch_stop = state.global_step % 3 == 0
+
+
+class SkipsAStep(Callback):
+    def on_step_end(self, args, state, control, **_):
+        state.global_step += state.global_step == 2
+
+
+class SetsUp(Callback):
+    """Changes the weights, the rate and what is frozen, as training or an epoch begins."""
+
+    def on_train_begin(self, args, state, control, model, train_dataloader, **_):
+        next(iter(train_dataloader))
+        model.transformer.wpe.requires_grad_(False)
+        model.transformer.ln_f.bias.data.normal_()
+
+    def on_epoch_begin(self, args, state, control, model, optimizer, **_):
+        model.transformer.wpe.requires_grad_(state.epoch >= 1)
+        model.transformer.ln_f.weight.data.mul_(0.9)
+        optimizer.param_groups[0]["weight_decay"] += 0.1
+        self.trainer.train_dataset.vocabulary = 100 + int(100 * state.epoch)
+
+
+class Saved(Callback):
+    def on_save(self, args, state, control, **_):
+        self.record("saved", state.global_step, self.trainer.run.checkpoints()[-1].step)
+        torch.rand(())
+
+
+class StopsAtASave(Callback):
+    def on_save(self, args, state, control, **_):
+        control.should_training_stop = True
+
+
+class Weights(Callback):
+    def on_train_begin(self, args, state, control, model, **_):
+        self.record("weights at", state.global_step, digest(model))
+
+    on_evaluate = on_train_begin
+
+
+def make_model(kind, folder):
     if kind == "plain":
         return Plain()
     if kind == "lora":
+        import peft
+
         config = peft.LoraConfig(task_type="CAUSAL_LM", r=2, lora_dropout=0.1, fan_in_fan_out=True)
         return peft.get_peft_model(PRETRAINED, config)
+    if kind == "no dropout":
+        for module in PRETRAINED.modules():
+            if isinstance(module, torch.nn.Dropout):
+                module.p = 0.0
+    if kind == "sharded at load":
+        folder = folder / f"llama-{os.environ['RANK']}"
+        tiny_llama(VOCABULARY).save_pretrained(folder)
+        config = transformers.distributed.DistributedConfig(fsdp_size=int(os.environ["WORLD_SIZE"]))
+        return transformers.LlamaForCausalLM.from_pretrained(folder, distributed_config=config)
     return PRETRAINED
+
+
+def tiny_llama(vocabulary):
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(
+        vocab_size=vocabulary, num_hidden_layers=1, attention_dropout=0.1, **sizes
+    )
+    return transformers.LlamaForCausalLM(config)
+
+
+def allow_fsdp_without_a_gpu():
+    """Left alone, accelerate turns FSDP into DDP on a CPU, and says nothing."""
+    start = AcceleratorState.__init__
+
+    def start_with_fsdp(state, *args, fsdp_plugin=None, **named):
+        start(state, *args, fsdp_plugin=fsdp_plugin, **named)
+        if fsdp_plugin:
+            PartialState._shared_state["distributed_type"] = DistributedType.FSDP
+            state.distributed_type, state.fsdp_plugin = DistributedType.FSDP, fsdp_plugin
+
+    AcceleratorState.__init__ = start_with_fsdp
 
 
 def start_ranks(count):
@@ -132,6 +265,8 @@ def job(
     run=None,
     model="gpt2",
     data="indexed",
+    trainer="Trainer",
+    callbacks=(),
     patience=None,
     kill_after=None,
     terminate_in=None,
@@ -141,6 +276,8 @@ def job(
 ):
     if "ddp_backend" in options and start_ranks(ranks):
         record = lambda *_: None  # noqa: E731
+    if options.get("fsdp"):
+        allow_fsdp_without_a_gpu()
     transformers.set_seed(0)
     defaults = {
         "num_train_epochs": 3,
@@ -154,15 +291,19 @@ def job(
         "greater_is_better": False,
         "use_cpu": True,
     }
-    trainer = (OwnLoader if data == "own" else Trainer)(
-        model=make_model(model),
+    run = {"every_steps": 1, "keep_last": 1} if run is None else run
+    callbacks = [globals()[name](record) for name in ("EpochEnds", *callbacks)]
+    trainer = globals()[trainer](
+        model=make_model(model, folder),
         args=transformers.TrainingArguments(str(folder), **defaults | options),
-        train_dataset=Stream() if data == "stream" else Texts(20, record),
+        train_dataset=make_data(data, record),
         eval_dataset=Texts(4),
         compute_metrics=lambda _: {"distance": abs(trainer.state.global_step - 10)},
-        callbacks=[EpochEnds(record)],
-        waypost={"every_steps": 1, "keep_last": 1} if run is None else run,
+        callbacks=callbacks,
+        **{} if trainer == "Stock" else {"waypost": run},
     )
+    for callback in callbacks:
+        callback.trainer = trainer
     if patience:
         trainer.add_callback(transformers.EarlyStoppingCallback(patience))
     if model == "split":
@@ -171,8 +312,10 @@ def job(
         trainer.compute_metrics, trainer.args.metric_for_best_model = None, None
     trainer.record, trainer.kill_after, trainer.terminate_in = record, kill_after, terminate_in
     trainer.train(resume_from)
-    weights = b"".join(value.numpy().tobytes() for value in trainer.model.state_dict().values())
-    record("weights", hashlib.sha256(weights).hexdigest())
-    record("log", [(line["step"], line.get("loss")) for line in trainer.state.log_history])
+    record("weights", digest(trainer.model))
+    record("types", sorted({type(each).__name__ for each in trainer.model.parameters()}))
+    record("best", trainer.state.best_model_checkpoint)
+    kept = ("step", "epoch", "loss", "eval_loss")
+    record("log", [[line.get(name) for name in kept] for line in trainer.state.log_history])
     if "ddp_backend" in options and trainer.is_world_process_zero():
         assert all(os.wait()[1] == 0 for _ in range(1, ranks))

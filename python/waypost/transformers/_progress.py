@@ -1,0 +1,82 @@
+"""The ``trainer`` entry: what training has changed in the trainer and in its callbacks."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from transformers.trainer_callback import ExportableState
+
+from . import _internals
+
+# The fields of TrainerState that training changes. The others follow the present arguments.
+STATE_FIELDS = (
+    "epoch",
+    "global_step",
+    "num_input_tokens_seen",
+    "total_flos",
+    "log_history",
+    "best_metric",
+    "best_global_step",
+    "best_model_checkpoint",
+)
+
+
+def callbacks_by_name(trainer: Any) -> dict[str, Any]:
+    named: dict[str, Any] = {}
+    for callback in trainer.callback_handler.callbacks:
+        name = type(callback).__name__
+        while name in named:
+            name += "'"
+        named[name] = callback
+    return named
+
+
+class Progress:
+    """The Trainer makes its state anew after the run has opened, so a restore has two halves."""
+
+    def __init__(self, trainer: Any) -> None:
+        self.trainer = trainer
+        self.saved: Mapping[str, Any] = {}
+        self.mid_epoch = False
+        self.steps_per_epoch: int | None = None
+        self.epoch_began: tuple[float, int] = (0, 0)
+        """``state.epoch`` and ``state.global_step`` as ``on_epoch_begin`` saw them."""
+        self.read_at: int | None = None
+        """The step at which a save last read this."""
+
+    def _exportable(self) -> dict[str, Any]:
+        callbacks = callbacks_by_name(self.trainer).items()
+        return {name: each for name, each in callbacks if isinstance(each, ExportableState)}
+
+    def state_dict(self) -> dict[str, Any]:
+        trainer, scaler = self.trainer, self.trainer.accelerator.scaler
+        self.read_at = trainer.state.global_step
+        return {
+            "state": {name: getattr(trainer.state, name) for name in STATE_FIELDS},
+            "flos": trainer.current_flos,
+            "loss": _internals.unlogged_loss(trainer),
+            "mid_epoch": self.mid_epoch,
+            "steps_per_epoch": self.steps_per_epoch,
+            "epoch_began": self.epoch_began,
+            "scaler": scaler.state_dict() if scaler else None,
+            "callbacks": {
+                name: callback.state().get("attributes", {})
+                for name, callback in self._exportable().items()
+            },
+        }
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        self.saved = saved
+
+    def restore_trainer(self) -> None:
+        trainer, saved = self.trainer, self.saved
+        vars(trainer.state).update({"epoch": 0, "global_step": 0}, **saved.get("state", {}))
+        trainer.state.log_history = list(trainer.state.log_history)
+        trainer.current_flos = saved.get("flos", 0)
+        if saved.get("scaler") and trainer.accelerator.scaler:
+            trainer.accelerator.scaler.load_state_dict(saved["scaler"])
+        _internals.resume_counters(trainer, saved.get("loss"))
+
+    def restore_callbacks(self) -> None:
+        for name, callback in self._exportable().items():
+            for attribute, value in self.saved.get("callbacks", {}).get(name, {}).items():
+                setattr(callback, attribute, value)

@@ -1,0 +1,65 @@
+"""Undoes what a trainer's start does a second time.
+
+A resumed Trainer calls ``on_train_begin`` again, and in mid-epoch ``on_epoch_begin``. They have to
+run, since they open logs and set up data. What they change is put back afterwards.
+"""
+
+from typing import Any
+
+import torch
+
+from .._load_into import load_into
+from .._run import Run
+from ..torch._trainers import get_generators, set_generators
+from ._progress import Progress
+from ._saves import handles
+
+
+def _fingerprint(model: Any) -> list[int]:
+    """Version counters would miss a write through ``.data``, so this adds up the bytes."""
+    tensors = (
+        getattr(each, "to_local", each.detach)()
+        for each in model.state_dict().values()
+        if isinstance(each, torch.Tensor)
+    )
+    return [
+        int(each.contiguous().flatten().view(torch.uint8).sum())
+        for each in tensors
+        if type(each) is torch.Tensor
+    ]
+
+
+class Restored:
+    def __init__(self, trainer: Any, optimizer: Any, progress: Progress) -> None:
+        self.trainer, self.optimizer, self.progress = trainer, optimizer, progress
+        self.generators = get_generators()
+        self.groups = [dict(group) for group in optimizer.param_groups]
+        self.parameters = [(p, p.requires_grad, p.grad) for p in trainer.model.parameters()]
+        watched = any(
+            handles(callback, event)
+            for callback in trainer.callback_handler.callbacks[1:]
+            for event in ("on_train_begin", "on_epoch_begin")
+        )
+        self.fingerprint = _fingerprint(trainer.model) if watched else None
+
+    def _weights_changed(self) -> bool:
+        if self.fingerprint is None:
+            return False
+        changed = torch.tensor(self.fingerprint != _fingerprint(self.trainer.model))
+        return bool(self.trainer.accelerator.reduce(changed.int().to(self.trainer.args.device)))
+
+    def put_back(self, run: Run) -> None:
+        if run.restored and self._weights_changed():
+            load_into(
+                self.trainer.model,
+                run.restored,
+                subtree="model",
+                rank=self.trainer.args.process_index,
+            )
+        for parameter, requires_grad, gradient in self.parameters:
+            parameter.requires_grad, parameter.grad = requires_grad, gradient
+        for group, saved in zip(self.optimizer.param_groups, self.groups, strict=False):
+            group.update(saved)
+        self.progress.restore_trainer()
+        self.progress.restore_callbacks()
+        set_generators(self.generators)

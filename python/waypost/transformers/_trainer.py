@@ -1,0 +1,71 @@
+"""The classes that users make their trainers from."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import transformers
+
+from .._errors import UnsupportedError
+from .._inexact import Inexact
+from .._run import Run
+from ..torch import _trainers
+from . import _internals
+from ._loader import exact_loader
+from ._training import Training
+
+
+class WaypostMixin:
+    """Makes a Trainer class save as it goes and resume bit for bit. List it first among the bases.
+
+    ``waypost`` holds the options of ``waypost.Run``. Its ``directory`` is by default the folder
+    ``waypost`` in ``args.output_dir``. ``run`` is the run of the latest ``train``.
+    """
+
+    __module__ = "waypost.transformers"
+
+    args: Any
+    run: Run | None = None
+
+    def __init__(self, *args: Any, waypost: Mapping[str, Any] | None = None, **named: Any) -> None:
+        self._run_options = _trainers.checked_options(waypost or {})
+        super().__init__(*args, **named)
+
+    def train(self, resume_from_checkpoint: Any = None, *args: Any, **named: Any) -> Any:
+        """Resumes from the newest good checkpoint, or else from ``resume_from_checkpoint``."""
+        _refuse_unsupported(self, args[0] if args else named.get("trial"))
+        self.run = None
+        begin = partial(Training, self, self._run_options, resume_from_checkpoint)
+        with _internals.around_training_loop(self, begin):
+            return super().train(None, *args, **named)  # type: ignore[misc]
+
+    def get_train_dataloader(self) -> Any:
+        return exact_loader(super().get_train_dataloader(), self.args)  # type: ignore[misc]
+
+
+class Trainer(WaypostMixin, transformers.Trainer):  # type: ignore[misc]
+    """``transformers.Trainer`` with Waypost's checkpoints, set by ``waypost={...}``."""
+
+    __module__ = "waypost.transformers"
+
+
+def _refuse_unsupported(trainer: Any, trial: object) -> None:
+    fsdp = trainer.is_fsdp_enabled and trainer.accelerator.state.fsdp_plugin
+    instead = "Do without it, or use transformers.Trainer."
+    accept = 'Do without it, or accept other batches with waypost={"inexact": "data"}.'
+    exact_data = not Inexact(trainer._run_options.get("inexact")).covers("data")
+    for feature, used, advice in [
+        ("DeepSpeed", trainer.is_deepspeed_enabled, instead),
+        ("FSDP on XLA", trainer.is_fsdp_xla_enabled, instead),
+        ("FSDP1", fsdp and fsdp.fsdp_version != 2, 'Set fsdp_config={"version": 2}.'),
+        # These give several processes the same batch, and the loader would give each its own.
+        ("tensor parallelism", trainer.get_tp_size() > 1, instead),
+        ("context parallelism", trainer.get_cp_size() > 1, instead),
+        ("a hyperparameter search", trial is not None, instead),
+        ("auto_find_batch_size", trainer.args.auto_find_batch_size and exact_data, accept),
+        ("ignore_data_skip", trainer.args.ignore_data_skip and exact_data, accept),
+    ]:
+        if used:
+            raise UnsupportedError(
+                f"Waypost cannot resume a Trainer exactly with {feature}. {advice}"
+            )

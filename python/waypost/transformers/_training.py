@@ -1,0 +1,205 @@
+"""One call of ``train``: opens the run, and tells it of each step once that step is complete."""
+
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import transformers
+
+from .._errors import MismatchError
+from .._inexact import Inexact
+from .._log import logger
+from .._options import best_rules
+from .._run import Run
+from ..torch import _trainers
+from . import _internals, _takeover
+from ._loader import exact_loader
+from ._position import Position, refuse_disagreement
+from ._progress import Progress
+from ._restored import Restored
+from ._saves import Saves, with_arguments
+
+
+class Training(transformers.TrainerCallback):  # type: ignore[misc]
+    """It runs before all other callbacks. A method with ``base`` wraps one of the trainer's."""
+
+    def __init__(self, trainer: Any, options: Mapping[str, Any], resume_from: Any) -> None:
+        self.trainer, self.args = trainer, trainer.args
+        options = {"directory": Path(self.args.output_dir, "waypost"), **options}
+        self.options = _takeover.with_source(options, resume_from, self.args.output_dir)
+        self.data = Position(self.args, not Inexact(options.get("inexact")).covers("data"))
+        self.progress = Progress(trainer)
+        self.saves = Saves(trainer, self.progress)
+        self.restored: Restored | None = None
+        """What is put back once the Trainer has reached the place of the save."""
+        self.epoch_ended = False
+
+    def __enter__(self) -> Self:
+        self.trainer.callback_handler.callbacks.insert(0, self)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.trainer.remove_callback(self)
+        if error:
+            _trainers.abandon(self.trainer.run, error)
+
+    def get_train_dataloader(self, base: Callable[[], Any]) -> Any:
+        self.data.loader = exact_loader(base(), self.args)
+        return self.data.loader
+
+    def set_initial_training_values(self, base: Callable[..., Any], *args: Any) -> Any:
+        self.epochs, self.steps_per_epoch, *others = base(*args)
+        self.max_steps = others[-1]
+        # Short epochs or smaller batches must not end the run before the max_steps that were asked.
+        self.epoch_limit = sys.maxsize if self.args.max_steps > 0 else self.epochs
+        return (self.epoch_limit, self.steps_per_epoch, *others)
+
+    def open(self) -> int:
+        """Restores the run. Gives the step from which the Trainer works out the right place."""
+        trainer, progress = self.trainer, self.progress
+        trainer.state = transformers.TrainerState()
+        trainer.state.compute_steps(self.args, self.max_steps)
+        progress.steps_per_epoch = self.steps_per_epoch
+        optimizer = getattr(trainer.optimizer, "optimizer", trainer.optimizer)
+        entries = {
+            "model": trainer.model_wrapped,
+            "optimizer": optimizer,
+            "scheduler": trainer.lr_scheduler,
+            "data": self.data.loader,
+            "trainer": progress,
+        }
+        self._open_run(entries, with_arguments(self.options, self.args, trainer.state.save_steps))
+        self.step = self.saves.told_of = progress.saved.get("state", {}).get("global_step", 0)
+        self.counted, self.run_offset = self.step, self.run.step - self.step
+        self.data.follow_loader(progress.saved.get("mid_epoch", self.data.has_more))
+        self._check_epoch_length()
+        self.finished = False
+        if progress.saved:
+            progress.restore_callbacks()
+            self.finished = self._has_finished()
+            self.restored = Restored(trainer, optimizer, progress)
+        if self.finished:
+            logger.warning(
+                "%s has finished at step %d, so nothing is trained. To start anew, use another "
+                "output_dir or directory.",
+                self.run.directory,
+                self.step,
+            )
+            return int(self.epoch_limit * self.steps_per_epoch)
+        steps = self.data.batches // self.args.gradient_accumulation_steps
+        return int(self.data.epoch * self.steps_per_epoch + steps)
+
+    def _open_run(self, entries: dict[str, Any], options: dict[str, Any]) -> None:
+        self.saves.metrics_to_keep = [rule[0] for rule in best_rules(options.get("keep_best"))]
+        if not (source := _takeover.source_in(options)):
+            self.run = self.saves.run = self.trainer.run = Run(state=entries, **options)
+            return
+        taken = _takeover.read_progress(source)
+        with _takeover.starting_at(taken["state"]["global_step"], entries) as start:
+            self.run = self.saves.run = self.trainer.run = Run(state=entries, **options | start)
+        if not self.run.restored:  # a mirror may have had one
+            self.data.seek(taken["state"]["epoch"], taken["max_steps"])
+            _internals.load_own_checkpoint(self.trainer, str(source))
+            self.progress.saved = taken | {"mid_epoch": True}
+            logger.info("Took over %s, at step %d.", source, self.run.step)
+
+    def _has_finished(self) -> bool:
+        stopped_early = any(
+            each.early_stopping_patience_counter >= max(each.early_stopping_patience, 1)
+            for each in self.trainer.callback_handler.callbacks
+            if isinstance(each, transformers.EarlyStoppingCallback)
+        )
+        return stopped_early or self.step >= self.max_steps or self.data.epoch >= self.epoch_limit
+
+    def _check_epoch_length(self) -> None:
+        """The Trainer turns epochs into steps as if every step had been of the present size."""
+        before, data = self.progress.saved.get("steps_per_epoch"), self.data
+        if before in (None, self.steps_per_epoch) or self.args.max_steps > 0 or not data.checked:
+            return
+        left = self.max_steps - (data.epoch + 1) * self.steps_per_epoch + data.steps_left
+        if 0 < left < self.max_steps:
+            raise MismatchError(
+                f"An epoch had {before} steps and now has {self.steps_per_epoch}, so "
+                "num_train_epochs no longer tells where training and its schedule end. Keep the "
+                "product of batch size, accumulation and ranks as it was, or set "
+                f"max_steps={self.step + left}, which completes the same epochs."
+            )
+
+    def on_train_begin(self, *_: Any, **named: Any) -> None:
+        trainer, loader = self.trainer, self.data.loader
+        self.progress.restore_trainer()
+        trainer.state.compute_steps(self.args, self.max_steps)
+        trainer.state.num_train_epochs = self.epochs
+        # A callback that looks at a batch must not take it from training.
+        trainer.callback_handler.train_dataloader = getattr(loader, "original", loader)
+        self.saves.find_best()
+        if self.finished:
+            self._close()
+
+    def evaluate(self, base: Callable[..., Any], *args: Any, **named: Any) -> Any:
+        """``eval_on_start`` is for the start of the run, and not for each resume."""
+        return None if self.restored else base(*args, **named)
+
+    def on_epoch_begin(self, args: Any, state: Any, *_: Any, **named: Any) -> None:
+        if self.restored and self.data.batches:
+            # The callbacks set this epoch up a second time, so they see what they saw at the first.
+            began = self.progress.saved.get("epoch_began", (self.data.epoch, self.step))
+            state.epoch, state.global_step = began
+        else:
+            self._end_resume()
+        self.progress.epoch_began = state.epoch, state.global_step
+
+    def _end_resume(self) -> None:
+        restored, self.restored = self.restored, None
+        if restored:
+            restored.put_back(self.run)
+
+    def get_batch_samples(self, base: Callable[..., Any], *args: Any, **named: Any) -> Any:
+        self._end_resume()
+        if not self.data.ran_out:
+            self.data.check_loader()
+            if self._stepped():
+                self._settle(mid_epoch=True)
+                if self.trainer.control.should_training_stop:  # asked for by on_save
+                    return [], None
+        batches, item_count = base(*args, **named)
+        self.data.count(len(batches))
+        return batches, item_count
+
+    def on_step_end(self, args: Any, state: Any, *_: Any, **named: Any) -> None:
+        self.data.check_trainer(state)
+        self.step += 1
+        self.saves.metrics = {}
+
+    def on_log(self, *_: Any, logs: Mapping[str, Any], **named: Any) -> None:
+        self.saves.note(logs)
+
+    def on_epoch_end(self, *_: Any, **named: Any) -> None:
+        self.epoch_ended = True
+
+    def log_save_evaluate(self, base: Callable[..., None], *args: Any, **named: Any) -> None:
+        base(*args, **named)
+        if not self.epoch_ended:
+            return
+        self.epoch_ended, control = False, self.trainer.control
+        stopped = control.should_training_stop and not control.should_epoch_stop
+        self._settle(mid_epoch=stopped and self.data.has_more)
+        self.data.next_epoch()
+        if self.trainer.control.should_training_stop or self.data.epoch >= self.epoch_limit:
+            self._close()
+
+    def _stepped(self) -> bool:
+        return self.step != self.counted
+
+    def _settle(self, mid_epoch: bool) -> None:
+        step = self.trainer.state.global_step
+        if (step, self.run.step) != (self.step, self.counted + self.run_offset):
+            refuse_disagreement(f"it is at step {step}, but {self.step} steps were taken")
+        self.progress.mid_epoch = mid_epoch
+        stepped, self.counted = self._stepped(), self.step
+        self.saves.settle(stepped)
+
+    def _close(self) -> None:
+        self._end_resume()
+        self.saves.close()
