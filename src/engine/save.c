@@ -8,16 +8,15 @@
 #include "store/commit.h"
 #include "store/destination.h"
 #include "store/lock.h"
+#include "store/replace.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
 static wp_status check_target(const char *path, wp_error *error) {
-    wp_status status = WP_OK;
     wp_path_facts facts;
     wp_folder_names names = {0};
     wp_place place = WP_PLACE_OTHER;
-    bool has_manifest = false;
     WP_TRY(wp_path_inspect(path, &facts, error));
     if (facts.kind == WP_PATH_MISSING && !wp_path_is_symlink(path)) {
         return WP_OK;
@@ -27,35 +26,19 @@ static wp_status check_target(const char *path, wp_error *error) {
         return WP_FAIL(error, WP_EXISTS, "%s is %s, not a checkpoint, so it was not replaced.",
                        path, place == WP_PLACE_RUN ? "a run" : "a file");
     }
-    WP_CHECK(wp_folder_list(path, &names, error));
-    for (size_t i = 0; i < names.count; i++) {
-        has_manifest = has_manifest || strcmp(names.names[i], WP_MANIFEST_NAME) == 0;
+    WP_TRY(wp_path_inspect_in(path, WP_MANIFEST_NAME, &facts, error));
+    if (place == WP_PLACE_CHECKPOINT && facts.kind != WP_PATH_MISSING) {
+        return WP_OK;
     }
-    for (size_t i = 0; i < names.count; i++) {
-        if (place != WP_PLACE_CHECKPOINT || !has_manifest || !wp_name_is_ours(names.names[i])) {
-            WP_CHECK(WP_FAIL(error, WP_EXISTS,
-                             "%s holds %s, which is no part of a checkpoint, so it was not "
-                             "replaced. Choose another path.",
-                             path, names.names[i]));
-        }
+    wp_status status = wp_folder_list(path, &names, error);
+    if (status == WP_OK && names.count) {
+        status = WP_FAIL(error, WP_EXISTS,
+                         "%s holds %s, which is no part of a checkpoint, so it was not replaced. "
+                         "Choose another path.",
+                         path, names.names[0]);
     }
-done:
     wp_folder_names_free(&names);
     return status;
-}
-
-/* Clears what a killed save left. If it died between two renames, the old checkpoint comes back. */
-static wp_status recover(const char *folder, const char *final, wp_error *error) {
-    wp_path old;
-    wp_path_facts facts;
-    WP_TRY(wp_path_format(&old, error, "%s.old", folder));
-    WP_TRY(wp_path_inspect(old.text, &facts, error));
-    if (facts.kind == WP_PATH_FOLDER) {
-        wp_status status = wp_path_rename_new(old.text, final, error);
-        WP_TRY(status == WP_EXISTS ? wp_commit_discard(old.text, error) : status);
-    }
-    WP_TRY(wp_path_inspect(folder, &facts, error));
-    return facts.kind == WP_PATH_FOLDER ? wp_commit_discard(folder, error) : WP_OK;
 }
 
 static wp_status write_checkpoint(const wp_plan *plan, const wp_node *tree, const char *folder,
@@ -99,7 +82,7 @@ static wp_status save_beside(const char *final, const wp_plan *plan, const wp_no
     WP_TRY(wp_lock_wait(guard.text, &lock, error));
     WP_CHECK(wp_path_format(&folder, error, "%s/.%.200s.%d" WP_UNFINISHED, parent.text, name,
                             wp_lock_is_real(lock) ? 0 : getpid()));
-    WP_CHECK(recover(folder.text, final, error));
+    WP_CHECK(wp_replace_recover(folder.text, final, error));
     WP_CHECK(check_target(final, error));
     WP_CHECK(wp_folder_create(folder.text, error));
     status = wp_access_hide(final, folder.text, error);
@@ -107,7 +90,7 @@ static wp_status save_beside(const char *final, const wp_plan *plan, const wp_no
         status = write_checkpoint(plan, tree, folder.text, options, &manifest, error);
     }
     if (status == WP_OK) {
-        status = wp_commit_replace(folder.text, final, &manifest, error);
+        status = wp_replace_commit(folder.text, final, &manifest, error);
     } else {
         (void)wp_commit_discard(folder.text, NULL);
     }

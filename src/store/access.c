@@ -85,8 +85,13 @@ static wp_status inherit_in_folder(const char *old, const char *folder, wp_error
     WP_CHECK(facts.st_mode ? wp_folder_list(folder, &list, error) : WP_OK);
     for (size_t i = 0; i < list.count; i++) {
         wp_path path;
+        wp_path namesake;
+        struct stat own;
         WP_CHECK(wp_path_join(&path, folder, list.names[i], error));
-        WP_CHECK(copy_access(strictest.text, &facts, path.text, error));
+        WP_CHECK(wp_path_join(&namesake, old, list.names[i], error));
+        WP_CHECK(look_at(namesake.text, &own, error));
+        WP_CHECK(S_ISREG(own.st_mode) ? copy_access(namesake.text, &own, path.text, error)
+                                      : copy_access(strictest.text, &facts, path.text, error));
     }
 done:
     wp_folder_names_free(&list);

@@ -8,7 +8,7 @@
 /* Keeps others out of a new folder while it is filled. */
 wp_status wp_access_hide(const char *old, const char *folder, wp_error *error);
 
-/* The files in a folder get only the rights that all the old folder's files gave. */
+/* In a folder, a file with a new name gets only the rights that all the old files gave. */
 wp_status wp_access_inherit(const char *old, const char *replacement, wp_error *error);
 
 #endif

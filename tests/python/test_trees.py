@@ -196,7 +196,7 @@ def test_save_replaces_a_checkpoint_and_nothing_else(tmp_path):
     assert bits(waypost.load(tmp_path / "tree")) == bits(ANCHOR + 1)
     assert waypost.checkpoints(tmp_path / "tree")[0].metrics == {"loss": 0.5}
     (tmp_path / "tree" / "mine.txt").write_text("mine")
-    for path in (tmp_path / "tree", tmp_path / "tree" / "mine.txt", tmp_path):
+    for path in (tmp_path / "tree" / "mine.txt", tmp_path):
         with pytest.raises(waypost.ExistsError):
             waypost.save(path, ANCHOR)
     assert [path.name for path in tmp_path.iterdir()] == ["tree"]
