@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeVar
 
 from ._errors import UsageError
-from ._inexact import Inexact
 from ._kinds import kind_of
-from ._nodes import AUTO, PLAIN, Node
+from ._nodes import AUTO, Node
 
 T = TypeVar("T")
 
+_PLAIN = frozenset([type(None), bool, int, float, str, bytes])
 _MAX_DEPTH = 150
 
 
@@ -39,16 +39,11 @@ class Encoder(Walk):
         self.placement = AUTO
         self.doubts: list[str] = []
         """What would keep a run with this state from resuming exactly."""
-        self.inexact = Inexact(None)
-        self.saved_by_kind: set[int] = set()
-        """The ids of objects that another was saved as, such as the optimizer in a wrapper."""
-        self.last: list[Callable[[], None]] = []
-        """What to do once the whole tree is encoded."""
         self.checks: list[Callable[[], str | None]] = []
         """Each names a deferred tensor that has changed since it was encoded, if one has."""
 
     def encode(self, value: object) -> Node:
-        if type(value) in PLAIN:
+        if type(value) in _PLAIN:
             return value
         cls: type = type(value)
         kind = kind_of(cls)
@@ -60,7 +55,7 @@ class Encoder(Walk):
         return kind.encode(value, self)
 
     def child(self, key: object, value: object) -> Node:
-        if type(value) in PLAIN:
+        if type(value) in _PLAIN:
             return value
         if len(self.path) >= _MAX_DEPTH:
             del self.path[8:]

@@ -12,5 +12,4 @@ class Inexact:
 
     def covers(self, path: str) -> bool:
         """Whether a pattern names this path, such as ``data`` or ``model/head``, or a parent."""
-        path = path.replace(".", "/")
-        return any(fnmatchcase(f"{path}/", f"{each.replace('.', '/')}/*") for each in self.patterns)
+        return any(fnmatchcase(f"{path}/", f"{pattern}/*") for pattern in self.patterns)

@@ -15,8 +15,6 @@ Shape: TypeAlias = tuple[int, ...]
 FROZEN, DEFERRED, INDIRECT, SPARE, FRESH = 1, 2, 4, 8, 1 << 16
 AUTO, REPLICATED, SHARDED, OWN = range(4)
 
-PLAIN = frozenset([type(None), bool, int, float, str, bytes])
-
 
 @dataclass(slots=True, eq=False)
 class Tagged:

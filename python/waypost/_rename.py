@@ -179,15 +179,11 @@ class _Mover:
         for key, child in children(node):
             path = (*keys, key)
             name = self._new_name(path, prefixes, child)
-            place, before = self.live.get(name), child
-            if name != _name(path):
-                self.plan.renamed[_name(path)] = name
+            place = self.live.get(name)
             if type(untag(child)) is Stored:
                 child = self._change(path, child, name)
             elif any(True for _ in children(child)) and not _is_optimizer(place and place.node):
                 child = self.detach(child, path, [*prefixes, f"{name}/"])
-            if id(before) in self.plan.marks and child is not _GONE:
-                self.plan.marks[id(child)] = child, self.plan.marks[id(before)][1]
             stays = name == prefixes[-1] + _part(key)
             if child is _GONE:
                 continue
