@@ -10,7 +10,8 @@ static cli_exit read_best(const cli_call *call, const char *text, wp_best *best)
     char *metric = cli_format("%s", text);
     *best = (wp_best){.metric = metric, .count = 1};
     char *colon = strrchr(metric, ':');
-    if (colon != NULL && (strcmp(colon, ":min") == 0 || strcmp(colon, ":max") == 0)) {
+    bool has_mode = colon != NULL && (strcmp(colon, ":min") == 0 || strcmp(colon, ":max") == 0);
+    if (has_mode) {
         best->highest = strcmp(colon, ":max") == 0;
         *colon = '\0';
         colon = strrchr(metric, ':');
@@ -24,6 +25,12 @@ static cli_exit read_best(const cli_call *call, const char *text, wp_best *best)
                          "--keep-best takes METRIC[:N][:min|max] with N from 1, such as "
                          "val_loss:3 or accuracy:max, not \"%s\".",
                          text);
+    }
+    if (!has_mode && wp_metric_prefers_high(metric)) {
+        return cli_usage(call->command,
+                         "Higher seems better for \"%s\", but --keep-best would keep the lowest. "
+                         "Write %s:max, or %s:min.",
+                         metric, text, text);
     }
     return CLI_FINE;
 }

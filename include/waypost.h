@@ -296,6 +296,9 @@ typedef struct wp_best {
     bool highest;
 } wp_best;
 
+/* Whether a name such as "val_acc" or "eval/bleu" plainly means that higher is better. */
+WP_API bool wp_metric_prefers_high(const char *name);
+
 /* A checkpoint stays if any rule keeps it. With no rule, all stay. */
 typedef struct wp_keep {
     size_t struct_size;
@@ -464,8 +467,8 @@ typedef struct wp_run_options {
     int64_t every_steps;
     int64_t every_ns;
     double max_overhead; /* 0.01: as often as 1% of training time allows */
-    /* On SIGTERM or SIGUSR1, the next wp_run_advance saves, runs any earlier handler and returns
-     * WP_STOPPED. */
+    /* On SIGTERM or SIGUSR1, the next wp_run_advance saves and returns WP_STOPPED. An earlier
+     * handler runs once every open run has saved, or with a mirror at the close. */
     bool handle_signals;
 
     const wp_keep *keep;
@@ -490,6 +493,10 @@ typedef struct wp_run_options {
     void (*on_message)(void *context, wp_level level, const char *message);
     /* Replaces the system's clocks, for simulations: nanoseconds since 1970. */
     int64_t (*clock_ns)(void *context);
+
+    /* With `handle_signals`: these in place of SIGTERM and SIGUSR1. */
+    const int *signals;
+    size_t signal_count;
 } wp_run_options;
 
 /* Creates the folder if need be, takes its lock and sweeps what a killed writer left. With a group,
@@ -513,7 +520,9 @@ WP_API wp_status wp_run_add_bytes(wp_run *run, const char *name, void *data, siz
  * it fails. Call it once, before the first step. */
 WP_API wp_status wp_run_resume(wp_run *run, wp_error *error);
 
-/* Sets a metric of the step in progress or, before wp_run_save, of the step just ended. */
+/* Sets a metric of the step in progress or, before wp_run_save, of the step just ended. One that a
+ * best rule names, and that was absent or unchanged at the step before, is an evaluation's score:
+ * wp_run_advance saves it if the rule would keep it. */
 WP_API wp_status wp_run_metric(wp_run *run, const char *name, double value, wp_error *error);
 
 /* Counts one step, and saves if one is due. Also returns the error of an earlier background save,
@@ -528,6 +537,10 @@ WP_API wp_status wp_run_fence(wp_run *run, wp_error *error);
 
 /* Waits until the save in flight is durable. Returns its error, if it had one. */
 WP_API wp_status wp_run_wait(wp_run *run, wp_error *error);
+
+/* For a run that sees no wp_run_advance before the process exits on another run's WP_STOPPED: saves
+ * the state as it stands and waits, unless its step has a checkpoint already. */
+WP_API wp_status wp_run_stop(wp_run *run, wp_error *error);
 
 /* Rolls back to `*step`, or to the newest good checkpoint if that is NULL. It verifies a checkpoint
  * before it overwrites the live state. The next save makes the rollback last. */
@@ -551,9 +564,12 @@ WP_API wp_status wp_run_abandon(wp_run *run, wp_error *error);
 /* The signal that asked this process to stop, or 0. Exit with 128 plus this after WP_STOPPED. */
 WP_API int wp_signal_received(void);
 
-/* For data workers: ignore SIGTERM and SIGUSR1 unless the parent sends SIGTERM, so that a signal to
- * the whole process group does not end them before the parent has saved. */
+/* For data workers: ignore SIGTERM, SIGUSR1, SIGUSR2 and the signals that the parent's runs handled
+ * before the fork, so that a signal to the whole process group does not end them before the parent
+ * has saved. SIGTERM from the parent still does. */
 WP_API void wp_signal_shield(void);
+/* The same for a worker whose parent is a fork server: it obeys the process `owner`. */
+WP_API void wp_signal_shield_for(int owner);
 
 /* ---- Rules ----------------------------------------------------------------------------------- */
 
@@ -771,6 +787,28 @@ WP_API uint64_t wp_order_batches(const wp_order *order, uint64_t position);
  * `positions` may be NULL. At the end of an epoch it returns 0 and moves to the next epoch. */
 WP_API size_t wp_order_next(const wp_order *order, wp_cursor *cursor, uint64_t *indices,
                             uint64_t *positions);
+
+/* A shuffle for data that is read in sequence. The shards are laid end to end, shard
+ * wp_order_index(seed, epoch, shards, i) in place i, and that line is cut into virtual shards.
+ * These take turns to give samples, each from one shuffled window at a time. */
+typedef struct wp_stream {
+    size_t struct_size;
+    uint64_t seed;
+    uint64_t count;          /* samples in all shards together */
+    uint64_t virtual_shards; /* 0 means 1 */
+    uint64_t window_samples; /* 0 means 1 */
+    uint64_t turn_samples;   /* given in one turn, usually one rank's batch; 0 means 1 */
+} wp_stream;
+
+typedef struct wp_stream_place {
+    uint64_t virtual_shard;
+    uint64_t window_start; /* in the line of shards */
+    uint64_t window_samples;
+    uint64_t index; /* in the window */
+} wp_stream_place;
+
+/* Where the sample at one position of an epoch is. Positions past the end wrap around. */
+WP_API wp_stream_place wp_stream_locate(const wp_stream *stream, uint64_t epoch, uint64_t position);
 
 /* A generator whose whole state is this struct. Save it with wp_run_add_bytes. */
 typedef struct wp_random {

@@ -22,6 +22,7 @@ static PyObject *call(PyObject *object, run_call function, const void *argument)
         return wp_py_raise(&error);
     }
     self->busy = true;
+    self->thread = PyThread_get_thread_ident();
     PyThreadState *thread = PyEval_SaveThread();
     wp_status status = function(self, argument, &error);
     PyEval_RestoreThread(thread);
@@ -51,6 +52,24 @@ PLAIN_METHOD(advance)
 PLAIN_METHOD(save)
 PLAIN_METHOD(fence)
 PLAIN_METHOD(wait)
+PLAIN_METHOD(stop)
+
+static wp_status call_metric(run_object *self, const void *argument, wp_error *error) {
+    const wp_metric *metric = argument;
+    return wp_run_metric(self->run, metric->name, metric->value, error);
+}
+
+static PyObject *run_metric(PyObject *self, PyObject *arguments) {
+    wp_metric metric;
+    return PyArg_ParseTuple(arguments, "sd", &metric.name, &metric.value)
+               ? call(self, call_metric, &metric)
+               : NULL;
+}
+
+static PyObject *run_thread(PyObject *self, PyObject *unused) {
+    (void)unused;
+    return PyLong_FromUnsignedLong(((run_object *)self)->thread);
+}
 
 static wp_status call_restore(run_object *self, const void *step, wp_error *error) {
     return wp_run_restore(self->run, step, error);
@@ -131,7 +150,10 @@ static PyObject *open_run(PyObject *module, PyObject *arguments, PyObject *keywo
     }
     const char *directory = NULL;
     PyObject *objects[5];
-    int flags[4];
+    int flags[3];
+    const unsigned char *signal_bytes = NULL;
+    Py_ssize_t signal_count = 0;
+    int signals[UCHAR_MAX + 1];
     Py_ssize_t ignored = 0;
     wp_run_options options = {.struct_size = sizeof options};
     wp_io io = wp_py_io(&self->call);
@@ -142,11 +164,11 @@ static PyObject *open_run(PyObject *module, PyObject *arguments, PyObject *keywo
     PyObject *result = NULL;
     (void)module;
     if (PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "yOOOOOiLz#LLdpzppKiiiL", names, &directory, &objects[0],
+            arguments, keywords, "yOOOOOiLz#LLdy#zppKiiiL", names, &directory, &objects[0],
             &objects[1], &objects[2], &objects[3], &objects[4], &flags[0], &options.resume_step,
             &options.start_from, &ignored, &options.every_steps, &options.every_ns,
-            &options.max_overhead, &flags[1], &options.mirror, &flags[2], &flags[3],
-            &options.staging_limit_bytes, &io.threads, &group.rank, &group.world_size,
+            &options.max_overhead, &signal_bytes, &signal_count, &options.mirror, &flags[1],
+            &flags[2], &options.staging_limit_bytes, &io.threads, &group.rank, &group.world_size,
             &group.timeout_ns) &&
         wp_py_keep(objects[4], &keep) == 0) {
         self->state = Py_NewRef(objects[0]);
@@ -156,9 +178,13 @@ static PyObject *open_run(PyObject *module, PyObject *arguments, PyObject *keywo
         self->world_size = group.world_size;
         self->call.writing = true;
         options.resume = (wp_resume)flags[0];
-        options.handle_signals = flags[1];
-        options.blocking = !flags[2];
-        options.never_link = !flags[3];
+        for (Py_ssize_t i = 0; i < signal_count && i <= UCHAR_MAX; i++) {
+            signals[options.signal_count++] = signal_bytes[i];
+        }
+        options.signals = signals;
+        options.handle_signals = signal_count > 0;
+        options.blocking = !flags[1];
+        options.never_link = !flags[2];
         options.keep = &keep;
         options.io = &io;
         wp_py_connect(self, &options, &state, &group);
@@ -179,12 +205,32 @@ static PyObject *open_run(PyObject *module, PyObject *arguments, PyObject *keywo
     return (PyObject *)self;
 }
 
+static PyObject *signal_shield_for(PyObject *module, PyObject *arguments) {
+    int owner = 0;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "i", &owner)) {
+        return NULL;
+    }
+    wp_signal_shield_for(owner);
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *metric_prefers_high(PyObject *module, PyObject *arguments) {
+    const char *name = NULL;
+    (void)module;
+    return PyArg_ParseTuple(arguments, "s", &name) ? PyBool_FromLong(wp_metric_prefers_high(name))
+                                                   : NULL;
+}
+
 int wp_py_add_run(PyObject *module) {
     static PyMethodDef methods[] = {{"resume", run_resume, METH_NOARGS, NULL},
                                     {"advance", run_advance, METH_NOARGS, NULL},
                                     {"save", run_save, METH_NOARGS, NULL},
                                     {"fence", run_fence, METH_NOARGS, NULL},
                                     {"wait", run_wait, METH_NOARGS, NULL},
+                                    {"stop", run_stop, METH_NOARGS, NULL},
+                                    {"metric", run_metric, METH_VARARGS, NULL},
+                                    {"thread", run_thread, METH_NOARGS, NULL},
                                     {"restore", run_restore, METH_O, NULL},
                                     {"close", run_close, METH_O, NULL},
                                     {"closed", run_closed, METH_NOARGS, NULL},
@@ -193,6 +239,8 @@ int wp_py_add_run(PyObject *module) {
                                     {"restored", run_restored, METH_NOARGS, NULL},
                                     {0}};
     static PyMethodDef functions[] = {
+        {"signal_shield_for", signal_shield_for, METH_VARARGS, NULL},
+        {"metric_prefers_high", metric_prefers_high, METH_VARARGS, NULL},
         {"open_run", (PyCFunction)(void (*)(void))open_run, METH_VARARGS | METH_KEYWORDS, NULL},
         {0}};
     static PyType_Slot slots[] = {{Py_tp_dealloc, run_dealloc}, {Py_tp_methods, methods}, {0}};

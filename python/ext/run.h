@@ -9,6 +9,7 @@ typedef struct run_object {
     wp_run *run;
     int64_t step; /* once the run is closed */
     bool busy;
+    unsigned long thread;      /* the one that last called the run */
     unsigned long hook_thread; /* the thread inside on_commit, or 0 */
     wp_py_call call;
     wp_py_holds holds; /* the tensors of the last capture */

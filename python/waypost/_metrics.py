@@ -1,9 +1,12 @@
 """The metrics of a run's last step, which are read only when a save needs them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from numbers import Real
 from typing import Any
 
 from ._errors import Error, UsageError
+from ._nodes import Checkpoint
 from ._options import metric_pairs
 
 
@@ -26,3 +29,30 @@ class StepMetrics:
 
     def clear(self) -> None:
         self.values = {}
+
+
+class Scores:
+    """Tells an evaluation's score from a value that is new at every step, without reading either.
+
+    A score is new at this step and was not at the step before: it was absent then, or the loop
+    passed the last score again.
+    """
+
+    def __init__(self, names: list[str], restored: Checkpoint | None) -> None:
+        self._last: dict[str, Any] = dict.fromkeys(names)
+        self._was_new = {name: not restored or name in restored.metrics for name in names}
+
+    def evaluations(self, values: Mapping[str, Any]) -> list[tuple[str, float]]:
+        scores = []
+        for name, last in self._last.items():
+            value = self._last[name] = values.get(name)
+            new = value is not None and value is not last and not _equal_numbers(value, last)
+            if new and not self._was_new[name]:
+                with suppress(UsageError):  # the next save that meets it says so
+                    scores += metric_pairs({name: value})
+            self._was_new[name] = new
+        return scores
+
+
+def _equal_numbers(a: object, b: object) -> bool:
+    return isinstance(a, Real) and isinstance(b, Real) and a == b

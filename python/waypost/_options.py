@@ -3,8 +3,10 @@
 import math
 import operator
 import os
+import re
+import signal
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from numbers import Real
 from typing import Any, Literal, TypeAlias
@@ -14,6 +16,12 @@ from ._errors import UsageError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Duration: TypeAlias = float | str | timedelta
+Mode: TypeAlias = Literal["min", "max"]
+
+
+def _is_metric_name(name: object) -> bool:
+    """Text that C can hold: not empty, and with no NUL or lone surrogate."""
+    return isinstance(name, str) and bool(re.fullmatch("[^\0\ud800-\udfff]+", name))
 
 
 @dataclass(frozen=True)
@@ -24,12 +32,13 @@ class Best:
 
     metric: str
     n: int = 1
-    mode: Literal["min", "max"] = "min"
+    mode: Mode | None = None
+    """Left out, it is the trainer's own direction for that metric, or else "min"."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.metric, str) or not self.metric:
+        if not _is_metric_name(self.metric):
             raise UsageError(f"Best needs the name of a metric, not {self.metric!r}.")
-        if self.mode not in ("min", "max"):
+        if self.mode not in ("min", "max", None):
             raise UsageError(f'The mode of Best is "min" or "max", not {self.mode!r}.')
         if not count("The n of Best", self.n):
             raise UsageError("The n of Best must be a whole number.")
@@ -73,7 +82,10 @@ def size_bytes(name: str, value: int | str | None) -> int:
     return count(name, _native.parse_size(value) if isinstance(value, str) else value)
 
 
-def best_rules(value: str | Best | Iterable[str | Best] | None) -> list[tuple[str, int, bool]]:
+def with_directions(
+    value: str | Best | Iterable[str | Best] | None, directions: Mapping[str, Mode]
+) -> list[Best]:
+    """The rules of ``keep_best``. One with no mode takes a trainer's direction for its metric."""
     many = isinstance(value, Iterable) and not isinstance(value, str)
     given: list[Any] = [] if value is None else list(value) if many else [value]  # type: ignore[arg-type]
     if len(given) > 1 and (mode := next((m for m in ("min", "max") if m in given[1:]), None)):
@@ -82,13 +94,35 @@ def best_rules(value: str | Best | Iterable[str | Best] | None) -> list[tuple[st
             f"Write waypost.Best({given[0]!r}, mode={mode!r})."
         )
     rules = [rule if isinstance(rule, Best) else Best(rule) for rule in given]
+    return [replace(rule, mode=rule.mode or directions.get(rule.metric)) for rule in rules]
+
+
+def best_rules(value: str | Best | Iterable[str | Best] | None) -> list[tuple[str, int, bool]]:
+    rules = with_directions(value, {})
+    for rule in rules:
+        if not rule.mode and _native.metric_prefers_high(rule.metric):
+            raise UsageError(
+                f"Higher seems better for {rule.metric!r}, but keep_best would keep the lowest. "
+                f'Write keep_best=waypost.Best({rule.metric!r}, mode="max"), or mode="min".'
+            )
     return [(rule.metric, rule.n, rule.mode == "max") for rule in rules]
+
+
+def signal_numbers(value: bool | int | Iterable[int]) -> bytes:
+    if value is None or isinstance(value, bool):
+        return bytes([signal.SIGTERM, signal.SIGUSR1] if value else [])
+    try:
+        return bytes(list(value) if isinstance(value, Iterable) else [value])
+    except (TypeError, ValueError):
+        raise UsageError(
+            f"signals takes True, False or a list such as [signal.SIGUSR2], not {value!r}."
+        ) from None
 
 
 def path(name: str, value: PathLike) -> bytes:
     if not isinstance(value, str | os.PathLike):
         raise UsageError(f"{name} must be a path, not a {type(value).__name__}.")
-    return os.fsencode(value)
+    return os.fsencode(os.path.expanduser(value))
 
 
 def names(name: str, value: str | Iterable[str] | None) -> list[str]:
@@ -100,11 +134,13 @@ def names(name: str, value: str | Iterable[str] | None) -> list[str]:
 def metric_pairs(metrics: Mapping[str, Any]) -> list[tuple[str, float]]:
     pairs = []
     for name, value in metrics.items():
-        if not isinstance(name, str):
-            raise UsageError(f"A metric's name must be text, not {name!r}.")
+        if not _is_metric_name(name):
+            raise UsageError(
+                f"A metric's name must be text, in UTF-8 and with no NUL, not {name!r}."
+            )
         try:
             if value is not None:
                 pairs.append((name, float(value.item() if hasattr(value, "item") else value)))
-        except (TypeError, ValueError, RuntimeError, OverflowError) as error:
+        except Exception as error:
             raise UsageError(f"The metric {name} must be a single number: {error}.") from None
     return pairs

@@ -1,19 +1,19 @@
 """``waypost.Run``."""
 
-import atexit
 import os
 import sys
-import weakref
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
 from . import _native, _options
+from ._ending import Ending
 from ._errors import UsageError
 from ._inexact import Inexact
 from ._kinds import frameworks_in_use
 from ._log import logger
+from ._metrics import Scores
 from ._nodes import Checkpoint
 from ._options import Best, Duration, PathLike
 from ._rules import Rename
@@ -32,6 +32,9 @@ class Run:
     """
 
     __module__ = "waypost"
+
+    restored: Checkpoint | None
+    """The checkpoint that was last resumed or restored from, or None."""
 
     def __init__(
         self,
@@ -57,7 +60,7 @@ class Run:
         mirror: str | None = None,
         group: Any = None,
         timeout: Duration | None = None,
-        signals: bool = True,
+        signals: bool | Iterable[int] = True,
         link: bool = True,
         max_staging: int | str | None = None,
         threads: int | None = None,
@@ -67,7 +70,6 @@ class Run:
             raise UsageError(f"on_commit must be a function, not {on_commit!r}.")
         if overlap and not background:
             raise UsageError("overlap=True needs background=True.")
-        self._signals = signals
         self._best = _options.best_rules(keep_best)
         options: dict[str, Any] = {
             "directory": _options.path("The first argument of Run", directory),
@@ -83,11 +85,12 @@ class Run:
                 _options.count("keep_every_steps", keep_every_steps),
                 self._best,
             ),
+            "signals": _options.signal_numbers(signals),
             "max_staging": _options.size_bytes("max_staging", max_staging),
             "threads": _options.count("threads", threads),
         }
         ranks = _find_ranks(group, _options.duration_ns("timeout", timeout))
-        self.directory = Path(directory).absolute()
+        self.directory = Path(os.fsdecode(options["directory"])).absolute()
         self._state = State(
             state,
             fresh=_options.names("fresh", fresh),
@@ -103,7 +106,6 @@ class Run:
             group=ranks,
             on_commit=on_commit,
             clock=clock,
-            signals=signals,
             mirror=mirror,
             background=background,
             link=link,
@@ -112,21 +114,18 @@ class Run:
             timeout_ns=ranks.timeout_ns if ranks else 0,
             **options,
         )
-        self._undo = _install_fences(self._engine, self._state) if overlap else []
-        self._hang_up = ranks.hang_up if ranks else lambda: None
-        self._finalizer = weakref.finalize(self, _finish_forgotten, self._engine, self._undo)
-        self._finalizer.atexit = False
-        _open_runs.add(self)
+        self._ending = Ending(self, self._engine, signals=bool(options["signals"]))
+        self._ending.undo += _install_fences(self._engine, self._state) if overlap else []
+        self._ending.undo += [ranks.hang_up] if ranks else []
         try:
             self._engine.resume()
             if ranks:
                 ranks.after_resume()
             self._state.begin_training()
-        except BaseException:
-            self._end(saving=False)
+        except BaseException as error:
+            self._end_by(error)
             raise
-        self.restored = self._engine.restored()
-        """The checkpoint that was last resumed or restored from, or None."""
+        self._begin()
 
     def __repr__(self) -> str:
         return f"<waypost.Run {self.directory} at step {self.step}>"
@@ -148,11 +147,15 @@ class Run:
     def advance(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Counts one optimizer step, and saves if one is due.
 
-        Metrics are read only when it saves. After SIGTERM or SIGUSR1 it saves, closes the run and
-        raises ``SystemExit`` with the signal's usual status.
+        Metrics are read only when it saves, but for an evaluation's score under ``keep_best``.
+        After a signal to stop it saves, closes the run and raises ``SystemExit`` with the signal's
+        usual status.
         """
-        self._state.metrics.values = named if metrics is None else _join(metrics, named)
-        if signal := self._engine.advance():
+        values = self._state.metrics.values = named if metrics is None else _join(metrics, named)
+        if self._scores:
+            for name, score in self._scores.evaluations(values):
+                self._engine.metric(name, score)
+        if (signal := self._engine.advance()) and not self._ending.waits_for_others():
             self._end(saving=False, signal=signal)
         if self._state.refusal:
             self._raise_refusal()
@@ -178,7 +181,13 @@ class Run:
     def restore(self, step: int | None = None) -> None:
         """Rolls the live state back to a step, or to the newest good checkpoint."""
         self._engine.restore(-1 if step is None else _options.count("step", step, 0))
+        self._begin()
+
+    def _begin(self) -> None:
         self.restored = self._engine.restored()
+        self._ending.first_step = self.step
+        names = [metric for metric, _, _ in self._best]
+        self._scores = Scores(names, self.restored) if names else None
 
     def close(self) -> None:
         """Saves if steps were taken and the state differs from the last save, and waits."""
@@ -195,16 +204,26 @@ class Run:
 
     def _end(self, *, saving: bool, signal: int = 0) -> None:
         try:
-            signal = _close(self._engine, self._undo, saving) or signal
+            if signal:
+                self._ending.close_others()
         finally:
-            self._hang_up()
-        self._finalizer.detach()
+            signal = self._ending.close(saving=saving) or signal
         if signal:
+            self._ending.close_others()
             if self._state.refusal:
                 logger.warning("%s", self._state.refusal)
             raise SystemExit(128 + signal)
         if saving:
             self._raise_refusal()
+
+    def _end_by(self, error: BaseException) -> None:
+        signal = _native.signal_received() if self._ending.signals else 0
+        if signal and isinstance(error, Exception) and not self._engine.closed():
+            # A script that caught the exception would never learn that it was told to stop.
+            logger.error("The step failed after a signal to stop.", exc_info=error)
+            self._ending.close(saving=False)
+            raise SystemExit(128 + signal)
+        self._end(saving=False)
 
     def __enter__(self) -> Self:
         return self
@@ -215,12 +234,10 @@ class Run:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        unanswered = self._signals and self._finalizer.alive and _native.signal_received()
-        if unanswered and isinstance(error, Exception):
-            # A script that caught the exception would never learn that it was told to stop.
-            logger.error("The step failed after a signal to stop.", exc_info=error)
-            self._end(saving=False, signal=unanswered)
-        self._end(saving=kind is None)
+        if error is None:
+            self.close()
+        else:
+            self._end_by(error)
 
 
 def _step_to_resume(resume: int | None) -> int:
@@ -254,36 +271,3 @@ def _install_fences(engine: _native.Run, state: State) -> list[Callable[[], None
     return [
         each.install_fence(fence) for each in frameworks_in_use() if hasattr(each, "install_fence")
     ]
-
-
-def _close(engine: _native.Run, undo: list[Callable[[], None]], saving: bool) -> int:
-    try:
-        return engine.close(saving)
-    finally:
-        while undo and engine.closed():
-            undo.pop()()
-
-
-_open_runs: weakref.WeakSet[Run] = weakref.WeakSet()
-_lost_saves: list[int] = []
-
-
-def _finish_forgotten(engine: _native.Run, undo: list[Callable[[], None]]) -> None:
-    """Nobody is left to raise to, so a failure is reported now and fails the process at its end."""
-    try:
-        _close(engine, undo, False)
-    except (Exception, KeyboardInterrupt) as error:
-        logger.error("A run that was never closed did not finish its save. %s", error)
-        _lost_saves.append(os.getpid())
-
-
-@atexit.register
-def _finish_at_exit() -> None:
-    for run in list(_open_runs):
-        if run._finalizer.detach():
-            _finish_forgotten(run._engine, run._undo)
-    if os.getpid() in _lost_saves:
-        # An exit handler has no other way to set the status.
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(1)

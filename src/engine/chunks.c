@@ -220,7 +220,7 @@ wp_status wp_chunks_read(wp_reader *reader, const wp_want *wants, size_t count,
             status = add_needs(&job, shard->file, shard->piece, &wants[i], error);
         }
     }
-    return run(&job, status, error);
+    return wp_reader_judge(reader, run(&job, status, error), error);
 }
 
 /* Opening checks the header, also of a file that holds only empty tensors and so has no need. */
@@ -245,7 +245,7 @@ wp_status wp_chunks_verify(wp_reader *reader, size_t first, size_t stride, const
         progress.total_bytes += job.data[i].size_bytes - job.data[i].header_bytes;
         status = add_file(&job, i, error);
     }
-    return run(&job, status, error);
+    return wp_reader_judge(reader, run(&job, status, error), error);
 }
 
 wp_status wp_data_file_verify(const char *folder, const wp_data_file *data, wp_progress *progress,

@@ -4,6 +4,7 @@
 #include "engine/retire.h"
 #include "mirror/mirror.h"
 #include "policy/retention.h"
+#include "store/anchor.h"
 #include "store/commit.h"
 #include "store/lock.h"
 
@@ -12,7 +13,8 @@
 struct wp_listing {
     wp_catalog catalog;
     wp_keep keep;
-    bool alone; /* the path was one checkpoint */
+    const char *path; /* only while it is being opened */
+    bool alone;       /* the path was one checkpoint */
 };
 
 static wp_status decide(wp_listing *listing, wp_error *error) {
@@ -42,9 +44,12 @@ static wp_status explain_other(const char *path, wp_error *error) {
     return WP_OK;
 }
 
-static wp_status fill(wp_listing *listing, const char *path, wp_error *error) {
+static wp_status fill(void *context, wp_error *error) {
+    wp_listing *listing = context;
+    const char *path = listing->path;
     wp_path clean;
     wp_place place = WP_PLACE_OTHER;
+    listing->catalog.count = 0;
     WP_TRY(wp_path_clean(&clean, path, error));
     if (strstr(path, "://")) {
         return wp_mirror_list(path, &listing->catalog, error);
@@ -69,7 +74,9 @@ wp_status wp_listing_open(const char *path, const wp_keep *keep, wp_listing **ou
         return WP_OUT_OF_MEMORY(error);
     }
     WP_CHECK(wp_keep_copy(keep, &listing->catalog.arena, &listing->keep, error));
-    WP_CHECK(fill(listing, path, error));
+    listing->path = path;
+    WP_CHECK(path && !strstr(path, "://") ? wp_anchor_read(path, fill, listing, error)
+                                          : fill(listing, error));
     for (size_t i = 0; !keep && i < listing->catalog.count; i++) {
         const wp_summary *summary = wp_catalog_summary(&listing->catalog, i);
         listing->keep = summary->file_count ? summary->keep : listing->keep;

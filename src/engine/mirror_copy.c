@@ -3,6 +3,7 @@
 #include "engine/mirror_move.h"
 #include "mirror/tidy.h"
 #include "store/commit.h"
+#include "store/destination.h"
 #include "store/lock.h"
 
 #include <inttypes.h>
@@ -264,6 +265,7 @@ static wp_status take_target(copying *job, wp_lock **lock, wp_error *error) {
         return WP_FAIL(error, WP_EXISTS, "%s is one checkpoint. Pull into a run's folder.",
                        directory);
     }
+    WP_TRY(wp_destination_check_folder(directory, error));
     WP_TRY(wp_folder_ensure(directory, error));
     WP_TRY(wp_lock_run(directory, lock, error));
     return wp_lock_is_real(*lock) ? wp_commit_sweep(directory, &swept, error) : WP_OK;

@@ -2,7 +2,6 @@
 #include "engine/run.h"
 
 #include "base/error.h"
-#include "engine/signals.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -143,17 +142,18 @@ static wp_status save_last(wp_run *run, wp_call call, const char *reason, wp_err
 }
 
 static int pending_signal(const wp_run *run) {
-    return run->handles_signals ? wp_signal_received() : 0;
+    return run->signals.numbers ? wp_signal_received() : 0;
 }
 
 static wp_status stopped(wp_run *run, int number, wp_error *error) {
-    run->stopped = true;
-    wp_signals_adopt(number);
+    wp_signals_answer(&run->signals, number);
     wp_error_set(error, WP_STOPPED, "Stopped by signal %d at step %" PRId64 ". %s can be resumed.",
                  number, run->step, run->directory);
     wp_inbox_post(&run->inbox, WP_INFO, "%s", error->message);
     wp_inbox_deliver(&run->inbox, run->options.on_message, run->options.context);
-    wp_signals_pass_on();
+    if (!run->options.mirror) {
+        wp_signals_pass_on();
+    }
     return WP_STOPPED;
 }
 
@@ -165,11 +165,16 @@ static int32_t own_vote(wp_run *run, wp_due *due) {
         return VOTE_STOP + pending_signal(run);
     }
     if (leads && wp_schedule_uses_time(&run->schedule)) {
+        int64_t now_ns = wp_run_steady_ns(run);
+        /* A caller's clock may step back. */
+        if (now_ns < run->schedule.since_ns) {
+            wp_schedule_restart(&run->schedule, now_ns);
+        }
         wp_schedule by_time = run->schedule;
         by_time.every_steps = 0;
         /* Until a save has landed, the budget does not know what it cost. */
         by_time.max_overhead = run->flight ? 0 : by_time.max_overhead;
-        *due = wp_schedule_due(&by_time, run->step, wp_run_steady_ns(run), busy);
+        *due = wp_schedule_due(&by_time, run->step, now_ns, busy);
     }
     if (*due != WP_NOT_DUE ||
         (run->save_requested && atomic_exchange(&run->save_requested, false))) {
@@ -270,6 +275,20 @@ wp_status wp_run_wait(wp_run *run, wp_error *error) {
     return enter(run, true, wait_for_commit, NULL, error);
 }
 
+static wp_status stop(wp_run *run, const void *argument, wp_error *error) {
+    wp_save_request request = {WP_CALL_SAVE, "on a signal", true, false};
+    (void)argument;
+    WP_TRY(wp_flight_land(run, WP_CALL_SAVE, error));
+    bool saved = run->parent_commit && run->parent_step == run->step;
+    WP_TRY(run->steps_taken && !saved ? wp_flight_start(run, &request, error) : WP_OK);
+    wp_signals_answer(&run->signals, wp_signal_received());
+    return WP_OK;
+}
+
+wp_status wp_run_stop(wp_run *run, wp_error *error) {
+    return enter(run, true, stop, NULL, error);
+}
+
 static wp_status restore(wp_run *run, const void *step, wp_error *error) {
     bool found = false;
     WP_TRY(wp_flight_land(run, WP_CALL_RESTORE, error));
@@ -322,7 +341,7 @@ static wp_status shut_down(wp_run *run, wp_status status, wp_error *error) {
     if (later.status != WP_OK && (status == WP_OK || status == WP_STOPPED)) {
         status = wp_error_copy(error, &later);
     }
-    bool handled_signals = run->handles_signals;
+    bool handled_signals = run->signals.numbers;
     wp_run_free(run);
     if (handled_signals) {
         wp_signals_pass_on();
@@ -339,7 +358,8 @@ static wp_status finish_training(wp_run *run, wp_error *error) {
     /* A signal may also have come during that save. */
     ballot.highest = wp_max(ballot.highest, (uint64_t)pending_signal(run));
     WP_TRY(wp_ranks_agree(&run->ranks, WP_CALL_CLOSE, run->step, WP_OK, &ballot, error));
-    return ballot.highest && !run->stopped ? stopped(run, (int)ballot.highest, error) : WP_OK;
+    return ballot.highest && !run->signals.answered ? stopped(run, (int)ballot.highest, error)
+                                                    : WP_OK;
 }
 
 static wp_status end(wp_run *run, bool saving, wp_error *error) {

@@ -9,6 +9,7 @@
 #include "engine/probe.h"
 #include "engine/ranks.h"
 #include "engine/registry.h"
+#include "engine/signals.h"
 #include "engine/staging.h"
 #include "mirror/mirror.h"
 #include "policy/schedule.h"
@@ -69,7 +70,7 @@ struct wp_run {
     wp_probe *probe;
     wp_inbox inbox;
     unsigned fork_depth;
-    bool handles_signals;
+    wp_signals signals;
 
     bool resumed;
     int64_t step;
@@ -80,7 +81,6 @@ struct wp_run {
     wp_due voted_for; /* the reason behind rank 0's open vote */
     atomic_bool save_requested;
     bool save_again; /* the last save met a rotted file */
-    bool stopped;
     bool warned_unchanged;
     wp_step_metric *metrics;
     size_t metric_count;

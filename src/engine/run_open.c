@@ -2,8 +2,8 @@
 #include "base/error.h"
 #include "engine/retire.h"
 #include "engine/run.h"
-#include "engine/signals.h"
 #include "store/commit.h"
+#include "store/destination.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -52,6 +52,7 @@ static wp_status take_options(wp_run *run, const char *directory, wp_error *erro
     }
     WP_TRY(wp_schedule_init(&run->schedule, options->every_steps, options->every_ns,
                             options->max_overhead, error));
+    WP_TRY(wp_signals_choose(options, &run->signals, error));
     return check_options(run, error);
 }
 
@@ -63,7 +64,6 @@ static wp_status take_folder(wp_run *run, wp_error *error) {
     wp_place place = WP_PLACE_OTHER;
     wp_slots slots;
     size_t swept = 0;
-    WP_TRY(wp_folder_ensure(run->directory, error));
     WP_TRY(wp_place_identify(run->directory, &place, error));
     if (place == WP_PLACE_CHECKPOINT) {
         return WP_FAIL(error, WP_INVALID,
@@ -71,6 +71,8 @@ static wp_status take_folder(wp_run *run, wp_error *error) {
                        "step, or start a new run from it.",
                        run->directory);
     }
+    WP_TRY(wp_destination_check_folder(run->directory, error));
+    WP_TRY(wp_folder_ensure(run->directory, error));
     WP_TRY(wp_lock_run(run->directory, &run->lock, error));
     if (wp_lock_is_real(run->lock)) {
         WP_TRY(wp_commit_sweep(run->directory, &swept, error));
@@ -126,10 +128,7 @@ wp_status wp_run_open(const char *directory, const wp_run_options *options, wp_r
         status = take_folder(run, error);
     }
     WP_CHECK(wp_ranks_meet(&run->ranks, run->directory, status, error));
-    run->handles_signals = run->options.handle_signals;
-    if (run->handles_signals) {
-        wp_signals_acquire();
-    }
+    wp_signals_acquire(&run->signals);
     wp_inbox_deliver(&run->inbox, run->options.on_message, run->options.context);
     *out = run;
     return WP_OK;
@@ -145,9 +144,7 @@ void wp_run_free(wp_run *run) {
     wp_inbox_deliver(&run->inbox, run->options.on_message, run->options.context);
     wp_staging_free(&run->staging);
     wp_lock_release(run->lock);
-    if (run->handles_signals) {
-        wp_signals_release();
-    }
+    wp_signals_release(&run->signals);
     for (size_t i = 0; i < run->metric_count; i++) {
         free(run->metrics[i].name);
     }

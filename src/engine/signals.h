@@ -1,15 +1,28 @@
-/* SIGTERM and SIGUSR1, for as long as some run has asked for them. */
+/* The signals that ask a job to save and stop, for as long as some run has asked for them. */
 #ifndef WP_ENGINE_SIGNALS_H
 #define WP_ENGINE_SIGNALS_H
 
-void wp_signals_acquire(void);
-void wp_signals_release(void);
+#include "waypost.h"
 
-/* Records a signal that another rank received. */
-void wp_signals_adopt(int number);
+/* One run's use of them. Starts as {0}. */
+typedef struct wp_signals {
+    uint64_t numbers; /* bit n - 1 for signal n */
+    bool acquired;
+    bool answered; /* the run has saved on a signal */
+} wp_signals;
 
-/* Runs the handler that was there before, once. That waits until the state is saved, because such
- * a handler often exits. */
+wp_status wp_signals_choose(const wp_run_options *options, wp_signals *out, wp_error *error);
+void wp_signals_acquire(wp_signals *signals);
+void wp_signals_release(wp_signals *signals);
+
+/* The run has saved on this signal, which only another rank may have received. */
+void wp_signals_answer(wp_signals *signals, int number);
+
+/* Runs the handler that was there before, once. That waits until every open run has saved, because
+ * such a handler often exits. */
 void wp_signals_pass_on(void);
+
+/* How many have arrived in this process. */
+unsigned wp_signals_count(void);
 
 #endif

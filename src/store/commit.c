@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "store/access.h"
 #include "store/file.h"
 
 #include <string.h>
@@ -132,6 +133,7 @@ wp_status wp_commit_replace(const char *folder, const char *final, const wp_buff
     wp_status status = WP_OK;
     WP_CHECK(wp_path_clean(&old, folder, error));
     WP_CHECK(store_manifest(folder, WP_MANIFEST_NAME, manifest, error));
+    WP_CHECK(wp_access_inherit(final, folder, error));
     status = wp_path_rename_new(folder, final, error);
     if (status == WP_EXISTS) {
         replaced = true;

@@ -1,5 +1,6 @@
 /* Reading and replacing a checkpoint's notes.json. */
 #include "base/error.h"
+#include "store/access.h"
 #include "store/catalog.h"
 #include "store/file.h"
 #include "store/lock.h"
@@ -38,6 +39,7 @@ wp_status wp_notes_update(const char *folder, const wp_notes *change, wp_error *
     WP_CHECK(status);
     WP_CHECK(wp_notes_merge(&notes, change, &arena, error));
     WP_CHECK(wp_notes_write(&notes, &text, error));
+    WP_CHECK(wp_access_inherit(final.text, draft.text, error));
     WP_CHECK(wp_lock_store(lock, text.data, text.size, error));
     WP_CHECK(wp_path_rename(draft.text, final.text, error));
 done:
