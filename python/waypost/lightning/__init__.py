@@ -1,4 +1,4 @@
-"""Waypost for Lightning. Importing this imports ``lightning.pytorch``."""
+"""Waypost for Lightning, as ``lightning.pytorch`` and as ``pytorch_lightning``."""
 
 from ._callback import WaypostCheckpoint
 

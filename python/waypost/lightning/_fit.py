@@ -1,242 +1,260 @@
 """One ``Trainer.fit``: where it is saved, and how it gets back to that very place."""
 
-import math
-from collections.abc import Mapping
+import ctypes
+import signal
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-from lightning.pytorch.callbacks import Callback, EarlyStopping, GradientAccumulationScheduler
-from lightning.pytorch.callbacks.early_stopping import EarlyStoppingReason
-from lightning.pytorch.utilities.model_helpers import is_overridden
-
+from .._errors import UnsupportedError
+from .._inexact import Inexact
+from .._log import logger
 from .._options import PathLike
 from .._run import Run
-from ..torch import DataLoader, _trainers
-from ..torch._trainers import Slot, get_generators, set_generators, warn
-from . import _state
+from ..torch import _trainers
+from ..torch._trainers import Slot, get_generators, set_generators
+from . import _settings, _state
+from ._loaders import Loaders
+from ._packages import callbacks, package_of
+from ._private import Loops
 
-_TRANSFER_HOOKS = (
-    "on_before_batch_transfer",
-    "transfer_batch_to_device",
-    "on_after_batch_transfer",
+Method = Callable[..., Any]
+
+# The signal module knows only the handlers that were written in Python.
+_get_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+_set_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(
+    ("PyOS_setsig", ctypes.pythonapi)
 )
 
 
-class Fit(Callback):  # type: ignore[misc]
-    """Runs before all other callbacks, so it sees a batch or an epoch before any has worked on it.
+class Fit:
+    """Tells the run of a step just before the next batch is fetched, or the next epoch begins.
 
-    Lightning calls a module's hooks after the callbacks', and steps plateau schedulers later
-    still. So only at the start of the next batch or epoch is a step known to be complete.
+    Only then is the step complete, with its validation, its hooks and its plateau schedulers.
     """
 
-    def __init__(self, trainer: Any, directory: PathLike, options: Mapping[str, Any]) -> None:
-        self.trainer, self.options = trainer, options
-        self.mid_epoch = self.accumulating = self.scored = self.partial_epoch = False
-        self.positions: list[Any] = []
+    def __init__(self, saver: Any, trainer: Any, options: Mapping[str, Any]) -> None:
+        self.saver, self.trainer, self.loops = saver, trainer, Loops(trainer)
+        inexact = Inexact(options.get("inexact"))
+        _settings.refuse_unresumable(self.loops, inexact)
+        self.options, self.every_epochs = _settings.with_trainers_own(trainer, options)
+        self.loaders = Loaders(self.loops, inexact)
+        self.run: Run
+        self.mid_epoch = self.accumulating = self.scored = self.closed = False
+        # The trainer's step when the run last counted one.
+        self.counted = 0
         self.metrics: dict[str, Any] = {}
-        self.before_validation: dict[str, Any] = {}
-        self.validated: set[str] = set()
-        self.before_fetch: dict[str, Any] | None = None
-        self.transfers = any(
-            is_overridden(hook, owner)
-            for hook in _TRANSFER_HOOKS
-            for owner in (trainer.lightning_module, trainer.datamodule)
-        )
-        data, progress = Slot(lambda: self.positions), Slot(self._progress)
+        # What is still to be put back once Lightning has reached the place of the save.
+        self.resuming: dict[str, Any] | None = None
+
+    def open(self, directory: PathLike) -> Run:
+        trainer = self.trainer
+        self.loaders.note_first_values()
+        self.data, progress = Slot(self.loaders.positions), Slot(self._progress)
         state = {
             "model": trainer.strategy.model,
             "optimizers": list(trainer.optimizers),
             "schedulers": [each.scheduler for each in trainer.lr_scheduler_configs],
-            "data": data,
+            "data": self.data,
             "trainer": progress,
         }
-        self.run = Run(directory, state, **options)
-        # What is still to be put back once Lightning has reached the place of the save.
-        self.resuming: dict[str, Any] | None = progress.saved
-        self.generators = get_generators()
-        self.limit_val_batches = trainer.limit_val_batches
-        if self.resuming:
-            self.positions, self.mid_epoch = data.saved or [], self.resuming["mid_epoch"]
-            self.validated = self.resuming["validated"]
-            try:
-                _state.load(
-                    trainer, self.resuming["checkpoint"], self.positions if self.mid_epoch else []
-                )
-            except BaseException as error:
-                _trainers.abandon(self.run, error)
-                raise
-            trainer.should_stop = self.resuming["stopped_early"]
-        self.counted = self.stepped = 0
-        self.began = False
+        self.run = Run(directory, state, **self.options)
+        self.resuming, self.generators = progress.saved, get_generators()
+        return self.run
 
-    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        self.began = True
-        # Only by now has Lightning taken the step from a ckpt_path.
-        self.counted = self.stepped = trainer.global_step
+    def take_over(self) -> None:
+        wrappers: dict[str, Method] = {
+            "take signals": self._take_signals,
+            "read file": self._read_file,
+            "apply file": self._apply_file,
+            "fit": self._fit,
+            "begin epoch": self._begin_epoch,
+            "reset batches": self._unless_resuming,
+            "sanity check": self._unless_resuming,
+            "batch": self._batch,
+            "validate": self._validate,
+            "end epoch": self._end_epoch,
+            "end fit": self._end_fit,
+        }
+        for place, wrapper in wrappers.items():
+            self.loops.wrap(place, partial(self._unless_tuning, wrapper))
+        if self.resuming:
+            self.mid_epoch = self.resuming["mid_epoch"]
+            _state.load(self.loops, self.resuming["checkpoint"])
+            self.trainer.should_stop = self.resuming["stopped_early"]
+
+    def _unless_tuning(self, wrapper: Method, method: Method, *args: Any) -> Any:
+        """The finders of a rate and a batch size run the same loops, with no callbacks."""
+        return wrapper(method, *args) if self.saver in self.trainer.callbacks else method(*args)
+
+    def _unless_resuming(self, method: Method) -> None:
+        if not self.resuming:
+            method()
+
+    def _uses_file(self, path: Any) -> bool:
+        """Lightning would put a file's optimizers and counters beside the run's weights."""
+        if path and (self.run.restored or self.options.get("start_from")):
+            _trainers.warn(
+                f"{path} is not used: the fit goes on from step {self.run.step} of "
+                f"{self.run.directory}. To start from that file, use an empty folder."
+            )
+            return False
+        return bool(path)
+
+    def _read_file(self, method: Method, path: Any) -> None:
+        """Most strategies have read it before the run opens."""
+        if self._uses_file(path):
+            method(path)
+
+    def _apply_file(self, method: Method) -> None:
+        self.loops.unwrap("read file", "apply file")  # a finder has files of its own
+        if self._uses_file(self.loops.file):
+            method()
+        else:
+            self.loops.end_restart()
+
+    def _take_signals(self, method: Method) -> None:
+        """Lightning's own handler would stop with nothing saved."""
+        handler = _get_handler(signal.SIGTERM)
+        method()
+        if handler and self.options.get("signals", True):
+            _set_handler(signal.SIGTERM, handler)
 
     def _progress(self) -> dict[str, Any]:
         trainer = self.trainer
         parameters = trainer.lightning_module.named_parameters() if self.accumulating else ()
         return {
-            "checkpoint": _state.dump(trainer, self.mid_epoch),
+            "checkpoint": _state.dump(self.loops),
             "mid_epoch": self.mid_epoch,
+            "loaders": self.loaders.state_dict(),
             "metrics": self.metrics,
-            "validated": self.validated,
-            "before_fetch": self.before_fetch if self.mid_epoch else None,
+            "logged": dict(trainer.logged_metrics),
+            "averages": self.loops.averages(),
             "gradients": {name: p.grad for name, p in parameters if p.grad is not None},
             # Any other stop is taken to be for this process only.
-            "stopped_early": trainer.should_stop
-            and any(
-                each.stopping_reason is not EarlyStoppingReason.NOT_STOPPED
-                for each in trainer.early_stopping_callbacks
-            ),
+            "stopped_early": trainer.should_stop and self.loops.has_stopped_early(),
         }
 
-    def _loaders(self) -> list[Any]:
-        return list(_state.flatten(self.trainer.train_dataloader))
+    def _fit(self, method: Method) -> None:
+        trainer, loops = self.trainer, self.loops
+        self.counted = trainer.global_step
+        if not self.resuming:
+            method()
+            return
+        # The first release noted nothing of the loaders.
+        ranks = self.run.restored.world_size if self.run.restored else 1
+        distributed = ranks > 1 and (loops.adds_samplers or trainer.world_size == 1)
+        first = {"distributed": distributed, "geometry": [ranks]}
+        saved = self.resuming.get("loaders", first)
+        self.loaders.remake(saved, self.data.saved or [], self.mid_epoch)
+        if not loops.done:
+            method()
+            return
+        logger.warning(
+            "%s has finished at step %d, so nothing is trained. To start anew, use another folder.",
+            self.run.directory,
+            trainer.global_step,
+        )
+        # What followed the last save may have changed the model, as weight averaging does.
+        loops.call("begin fit")
+        self._resume(self.resuming)
+        self.resuming = None
+        if self.mid_epoch:
+            self.closed = True
+            loops.call("end epoch")
+        loops.call("end fit")
 
-    def _own_loaders(self) -> list[DataLoader[Any]]:
-        return [loader for loader in self._loaders() if isinstance(loader, DataLoader)]
+    def _resume(self, saved: Mapping[str, Any]) -> None:
+        """The hooks for the start of training have run, as they had before the save."""
+        trainer, module = self.trainer, self.trainer.lightning_module
+        if self.mid_epoch:
+            for name in ("GradientAccumulationScheduler", "ProgressBar"):
+                for callback in callbacks(trainer, name):
+                    callback.on_train_epoch_start(trainer, module)
+        trainer.callback_metrics.update(saved["metrics"])
+        trainer.logged_metrics.update(saved.get("logged", {}))
+        self.metrics = dict(trainer.callback_metrics)
+        self.loops.set_averages(saved.get("averages", {}))
+        for name, gradient in saved["gradients"].items():
+            parameter = module.get_parameter(name)
+            parameter.grad = gradient.to(parameter.device)
+        self.loaders.held = False
+        self._check_resumed(saved)
+        set_generators(self.generators)
+
+    def _check_resumed(self, saved: Mapping[str, Any]) -> None:
+        now = self.trainer.global_step, self.trainer.current_epoch
+        then = saved["checkpoint"]["global_step"], saved["checkpoint"]["epoch"]
+        if now != then:
+            self._disagree(f"it is at step {now[0]} in epoch {now[1]}, not {then[0]} in {then[1]}")
+
+    def _disagree(self, how: str) -> None:
+        raise UnsupportedError(
+            f"Lightning {package_of(self.trainer).__version__} is not where the run is: {how}. No "
+            "resume from here would be exact. Let no hook change the trainer's counters or take "
+            "batches from a Waypost training loader. If none does, use Lightning 2.4 to 2.6."
+        )
 
     def _count_step(self) -> None:
-        if self.stepped == self.counted:
+        step = self.trainer.global_step
+        if step < self.counted:
+            self._disagree(f"it has gone back from step {self.counted} to {step}")
+        if how := self.loaders.disagreement():
+            self._disagree(how)
+        if step == self.counted:
             return
-        self.counted = self.stepped
+        self.counted, self.accumulating = step, False
         before, self.metrics = self.metrics, dict(self.trainer.callback_metrics)
         # Lightning keeps every metric's last value, but an old score is not these weights'.
         new = {name: value for name, value in self.metrics.items() if value is not before.get(name)}
         scored, self.scored = self.scored, False
         _trainers.advance(self.run, self.options, new, scored)
 
-    def prepare_first_fetch(self) -> None:
-        for loader in self._loaders():
-            if not isinstance(loader, DataLoader):
-                warn(_inexact_loader(loader))
-        if self.resuming and self.mid_epoch:
-            # Until its first batch, Lightning would repeat a part of the work after the last one.
-            self.trainer.limit_val_batches = 0
-            set_generators(self.resuming["before_fetch"] or self.generators)
-            for callback in self.trainer.callbacks:
-                if isinstance(callback, GradientAccumulationScheduler):
-                    callback.on_train_epoch_start(self.trainer, self.trainer.lightning_module)
-
-    def note_generators(self) -> None:
-        """A batch is transferred before any callback sees it, and may be augmented on the way."""
-        if self.transfers:
-            self.before_fetch = get_generators()
-
-    def _finish_resuming(self, saved: Mapping[str, Any]) -> None:
-        trainer, self.resuming = self.trainer, None
-        _state.end_restart(trainer)
-        trainer.callback_metrics.update(saved["metrics"])
-        self.metrics = dict(trainer.callback_metrics)
-        for name, gradient in saved["gradients"].items():
-            parameter = trainer.lightning_module.get_parameter(name)
-            parameter.grad = gradient.to(parameter.device)
-        set_generators(self.generators)
-
-    def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
-        loaders = self._own_loaders()
+    def _begin_epoch(self, method: Method) -> None:
         if self.resuming:
-            for loader, position in zip(loaders, self.positions, strict=False):
-                loader.load_state_dict(position)
-            self._finish_resuming(self.resuming)
-        for loader in loaders:
-            # One that was made anew would repeat the order of the first epoch.
-            loader.set_epoch(max(loader.epoch, trainer.current_epoch))
-        self._between_epochs()
-
-    def _between_epochs(self) -> None:
-        self.mid_epoch = self.accumulating = False
-        self.positions = [loader.state_dict() for loader in self._own_loaders()]
+            self._resume(self.resuming)
+            if self.mid_epoch:
+                return
+            self.resuming = None
         self._count_step()
-
-    def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
-        if self.resuming:
-            trainer.limit_val_batches = self.limit_val_batches
-            if self.transfers and get_generators() != self.generators:
-                warn(
-                    "The generators could not be put back before the first batch was transferred, "
-                    "because a hook of the module draws from them between batches. If the batch "
-                    "transfer hooks draw too, this one batch differs from the uninterrupted run's."
-                )
-            self.partial_epoch = True
-            self._finish_resuming(self.resuming)
-        self._count_step()
-
-    def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
+        method()
         self.mid_epoch = True
-        self.accumulating = trainer.global_step == self.stepped
-        self.stepped = trainer.global_step
-        # To learn where data of unknown length ends, Lightning fetches one batch ahead.
-        ahead = trainer.num_training_batches == math.inf and not trainer.is_last_batch
-        self.positions = [
-            loader.state_dict(after=loader.batches_taken - ahead)
-            if isinstance(loader, DataLoader)
-            else loader.state_dict()
-            for loader in self._loaders()
-            if _is_stateful(loader)
-        ]
 
-    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
-        self.before_validation = dict(trainer.callback_metrics)
+    def _batch(self, method: Method, fetcher: Any) -> None:
+        if self.resuming:
+            self._check_resumed(self.resuming)
+            self.resuming = None
+            set_generators(self.generators)
+        self._count_step()
+        method(fetcher)
+        self.accumulating = self.trainer.global_step == self.counted
 
-    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
-        if trainer.sanity_checking:
-            return
-        before, now = self.before_validation, trainer.callback_metrics
-        names = {name for name, value in now.items() if value is not before.get(name)}
-        self.validated |= names
-        self.scored = not self.accumulating
-        if self.accumulating:  # the weights will have changed by the next save
-            self.metrics |= {name: now[name] for name in names}
-
-    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        stopping = trainer.should_stop or 0 <= trainer.max_steps <= trainer.global_step
-        if stopping and not trainer.is_last_batch:
-            # Lightning ends this epoch, but a longer run would not: save before it does.
-            self._count_step()
-            self.run.close()
-            return
-        if self.partial_epoch:
-            self.partial_epoch = False
-            self._warn_of_partial_averages()
-        self.scored = True
-        for loader in self._own_loaders():
-            # Lightning counts the batches, and never asks for the one that would end the epoch.
-            if loader.batch_index:
-                loader.set_epoch(loader.epoch + 1)
-        self.mid_epoch = False
-
-    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
-        if not self.mid_epoch:
-            self._between_epochs()
-        self.run.close()
-
-    def _warn_of_partial_averages(self) -> None:
+    def _validate(self, method: Method) -> Any:
         trainer = self.trainer
-        watchers = [each for each in trainer.callbacks if isinstance(each, EarlyStopping)]
-        watchers += [each for each in trainer.lr_scheduler_configs if each.reduce_on_plateau]
-        for name in sorted({each.monitor for each in watchers} - self.validated):
-            warn(
-                f"{name} steers training, and Lightning does not save running averages. If it is "
-                f"logged with on_epoch=True, its value for epoch {trainer.current_epoch} covers "
-                "only the batches since the resume. A validation metric would be exact."
-            )
+        before = dict(trainer.callback_metrics)
+        results = method()
+        if self.accumulating:  # the weights will have changed by the next save
+            now = trainer.callback_metrics
+            self.metrics |= {name: now[name] for name in now if now[name] is not before.get(name)}
+        elif not trainer.sanity_checking:
+            self.scored = True
+        return results
 
+    def _end_epoch(self, method: Method) -> None:
+        if self.loops.stops_in_mid_epoch:
+            # Lightning ends this epoch, but a longer run would not: save before it does.
+            self._close()
+        method()
+        self.mid_epoch, self.scored = False, True
+        if not self.closed and any(self.trainer.current_epoch % n == 0 for n in self.every_epochs):
+            self.run.request_save()
 
-def _is_stateful(loader: object) -> bool:
-    return hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict")
+    def _end_fit(self, method: Method) -> None:
+        self._close()
+        method()
 
-
-def _inexact_loader(loader: object) -> str:
-    effect = (
-        "its position is restored, but not the random numbers that it draws while loading"
-        if _is_stateful(loader)
-        else "the rest of that epoch comes from the start of a new pass over the data, so some "
-        "samples repeat and others are missed"
-    )
-    name = f"{type(loader).__module__}.{type(loader).__qualname__}"
-    return (
-        f"The training data comes from a {name}. After a resume in mid-epoch, {effect}. "
-        "Use waypost.torch.DataLoader to resume exactly."
-    )
+    def _close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self._count_step()
+        self.run.close()

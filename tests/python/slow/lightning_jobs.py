@@ -1,21 +1,28 @@
 """A Lightning job that depends on everything which a resume could get wrong."""
 
 import hashlib
+import importlib
+import itertools
 import os
 import random
 import signal
 import socket
+import sys
 
-import lightning.pytorch as pl
 import numpy as np
 import torch
 import torch._dynamo  # optimizers import it on first use, which each job would pay for
-from lightning.pytorch import callbacks
 from torch import nn
 from torch.optim import lr_scheduler
+from torch.utils.data import DataLoader
 
 import waypost.torch
-from waypost.lightning import WaypostCheckpoint
+
+if missing := os.environ.get("MISSING_PACKAGE"):
+    sys.modules[missing] = None
+WaypostCheckpoint = importlib.import_module("waypost.lightning").WaypostCheckpoint
+pl = importlib.import_module(os.environ.get("LIGHTNING_PACKAGE", "lightning.pytorch"))
+callbacks = pl.callbacks
 
 
 class Noisy(torch.utils.data.Dataset):
@@ -30,30 +37,61 @@ class Noisy(torch.utils.data.Dataset):
 
 
 class Stream(torch.utils.data.IterableDataset):
+    def __init__(self, size=20):
+        self.size = size
+
     def __iter__(self):
-        return (Noisy(20)[index] for index in range(20))
+        return (Noisy(self.size)[index] for index in range(self.size))
+
+
+class OwnLoader:
+    def __iter__(self):
+        return iter(DataLoader(Noisy(20), 4))
+
+
+def stateful_loader():
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    return StatefulDataLoader(Noisy(20), 4, shuffle=True)
 
 
 class Data(pl.LightningDataModule):
-    def __init__(self, kind, workers):
+    def __init__(self, kind, workers, batch_size):
         super().__init__()
-        self.kind, self.workers = kind, workers
+        self.kind, self.batch_size = kind, batch_size
+        self.workers = {"num_workers": workers, "persistent_workers": workers > 0}
+        self.calls = 0
 
     def train_dataloader(self):
-        if self.kind == "plain":
-            return torch.utils.data.DataLoader(Noisy(20), 4, shuffle=True)
-        if self.kind == "stream":
-            return waypost.torch.DataLoader(Stream(), 4, seed=1)
-        main = waypost.torch.DataLoader(
-            Noisy(20), 4, shuffle=True, num_workers=self.workers, seed=1
-        )
-        if self.kind == "two":
-            return [main, waypost.torch.DataLoader(Noisy(8), 4, True, seed=2)]
-        return main
+        self.calls += 1
+        size, own, workers = self.batch_size, waypost.torch.DataLoader, self.workers
+        combine = pl.utilities.CombinedLoader
+        weighted = torch.utils.data.WeightedRandomSampler(range(1, 21), 20)
+        return {
+            "indexed": lambda: own(Noisy(20), size, shuffle=True, seed=1, **workers),
+            "unseeded": lambda: own(Noisy(20), size, shuffle=True),
+            "stream": lambda: own(Stream(), size, seed=1),
+            "two": lambda: [own(Noisy(20), 4, True, seed=1), own(Noisy(8), 4, True, seed=2)],
+            "plain": lambda: DataLoader(Noisy(20), size, shuffle=True, **workers),
+            "generator": lambda: DataLoader(Noisy(20), size, True, generator=torch.Generator()),
+            "weighted": lambda: DataLoader(Noisy(20), size, sampler=weighted),
+            "plain stream": lambda: DataLoader(Stream(), size),
+            "cycled streams": lambda: [DataLoader(Stream(n), size) for n in (8, 20)],
+            "longest": lambda: combine([DataLoader(Stream(n), size) for n in (20, 8)], "max_size"),
+            "stateful": stateful_loader,
+            "own class": OwnLoader,
+            "growing": self.growing,
+        }[self.kind]()
+
+    def growing(self):
+        size = 12 + 4 * self.trainer.current_epoch + 4 * self.calls
+        return DataLoader(torch.utils.data.Subset(Noisy(99), torch.randperm(size).tolist()), 4)
 
     def val_dataloader(self):
-        kind = waypost.torch if self.kind == "stream" else torch.utils.data
-        return kind.DataLoader(Noisy(12), 4)
+        if self.kind == "stream":
+            return waypost.torch.DataLoader(Noisy(12), 4)
+        indices = torch.randperm(20)[:12].tolist() if self.kind == "growing" else range(12)
+        return DataLoader(torch.utils.data.Subset(Noisy(20), indices), 4, **self.workers)
 
 
 class Model(pl.LightningModule):
@@ -68,7 +106,7 @@ class Model(pl.LightningModule):
         return (self.net(x)[:, 0] - indices / 20).square().mean() * (1 + self.batches_ended / 100)
 
     def training_step(self, batch, index):
-        parts = batch if isinstance(batch[0], list | tuple) else [batch]
+        parts = list(filter(None, batch)) if isinstance(batch[0], list | tuple) else [batch]
         loss = sum(map(self.loss, parts))
         rate = self.optimizers().param_groups[0]["lr"]
         samples = [part[0].tolist() for part in parts]
@@ -77,6 +115,9 @@ class Model(pl.LightningModule):
         )
         self.log("loss", loss, on_epoch=True)
         return loss
+
+    def on_train_start(self):
+        self.record("first weights", whole(self.state_dict()["net.3.weight"]).tolist())
 
     def on_train_batch_end(self, *_):
         self.batches_ended += 1
@@ -110,6 +151,50 @@ class Model(pl.LightningModule):
 class Augmenting(Model):
     def on_after_batch_transfer(self, batch, dataloader_idx):
         return batch[0], batch[1] + torch.rand(4)
+
+    def on_train_batch_end(self, *_):
+        self.batches_ended += torch.rand(()).item()
+
+
+class Fetching(Model):
+    def training_step(self, dataloader_iter):
+        batches = [batch for batch, _, _ in itertools.islice(dataloader_iter, 2)]
+        return super().training_step(batches, 0)
+
+    def log(self, *args, **named):
+        super().log(*args, **named, batch_size=4)
+
+
+class Peeking(Model):
+    def on_validation_end(self):
+        if self.trainer.train_dataloader:
+            next(iter(self.trainer.train_dataloader))
+
+
+class Tuned(Model):
+    lr = 0.01
+
+    def __init__(self, record, monitor):
+        def unless_tuning(*event):
+            if self.trainer.checkpoint_callback:
+                record(*event)
+
+        super().__init__(unless_tuning, monitor)
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), self.lr, momentum=0.9)
+
+
+class Sharded(Model):
+    def configure_model(self):
+        from torch.distributed.fsdp import fully_shard
+
+        fully_shard(self.net, mesh=self.device_mesh["data_parallel"])
+
+    def on_train_batch_start(self, *_):
+        moments = [state["exp_avg"] for state in self.optimizers().state.values()]
+        weights = self.optimizers().param_groups[0]["params"]
+        assert {type(each).__name__ for each in (*weights, *moments)} == {"DTensor"}
 
 
 class OneCycle(Model):
@@ -149,7 +234,7 @@ class Interrupter(pl.Callback):
 
     def on_train_batch_start(self, trainer, pl_module, *_):
         self.batches += 1
-        pl_module.net[0].bias.data += self.batches / 1000
+        pl_module.batches_ended += self.batches / 10
         if self.batches == self.terminate_in:
             os.killpg(0, signal.SIGTERM)
         if self.batches == self.stop_in:
@@ -160,6 +245,42 @@ class Interrupter(pl.Callback):
             self.saver.run.wait()
             trainer.strategy.barrier()
             os.killpg(0, signal.SIGKILL)
+
+
+class Meddler(pl.Callback):
+    def on_train_batch_end(self, trainer, *_):
+        if trainer.global_step == 2:
+            trainer.fit_loop.epoch_loop.batch_progress.current.ready += 1
+
+
+class LaterRateFinder(callbacks.LearningRateFinder):
+    def on_fit_start(self, *_):
+        pass
+
+    def on_train_epoch_start(self, trainer, pl_module):
+        if trainer.current_epoch == 1:
+            self.lr_find(trainer, pl_module)
+
+
+EXTRAS = {
+    "average": lambda: callbacks.EMAWeightAveraging(decay=0.9),
+    "accumulation": lambda: callbacks.GradientAccumulationScheduler({1: 2}),
+    "early stop": lambda: callbacks.EarlyStopping("distance", patience=2),
+    "threshold": lambda: callbacks.EarlyStopping("distance", stopping_threshold=6),
+    "highest": lambda: callbacks.EarlyStopping("distance", patience=9, mode="max"),
+    "top two": lambda: callbacks.ModelCheckpoint("own", monitor="distance", save_top_k=2),
+    "every four": lambda: callbacks.ModelCheckpoint("own", every_n_train_steps=4, save_top_k=-1),
+    "pruning": lambda: callbacks.ModelPruning("l1_unstructured"),
+    "swa": lambda: callbacks.StochasticWeightAveraging(0.1, 2),
+    "finetuning": lambda: callbacks.BackboneFinetuning(1),
+    "rate finder": lambda: callbacks.LearningRateFinder(1e-4, 0.01, 15),
+    "later rate finder": lambda: LaterRateFinder(1e-4, 0.01, 15),
+    "meddler": Meddler,
+}
+
+
+def whole(tensor):
+    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
 
 
 def start_ranks():
@@ -179,6 +300,7 @@ def job(
     model="Model",
     data="indexed",
     workers=0,
+    batch_size=4,
     monitor="val_loss",
     extra=None,
     kill_after=None,
@@ -186,24 +308,19 @@ def job(
     stop_in=None,
     saves=True,
     ckpt_path=None,
+    tune=False,
+    all_ranks=False,
     **options,
 ):
-    if options.get("devices") == 2 and not start_ranks():
+    if options.get("devices") == 2 and not start_ranks() and not all_ranks:
         record = lambda *_: None  # noqa: E731
     pl.seed_everything(0)
     module = globals()[model](record, monitor)
     run = {"every_steps": 1} if run is None else run
     saver = WaypostCheckpoint(folder / "run", **run) if saves else None
-    extras = {
-        None: [],
-        "average": [callbacks.EMAWeightAveraging(decay=0.9)],
-        "accumulation": [callbacks.GradientAccumulationScheduler({1: 2})],
-        "early stop": [callbacks.EarlyStopping("distance", patience=2)],
-        "threshold": [callbacks.EarlyStopping("distance", stopping_threshold=6)],
-        "pruning": [callbacks.ModelPruning("l1_unstructured")],
-        "swa": [callbacks.StochasticWeightAveraging(0.1)],
-        "finetuning": [callbacks.BackboneFinetuning()],
-    }[extra]
+    extras = [EXTRAS[extra]()] if extra else []
+    if model == "Sharded":
+        options["strategy"] = pl.strategies.ModelParallelStrategy(options["devices"], 1)
     if extra == "finetuning":
         module.backbone = module.net[0]
     trainer = pl.Trainer(
@@ -218,10 +335,14 @@ def job(
         enable_model_summary=False,
         **{"max_epochs": 3, **options},
     )
-    trainer.fit(module, Data(data, workers), ckpt_path=ckpt_path)
+    data = Data(data, workers, batch_size)
+    if tune:
+        pl.tuner.Tuner(trainer).lr_find(module, data, min_lr=1e-4, max_lr=0.01, num_training=15)
+    trainer.fit(module, data, ckpt_path=ckpt_path)
+    record("metrics", {name: value.item() for name, value in trainer.callback_metrics.items()})
     if not saves:
         trainer.save_checkpoint(folder / "lightning.ckpt")
-    weights = b"".join(value.numpy().tobytes() for value in module.state_dict().values())
+    weights = b"".join(whole(value).numpy().tobytes() for value in module.state_dict().values())
     record("weights", hashlib.sha256(weights).hexdigest())
     if options.get("devices") == 2 and trainer.is_global_zero:
         assert os.wait()[1] == 0

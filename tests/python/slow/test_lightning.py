@@ -10,6 +10,8 @@ import waypost
 pytestmark = pytest.mark.slow
 
 EXAMPLE = Path(__file__).resolve().parents[3] / "examples" / "train_lightning.py"
+RELOAD = "reload_dataloaders_every_n_epochs"
+DDP = {"devices": 2, "strategy": "ddp"}
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +37,7 @@ def steps_saved(folder):
         pytest.param([3, 4], {"limit_train_batches": 3}, id="limited batches"),
         pytest.param([2, 4, 5, 6], {"data": "stream"}, id="batch fetched ahead"),
         pytest.param([2, 5, 8], {"data": "two"}, id="two loaders"),
-        pytest.param([5, 7], {"reload_dataloaders_every_n_epochs": 1}, id="reloaded loader"),
+        pytest.param([5, 7], {RELOAD: 1}, id="reloaded loader"),
         pytest.param([5, 7], {"workers": 1}, id="workers"),
         pytest.param([2, 8], {"model": "Augmenting", "val_check_interval": 2}, id="transfer hook"),
         pytest.param([2, 5, 7], {"model": "OneCycle"}, id="estimated steps"),
@@ -47,7 +49,26 @@ def steps_saved(folder):
         pytest.param([5, 7], {"model": "Manual"}, id="manual optimization"),
         pytest.param([5, 7], {"extra": "average"}, id="weight averaging"),
         pytest.param([16], {"extra": "early stop", "max_epochs": 9}, id="early stopping"),
-        pytest.param([3, 4], {"devices": 2, "strategy": "ddp"}, id="two ranks"),
+        pytest.param([3, 4], DDP, id="two ranks"),
+        pytest.param([2, 5, 7], {"data": "plain"}, id="plain loader"),
+        pytest.param([5, 7], {"data": "plain", "workers": 1}, id="persistent workers"),
+        pytest.param([5, 7], {"data": "generator"}, id="loader with a generator"),
+        pytest.param([5, 7], {"data": "weighted"}, id="weighted sampler"),
+        pytest.param([4, 7], {"data": "plain stream"}, id="plain stream"),
+        pytest.param([1, 2, 4, 8], {"data": "cycled streams"}, id="cycled streams"),
+        pytest.param([1, 2, 3, 8], {"data": "longest"}, id="a loader that has run out"),
+        pytest.param([5, 7], {"data": "stateful"}, id="torchdata"),
+        pytest.param(
+            [2, 7], {"data": "plain", "model": "Peeking"}, id="hook that reads the loader"
+        ),
+        pytest.param([1, 3, 4], {"model": "Fetching"}, id="dataloader_iter"),
+        pytest.param([5, 7], {"data": "unseeded", RELOAD: 1}, id="reloaded with no seed"),
+        pytest.param([2, 4, 8], {"monitor": "loss_epoch"}, id="training average"),
+        pytest.param([2, 7], {"model": "Tuned", "tune": True}, id="tuner"),
+        pytest.param([2, 7], {"model": "Tuned", "extra": "rate finder"}, id="rate finder"),
+        pytest.param([5, 7], {"model": "Tuned", "extra": "later rate finder"}, id="later finder"),
+        pytest.param([3, 4], {"data": "plain", **DDP}, id="plain loader on two ranks"),
+        pytest.param([3, 4], {"model": "Sharded", "data": "plain", "devices": 2}, id="fsdp2"),
     ],
 )
 def test_a_killed_fit_resumes_exactly(jobs, tmp_path, kills, options):
@@ -56,7 +77,7 @@ def test_a_killed_fit_resumes_exactly(jobs, tmp_path, kills, options):
     assert straight.warnings == []
 
 
-@pytest.mark.parametrize("options", [{}, {"reload_dataloaders_every_n_epochs": 1}])
+@pytest.mark.parametrize("options", [{}, {RELOAD: 1}])
 def test_each_epoch_has_all_the_samples_in_a_new_order(jobs, tmp_path, options):
     batches = jobs.straight(tmp_path, **options).of("batch")
     epochs = [[i for b in batches if b[1] == epoch for i in b[4][0]] for epoch in range(3)]
@@ -71,21 +92,38 @@ def test_a_sanity_check_takes_nothing_from_validation_or_the_generators(jobs, tm
 
 
 def test_saving_does_not_change_training(jobs, tmp_path):
-    unsaved = jobs.run(tmp_path / "unsaved", data="plain", saves=False)
-    assert jobs.run(tmp_path / "saved", data="plain").work == unsaved.work
+    unsaved = jobs.run(tmp_path / "unsaved", saves=False, max_epochs=1)
+    assert jobs.run(tmp_path / "saved", max_epochs=1).work == unsaved.work
 
 
-def test_a_plain_loader_is_exact_only_between_epochs_and_says_so(jobs, tmp_path):
-    straight = jobs.straight(tmp_path, data="plain")
-    assert "some samples repeat" in straight.warnings[0]
-    assert jobs.resumed_after_kills(tmp_path, [5], data="plain") == straight.work
+@pytest.mark.parametrize(
+    ("data", "first", "then"),
+    [
+        ("indexed", DDP, {}),
+        ("plain", DDP, {"batch_size": 4}),
+        ("plain", {}, DDP),
+        ("plain", {"batch_size": 5}, {"batch_size": 2}),
+        ("plain", {"model": "Sharded", "devices": 2}, {"model": "Sharded", "devices": 1}),
+        ("plain", {"model": "Sharded", "devices": 1}, {"model": "Sharded", "devices": 2}),
+    ],
+)
+def test_other_ranks_or_batches_take_the_rest_of_the_epoch(jobs, tmp_path, data, first, then):
+    options = {"data": data, "batch_size": 2, "max_epochs": 1, "all_ranks": True}
+    parts = [jobs.run(tmp_path, **options | first, max_steps=2)]
+    stopped = waypost.load(tmp_path / "run")["model"]
+    parts.append(jobs.run(tmp_path, **options | then))
+    samples = [index for part in parts for batch in part.of("batch") for index in batch[4][0]]
+    assert sorted(samples) == list(range(20))
+    assert parts[1].of("validation")
+    assert parts[1].of("first weights")[0][1] == stopped["net.3.weight"].tolist()
 
 
 @pytest.mark.parametrize(("batch", "options"), [(7, {"workers": 1}), (10, {})])
 def test_sigterm_saves_the_step_in_progress_and_exits(jobs, tmp_path, batch, options):
     stopped = jobs.run(tmp_path, 143, run={}, terminate_in=batch, **options)
+    straight = jobs.straight(tmp_path, **options)
     assert steps_saved(tmp_path) == [batch]
-    assert stopped.work + jobs.run(tmp_path).work == jobs.straight(tmp_path).work
+    assert stopped.work + jobs.run(tmp_path, **options).work == straight.work
 
 
 def test_the_best_validation_is_saved_and_kept_with_its_metrics(jobs, tmp_path):
@@ -101,11 +139,18 @@ def test_the_best_validation_is_saved_and_kept_with_its_metrics(jobs, tmp_path):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"extra": "early stop", "max_epochs": 9}, {"extra": "threshold"}, {"extra": "average"}],
+    [
+        pytest.param({}, id="max_epochs"),
+        pytest.param({"max_steps": 7}, id="max_steps"),
+        pytest.param({"extra": "early stop", "max_epochs": 9}, id="patience"),
+        pytest.param({"extra": "threshold"}, id="threshold"),
+        pytest.param({"extra": "average"}, id="weight averaging"),
+    ],
 )
-def test_a_finished_fit_trains_no_further(jobs, tmp_path, options):
+def test_a_finished_fit_trains_no_further_and_has_its_metrics(jobs, tmp_path, options):
     first = jobs.run(tmp_path, **options)
-    assert jobs.run(tmp_path, **options).work == first.of("weights")
+    again = jobs.run(tmp_path, **options)
+    assert again.of("batch", "validation", "metrics", "weights") == first.of("metrics", "weights")
 
 
 @pytest.mark.parametrize(
@@ -122,10 +167,61 @@ def test_a_fit_that_ended_goes_on_as_a_longer_one_would(jobs, tmp_path, shorter,
     assert parts[0].of("batch") + parts[1].of("batch", "weights") == straight.of("batch", "weights")
 
 
-def test_a_scheduler_that_follows_a_training_average_is_reported(jobs, tmp_path):
-    jobs.killed(tmp_path, 7, monitor="loss_epoch")
-    (warning,) = jobs.run(tmp_path, monitor="loss_epoch").warnings
-    assert "loss_epoch steers training" in warning
+def test_a_training_average_covers_the_batches_before_a_resume(jobs, tmp_path):
+    jobs.killed(tmp_path, 12)
+    assert jobs.run(tmp_path).of("metrics") == jobs.straight(tmp_path).of("metrics")
+
+
+@pytest.mark.parametrize(
+    ("extra", "run", "steps"),
+    [
+        ("highest", {"keep_best": "distance", "keep_last": 1, "every_steps": 1}, [5, 16]),
+        ("top two", {}, [5, 10, 16]),
+        ("every four", {}, [4, 8, 12, 16]),
+        ("every four", {"every_steps": 7}, [7, 14, 16]),
+    ],
+)
+def test_the_run_follows_what_other_callbacks_were_told(jobs, tmp_path, extra, run, steps):
+    jobs.run(tmp_path, extra=extra, run=run, max_epochs=4, max_steps=16)
+    assert steps_saved(tmp_path) == steps
+
+
+def test_a_trainer_that_is_not_where_the_data_is_stops_the_fit(jobs, tmp_path):
+    output = jobs.run(tmp_path, 1, extra="meddler").output
+    assert "it counts 3 batches, but has fetched 2" in output
+    assert steps_saved(tmp_path) == [1]
+
+
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        ({"data": "own class"}, "data"),
+        ({"val_check_interval": "00:01:00:00", "model": "Tuned"}, "trainer/val_check_interval"),
+    ],
+)
+def test_what_cannot_be_exact_is_refused_unless_named(jobs, tmp_path, options, name):
+    refused = jobs.run(tmp_path, 1, **options)
+    assert f'inexact="{name}"' in refused.output and not refused.work
+    run = {"every_steps": 1, "inexact": name}
+    jobs.killed(tmp_path, 7, run=run, **options)
+    assert jobs.run(tmp_path, run=run, **options).of("batch")[0][3] == 7
+
+
+@pytest.mark.parametrize(
+    ("package", "missing"),
+    [
+        ("pytorch_lightning", ""),
+        ("pytorch_lightning", "lightning"),
+        ("lightning.pytorch", "pytorch_lightning"),
+    ],
+)
+def test_both_names_of_lightning_resume(jobs, tmp_path, monkeypatch, package, missing):
+    monkeypatch.setenv("LIGHTNING_PACKAGE", package)
+    monkeypatch.setenv("MISSING_PACKAGE", missing)
+    options = {"data": "plain", "extra": "accumulation"}
+    with serving("lightning_jobs") as others:
+        work = others.resumed_after_kills(tmp_path, [6], **options)
+    assert work == jobs.straight(tmp_path, **options).work
 
 
 def test_a_file_of_lightnings_starts_a_run_but_does_not_mix_with_a_resume(jobs, tmp_path):
@@ -147,7 +243,6 @@ def test_a_fast_dev_run_leaves_no_checkpoint(jobs, tmp_path):
     ("options", "message"),
     [
         ({"run": {"keep_lats": 1}}, "keep_lats is not an option"),
-        ({"extra": "finetuning"}, "BackboneFinetuning adds parameter groups"),
         ({"extra": "swa"}, "Use Lightning's WeightAveraging"),
         ({"extra": "pruning"}, "ModelPruning renames parameters"),
     ],

@@ -1,0 +1,41 @@
+"""Lightning comes as two packages with the same code, and neither knows the other's classes."""
+
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from .._versions import is_too_old, require
+
+_NAMES = {"lightning": "lightning.pytorch", "pytorch_lightning": "pytorch_lightning"}
+
+
+def _installed() -> dict[str, ModuleType]:
+    found, failures = {}, []
+    for library, name in _NAMES.items():
+        try:
+            found[library] = import_module(name)
+        except ImportError as error:
+            failures.append(error)
+    if not found:
+        raise failures[0]
+    # An old one that lies beside a newer one is refused only if the trainer comes from it.
+    if all(map(is_too_old, found)):
+        require(*found)
+    return found
+
+
+_PACKAGES = _installed().values()
+
+
+def classes(module: str, name: str) -> tuple[Any, ...]:
+    """That class of each package, for ``isinstance``."""
+    return tuple(getattr(getattr(package, module), name) for package in _PACKAGES)
+
+
+def callbacks(trainer: Any, name: str) -> list[Any]:
+    """The trainer's callbacks of one of Lightning's classes."""
+    return [each for each in trainer.callbacks if isinstance(each, classes("callbacks", name))]
+
+
+def package_of(trainer: Any) -> ModuleType:
+    return next(package for package in _PACKAGES if isinstance(trainer, package.Trainer))

@@ -1,0 +1,76 @@
+"""What the script has told the trainer: what the run follows, and what it has to refuse."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .._errors import UnsupportedError
+from .._inexact import Inexact
+from .._options import Best
+from ._packages import callbacks, classes
+from ._private import Loops, schedule_of
+
+_SCHEDULE = ("every_steps", "every", "max_overhead")
+_RETENTION = ("keep_last", "keep_every", "keep_every_steps", "keep_best")
+
+_STRATEGIES = {
+    "DeepSpeedStrategy": "Use ModelCheckpoint with it.",
+    "FSDPStrategy": "Use ModelParallelStrategy, and call fully_shard in configure_model.",
+}
+_CALLBACKS = {
+    "StochasticWeightAveraging": (
+        "replaces the scheduler and adds an epoch",
+        "Use Lightning's WeightAveraging.",
+    ),
+    "ModelPruning": (
+        "renames parameters",
+        "Use torch.nn.utils.prune, beginning with prune.identity when the model is made.",
+    ),
+}
+
+
+def refuse_unresumable(loops: Loops, inexact: Inexact) -> None:
+    trainer = loops.trainer
+    for name, advice in _STRATEGIES.items():
+        if isinstance(trainer.strategy, classes("strategies", name)):
+            raise UnsupportedError(
+                f"{type(trainer.strategy).__name__} keeps state that WaypostCheckpoint cannot "
+                f"reach. {advice}"
+            )
+    for name, (deed, advice) in _CALLBACKS.items():
+        for callback in callbacks(trainer, name):
+            raise UnsupportedError(
+                f"{type(callback).__name__} {deed} during training, so this run could not be "
+                f"resumed. {advice}"
+            )
+    if loops.validates_by_time and not inexact.covers("trainer/val_check_interval"):
+        raise UnsupportedError(
+            "With val_check_interval as a time, validation falls on other steps in each run. Give "
+            'it as a number of batches, or pass inexact="trainer/val_check_interval".'
+        )
+
+
+def with_trainers_own(trainer: Any, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[int]]:
+    """The run's options, and the intervals in epochs at which to save as well."""
+    options, savers = dict(given), callbacks(trainer, "ModelCheckpoint")
+    schedules = [schedule_of(saver) for saver in savers if _lacks(given, _SCHEDULE)]
+    if schedules:
+        options["every_steps"] = min((n for n, _, _ in schedules if n), default=None)
+        options["every"] = min((time for _, time, _ in schedules if time), default=None)
+    if _lacks(given, _RETENTION) and all(saver.save_top_k >= 0 for saver in savers):
+        keeping = [saver for saver in savers if saver.save_top_k]
+        rules = [Best(s.monitor, s.save_top_k, s.mode) for s in keeping if s.monitor]
+        options["keep_best"] = rules or None
+        options["keep_last"] = 1 if len(rules) < len(keeping) else None
+    elif (rules := given.get("keep_best")) is not None:
+        watchers = callbacks(trainer, "EarlyStopping") + savers
+        modes = {each.monitor: each.mode for each in watchers}
+        many = isinstance(rules, Iterable) and not isinstance(rules, str)
+        options["keep_best"] = [
+            Best(rule, mode=modes[rule]) if isinstance(rule, str) and rule in modes else rule
+            for rule in (rules if many else [rules])
+        ]
+    return options, [epochs for _, _, epochs in schedules if epochs]
+
+
+def _lacks(options: Mapping[str, Any], names: Iterable[str]) -> bool:
+    return all(options.get(name) is None for name in names)
