@@ -32,11 +32,11 @@ def main() -> None:
             max_steps=arguments.steps,
             learning_rate=1e-3,
             logging_steps=10,
-            save_strategy="no",
+            save_steps=20,
+            save_total_limit=3,
         ),
         train_dataset=sums,
         data_collator=transformers.DataCollatorForLanguageModeling(tokenizer, mlm=False),
-        waypost={"every_steps": 20, "keep_last": 3},
     )
     trainer.train()
     trainer.save_model()

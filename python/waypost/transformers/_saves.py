@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -9,7 +10,7 @@ import transformers
 
 from .._load_into import load_into
 from .._nodes import Checkpoint
-from .._options import Best
+from .._options import Best, with_directions
 from .._run import Run
 from ..torch._trainers import get_generators, set_generators
 from ._progress import Progress
@@ -33,10 +34,10 @@ def with_arguments(options: Mapping[str, Any], args: Any, save_steps: int) -> di
     if args.save_total_limit and args.save_total_limit > 0:
         options.setdefault("keep_last", args.save_total_limit)
     if best := _best_rule(args):
-        given = options.get("keep_best", [])
+        directions = dict.fromkeys([best.metric, args.metric_for_best_model], best.mode or "min")
         rules = [
-            best if rule in (best.metric, args.metric_for_best_model) else rule
-            for rule in ([given] if isinstance(given, str | Best) else given)
+            replace(rule, metric=best.metric) if rule.metric in directions else rule
+            for rule in with_directions(options.get("keep_best"), directions)
         ]
         if args.save_strategy != "no" or args.load_best_model_at_end:
             if options.keys().isdisjoint(_KEEP_RULES):

@@ -259,6 +259,11 @@ def start_ranks(count):
     return rank
 
 
+def join_ranks(args):
+    if args.process_index == 0:
+        assert all(os.wait()[1] == 0 for _ in range(1, args.world_size))
+
+
 def job(
     folder,
     record,
@@ -317,5 +322,4 @@ def job(
     record("best", trainer.state.best_model_checkpoint)
     kept = ("step", "epoch", "loss", "eval_loss")
     record("log", [[line.get(name) for name in kept] for line in trainer.state.log_history])
-    if "ddp_backend" in options and trainer.is_world_process_zero():
-        assert all(os.wait()[1] == 0 for _ in range(1, ranks))
+    join_ranks(trainer.args)
