@@ -12,7 +12,6 @@ from .._inexact import Inexact
 from .._log import logger
 from .._options import best_rules
 from .._run import Run
-from ..torch import _trainers
 from . import _internals, _takeover
 from ._loader import exact_loader
 from ._position import Position, refuse_disagreement
@@ -41,8 +40,8 @@ class Training(transformers.TrainerCallback):  # type: ignore[misc]
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.trainer.remove_callback(self)
-        if error:
-            _trainers.abandon(self.trainer.run, error)
+        if error and self.trainer.run:
+            self.trainer.run.__exit__(type(error), error, None)
 
     def get_train_dataloader(self, base: Callable[[], Any]) -> Any:
         self.data.loader = exact_loader(base(), self.args)
