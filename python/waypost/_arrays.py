@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._encode import Encoder
-from ._kinds import Builder, Kind, Later
-from ._nodes import FRESH, Node, Stored, Tagged, View, untag
+from ._kinds import Arrays, Builder, Kind, Later, Memory, Role
+from ._nodes import FRESH, Node, Shape, Stored, Tagged, View, untag
 
 if TYPE_CHECKING:
     from ._restore import Restorer
@@ -114,6 +114,7 @@ def _restore_array(live: NDArray[Any], saved: Node, plan: "Restorer") -> Later:
         return build(saved if type(saved) is Tagged else Tagged("numpy", stored), plan)
     if _is_decoded(live.dtype):
         plan.reads.append((stored.index, view_of(live)))
+        plan.filled.setdefault(("numpy", stored.stored_as), live)
         return lambda: live
     made = build(Tagged("numpy", stored), plan)
 
@@ -122,6 +123,18 @@ def _restore_array(live: NDArray[Any], saved: Node, plan: "Restorer") -> Later:
         return live
 
     return copy
+
+
+def _memory(array: NDArray[Any]) -> Memory:
+    block = array
+    while isinstance(block.base, np.ndarray):
+        block = block.base
+    layout = (array.__array_interface__["data"][0], array.shape, array.strides, array.dtype.str)
+    return Memory(block, layout, array.nbytes * array.flags.c_contiguous)
+
+
+def _part(whole: NDArray[Any], offset: int, shape: Shape, strides: Shape, dtype: str) -> Any:
+    return np.ndarray(shape, dtype_from_name(dtype), whole, offset, strides)
 
 
 def _encode_scalar(scalar: np.generic, walk: Encoder) -> Node:
@@ -146,7 +159,7 @@ def _encode_dtype(dtype: np.dtype[Any], walk: Encoder) -> Node:
 
 def kind_of(cls: type) -> Kind | None:
     if issubclass(cls, np.ndarray):
-        return Kind(_encode_array, _restore_array)
+        return Kind(_encode_array, _restore_array, Role.DATA, arrays=Arrays(_memory, _part))
     if issubclass(cls, np.generic):
         return Kind(_encode_scalar)
     return Kind(_encode_dtype) if issubclass(cls, np.dtype) else None

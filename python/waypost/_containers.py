@@ -13,20 +13,23 @@ from collections.abc import Mapping, MutableMapping
 from types import SimpleNamespace
 from typing import Any
 
+from ._attributes import ATTRIBUTES
 from ._encode import Encoder
-from ._kinds import Builder, Kind, Later, class_name, find_class
+from ._kinds import Builder, Kind, Later, Role, class_name, role_of
 from ._nodes import Node, Tagged, holds_tensor, untag
+from ._objects import PerRank
 from ._restore import Restorer, describe
 from ._values import converter
 
 _logger = logging.getLogger("waypost")
 
 _FACTORIES: dict[str, type] = {cls.__name__: cls for cls in (int, float, list, dict, set, str)}
-_GROWING = "(a container that grows during training must start empty)"
 
 
 def _has_tensor(live: object) -> bool:
-    return holds_tensor(Encoder(live).encode(live))
+    if role_of(type(live)) is Role.CONTAINER:
+        return any(map(_has_tensor, items_of(live).values()))
+    return role_of(type(live)) is not None and holds_tensor(Encoder(live).encode(live))
 
 
 def _refills(live: object, plan: Restorer, replaced_before: int) -> bool:
@@ -48,7 +51,7 @@ def _other_kind(live: object, saved: Node, plan: Restorer) -> Later:
 
 def _plan_items(live: Mapping[Any, Any], saved: Node, plan: Restorer) -> dict[Any, Later]:
     items = plan.mapping(saved) or {}
-    if plan.in_place and live and not plan.rolling_back:
+    if plan.in_place and live and not plan.may_resize(saved):
         for key in live:
             if key not in items and _has_tensor(live[key]):
                 plan.problem("is not in the checkpoint", key)
@@ -56,7 +59,7 @@ def _plan_items(live: Mapping[Any, Any], saved: Node, plan: Restorer) -> dict[An
                 _logger.warning("%s is not in the checkpoint, and is dropped.", plan.where(key))
         for key, node in items.items():
             if key not in live and holds_tensor(node):
-                plan.problem(f"is only in the checkpoint {_GROWING}", key)
+                plan.problem("is only in the checkpoint", key)
     return {key: plan.child(key, live.get(key), node) for key, node in items.items()}
 
 
@@ -135,11 +138,12 @@ def _restore_sequence(live: Any, saved: Node, plan: Restorer) -> Later:
     nodes = untag(saved)
     if type(nodes) not in (list, tuple):
         return _other_kind(live, saved, plan)
-    if plan.in_place and not plan.rolling_back and len(live) != len(nodes) and _has_tensor(live):
-        plan.problem(f"has {len(nodes)} items in the checkpoint, but {len(live)} here {_GROWING}")
+    aligned = len(live) == len(nodes) or (plan.in_place and plan.may_resize(saved))
+    if plan.in_place and not aligned and _has_tensor(live):
+        plan.problem(f"has {len(nodes)} items in the checkpoint, but {len(live)} here")
     replaced = plan.replaced_arrays
-    lives = list(live) if len(live) == len(nodes) else [None] * len(nodes)
-    laters = [plan.child(i, *pair) for i, pair in enumerate(zip(lives, nodes, strict=True))]
+    lives = dict(enumerate(live)) if aligned else {}
+    laters = [plan.child(index, lives.get(index), node) for index, node in enumerate(nodes)]
     refills = _refills(live, plan, replaced)
 
     def finish() -> object:
@@ -205,7 +209,7 @@ def _restore_record(live: Any, saved: Node, plan: Restorer) -> Later:
 
 def _build_namedtuple(saved: Tagged, plan: Restorer) -> Later:
     later, names = plan.build(saved.value), tuple(saved.value)
-    cls: Any = find_class(saved.detail)
+    cls: Any = plan.find_class(saved.detail)
     if not _is_namedtuple(cls) or cls._fields != names:
         name = str(saved.detail).replace(":", ".").rpartition(".")[2]
         make: Any = namedtuple
@@ -214,25 +218,42 @@ def _build_namedtuple(saved: Tagged, plan: Restorer) -> Later:
 
 
 def _build_record(saved: Tagged, plan: Restorer) -> Later:
-    """Only the two plain namespaces are rebuilt. Making any other object would run its code."""
-    later, cls = plan.build(saved.value), find_class(saved.detail)
-    return (
-        (lambda: cls(**later())) if cls in (SimpleNamespace, argparse.Namespace) and cls else later
-    )
+    """A run rebuilds a dataclass, and runs none of its code. ``load`` gives its fields."""
+    later, cls = plan.build(saved.value), plan.find_class(saved.detail)
+    if cls and cls in (SimpleNamespace, argparse.Namespace):
+        return lambda: cls(**later())
+    if (
+        not (cls and dataclasses.is_dataclass(cls) and ATTRIBUTES.can_make(cls))
+        or plan.root is None
+    ):
+        return later
+    return lambda: ATTRIBUTES.fill(ATTRIBUTES.blank(cls), later())
 
 
 def kind_of(cls: type) -> Kind | None:
     if issubclass(cls, Mapping):
-        return Kind(_encode_mapping, _restore_mapping)
+        return Kind(_encode_mapping, _restore_mapping, Role.CONTAINER)
     if (
         _is_namedtuple(cls)
         or dataclasses.is_dataclass(cls)
         or issubclass(cls, SimpleNamespace | argparse.Namespace)
     ):
-        return Kind(_encode_record, _restore_record)
-    return (
-        Kind(_encode_sequence, _restore_sequence) if issubclass(cls, list | tuple | deque) else None
-    )
+        return Kind(_encode_record, _restore_record, Role.CONTAINER)
+    if issubclass(cls, list | tuple | deque):
+        return Kind(_encode_sequence, _restore_sequence, Role.CONTAINER)
+    return None
+
+
+def items_of(container: Any) -> Mapping[Any, Any]:
+    """The items of anything with the role of a container, under the keys that name them."""
+    if isinstance(container, Mapping):
+        return container
+    if isinstance(container, PerRank):
+        return {None: container.value}
+    is_sequence = isinstance(container, list | tuple | deque | set)
+    if is_sequence and not _is_namedtuple(type(container)):
+        return dict(enumerate(container))
+    return _fields(container)
 
 
 BUILDERS: dict[str, Builder] = {

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeVar
 
 from ._errors import UsageError
+from ._inexact import Inexact
 from ._kinds import kind_of
-from ._nodes import AUTO, Node
+from ._nodes import AUTO, PLAIN, Node
 
 T = TypeVar("T")
 
-_PLAIN = frozenset([type(None), bool, int, float, str, bytes])
 _MAX_DEPTH = 150
 
 
@@ -33,17 +33,23 @@ class Walk:
 
 
 class Encoder(Walk):
+    is_target = False
+    """Whether the tree only outlines what is to be filled."""
+
     def __init__(self, root: object, *, overlap: bool = False) -> None:
         super().__init__(root)
         self.overlap = overlap
         self.placement = AUTO
         self.doubts: list[str] = []
         """What would keep a run with this state from resuming exactly."""
+        self.inexact = Inexact(None)
+        self.saved_by_kind: set[int] = set()
+        """The ids of objects that another was saved as, such as the optimizer in a wrapper."""
         self.checks: list[Callable[[], str | None]] = []
         """Each names a deferred tensor that has changed since it was encoded, if one has."""
 
     def encode(self, value: object) -> Node:
-        if type(value) in _PLAIN:
+        if type(value) in PLAIN:
             return value
         cls: type = type(value)
         kind = kind_of(cls)
@@ -55,7 +61,7 @@ class Encoder(Walk):
         return kind.encode(value, self)
 
     def child(self, key: object, value: object) -> Node:
-        if type(value) in _PLAIN:
+        if type(value) in PLAIN:
             return value
         if len(self.path) >= _MAX_DEPTH:
             del self.path[8:]
@@ -70,6 +76,10 @@ class Encoder(Walk):
 
     def sequence(self, values: Iterable[object]) -> list[Node]:
         return [self.child(index, value) for index, value in enumerate(values)]
+
+    def refuse_later(self, cause: str) -> None:
+        """For what can be saved but cannot resume exactly. Only a run minds, unless ``inexact``
+        covers it, and it refuses as it opens or once the save has been taken."""
 
     def refuse(self, cause: str, advice: str = "") -> NoReturn:
         raise UsageError(f"{self.where()} cannot be saved: {cause}. {advice}".strip())

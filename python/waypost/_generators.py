@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ._encode import Encoder
-from ._kinds import Builder, Kind, Later, frameworks_in_use
+from ._kinds import Builder, Kind, Later, Role, frameworks_in_use
 from ._nodes import Node, Tagged
 from ._restore import Restorer, Turn, describe
 
@@ -42,7 +42,7 @@ def generator_kind(
     def encode(live: Any, walk: Encoder) -> Node:
         return Tagged(tag, get(live))
 
-    return Kind(encode, restore), build
+    return Kind(encode, restore, Role.DATA), build
 
 
 def _algorithm(state: Node) -> object:

@@ -12,4 +12,5 @@ class Inexact:
 
     def covers(self, path: str) -> bool:
         """Whether a pattern names this path, such as ``data`` or ``model/head``, or a parent."""
-        return any(fnmatchcase(f"{path}/", f"{pattern}/*") for pattern in self.patterns)
+        path = path.replace(".", "/")
+        return any(fnmatchcase(f"{path}/", f"{each.replace('.', '/')}/*") for each in self.patterns)

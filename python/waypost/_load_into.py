@@ -14,6 +14,7 @@ from ._options import PathLike
 from ._outline import Outline, retag
 from ._restore import Origin, Restorer
 from ._rules import Match, Outcome, Pair, Patterns, Rename, match, rule_steps
+from .search import ATTRIBUTES_KEY
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ def _log_leftovers(report: Report, path: str) -> None:
 
 
 class _TargetEncoder(Encoder):
+    is_target = True
+
     def where(self, *below: object) -> str:
         return super().where(*below) if self.path else "The target"
 
@@ -118,6 +121,10 @@ def load_into(
         )
     label = "the target" if isinstance(target, MutableMapping | list) else "the model"
     with closing(open_reader(path, step, rank)) as reader, closing(Outline(live, label)) as outline:
+        if subtree is None and any(
+            e.name.startswith(f"{ATTRIBUTES_KEY}/") for e in reader.entries()
+        ):
+            steps += rule_steps(None, skip=f"{ATTRIBUTES_KEY}/*")
         found = match(reader, outline.reader, steps, bool(strict))
         report = _report(found)
         if found.refusal:

@@ -15,6 +15,8 @@ Shape: TypeAlias = tuple[int, ...]
 FROZEN, DEFERRED, INDIRECT, SPARE, FRESH = 1, 2, 4, 8, 1 << 16
 AUTO, REPLICATED, SHARDED, OWN = range(4)
 
+PLAIN = frozenset([type(None), bool, int, float, str, bytes])
+
 
 @dataclass(slots=True, eq=False)
 class Tagged:
@@ -93,6 +95,8 @@ class Checkpoint:
     """What is known to be wrong without reading every byte."""
     reason: str = field(repr=False, compare=False)
     """The rules that keep it."""
+    poisoned: bool = field(default=False, repr=False, compare=False)
+    """Whether a tensor that had no NaN has gained one."""
 
     def __fspath__(self) -> str:
         return str(self.path)

@@ -1,10 +1,13 @@
 """Objects with ``state_dict`` and ``load_state_dict``, and ``PerRank``."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from ._attributes import STATEFUL
 from ._encode import Encoder
-from ._kinds import Builder, Kind, Later, find_class
+from ._handles import is_handle
+from ._kinds import Builder, Kind, Later, Role, find_class
 from ._nodes import OWN, Node, Tagged
 from ._restore import Restorer, Turn
 
@@ -52,6 +55,10 @@ def refuses_pickled(saved: Node, plan: Restorer) -> bool:
     return False
 
 
+def _encode_stateful(live: Any, walk: Encoder) -> Node:
+    return walk.encode(live.state_dict())
+
+
 def restore_stateful(live: Any, saved: Node, plan: Restorer) -> Later:
     """The object gets new tensors: what its ``state_dict`` returns may alias anything."""
     if refuses_pickled(saved, plan):
@@ -67,9 +74,11 @@ def restore_stateful(live: Any, saved: Node, plan: Restorer) -> Later:
 
 def kind_of(cls: type) -> Kind | None:
     if issubclass(cls, PerRank):
-        return Kind(_encode_per_rank, _restore_per_rank)
+        return Kind(_encode_per_rank, _restore_per_rank, Role.CONTAINER)
     if hasattr(cls, "state_dict") and hasattr(cls, "load_state_dict"):
-        return Kind(lambda live, walk: walk.encode(live.state_dict()), restore_stateful)
+        # A source of data has its own way back to its place, which its attributes do not show.
+        searched = not (is_handle(cls) or issubclass(cls, Iterable))
+        return Kind(_encode_stateful, restore_stateful, attributes=STATEFUL if searched else None)
     return None
 
 

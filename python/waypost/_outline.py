@@ -7,7 +7,7 @@ from . import _native
 from ._nodes import INDIRECT, KEEP, Node, Tagged, View, holds_tensor, untag
 
 # What these hold depends on what they have seen, so they take whatever was saved under their name.
-_OPEN_TAGS = ("torch.optimizer", "torch.lazy", "torch.sparse")
+_OPEN_TAGS = ("torch.optimizer", "torch.lazy", "torch.sparse", "mxnet.deferred")
 _MAPPING_TAGS = ("OrderedDict", "record", "namedtuple")
 
 

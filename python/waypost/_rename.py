@@ -5,6 +5,7 @@ A rule may name a thing by its whole path or by any ending of it, so ``fc1.*`` s
 alone here: they follow their parameters through ``Restorer.origins``.
 """
 
+import ast
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -33,6 +34,14 @@ class Renames:
                 "A run restores whole entries, so its rules take no subtree, only or skip. "
                 "Use fresh= or optional=, or load_into for a part of a model."
             )
+
+    def include(self, proposal: str) -> bool:
+        """Whether a proposed ``rename=`` has no rule but these."""
+        try:
+            rules = ast.literal_eval(proposal.removeprefix("rename="))
+        except (ValueError, SyntaxError):
+            return False
+        return set(Renames(rules).lines) <= set(self.lines)
 
     def pending(self, done: list[str]) -> Steps:
         applied = set(done)
@@ -179,11 +188,15 @@ class _Mover:
         for key, child in children(node):
             path = (*keys, key)
             name = self._new_name(path, prefixes, child)
-            place = self.live.get(name)
+            place, before = self.live.get(name), child
+            if name != _name(path):
+                self.plan.renamed[_name(path)] = name
             if type(untag(child)) is Stored:
                 child = self._change(path, child, name)
             elif any(True for _ in children(child)) and not _is_optimizer(place and place.node):
                 child = self.detach(child, path, [*prefixes, f"{name}/"])
+            if id(before) in self.plan.marks and child is not _GONE:
+                self.plan.marks[id(child)] = child, self.plan.marks[id(before)][1]
             stays = name == prefixes[-1] + _part(key)
             if child is _GONE:
                 continue

@@ -8,13 +8,15 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from enum import IntEnum
+from functools import cache
 from typing import Any, NamedTuple
 
 from . import _arrays, _native
 from ._encode import Walk
 from ._errors import MismatchError
-from ._kinds import Later, builder_of, kind_of
+from ._kinds import Later, builder_of, find_class, kind_of
 from ._nodes import KEEP, Members, Node, Stored, Tagged, View, untag
+from ._printable import printable
 
 _SHOWN_PROBLEMS = 12
 
@@ -22,10 +24,13 @@ _SHOWN_PROBLEMS = 12
 class Turn(IntEnum):
     """The order in which objects take their state, however the user listed them."""
 
-    MODULES = 0
-    OPTIMIZERS = 1
-    OTHERS = 2
-    GENERATORS = 3  # last, since a load hook may draw from one
+    RESETS = 0
+    MODULES = 1
+    OPTIMIZERS = 2
+    OTHERS = 3
+    ATTRIBUTES = 4
+    SCHEDULES = 5
+    GENERATORS = 6  # last, since a load hook may draw from one
 
 
 class Origin(NamedTuple):
@@ -56,8 +61,17 @@ class Restorer(Walk):
         """Counts immutable arrays, whose containers are rebuilt and not changed."""
         self.made: dict[object, Later] = {}
         """New tensors by where they are stored, so that tied ones stay tied."""
+        self.filled: dict[object, Any] = {}
+        """The live arrays that are read into, by their framework and where they are stored."""
+        self.find_class = cache(find_class)
         self.origins: dict[str, Origin] = {}
         """By the tensor's live name. Empty unless there are rules."""
+        self.laid_out: set[int] = set()
+        """The ids of the objects that have just been given the layout that training gave them."""
+        self.renamed: dict[str, str] = {}
+        """The new path of each thing that the rules moved."""
+        self.marks: dict[int, tuple[Node, dict[str, Any]]] = {}
+        """Facts about nodes, by their ids."""
         self._changes: list[tuple[int, bytes | None]] = []
         self._changed: dict[object, int] = {}
         self._actions: list[tuple[Turn, Callable[[], object]]] = []
@@ -98,6 +112,17 @@ class Restorer(Walk):
             laters = [self.build(item) for item in saved]
             return lambda: (set if kind is Members else kind)(later() for later in laters)
         return ready(saved)
+
+    def may_resize(self, saved: Node) -> bool:
+        """Whether a live container may hold other tensors than this one."""
+        return self.rolling_back
+
+    def alias(self, saved: Node, later: Later) -> Later:
+        """A new array gives way to the live one, if that was saved as the very same."""
+        if type(saved) is not Tagged or type(saved.value) is not Stored:
+            return later
+        key = (saved.tag, saved.value.stored_as)
+        return lambda: self.filled[key] if key in self.filled else later()
 
     def value(self, saved: Node) -> Any:
         """A node with no tensors, at once."""
@@ -155,7 +180,7 @@ class Restorer(Walk):
         if more := len(self.problems) - len(lines):
             lines.append(f"and {more} more")
         path = self.reader.describe()[0]
-        listed = "".join(f"\n  {line}" for line in lines)
+        listed = "".join(f"\n  {printable(line)}" for line in lines)
         raise MismatchError(
             f"{path} does not fit the state, so nothing was restored:{listed}\n{advice}".strip()
         )

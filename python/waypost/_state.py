@@ -1,6 +1,8 @@
 """A run's state dict as the C engine sees it: the engine calls these methods."""
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from . import _collector, _native
@@ -15,6 +17,12 @@ from ._nodes import Node, Tagged, holds_tensor, untag
 from ._rename import Renames, propose, rename_saved
 from ._restore import Restorer, Turn
 from ._rules import Rename
+from .search import ATTRIBUTES_KEY
+from .search.encoder import RunEncoder
+from .search.recall import Recall
+from .search.record import Recorder
+from .search.restorer import RunRestorer
+from .search.stock import Stock
 
 GENERATORS = "__rng__"
 _STATE_DICT_KEYS = {
@@ -23,6 +31,15 @@ _STATE_DICT_KEYS = {
     "a GradScaler": {"scale", "_growth_tracker"},
     "a loader": {"order", "seed", "epoch", "position"},
 }
+
+
+class _Metrics(StepMetrics):
+    were_read = False
+    """The engine also captures a state that it does not save, but then it reads no metrics."""
+
+    def __call__(self) -> list[tuple[str, float]]:
+        self.were_read = True
+        return super().__call__()
 
 
 class State:
@@ -58,7 +75,8 @@ class State:
         self.inexact = inexact
         self.overlap = overlap
         self.rank = rank
-        self.metrics = StepMetrics(self.refuse_later)
+        self.metrics = _Metrics(self.refuse_later)
+        self.refusals_told: set[str] = set()
         self.refusal: Error | None = None
         self.doubts_told: set[str] = set()
         self.was_restored = False
@@ -72,18 +90,46 @@ class State:
         self.renames = Renames(rename)
         if self.renames.lines:
             self.once["rename"] = self.renames.lines
+        for framework in frameworks_in_use():
+            if hasattr(framework, "watch_steps"):
+                framework.watch_steps()
+        with _collector.paused():
+            self.stock = Stock(entries, inexact)
+        self._restore_late: Callable[[], None] | None = None
 
     def capture(self) -> Node:
-        if GENERATORS in self.entries:
-            raise UsageError(f'"{GENERATORS}" is where the global generators are saved. Rename it.')
-        walk = Encoder(self.entries, overlap=self.overlap)
+        for name in {GENERATORS, ATTRIBUTES_KEY} & self.entries.keys():
+            raise UsageError(f'"{name}" is a name that a run keeps for itself. Rename it.')
         with _collector.paused():
-            tree = walk.items(self.entries.items()) | {GENERATORS: capture_globals()}
+            walk = RunEncoder(self.stock, overlap=self.overlap, training=self.training)
+            recorder = Recorder(walk)
+            tree = walk.items(self.entries.items())
+            if records := recorder.record(tree):
+                tree[ATTRIBUTES_KEY] = records
+            tree[GENERATORS] = capture_globals()
+        self._refuse(list(recorder.refusals()))
         self.deferring = walk if walk.checks else None
         for doubt in set(walk.doubts) - self.doubts_told:
             self.doubts_told.add(doubt)
             logger.warning("%s", doubt)
         return Tagged("run", tree, self.once) if self.once else tree
+
+    def _refuse(self, refusals: list[str]) -> None:
+        """At once as the run opens, and otherwise after the first save that they bear on."""
+        is_save, self.metrics.were_read = self.metrics.were_read, False
+        if refusals and not self.training:
+            raise UsageError("\n".join(refusals))
+        if is_save and (news := [text for text in refusals if text not in self.refusals_told]):
+            self.refusals_told.update(news)
+            self.refuse_later(UsageError("\n".join([*news, "The checkpoint was still written."])))
+
+    def search_late(self) -> None:
+        """Takes stock of the entries that are ``Searched`` late, and restores their attributes.
+        Those of the other entries are set once more, as the same hooks may have reset them."""
+        self.stock.take_late()
+        restore, self._restore_late = self._restore_late, None
+        if restore:
+            restore()
 
     def release(self) -> None:
         walk, self.deferring = self.deferring, None
@@ -110,12 +156,13 @@ class State:
         path, _, checkpoint = reader.describe()
         root = reader.tree()
         done = root.detail if type(root) is Tagged and root.tag == "run" else {}
-        plan = Restorer(reader, self.entries)
+        plan = RunRestorer(reader, self.stock)
         plan.rolling_back = self.training
         if type(untag(root)) is not dict:
             raise MismatchError(f"{path} holds no dict of entries. Read it with load_into.")
         saved = plan.mapping(root) or {}
         generators = saved.pop(GENERATORS, None)
+        records = plan.take_records(saved)
         habits = self._foreign_habits(saved) if checkpoint is None else {}
         if steps := self.renames.pending(done.get("rename", [])):
             saved = rename_saved(saved, self.entries, steps, habits, plan)
@@ -125,20 +172,26 @@ class State:
             saved = self._drop_loose(saved, path)
         owed = not self.starts_elsewhere and done.get("fresh") != self.once.get("fresh")
         applies = owed or not resuming
-        laters = self._plan_entries(saved, self.fresh if applies else [], plan)
-        if not laters and any(name not in self.fresh for name in self.entries):
-            plan.problem("has no entry of the checkpoint", "the state")
-            plan.check(self._advice([], plan))
-        # Ranks that did not exist at the save keep their own streams, rather than copy another's.
-        if generators and checkpoint and self.rank < checkpoint.world_size:
-            plan.then(Turn.GENERATORS, lambda: restore_globals(generators))
-        # A fall-back cannot undo a half-read entry that the older checkpoint lacks.
-        if resuming and self.optional:
-            self._verify_optional(reader)
-        plan.read()
+        fresh = self.fresh if applies else []
+        restored = [name for name in self.entries if name in saved and name not in fresh]
+        recall = Recall(plan, records, restored)
+        with ExitStack() as undo:
+            recall.lay_out(undo)
+            laters = self._plan_entries(saved, fresh, recall)
+            # Ranks that did not exist at the save keep their own streams, and copy no other's.
+            if generators and checkpoint and self.rank < checkpoint.world_size:
+                plan.then(Turn.GENERATORS, lambda: restore_globals(generators))
+            # A fall-back cannot undo a half-read entry that the older checkpoint lacks.
+            if resuming and self.optional:
+                self._verify_optional(reader)
+            plan.read()
+            undo.pop_all()
         for name, later in laters.items():
             self.entries[name] = later()
         plan.apply()
+        if not self.training:
+            recall.tell_edits()
+            self._restore_late = recall.again(partial(_reopen, path, self.rank))
         self.was_restored = True
         self.metrics.clear()
 
@@ -146,6 +199,9 @@ class State:
         if not self.was_restored:
             self._check_names(self.fresh, {})
         self.training = True
+
+    def end(self) -> None:
+        self.stock.leave()
 
     def _check_names(self, fresh: list[str], saved: Mapping[Any, Node]) -> None:
         for name in fresh:
@@ -178,8 +234,9 @@ class State:
         return {name: node for name, node in saved.items() if name not in loose}
 
     def _plan_entries(
-        self, saved: Mapping[Any, Node], fresh: list[str], plan: Restorer
+        self, saved: Mapping[Any, Node], fresh: list[str], recall: Recall
     ) -> dict[Any, Later]:
+        plan = recall.plan
         self._check_names(fresh, saved)
         odd = [
             name for name in {**self.entries, **saved} if (name in saved) != (name in self.entries)
@@ -192,12 +249,14 @@ class State:
             elif name not in fresh:
                 logger.info("The optional entry %s is %s, so it is not restored.", name, side)
         laters = {
-            name: plan.child(name, live, saved[name])
-            for name, live in self.entries.items()
-            if name in saved and name not in fresh
+            name: plan.child(name, self.entries[name], saved[name]) for name in recall.restored
         }
+        if not laters and any(name not in self.fresh for name in self.entries):
+            plan.problem("has no entry of the checkpoint", "the state")
+        recall.plan_parts()
+        recall.plan_attributes()
         if plan.problems:
-            plan.check(self._advice(refused, plan))
+            plan.check(recall.advice() or self._advice(refused, plan))
         return laters
 
     def _advice(self, refused: list[Any], plan: Restorer) -> str:
@@ -209,7 +268,15 @@ class State:
         if any(name not in self.entries for name in refused):
             advice += " To restore an entry that the loop adds later, start it as None."
         proposal = propose(plan.reader, self.entries)
+        if proposal and self.renames.include(proposal):
+            proposal = None
         # With an entry lacking on each side, optional= would leave a renamed one unloaded.
         if proposal and len({name in self.entries for name in refused}) == 2:
             return f"Try {proposal}."
         return f"{advice}\nTry {proposal}." if proposal else advice
+
+
+def _reopen(path: str, rank: int) -> _native.Reader:
+    from ._files import open_reader  # which imports this module
+
+    return open_reader(path, None, rank)

@@ -1,13 +1,16 @@
 """Values of the standard library that are replaced whole."""
 
 import enum
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Hashable
 from datetime import datetime, timedelta
+from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path, PurePath
 from typing import Any
 
 from ._encode import Encoder
-from ._kinds import Builder, Kind, Later, class_name, find_class
+from ._kinds import Builder, Kind, Later, Role, class_name, find_class
 from ._nodes import Members, Node, Tagged, holds_tensor
 from ._restore import Restorer
 
@@ -49,6 +52,9 @@ def _restore_enum(live: enum.Enum, saved: Node, plan: Restorer) -> Later:
 _SIMPLE: list[tuple[type, str, Callable[[Any], Node], Callable[[Any], object]]] = [
     (complex, "complex", lambda z: (z.real, z.imag), lambda parts: complex(*parts)),
     (bytearray, "bytearray", bytes, bytearray),
+    (array, "array", lambda a: (a.typecode, a.tobytes()), lambda parts: array(*parts)),
+    (Fraction, "Fraction", Fraction.as_integer_ratio, lambda parts: Fraction(*parts)),
+    (Decimal, "Decimal", str, Decimal),
     (range, "range", lambda r: (r.start, r.stop, r.step), lambda parts: range(*parts)),
     (PurePath, "path", str, Path),
     (datetime, "datetime", datetime.isoformat, datetime.fromisoformat),
@@ -63,20 +69,22 @@ _SIMPLE: list[tuple[type, str, Callable[[Any], Node], Callable[[Any], object]]] 
 
 def kind_of(cls: type) -> Kind | None:
     if issubclass(cls, enum.Enum):
-        return Kind(_encode_enum, _restore_enum)
+        return Kind(_encode_enum, _restore_enum, Role.VALUE)
     if issubclass(cls, set):
-        return Kind(_members, _restore_set)
+        return Kind(_members, _restore_set, Role.CONTAINER)
     if issubclass(cls, frozenset):
         return Kind(lambda values, walk: Tagged("frozenset", _members(values, walk)))
     for base, tag, flatten, _ in _SIMPLE:
         if issubclass(cls, base):
-            return _simple_kind(tag, flatten)
+            return _simple_kind(
+                tag, flatten, Role.VALUE if issubclass(base, Hashable) else Role.DATA
+            )
     # The extension reads a subclass of these as the plain value.
     return Kind(lambda value, walk: value) if issubclass(cls, int | float | str | bytes) else None
 
 
-def _simple_kind(tag: str, flatten: Callable[[Any], Node]) -> Kind:
-    return Kind(lambda value, walk: Tagged(tag, flatten(value)))
+def _simple_kind(tag: str, flatten: Callable[[Any], Node], role: Role) -> Kind:
+    return Kind(lambda value, walk: Tagged(tag, flatten(value)), None, role)
 
 
 def _restore_set(live: set[Any], saved: Node, plan: Restorer) -> Later:

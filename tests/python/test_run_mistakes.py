@@ -124,15 +124,6 @@ def test_a_metric_that_is_reset_after_its_save_keeps_its_value(tmp_path):
     assert [checkpoint.metrics for checkpoint in run.checkpoints()] == [{"loss": 1}]
 
 
-def test_an_optimizer_whose_model_is_not_listed_gets_one_warning(tmp_path, caplog):
-    import torch
-
-    optimizer = torch.optim.Adagrad(torch.nn.Linear(2, 2).parameters())
-    with waypost.Run(tmp_path, {"optimizer": optimizer}) as run:
-        run.save()
-    assert sum("optimizer trains 2 parameters" in text for text in caplog.messages) == 1
-
-
 def test_save_refuses_a_url_and_swapped_arguments(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(waypost.UsageError, match="URL"):

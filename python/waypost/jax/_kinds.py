@@ -4,7 +4,7 @@ from collections import OrderedDict, defaultdict
 
 import jax
 
-from .._kinds import Builder, Kind
+from .._kinds import Builder, Kind, Role
 from . import _arrays, _trees
 
 _PYTHON_CONTAINERS = (dict, list, tuple, OrderedDict, defaultdict, type(None))
@@ -24,10 +24,10 @@ def kind_of(cls: type) -> Kind | None:
     if issubclass(cls, getattr(jax, "Ref", ())):
         return Kind(lambda ref, walk: walk.encode(ref[...]), _arrays.restore_ref)
     if issubclass(cls, jax.Array):
-        return Kind(_arrays.encode, _arrays.restore)
+        return Kind(_arrays.encode, _arrays.restore, Role.DATA)
     if issubclass(cls, jax.ShapeDtypeStruct):
         return Kind(_arrays.encode_template, _arrays.restore)
-    return Kind(_trees.encode, _trees.restore) if _is_registered(cls) else None
+    return Kind(_trees.encode, _trees.restore, Role.DATA) if _is_registered(cls) else None
 
 
 BUILDERS: dict[str, Builder] = {"jax": _arrays.build, "jax.key": _arrays.build}

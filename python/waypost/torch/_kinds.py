@@ -1,26 +1,37 @@
 """PyTorch's kinds of state, and its hooks into a run."""
 
 import logging
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.optim.lr_scheduler import LRScheduler
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from .._encode import Encoder
 from .._generators import generator_kind
-from .._kinds import Builder, Kind, Later
+from .._kinds import Arrays, Builder, Kind, Later, Role
 from .._nodes import Node, Tagged
 from .._objects import restore_stateful
 from .._restore import Restorer, Turn
 from .._values import converter
-from . import _modules, _optimizers, _tensors, _zero
+from . import (
+    _attributes,
+    _gradients,
+    _modules,
+    _optimizers,
+    _overlap,
+    _schedules,
+    _subclasses,
+    _tensors,
+    _zero,
+)
 from ._gradients import Gradients
 
 _logger = logging.getLogger("waypost")
 
+install_fence = _overlap.install_fence
 pin = _tensors.pin
+settle_edits = _schedules.settle_edits
+watch_steps = _gradients.watch_steps
 
 
 def _to_bytes(state: torch.Tensor) -> bytes:
@@ -94,10 +105,18 @@ def _refuse_loader(loader: object, walk: Encoder) -> Node:
 
 
 _KINDS: dict[type, Kind] = {
-    torch.Tensor: Kind(_tensors.encode, _tensors.restore),
-    torch.nn.Module: Kind(_encode_module, _modules.restore),
-    torch.optim.Optimizer: Kind(_optimizers.encode, _optimizers.restore),
-    LRScheduler: Kind(_encode_scheduler, _restore_scheduler),
+    torch.Tensor: Kind(
+        _tensors.encode,
+        _tensors.restore,
+        Role.DATA,
+        _attributes.TENSOR,
+        Arrays(_tensors.memory, _tensors.part),
+    ),
+    torch.nn.Module: Kind(_encode_module, _modules.restore, attributes=_attributes.MODULE),
+    torch.optim.Optimizer: Kind(
+        _optimizers.encode, _optimizers.restore, attributes=_attributes.OPTIMIZER
+    ),
+    LRScheduler: Kind(_encode_scheduler, _restore_scheduler, attributes=_attributes.SCHEDULER),
     Gradients: Kind(lambda live, walk: walk.encode(live.state_dict()), _restore_gradients),
     torch.Generator: _GENERATOR,
     torch.Size: Kind(lambda size, walk: Tagged("torch.Size", tuple(size))),
@@ -125,6 +144,7 @@ BUILDERS: dict[str, Builder] = {
     "torch": _tensors.build,
     "torch.lazy": lambda saved, plan: torch.nn.UninitializedParameter,
     "torch.sparse": _tensors.build_sparse,
+    _subclasses.TAG: _subclasses.build,
     "torch.Generator": _build_any_generator,
     "torch.Size": converter(torch.Size),
     "torch.dtype": converter(lambda name: _tensors.dtype_from_name(name) or name),
@@ -147,7 +167,3 @@ def restore_globals(states: dict[str, Node]) -> None:
         torch.cuda.init()
         for device, state in enumerate(states["cuda"][: torch.cuda.device_count()]):
             torch.cuda.set_rng_state(_from_bytes(state), device)
-
-
-def install_fence(fence: Callable[[], None]) -> Callable[[], None]:
-    return register_optimizer_step_pre_hook(lambda *_: fence()).remove

@@ -13,7 +13,7 @@ from .._errors import MismatchError
 from .._kinds import Later
 from .._nodes import AUTO, DEFERRED, FROZEN, KEEP, REPLICATED, Node, Stored, Tagged, untag
 from .._restore import Restorer, Turn
-from . import _buckets, _tensors
+from . import _buckets, _subclasses, _tensors
 
 
 @cache
@@ -148,6 +148,10 @@ def _loads_by_hand(module: nn.Module) -> bool:
     )
 
 
+def _is_composite(saved: Node) -> bool:
+    return _tensors.is_sparse(saved) or _subclasses.is_saved(saved)
+
+
 def _plan_value(live: object, saved: Node, by_hand: bool, plan: Restorer) -> Later:
     if not isinstance(live, torch.Tensor) or str(plan.path[-1]).endswith("_extra_state"):
         return plan.like(live, saved)
@@ -157,7 +161,7 @@ def _plan_value(live: object, saved: Node, by_hand: bool, plan: Restorer) -> Lat
         return lambda: live
     if live.is_meta:
         plan.problem("is on the meta device, with no memory to fill: call to_empty() on the model")
-    elif not by_hand and type(untag(saved)) is not Stored and not _tensors.is_sparse(saved):
+    elif not by_hand and type(untag(saved)) is not Stored and not _is_composite(saved):
         plan.problem("is not a tensor in the checkpoint")
     return (
         _tensors.build_like(live, saved, plan) if by_hand else _tensors.restore(live, saved, plan)
@@ -170,6 +174,20 @@ def _strip_wrappers(items: dict[Any, Node], live: dict[str, Any]) -> dict[Any, N
         if items and all(str(key).startswith(prefix) and key not in live for key in items):
             items = {key.removeprefix(prefix): node for key, node in items.items()}
     return items
+
+
+def replaced_parameters(walk: object) -> dict[torch.Tensor, torch.Tensor]:
+    """Those that a module's own loading made anew, which its optimizer must take up."""
+    return {}
+
+
+def _gives_more_than_it_takes(
+    names: Names, state: dict[str, Any], by_hand: tuple[str, ...]
+) -> bool:
+    """As a quantized layer does, with keys below a parameter's. Reading in place fills them."""
+    owners = {prefix for _, prefix, _ in names.modules}
+    keys = (str(key) for key in state if not str(key).startswith(by_hand))
+    return any(key[: key.rfind(".") + 1] not in owners for key in keys)
 
 
 def restore(wrapped: nn.Module, saved: Node, plan: Restorer) -> Later:
@@ -205,20 +223,19 @@ def restore(wrapped: nn.Module, saved: Node, plan: Restorer) -> Later:
             metadata[names.live(f"{key}.")[:-1]] = value
         if orders := saved.detail.get("gradient_orders"):
             plan.then(Turn.MODULES, partial(_buckets.recall, wrapped, orders))
-    where = plan.where()
+    where, lenient = plan.where(), bool(kept) or _gives_more_than_it_takes(names, state, by_hand)
 
     def load() -> None:
         values = OrderedDict((key, later()) for key, later in laters.items())
         vars(values)["_metadata"] = metadata
+        before = dict(module.named_parameters()) if by_hand else {}
         try:
-            if kept:
-                module.load_state_dict(values, strict=False)
-            else:
-                module.load_state_dict(values)
+            module.load_state_dict(values, **({"strict": False} if lenient else {}))
         except RuntimeError as error:
-            if "loading state_dict" not in str(error):
-                raise
             raise MismatchError(f"{where} was restored only in part. {error}") from error
+        for name, parameter in module.named_parameters() if by_hand else ():
+            if before.get(name, parameter) is not parameter:
+                plan.shared(replaced_parameters)[before[name]] = parameter
 
     plan.then(Turn.MODULES, load)
     return lambda: wrapped

@@ -1,6 +1,6 @@
 """Optimizers, with their state under the parameters' names rather than their positions."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from .._nodes import AUTO, DEFERRED, REPLICATED, Node, Stored, Tagged, untag
 from .._objects import PerRank, refuses_pickled
 from .._outline import retag
 from .._restore import Origin, Restorer, Turn
-from . import _modules, _shards, _tensors
+from . import _modules, _shards, _subclasses, _tensors
 
 
 def _find(value: object, path: tuple[object, ...] = ()) -> Iterator[tuple[str, object]]:
@@ -71,6 +71,41 @@ def _parameters(optimizer: Optimizer) -> list[torch.Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
+def _layers(optimizer: Optimizer) -> list[Optimizer]:
+    """It, and the optimizers inside it down to the one that has the state."""
+    inner = () if "state" in vars(optimizer) else vars(optimizer).values()
+    state = getattr(optimizer, "state", None)
+    found = next((e for e in inner if isinstance(e, Optimizer) and e.state is state), None)
+    return [optimizer, *(_layers(found) if found else ())]
+
+
+def _is_regular(optimizer: Optimizer) -> bool:
+    """Whether it ran Optimizer's constructor, and holds no other with a state of its own."""
+    inner = (each for each in vars(optimizer).values() if isinstance(each, Optimizer))
+    return "_optimizer_load_state_dict_pre_hooks" in vars(optimizer) and all(
+        each.state is optimizer.state for each in inner
+    )
+
+
+def _packed(optimizer: Optimizer) -> dict[str, Any]:
+    """Its ``state_dict`` if that has torch's form. The search finds what another form adds."""
+    if _is_regular(optimizer) and _has_regular_form(packed := optimizer.state_dict()):
+        return packed
+    numbers = {id(parameter): number for number, parameter in enumerate(_parameters(optimizer))}
+    state = getattr(optimizer, "state", {})
+    return {
+        "state": {numbers.get(id(key), key): slots for key, slots in state.items()},
+        "param_groups": [
+            {**group, "params": [numbers[id(each)] for each in group["params"]]}
+            for group in optimizer.param_groups
+        ],
+    }
+
+
+def _has_regular_form(packed: Mapping[str, Any]) -> bool:
+    return {"state", "param_groups"} <= packed.keys()
+
+
 def _encode_slots(slots: object, placement: int, walk: Encoder) -> Node:
     if type(slots) is not dict:
         return walk.encode(slots)
@@ -86,15 +121,12 @@ def _encode_slots(slots: object, placement: int, walk: Encoder) -> Node:
 
 
 def encode(optimizer: Optimizer, walk: Encoder) -> Node:
+    optimizer = _layers(optimizer)[-1]
+    walk.saved_by_kind.add(id(optimizer))
     catalog, parameters = walk.shared(Catalog), _parameters(optimizer)
-    packed = optimizer.state_dict()
+    packed = _packed(optimizer)
     numbers = [number for group in packed["param_groups"] for number in group["params"]]
     known = dict(zip(numbers, zip(catalog.names(parameters), parameters, strict=True), strict=True))
-    if unlisted := [names[0] for names, _ in known.values() if isinstance(names[0], int)]:
-        walk.doubts.append(
-            f"{walk.where()} trains {len(unlisted)} parameters that no module or tensor of the "
-            "state holds. Unless another entry saves them, a resume loses them: list their model."
-        )
     state = {}
     # In the parameters' order, not the order in which they happened to get their first gradient.
     for number in {**known, **packed["state"]}:
@@ -121,15 +153,8 @@ def _plan_slot(
     plan: Restorer,
 ) -> Later:
     stored = untag(saved)
-    if type(stored) in (list, tuple):  # LBFGS keeps its history so
-        laters = [_plan_slot(key, None, item, parameter, group, plan) for item in stored]
-        return lambda: type(stored)(later() for later in laters)
     if type(stored) is not Stored or (type(saved) is Tagged and saved.tag == "numpy"):
-        return (
-            _tensors.build_like(parameter, saved, plan)
-            if _tensors.is_sparse(saved)
-            else plan.build(saved)
-        )
+        return plan.like(_pattern(saved, parameter), saved)
     if key == "step" and not (group.get("fused") or group.get("capturable")):
         return _tensors.build(saved, plan, "cpu")
     if isinstance(live, torch.Tensor) and _is_same_layout(live, stored):
@@ -138,7 +163,21 @@ def _plan_slot(
     # A fused kernel takes a moment to lie in memory as its parameter does.
     if congruent and key != "step" and (group.get("fused") or _shards.is_distributed(parameter)):
         return _tensors.build_congruent(parameter, stored, plan)
-    return _tensors.build(saved, plan, parameter.device)
+    return plan.alias(saved, _tensors.build(saved, plan, parameter.device))
+
+
+def _pattern(saved: Node, parameter: torch.Tensor) -> Any:
+    """What puts the tensors within a slot where their parameter is, as LBFGS's history needs."""
+    tag = saved.tag if type(saved) is Tagged else None
+    if tag in ("torch", "torch.sparse", _subclasses.TAG):
+        return parameter
+    if tag == "deque":
+        return deque(_pattern(saved.value, parameter), saved.detail)
+    if type(saved) in (list, tuple):
+        return type(saved)(_pattern(item, parameter) for item in saved)
+    if type(saved) is dict:
+        return {key: _pattern(item, parameter) for key, item in saved.items()}
+    return None
 
 
 def _is_same_layout(live: torch.Tensor, stored: Stored) -> bool:
@@ -175,10 +214,12 @@ def _match_groups(
     if len(groups) != len(optimizer.param_groups):
         plan.problem(
             f"has {len(groups)} parameter groups in the checkpoint, "
-            f"but {len(optimizer.param_groups)} here (a group that is added during training "
-            "must be added again before the restore)"
+            f"but {len(optimizer.param_groups)} here"
         )
         return None
+    if id(optimizer) in plan.laid_out:
+        names = [name for group in groups for name in plan.value(untag(group)["params"])]
+        return {name: position for position, name in enumerate(names)}
     aliases = plan.shared(Catalog).names(_parameters(optimizer))
     if all(len(names) == 1 for names in aliases) and any(
         isinstance(name, str) for group in groups for name in untag(group)["params"]
@@ -205,23 +246,25 @@ def _match_groups(
     return positions if len(plan.problems) == problems else None
 
 
-def restore(optimizer: Optimizer, saved: Node, plan: Restorer) -> Later:
+def restore(listed: Optimizer, saved: Node, plan: Restorer) -> Later:
+    layers = _layers(listed)
+    optimizer = layers[-1]
     packed = None if refuses_pickled(saved, plan) else plan.mapping(saved)
-    if packed is not None and not {"state", "param_groups"} <= packed.keys():
+    if packed is not None and not _has_regular_form(packed):
         plan.problem("is not an optimizer in the checkpoint")
         packed = None
     if (
         packed is not None
         and type(saved) is Tagged
         and saved.tag == "torch.optimizer"
-        and saved.detail != type(optimizer).__name__
+        and saved.detail not in [type(each).__name__ for each in layers]
     ):
         plan.problem(f"is {saved.detail} in the checkpoint, but {type(optimizer).__name__} here")
     positions = (
         None if packed is None else _match_groups(optimizer, untag(packed["param_groups"]), plan)
     )
     if packed is None or positions is None:
-        return lambda: optimizer
+        return lambda: listed
     groups = [
         plan.like({k: v for k, v in live.items() if k != "params"}, group)
         for live, group in zip(
@@ -246,10 +289,18 @@ def restore(optimizer: Optimizer, saved: Node, plan: Restorer) -> Later:
         else:
             state[positions.get(name, name)] = plan.build(slots)
     rest = plan.build(packed)
-    plan.then(
-        Turn.OPTIMIZERS, lambda: _load(optimizer, _resolve(state), [g() for g in groups], rest())
-    )
-    return lambda: optimizer
+
+    def load() -> None:
+        replaced = plan.shared(_modules.replaced_parameters)
+        for group in optimizer.param_groups if replaced else ():
+            group["params"][:] = [replaced.get(each, each) for each in group["params"]]
+        _load(optimizer, _resolve(state), [later() for later in groups], rest())
+        # A run that resumes at an epoch's end steps its scheduler first, and torch would warn.
+        for each in layers:
+            vars(each)["_opt_called"] = True
+
+    plan.then(Turn.OPTIMIZERS, load)
+    return lambda: listed
 
 
 def _resolve(laters: dict[Any, Later]) -> dict[Any, Any]:
@@ -259,29 +310,38 @@ def _resolve(laters: dict[Any, Later]) -> dict[Any, Any]:
 def _load(
     optimizer: Optimizer, state: dict[Any, Any], groups: list[dict[str, Any]], rest: dict[str, Any]
 ) -> None:
-    """``load_state_dict`` casts the state to each parameter's dtype. So the state is lifted out
-    after the last of the user's pre-hooks, and put in before the first of their post-hooks."""
-    first = 0
-    for group, live in zip(groups, optimizer.param_groups, strict=True):
+    """``load_state_dict`` casts the state to each parameter's dtype, and makes new containers
+    where a wrapper shares the old. So the state is lifted out after the last of the user's
+    pre-hooks, and put into the old containers before the first of their post-hooks."""
+    first, own_groups, own_state = 0, optimizer.param_groups, getattr(optimizer, "state", {})
+    for group, live in zip(groups, own_groups, strict=True):
         group["params"] = list(range(first, first := first + len(live["params"])))
         if "param_names" in live:
             group["param_names"] = live["param_names"]
     parameters = dict(enumerate(_parameters(optimizer)))
-    lifted: dict[Any, Any] = {}
 
     def lift(_: Optimizer, packed: dict[str, Any]) -> dict[str, Any]:
-        lifted.update({parameters.get(key, key): slots for key, slots in packed["state"].items()})
+        own_state.clear()
+        own_state.update({parameters.get(key, key): each for key, each in packed["state"].items()})
         return {**packed, "state": {}}
 
-    def put(_: Optimizer) -> None:
-        optimizer.__setstate__(
-            {"state": defaultdict(dict, lifted), "param_groups": optimizer.param_groups}
-        )
+    def refill(loaded: list[dict[str, Any]]) -> None:
+        for own, group in zip(own_groups, loaded, strict=True):
+            values = {**group, "params": own["params"]}
+            own.clear()
+            own.update(values)
 
+    def put(_: Optimizer) -> None:
+        refill(optimizer.param_groups)
+        optimizer.__setstate__({"state": own_state, "param_groups": own_groups})
+
+    packed = {**rest, "state": state, "param_groups": groups}
+    if not (_is_regular(optimizer) and _has_regular_form(optimizer.state_dict())):
+        lift(optimizer, packed)
+        refill(groups)
+        return
     with (
         optimizer.register_load_state_dict_pre_hook(lift),
         optimizer.register_load_state_dict_post_hook(put, prepend=True),
     ):
-        optimizer.load_state_dict({**rest, "state": state, "param_groups": groups})
-    # A run that resumes at an epoch's end steps its scheduler first, and torch would warn.
-    vars(optimizer)["_opt_called"] = True
+        optimizer.load_state_dict(packed)

@@ -9,23 +9,28 @@ import torch
 from .._encode import Walk
 from .._errors import UsageError
 from .._nodes import SHARDED, SPARE, View
+from .._versions import release
+
+# Where torch keeps them. They became public in 2.5 and 2.6.
+_RELEASE = release(torch.__version__)
+_DTENSOR = "torch.distributed." + ("tensor" if _RELEASE >= (2, 5) else "_tensor")
+_FSDP = "torch.distributed." + ("fsdp" if _RELEASE >= (2, 6) else "_composable.fsdp")
 
 
 def is_distributed(tensor: torch.Tensor) -> bool:
-    module = sys.modules.get("torch.distributed.tensor")
+    module = sys.modules.get(_DTENSOR)
     return module is not None and isinstance(tensor, module.DTensor)
 
 
 def reshard(module: Any) -> None:
     """A forward pass may leave gathered copies in place of the optimizer's parameters."""
-    sharded: Any = getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", ())
+    sharded: Any = getattr(sys.modules.get(_FSDP), "FSDPModule", ())
     if issubclass(type(module), sharded):
         module.reshard()
 
 
 def view_of(tensor: Any, walk: Walk, view_local: Callable[[torch.Tensor], View]) -> View:
-    from torch.distributed.tensor import Replicate, Shard
-
+    kinds = sys.modules[_DTENSOR]
     tensor = tensor.detach()
     mesh, whole = tensor.device_mesh, tuple(tensor.shape)
     place = mesh.get_coordinate()
@@ -37,9 +42,9 @@ def view_of(tensor: Any, walk: Walk, view_local: Callable[[torch.Tensor], View])
     # FSDP over tensor parallelism shards what a later mesh dimension has already split.
     axes = sorted(enumerate(tensor.placements), key=lambda pair: hasattr(pair[1], "split_factor"))
     for axis, placement in axes:
-        if isinstance(placement, Replicate):
+        if isinstance(placement, kinds.Replicate):
             spare = spare or place[axis] > 0
-        elif type(placement) is Shard or _is_nested_shard(tensor, axis):
+        elif type(placement) is kinds.Shard or _is_nested_shard(tensor, axis):
             dim = placement.dim
             chunk = -(-shape[dim] // mesh.size(axis))
             first = min(place[axis] * chunk, shape[dim])
@@ -65,3 +70,11 @@ def _is_nested_shard(tensor: Any, axis: int) -> bool:
         if getattr(other, "dim", None) == getattr(placement, "dim", -1):
             inner *= tensor.device_mesh.size(later)
     return bool(getattr(placement, "split_factor", None) == inner)
+
+
+def congruent_copy(values: torch.Tensor, pattern: Any) -> torch.Tensor:
+    """Whole values, laid out as the pattern is: in its shards, or with its strides."""
+    if is_distributed(pattern) and not is_distributed(values):
+        whole = sys.modules[_DTENSOR].DTensor.from_local(values, pattern.device_mesh)
+        values = whole.redistribute(placements=pattern.placements)
+    return torch.empty_like(pattern, dtype=values.dtype).copy_(values)

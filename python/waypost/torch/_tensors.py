@@ -10,12 +10,13 @@ from torch.utils.dlpack import to_dlpack
 
 from .. import _arrays, _native
 from .._encode import Encoder, Walk
-from .._kinds import Later
+from .._kinds import Later, Memory
 from .._nodes import DEFERRED, FRESH, INDIRECT, OWN, Node, Shape, Stored, Tagged, View, untag
 from .._restore import Restorer, Turn
-from . import _shards
+from . import _shards, _subclasses
+from ._overlap import Deferred
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _COMMON = {torch.float32: "float32", torch.bfloat16: "bfloat16", torch.float16: "float16"}
 # DLPack lacks some dtypes, and only the width matters to C.
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
@@ -76,7 +77,7 @@ def _movers(walk: Walk) -> dict[object, TensorMover]:
 
 def view_of(tensor: torch.Tensor, walk: Walk, flags: int = 0, placement: int = 0) -> View:
     """``tensor`` is detached, so that it keeps its storage even if ``.data`` is assigned."""
-    if type(tensor) not in _PLAIN and _shards.is_distributed(tensor):
+    if type(tensor) not in PLAIN_TYPES and _shards.is_distributed(tensor):
         return _shards.view_of(tensor, walk, lambda local: view_of(local, walk, flags, placement))
     tensor = tensor.detach()
     name, shape, strides = dtype_name(tensor.dtype), tuple(tensor.shape), tensor.stride()
@@ -94,21 +95,9 @@ def view_of(tensor: torch.Tensor, walk: Walk, flags: int = 0, placement: int = 0
     return View(mover, name, shape, strides, flags | INDIRECT, placement)
 
 
-def _watched(walk: Walk) -> list[tuple[torch.Tensor, int, tuple[object, ...]]]:
-    watched: list[tuple[torch.Tensor, int, tuple[object, ...]]] = []
-
-    def first_changed() -> str | None:
-        changed = (path for tensor, version, path in watched if tensor._version != version)
-        return next(("/".join(map(str, path)) for path in changed), None)
-
-    assert isinstance(walk, Encoder)
-    walk.checks.append(first_changed)
-    return watched
-
-
 def encode(tensor: torch.Tensor, walk: Encoder, flags: int = 0, placement: int = 0) -> Node:
     placement = OWN if walk.placement == OWN else placement
-    name = _COMMON.get(tensor.dtype) if type(tensor) in _PLAIN else None
+    name = _COMMON.get(tensor.dtype) if type(tensor) in PLAIN_TYPES else None
     # With overlap this walk is the whole pause, so the common case asks torch as little as it can.
     if (
         name
@@ -123,6 +112,8 @@ def encode(tensor: torch.Tensor, walk: Encoder, flags: int = 0, placement: int =
         view = tuple.__new__(View, facts)
     elif torch.nn.parameter.is_lazy(tensor):
         return Tagged("torch.lazy", view_of(torch.empty(0), walk))
+    elif _is_subclass(tensor):
+        return _subclasses.encode(tensor, walk)
     elif (
         tensor.layout is not torch.strided
         or tensor.is_meta
@@ -133,8 +124,34 @@ def encode(tensor: torch.Tensor, walk: Encoder, flags: int = 0, placement: int =
     else:
         view = view_of(tensor, walk, flags, placement)
     if flags & DEFERRED and not view.flags & INDIRECT and not tensor.is_inference():
-        walk.shared(_watched).append((tensor, tensor._version, tuple(walk.path)))
+        local = getattr(tensor, "_local_tensor", tensor)
+        walk.shared(Deferred).add(tensor, local.data_ptr(), tuple(walk.path))
     return Tagged("torch", view, "cuda" if view.flags & INDIRECT and tensor.is_cuda else None)
+
+
+def _is_subclass(tensor: torch.Tensor) -> bool:
+    """A parameter's subclass with no parts of its own is always filled in place, and so is kept."""
+    if type(tensor) in PLAIN_TYPES or _shards.is_distributed(tensor) or tensor.is_nested:
+        return False
+    return _subclasses.has_parts(tensor) or not isinstance(tensor, torch.nn.Parameter)
+
+
+def memory(tensor: torch.Tensor) -> Memory | None:
+    is_dense = type(tensor) in PLAIN_TYPES and tensor.layout is torch.strided
+    if not is_dense or tensor.is_nested or tensor.is_conj() or tensor.is_neg():
+        return None
+    width, storage = tensor.itemsize, tensor.untyped_storage()
+    strides = tuple(stride * width for stride in tensor.stride())
+    offset = int(tensor.storage_offset()) * width
+    layout = (offset, tuple(tensor.shape), strides, dtype_name(tensor.dtype))
+    return Memory(storage, layout, tensor.nbytes * tensor.is_contiguous())
+
+
+def part(whole: torch.Tensor, offset: int, shape: Shape, strides: Shape, name: str) -> Any:
+    view = whole.detach().new_empty(0, dtype=dtype_from_name(name))
+    first = (whole.storage_offset() * whole.itemsize + offset) // view.itemsize
+    steps = [stride // view.itemsize for stride in strides]
+    return view.set_(whole.untyped_storage(), first, shape, steps)  # type: ignore[call-overload]
 
 
 def _encode_unusual(tensor: torch.Tensor, walk: Encoder) -> Node:
@@ -185,6 +202,8 @@ def build(saved: Node, plan: Restorer, device: torch.device | str | None = None)
 def build_like(pattern: torch.Tensor, saved: Node, plan: Restorer) -> Later:
     """A new tensor on the pattern's device and, if it has the pattern's shape, in its shards."""
     stored = untag(saved)
+    if _subclasses.is_saved(saved):
+        return _subclasses.build(saved, plan, pattern.device)
     if type(stored) is not Stored:
         later = plan.build(saved)
         return (lambda: later().to(pattern.device)) if is_sparse(saved) else later
@@ -220,12 +239,16 @@ def restore(live: torch.Tensor, saved: Node, plan: Restorer) -> Later:
     stored = untag(saved)
     if is_sparse(saved) or torch.nn.parameter.is_lazy(live):
         return build_like(live, saved, plan)
+    if _subclasses.is_saved(saved):
+        return _subclasses.restore(live, saved, plan)
     if type(stored) is not Stored:
         return plan.instead_of_tensor(saved)
     fits = plan.fits(stored, dtype_name(live.dtype), tuple(live.shape))
     if not (fits and plan.in_place and is_writable(live)):
         return build_like(live, saved, plan)
     read_into(live, stored, plan)
+    alias = live.detach() if live.requires_grad else live
+    plan.filled.setdefault(("torch", stored.stored_as), alias)
     if not live.is_inference():
         plan.then(Turn.MODULES, partial(torch.autograd.graph.increment_version, live))
     return lambda: live

@@ -1,0 +1,285 @@
+"""Plans the records of a checkpoint back into the objects, and weighs them against the script."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from .. import _native
+from .._attributes import ABSENT, HOOKS
+from .._kinds import Later, frameworks_in_use
+from .._log import logger
+from .._nodes import Node, Tagged
+from .._restore import Turn
+from .record import REBUILD, waiver
+from .restorer import RunRestorer
+from .snapshots import DATA, UNKNOWN, Copy, revive
+from .stock import Owner, Place, Survey, below, is_within, spell
+
+_SHOWN_EDITS = 8
+
+
+@dataclass(eq=False)
+class Edit:
+    """An attribute that the script starts otherwise than it did."""
+
+    owner: Owner
+    name: str
+    old: Any
+    new: Any
+    trained: Any
+    """The node of what training made of it, or ABSENT if training left it."""
+    settled: bool = False
+    """Whether a framework has worked out what follows from both changes."""
+
+
+class Recall:
+    """``records`` are by the checkpoint's entries, and ``restored`` names the state's.
+
+    With ``late``, those places are restored, and of the others only the attributes that are no
+    settings.
+    """
+
+    def __init__(
+        self,
+        plan: RunRestorer,
+        records: Mapping[Any, Node],
+        restored: list[Any],
+        late: list[Place] | None = None,
+    ) -> None:
+        self.late = late
+        self.plan, self.stock, self.restored = plan, plan.stock, restored
+        self.records = {
+            entry: record
+            for entry, record in records.items()
+            if plan.place((entry, ""))[0] in restored
+        }
+        self.entries = {plan.place((entry, ""))[0] for entry in self.records}
+        self.owners = {owner.place: owner for owner in self.stock.owners}
+        self.values = dict([*self._section("values"), *self._section("repeated")])
+        self.edits: list[Edit] = []
+        self._advice: dict[str, None] = {}
+        self._survey_after: Survey | None = None
+
+    def _section(self, name: str) -> Iterator[tuple[Place, Node]]:
+        for entry, record in self.records.items():
+            for path, node in record.get(name, {}).items():
+                place = self.plan.place((entry, path))
+                if self._is_wanted(place) or (name == "values" and self._is_set_again(place)):
+                    self.plan.path = list(place) if place[1] else [place[0]]
+                    yield place, node
+        self.plan.path = []
+
+    def _is_wanted(self, place: Place) -> bool:
+        if self.stock.leaves_out(place) or self.stock.is_late(place):
+            return False
+        return self.late is None or any(is_within(place, each) for each in self.late)
+
+    def _is_set_again(self, place: Place) -> bool:
+        owner, name = self._holder(place)
+        return bool(
+            self.late is not None
+            and owner
+            and name not in owner.settings
+            and not self.stock.leaves_out(place)
+        )
+
+    def _holder(self, place: Place) -> tuple[Owner | None, str]:
+        """The live owner that has this attribute or member, and its name there."""
+        entry, path = place
+        for end in reversed([0, *(at for at, char in enumerate(path) if char == ".")]):
+            if owner := self.owners.get((entry, path[:end])):
+                name = path[end + bool(end) :]
+                is_own = owner in self.plan.survey.live and ("." not in name or name in owner.start)
+                return owner if is_own else None, name
+        return None, path
+
+    def _live_owners(self) -> list[tuple[Owner, Any]]:
+        pairs = self.plan.survey.live.items()
+        return [
+            (o, live)
+            for o, live in pairs
+            if o.place[0] in self.entries and self._is_wanted(o.place)
+        ]
+
+    def lay_out(self, undo: ExitStack) -> None:
+        """Gives objects the members and shapes that training gave them, so that their state fits.
+
+        This alone changes anything before the plan is checked, and ``undo`` can take it back.
+        """
+        plan = self.plan
+        plan.adopt_listed(self.restored if self.late is None else [])
+        for place, names in self._section("reworked"):
+            owner = self.owners.get(place)
+            if owner in plan.survey.members and sorted(plan.survey.members[owner]) != names:
+                plan.to_rebuild = True
+                plan.problem(f"was given a hook in training, and has {names} in the checkpoint")
+        members = dict(self._section("members"))
+        for owner, live in self._live_owners():
+            for name in plan.survey.members[owner].keys() - owner.members.keys():
+                if HOOKS not in owner.differences(live):
+                    members.setdefault(below(owner.place, name), None)
+        for place, node in members.items():
+            self._put_member(place, node, undo)
+        layouts = dict(self._section("layouts"))
+        for owner, live in self._live_owners():
+            layout = layouts.get(owner.place, owner.layout)
+            if layout is None:
+                continue
+            plan.path = [spell(owner.place)]
+            find = plan.find if owner.place in layouts else plan.survey.objects.get
+            if layout != owner.view.layout(live, plan.survey.place_of):
+                undo.callback(owner.view.lay_out(live, layout, find))
+                plan.laid_out.add(id(live))
+        plan.path = []
+
+    def _put_member(self, place: Place, node: Node, undo: ExitStack) -> None:
+        plan, (owner, name) = self.plan, self._holder(place)
+        if owner is None:
+            return
+        plan.path, problems = list(place), len(plan.problems)
+        is_made = type(node) is Tagged and type(node.value) is int
+        if is_made and plan.adopt(plan.survey.members[owner].get(name), node.value):
+            return
+        later = plan.build(node)
+        if len(plan.problems) == problems:
+            undo.callback(owner.view.put_member(plan.survey.live[owner], name, later()))
+
+    def plan_parts(self) -> None:
+        for place, node in self._section("parts"):
+            if place in self.stock.parts:
+                self.plan.into_part(self.stock.parts[place], node)
+
+    def plan_attributes(self) -> None:
+        for place, cause in self._section("lost"):
+            self.plan.problem(f"was not saved: {cause}")
+            self._advice[waiver(place)] = None
+        self._find_edits()
+        for framework in frameworks_in_use():
+            if self.edits and hasattr(framework, "settle_edits"):
+                framework.settle_edits(self)
+        for edit in self.edits:
+            self._plan_edit(edit)
+        deleted = dict(self._section("deleted"))
+        for owner, live in self._live_owners():
+            for name, value in owner.differences(live).items():
+                place = below(owner.place, name)
+                if place not in self.values and owner.goes_back(name, value):
+                    self._write(Turn.RESETS, owner, name, partial(revive, owner.start_of(name)))
+        for place in {**self.values, **deleted}:
+            self._plan_value(place, self.values.get(place, ABSENT))
+        self.plan.path = []
+
+    def _plan_value(self, place: Place, node: Node) -> None:
+        owner, name = self._holder(place)
+        if owner is None:
+            logger.warning("%s is only in the checkpoint, and is dropped.", spell(place))
+            return
+        if name in owner.left_out:
+            return
+        start = owner.start.get(name)
+        live = start.original if type(start) is Copy else None
+        if live is None:
+            live = owner.view.read(self.plan.survey.live[owner]).get(name)
+        self.plan.path, problems = list(place), len(self.plan.problems)
+        later = (lambda: ABSENT) if node is ABSENT else self.plan.into(live, node)
+        if len(self.plan.problems) > problems:
+            self._advice[waiver(place)] = None
+        self._write(Turn.ATTRIBUTES, owner, name, later)
+
+    def _write(self, turn: Turn, owner: Owner, name: str, later: Later) -> None:
+        def write() -> None:
+            # A module's own loading may have replaced its members.
+            if turn > Turn.MODULES and self._survey_after is None:
+                self._survey_after = Survey(self.stock)
+            live = (self._survey_after or self.plan.survey).live.get(owner)
+            if live is not None:
+                owner.view.write(live, name, later())
+
+        self.plan.then(turn, write)
+
+    def _find_edits(self) -> None:
+        """What an object's state overrules counts as edited only if it follows from an edit."""
+        live, doubtful = self.plan.survey.live, []
+        for place, old in self._section("starts"):
+            owner, name = self._holder(place)
+            if owner is None or owner.start.get(name, DATA) is DATA:
+                continue
+            new, trained = owner.summary(name), self.values.get(place, ABSENT)
+            if old != new and UNKNOWN not in (old, new):
+                is_sure = not owner.view.overrules(live[owner], name)
+                (self.edits if is_sure else doubtful).append(Edit(owner, name, old, new, trained))
+        edited = {id(live[edit.owner]) for edit in self.edits if type(edit.new) in (int, float)}
+        for edit in doubtful:
+            near = [live[edit.owner], *edit.owner.start.values()]
+            if edit.trained is ABSENT and "seed" not in edit.name and edited & {*map(id, near)}:
+                self.edits.append(edit)
+
+    def _plan_edit(self, edit: Edit) -> None:
+        place = below(edit.owner.place, edit.name)
+        if edit.trained is ABSENT:
+            start = edit.owner.start[edit.name]
+            self._write(Turn.ATTRIBUTES, edit.owner, edit.name, partial(revive, start))
+        elif not edit.settled and edit.trained != edit.new:
+            shown = edit.trained if isinstance(edit.trained, int | float | str) else "another value"
+            self.plan.problem(
+                f"began as {edit.old} and training made it {shown}, "
+                f"but the script now begins it as {edit.new}",
+                spell(place),
+            )
+            advice = (
+                "To go on from the checkpoint's value, begin it as before; you may change it once "
+                f"the run is open. To start the entry anew, pass fresh={place[0]!r}."
+            )
+            self._advice[advice] = None
+
+    def advice(self) -> str:
+        return REBUILD if self.plan.to_rebuild else " ".join(list(self._advice)[:3])
+
+    def again(self, reopen: Callable[[], _native.Reader]) -> Callable[[], None] | None:
+        """What restores the attributes from the same checkpoint, once the late stock is taken."""
+        stock, restored, renamed = self.stock, self.restored, self.plan.renamed
+        late, objects = [place for _, place, _ in stock.late], self.plan.objects
+
+        def restore() -> None:
+            with closing(reopen()) as reader:
+                plan = RunRestorer(reader, stock)
+                plan.renamed, plan.objects, plan.rolling_back = renamed, objects, True
+                records = plan.take_records(plan.mapping(reader.tree()) or {})
+                recall = Recall(plan, records, restored, late)
+                with ExitStack() as undo:
+                    recall.lay_out(undo)
+                    recall.plan_parts()
+                    recall.plan_attributes()
+                    plan.check(recall.advice())
+                    plan.read()
+                    undo.pop_all()
+                plan.apply()
+                recall.tell_edits()
+
+        return restore if self.records else None
+
+    def tell_edits(self) -> None:
+        edits = [edit for edit in self.edits if edit.trained != edit.new]
+        told = [
+            f"{spell(below(edit.owner.place, edit.name))} from {edit.old} to {edit.new}"
+            for edit in edits
+            if not edit.name.startswith("_") or len(edits) == 1
+        ]
+        weighed = {edit.name for edit in self.edits} | {HOOKS}
+        for entry, record in self.records.items():
+            digest, entry = record.get("digest"), self.plan.place((entry, ""))[0]
+            has_late = any(place[0] == entry for _, place, _ in self.stock.late)
+            if digest is not None and not has_late and self._is_wanted((entry, "")):
+                tokens = {digest[at : at + 3] for at in range(0, len(digest), 3)}
+                names = self.stock.digests.get(entry, {}).items()
+                told += [
+                    f"{text} in {entry}"
+                    for token, (name, text) in names
+                    if token not in tokens and name not in weighed
+                ]
+        if told:
+            more = f" and {len(told) - _SHOWN_EDITS} more" * (len(told) > _SHOWN_EDITS)
+            shown = ", ".join(told[:_SHOWN_EDITS])
+            logger.warning("The script has changed %s%s. Training goes on with that.", shown, more)

@@ -1,0 +1,324 @@
+"""The objects of a state and those that they own, with their attributes as the script made them."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from operator import is_
+from typing import Any, cast
+
+from .._attributes import (
+    ABSENT,
+    ATTRIBUTES,
+    HOOKS,
+    OF_DATA,
+    STATEFUL,
+    Attributes,
+    Searched,
+    is_python,
+)
+from .._containers import items_of
+from .._handles import is_dataset, is_handle
+from .._inexact import Inexact
+from .._kinds import Role, kind_of, role_of
+from .._nodes import PLAIN
+from . import lifetimes
+from .origins import MAX_DEPTH, Keys, Origins
+from .snapshots import (
+    DATA,
+    Copy,
+    Fixed,
+    hides_place,
+    is_clock_reading,
+    is_collection,
+    is_unchanged,
+    snapshot,
+    summary,
+)
+
+Place = tuple[Any, str]
+"""An entry, and a path in it that is joined with dots, as a module joins its tensors' names."""
+
+
+def below(place: Place, name: object) -> Place:
+    return place[0], f"{place[1]}.{name}" if place[1] else str(name)
+
+
+def spell(place: Place) -> str:
+    return f"{place[0]}/{place[1]}" if place[1] else str(place[0])
+
+
+def is_within(place: Place, outer: Place) -> bool:
+    return place[0] == outer[0] and (not outer[1] or f"{place[1]}.".startswith(f"{outer[1]}."))
+
+
+def attributes_of(value: Any, is_member: bool = False) -> Attributes | None:
+    """How to search a value, if it is an object that can be searched."""
+    if isinstance(value, Searched):
+        return value
+    cls: type = type(value)
+    kind = kind_of(cls)
+    if kind and kind.attributes:
+        return kind.attributes if is_member or kind.attributes.is_object(value) else None
+    if kind and (kind.role is not Role.CONTAINER or is_collection(value)):
+        return None
+    is_record = kind is not None and not isinstance(value, Mapping) and hasattr(value, "__dict__")
+    return ATTRIBUTES if is_record or (is_python(cls) and not is_handle(cls)) else None
+
+
+def is_set_up(value: object) -> bool:
+    """Whether it is a handle, or a collection of nothing else."""
+    if is_collection(value):
+        items = list(value.values() if isinstance(value, dict) else cast(Any, value))
+        return bool(items) and all(map(is_set_up, items))
+    cls: type = type(value)
+    role, view = role_of(cls), attributes_of(value)
+    if view:
+        return view.unwrap(value) is not value
+    is_loader = role is Role.OBJECT and hasattr(value, "__iter__")
+    return is_loader or (
+        role is None and cls not in PLAIN and value is not ABSENT and not hides_place(value)
+    )
+
+
+@dataclass(slots=True, eq=False)
+class Owner:
+    """An object that is searched. It is found by ``keys``, as a member, or else it is ``held``."""
+
+    place: Place
+    view: Attributes
+    cls: type
+    keys: Keys | None = None
+    member_of: "tuple[Owner, str] | None" = None
+    held: Any = None
+    start: dict[str, Any] = field(default_factory=dict)
+    """The snapshot of each attribute."""
+    left_out: set[str] = field(default_factory=set)
+    members: dict[str, type] = field(default_factory=dict)
+    layout: Any = None
+    settings: tuple[str, ...] = ()
+    flags_seen: set[str] = field(default_factory=set)
+    """The flags that had changed by the last search."""
+    set_up_flags: set[str] = field(default_factory=set)
+    """Those that changed as a handle came. They stay behind, so that the set-up runs again."""
+    handles_seen: set[str] = field(default_factory=set)
+    iterators: list[str] = field(default_factory=list)
+    _summaries: dict[str, Any] = field(default_factory=dict)
+    _identities: list[Any] = field(default_factory=list)
+    _mutable: list[str] = field(default_factory=list)
+
+    def remember(self, start: dict[str, Any], now: Mapping[str, Any]) -> None:
+        self.start = start
+        firsts = [start.get(name, DATA) for name in now]
+        self._identities = [each.original if type(each) is Copy else each for each in firsts]
+        self._mutable = [name for name, each in start.items() if type(each) in (Copy, Fixed)]
+
+    def differences(self, live: object) -> dict[str, Any]:
+        """The attributes that are not known to be as they started."""
+        now, start = self.view.read(live), self.start
+        same = len(now) == len(self._identities) and all(map(is_, now.values(), self._identities))
+        return {
+            name: now.get(name, ABSENT)
+            for name in (self._mutable if same else {**now, **start})
+            if not is_unchanged(start.get(name, ABSENT), now.get(name, ABSENT))
+        }
+
+    def start_of(self, name: str) -> Any:
+        return self.start.get(name, ABSENT)
+
+    def summary(self, name: str) -> Any:
+        if name not in self._summaries:
+            self._summaries[name] = summary(self.start[name])
+        return self._summaries[name]
+
+    def goes_back(self, name: str, value: object) -> bool:
+        """Whether a rollback to before this attribute changed undoes it. What is set up stays."""
+        stays = {HOOKS, *self.left_out, *self.set_up_flags}
+        return name not in stays and self.start_of(name) is not DATA and not is_set_up(value)
+
+
+class Stock:
+    def __init__(self, entries: Mapping[Any, Any], inexact: Inexact) -> None:
+        self.entries = entries
+        self.inexact = inexact
+        self.owners: list[Owner] = []
+        self.parts: dict[Place, Any] = {}
+        """Objects with a kind, such as modules, that are owned but not listed."""
+        self.fixtures: dict[Place, Any] = {}
+        """What is neither searched nor replaced, but may be pointed at: handles, mostly."""
+        self.origins = Origins()
+        self.digests: dict[Any, dict[bytes, tuple[str, str]]] = {}
+        """For each entry, three bytes for all the numbers of one name, that name, and a text."""
+        self.late: list[tuple[Searched, Place, Keys]] = []
+        self._known: dict[int, object] = {}
+        self._fixed: dict[int, Place] = {}
+        self._waiting: list[tuple[Owner, Any]] = []
+        for name in sorted(entries, key=str):
+            self.origins.add(entries[name], (name,), lambda _: True)
+            self._list(entries[name], (name, ""), (name,))
+        self._take()
+
+    def take_late(self) -> None:
+        self._known = {id(each): each for each in Survey(self).objects.values()}
+        for entry, place, keys in self.late:
+            del self.fixtures[place]
+            self._add(entry, entry, place, keys=keys)
+        self.late = []
+        self._take()
+
+    def leave(self) -> None:
+        for owner, live in Survey(self).live.items():
+            lifetimes.leave(live, owner.start, owner.differences(live), owner.layout)
+
+    def is_late(self, place: Place) -> bool:
+        return any(is_within(place, late) for _, late, _ in self.late)
+
+    def leaves_out(self, place: Place) -> bool:
+        return bool(self.inexact.patterns) and self.inexact.covers(spell(place))
+
+    def _list(self, value: Any, place: Place, keys: Keys) -> None:
+        role = role_of(type(value))
+        if isinstance(value, Searched) and value.late:
+            self.late.append((value, place, keys))
+            self._fix(value.target, place)
+        elif role is Role.CONTAINER:
+            for key, item in items_of(value).items() if len(keys) < MAX_DEPTH else ():
+                if type(item) not in PLAIN:
+                    self._list(item, place if key is None else below(place, key), (*keys, key))
+        elif view := attributes_of(value):
+            self._add(value, view, place, keys=keys)
+        elif role in (Role.OBJECT, None):
+            self._fix(value, place)
+
+    def _fix(self, value: object, place: Place) -> None:
+        self._known[id(value)] = self.fixtures[place] = value
+        self._fixed[id(value)] = place
+
+    def _add(self, value: Any, view: Attributes, place: Place, **found_by: Any) -> None:
+        live = view.unwrap(value)
+        if live is not value and not isinstance(value, Searched):
+            self._fix(value, below(place, "(wrapper)"))
+        if id(live) in self._known and not isinstance(value, Searched):
+            return
+        if self.leaves_out(place):
+            self._fix(live, place)
+            return
+        self._known[id(live)] = live
+        owner = Owner(place, view, type(live), **found_by)
+        self.owners.append(owner)
+        self._waiting.append((owner, live))
+        for name, member in view.members(live).items():
+            owner.members[name] = type(member)
+            if inner := attributes_of(member, is_member=True):
+                self._add(member, inner, below(place, name), member_of=(owner, name))
+
+    def _own(self, holder: Owner, value: Any, path: str) -> Any:
+        """Takes in what an attribute holds, and gives its snapshot."""
+        cls: type = type(value)
+        role, place, is_data = role_of(cls), (holder.place[0], path), holder.view.is_data
+        enters = is_data and is_dataset(cls) and role is None
+        if enters and self.fixtures.pop(self._fixed.pop(id(value), place), None) is not None:
+            del self._known[id(value)]
+        if id(value) in self._known or role is Role.VALUE:
+            return value
+        view = attributes_of(value)
+        view = OF_DATA if enters or (is_data and view is ATTRIBUTES) else view
+        if role is Role.DATA and not view:
+            return Fixed.of(value) if is_data else DATA
+        if view:
+            self._add(value, view, place, held=value)
+        else:
+            self._fix(value, place)
+        is_foreign_handle = is_handle(cls) and not cls.__module__.startswith("waypost.")
+        if role in (Role.OBJECT, Role.DATA) and not (is_foreign_handle or self.leaves_out(place)):
+            self.parts[place] = value
+        return value
+
+    def _take(self) -> None:
+        taken: list[tuple[Owner, Any]] = []
+        while self._waiting:
+            batch, self._waiting = self._waiting, []
+            for owner, live in batch:
+                self._read(owner, live)
+            taken += batch
+            for owner, live in () if self._waiting else taken:
+                for name, other in owner.view.others(live).items():
+                    self._own(owner, other, below(owner.place, name)[1])
+        survey = Survey(self)
+        for owner, live in taken:
+            owner.layout = owner.layout or owner.view.layout(live, survey.place_of)
+        self._digest()
+        self._known = {}
+
+    def _read(self, owner: Owner, live: Any) -> None:
+        now, start = owner.view.read(live), {}
+        for name, value in now.items():
+            place = below(owner.place, name)
+            if self.leaves_out(place) or is_clock_reading(value):
+                owner.left_out.add(name)
+                continue
+            start[name] = snapshot(value, partial(self._own, owner), place[1])
+            if start[name] is DATA or type(start[name]) in (Copy, Fixed):
+                self.origins.add(value, place, is_collection)
+            if owner.view is not STATEFUL and hides_place(value):
+                owner.iterators.append(name)
+        owner.layout = lifetimes.inherit(live, start, now)
+        owner.remember(start, now)
+        owner.settings = tuple(
+            name for name in owner.view.settings(live) if start.get(name, DATA) is not DATA
+        )
+
+    def _digest(self) -> None:
+        numbers: dict[Any, dict[str, set[Any]]] = defaultdict(lambda: defaultdict(set))
+        for owner in self.owners:
+            for name, start in owner.start.items():
+                if type(start) in (bool, int, float) and name not in (HOOKS, *owner.settings):
+                    numbers[owner.place[0]][name].add(repr(start))
+        self.digests = {
+            entry: {
+                _token(name, values): (name, f"{name} to {' or '.join(sorted(values)[:3])}")
+                for name, values in names.items()
+            }
+            for entry, names in numbers.items()
+        }
+
+
+def _token(name: str, values: set[str]) -> bytes:
+    return zlib.crc32(f"{name}{sorted(values)}".encode(errors="replace")).to_bytes(4)[:3]
+
+
+class Survey:
+    """Where the objects of the stock are now."""
+
+    def __init__(self, stock: Stock) -> None:
+        self.objects: dict[Place, Any] = dict(stock.fixtures)
+        self.live: dict[Owner, Any] = {}
+        self.members: dict[Owner, Mapping[str, Any]] = {}
+        containers: dict[int, Mapping[Any, Any]] = {}
+        for owner in stock.owners:
+            if owner.member_of:
+                value = self.members.get(owner.member_of[0], {}).get(owner.member_of[1])
+            else:
+                value = follow(stock.entries, owner.keys, containers) if owner.keys else owner.held
+            live = owner.view.unwrap(value)
+            if type(live) is owner.cls or owner.view.became(owner.cls, live):
+                self.live[owner] = self.objects[owner.place] = live
+                self.members[owner] = owner.view.members(live)
+        self._places = {id(value): place for place, value in self.objects.items()}
+
+    def place_of(self, value: object) -> Place | None:
+        return self._places.get(id(value))
+
+    def place_of_address(self, address: int) -> Place | None:
+        return self._places.get(address)
+
+
+def follow(value: Any, keys: Keys, containers: dict[int, Mapping[Any, Any]]) -> Any:
+    for key in keys:
+        if role_of(type(value)) is not Role.CONTAINER:
+            return None
+        if id(value) not in containers:
+            containers[id(value)] = items_of(value)
+        value = containers[id(value)].get(key)
+    return value
