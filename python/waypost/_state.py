@@ -125,11 +125,11 @@ class State:
 
     def search_late(self) -> None:
         """Takes stock of the entries that are ``Searched`` late, and restores their attributes.
-        Those of the other entries are set once more, as the same hooks may have reset them."""
+        Those of the other entries are set once more, as the same hooks may have reset them.
+        Until the first step it may be called again."""
         self.stock.take_late()
-        restore, self._restore_late = self._restore_late, None
-        if restore:
-            restore()
+        if self._restore_late:
+            self._restore_late()
 
     def release(self) -> None:
         walk, self.deferring = self.deferring, None

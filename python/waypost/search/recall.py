@@ -241,6 +241,7 @@ class Recall:
         """What restores the attributes from the same checkpoint, once the late stock is taken."""
         stock, restored, renamed = self.stock, self.restored, self.plan.renamed
         late, objects = [place for _, place, _ in stock.late], self.plan.objects
+        untold = list(late)
 
         def restore() -> None:
             with closing(reopen()) as reader:
@@ -256,6 +257,8 @@ class Recall:
                     plan.read()
                     undo.pop_all()
                 plan.apply()
+            if untold:
+                untold.clear()
                 recall.tell_edits()
 
         return restore if self.records else None

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from .. import _native
-from .._attributes import ATTRIBUTES, Attributes
+from .._attributes import ATTRIBUTES, Attributes, Searched
 from .._kinds import Later, Role, class_name, kind_of, role_of
 from .._nodes import Node, Tagged, untag
 from .._objects import PerRank
@@ -178,7 +178,7 @@ class RunRestorer(Restorer):
         is_adopted = id(live) in self.shared(_adopted)
         if tag in ("reference", "address") or (marks.MADE in facts and not is_adopted):
             return self.build(saved)
-        if tag == "unsaved" or (tag == "object" and role is None):
+        if (tag == "object" and role is None) or _is_unsaved(live, saved):
             return ready(live)
         is_object = role is not Role.CONTAINER and attributes_of(live) is not None
         is_pointer = marks.SAME in facts and role is not Role.CONTAINER
@@ -205,6 +205,14 @@ class RunRestorer(Restorer):
             return False
         origin = self.stock.origins.get(tuple(self.path))
         return origin.holds(live) if origin else self._adopting and not memory_of(live)
+
+
+def _is_unsaved(live: object, saved: Node) -> bool:
+    """An adapter's dict of ``Searched`` may gain and lose members from one start to the next."""
+    if type(live) is dict and type(saved) is dict and (live or saved):
+        searched = all(isinstance(each, Searched) for each in live.values())
+        return searched and all(_is_unsaved(None, each) for each in saved.values())
+    return type(saved) is Tagged and saved.tag == "unsaved"
 
 
 def _adopted(walk: object) -> set[int]:

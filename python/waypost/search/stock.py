@@ -160,6 +160,8 @@ class Stock:
         self._take()
 
     def take_late(self) -> None:
+        if not self.late:
+            return
         self._known = {id(each): each for each in Survey(self).objects.values()}
         for entry, place, keys in self.late:
             del self.fixtures[place]
