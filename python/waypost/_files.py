@@ -17,6 +17,7 @@ from ._options import PathLike, count, metric_pairs
 from ._printable import printable
 from ._restore import Restorer
 from ._state import GENERATORS
+from .search import ATTRIBUTES_KEY
 
 
 def open_reader(path: PathLike, step: int | None = None, rank: int = 0) -> _native.Reader:
@@ -55,13 +56,14 @@ def load(path: PathLike, *, step: int | None = None, rank: int = 0) -> Any:
     """The tree of a run's newest checkpoint, of one checkpoint or of another tool's file.
 
     Tensors come back on the CPU, in memory of their own, verified. A model or an optimizer comes
-    back as its state. A run's global generators are left out.
+    back as its state. A run's global generators and records of attributes are left out.
     """
     with closing(open_reader(path, step, rank)) as reader:
         tree = reader.tree()
         about = reader.describe()[2]
         if about and about.commit and isinstance(untag(tree), dict):
-            untag(tree).pop(GENERATORS, None)
+            for reserved in GENERATORS, ATTRIBUTES_KEY:
+                untag(tree).pop(reserved, None)
         plan = Restorer(reader)
         later = plan.build(tree)
         plan.read()

@@ -245,3 +245,14 @@ def test_no_framework_is_imported_and_torch_is_not_needed_to_load(tmp_path):
         tmp_path / "tree",
     )
     assert result.stdout == "ndarray bfloat16\n", result.stderr
+
+
+def test_load_leaves_out_what_a_run_keeps_for_itself(tmp_path):
+    model = torch.nn.Linear(1, 1)
+    model.hidden = torch.zeros(2)
+    with waypost.Run(tmp_path, {"model": model}) as run:
+        model.hidden = torch.ones(2)
+        run.advance()
+    with waypost.open(tmp_path) as reader:
+        assert any(name.startswith("__attributes__/") for name in reader)
+    assert list(waypost.load(tmp_path)) == ["model"]
