@@ -10,9 +10,9 @@ from typing import Any
 import lightning.pytorch as pl
 import torch
 from torch import nn
+from torch.utils.data import DataLoader
 
 from waypost.lightning import WaypostCheckpoint
-from waypost.torch import DataLoader
 
 
 class Spirals(torch.utils.data.Dataset):
@@ -64,8 +64,8 @@ def main() -> None:
     trainer = pl.Trainer(max_epochs=arguments.epochs, callbacks=[saver], devices=1, logger=False)
     trainer.fit(
         Classifier(),
-        DataLoader(Spirals(1200), batch_size=32, shuffle=True, seed=0),
-        DataLoader(Spirals(300), batch_size=100, seed=1),
+        DataLoader(Spirals(1200), batch_size=32, shuffle=True),
+        DataLoader(Spirals(300), batch_size=100),
     )
     best = saver.run.best
     print(f"Best: step {best.step}, val_loss {best.metrics['val_loss']}")

@@ -1,5 +1,7 @@
 """``WaypostCheckpoint``."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .._errors import UsageError
@@ -7,8 +9,10 @@ from .._options import PathLike
 from .._run import Run
 from .._versions import require_for
 from ..torch import DataLoader, _trainers
+from . import _state
 from ._fit import Fit
 from ._packages import classes, package_of
+from ._private import Loops
 
 
 class WaypostCheckpoint(*classes("callbacks", "Checkpoint")):  # type: ignore[misc]
@@ -19,7 +23,7 @@ class WaypostCheckpoint(*classes("callbacks", "Checkpoint")):  # type: ignore[mi
 
     __module__ = "waypost.lightning"
 
-    # Lightning reads this for ckpt_path="best", which only files of its own can serve.
+    # What Lightning takes ckpt_path="best" to mean.
     best_model_path = ""
 
     def __init__(self, directory: PathLike, **options: Any) -> None:
@@ -27,9 +31,10 @@ class WaypostCheckpoint(*classes("callbacks", "Checkpoint")):  # type: ignore[mi
         self.options = _trainers.checked_options(options)
         self.run: Run | None = None
         self._fit: Fit | None = None
+        self._loops: Loops | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"run": None, "_fit": None}
+        return vars(self) | {"run": None, "_fit": None, "_loops": None}
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         require_for(type(trainer))
@@ -38,9 +43,18 @@ class WaypostCheckpoint(*classes("callbacks", "Checkpoint")):  # type: ignore[mi
                 "A trainer can resume from only one WaypostCheckpoint. Give it all the rules: "
                 "they combine."
             )
-        if stage == "fit" and not trainer.fast_dev_run:
-            self._let_go()
-            self.run, self._fit = None, Fit(self, trainer, self.options)
+        self._let_go()
+        self._loops = Loops(trainer)
+        if stage != "fit":
+            self._loops.wrap("read file", partial(self._read_best, pl_module))
+        elif not trainer.fast_dev_run:
+            self.run, self._fit = None, Fit(self, self._loops, self.options)
+
+    def _read_best(self, module: Any, method: Callable[..., None], path: Any, *args: Any) -> None:
+        if path and str(path) == self.best_model_path:
+            _state.load_weights(module, path)
+        else:
+            method(path, *args)
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
         if self._fit:
@@ -68,15 +82,16 @@ class WaypostCheckpoint(*classes("callbacks", "Checkpoint")):  # type: ignore[mi
         # A fit with no batches has had no training to close it.
         if self._let_go() and self.run:
             self.run.close()
+            found = [self.run.best] if self.run.best else self.run.checkpoints()
+            self.best_model_path = str(found[-1].path) if found else ""
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        if stage == "fit":  # a Tuner leaves before the run opens
-            self._let_go()
+        self._let_go()
 
     def _let_go(self) -> Fit | None:
-        fit, self._fit = self._fit, None
-        if fit:
-            fit.loops.unwrap()
+        if self._loops:
+            self._loops.unwrap()
+        fit, self._fit, self._loops = self._fit, None, None
         return fit
 
 

@@ -4,19 +4,22 @@ import ctypes
 import signal
 from collections.abc import Callable, Mapping
 from functools import partial
+from numbers import Real
 from typing import Any
+
+import torch
 
 from .._errors import UnsupportedError
 from .._inexact import Inexact
 from .._log import logger
-from .._options import PathLike
+from .._options import PathLike, names
 from .._run import Run
 from ..torch import _trainers
 from ..torch._trainers import Slot, get_generators, set_generators
-from . import _settings, _state
+from . import _searched, _settings, _state
 from ._loaders import Loaders
-from ._packages import callbacks, package_of
-from ._private import Loops
+from ._packages import package_of
+from ._private import BuiltinCallbacks, Loops
 
 Method = Callable[..., Any]
 
@@ -33,16 +36,19 @@ class Fit:
     Only then is the step complete, with its validation, its hooks and its plateau schedulers.
     """
 
-    def __init__(self, saver: Any, trainer: Any, options: Mapping[str, Any]) -> None:
-        self.saver, self.trainer, self.loops = saver, trainer, Loops(trainer)
+    def __init__(self, saver: Any, loops: Loops, options: Mapping[str, Any]) -> None:
+        self.saver, self.trainer, self.loops = saver, loops.trainer, loops
         inexact = Inexact(options.get("inexact"))
         _settings.refuse_unresumable(self.loops, inexact)
-        self.options, self.every_epochs = _settings.with_trainers_own(trainer, options)
+        self.options, self.every_epochs = _settings.with_trainers_own(self.trainer, options)
         self.loaders = Loaders(self.loops, inexact)
+        self.builtins = BuiltinCallbacks(self.loops)
+        self.datasets = _searched.Datasets()
         self.run: Run
-        self.mid_epoch = self.accumulating = self.scored = self.closed = False
+        self.mid_epoch = self.accumulating = self.scored = self.save_due = self.closed = False
         # The trainer's step when the run last counted one.
         self.counted = 0
+        self.reads, self.advanced = 0, False
         self.metrics: dict[str, Any] = {}
         # What is still to be put back once Lightning has reached the place of the save.
         self.resuming: dict[str, Any] | None = None
@@ -58,7 +64,9 @@ class Fit:
             "data": self.data,
             "trainer": progress,
         }
-        self.run = Run(directory, state, **self.options)
+        searched = _searched.entries(self.saver, trainer, self.datasets)
+        optional = [*names("optional", self.options.get("optional")), *_searched.NAMES]
+        self.run = Run(directory, state | searched, **self.options | {"optional": optional})
         self.resuming, self.generators = progress.saved, get_generators()
         return self.run
 
@@ -68,6 +76,7 @@ class Fit:
             "read file": self._read_file,
             "apply file": self._apply_file,
             "fit": self._fit,
+            "begin fit": self._begin_fit,
             "begin epoch": self._begin_epoch,
             "reset batches": self._unless_resuming,
             "sanity check": self._unless_resuming,
@@ -121,8 +130,7 @@ class Fit:
             _set_handler(signal.SIGTERM, handler)
 
     def _progress(self) -> dict[str, Any]:
-        trainer = self.trainer
-        parameters = trainer.lightning_module.named_parameters() if self.accumulating else ()
+        trainer, self.reads = self.trainer, self.reads + 1
         return {
             "checkpoint": _state.dump(self.loops),
             "mid_epoch": self.mid_epoch,
@@ -130,9 +138,9 @@ class Fit:
             "metrics": self.metrics,
             "logged": dict(trainer.logged_metrics),
             "averages": self.loops.averages(),
-            "gradients": {name: p.grad for name, p in parameters if p.grad is not None},
+            "tickets": self.builtins.tickets(),
             # Any other stop is taken to be for this process only.
-            "stopped_early": trainer.should_stop and self.loops.has_stopped_early(),
+            "stopped_early": trainer.should_stop and self.builtins.have_stopped_early(),
         }
 
     def _fit(self, method: Method) -> None:
@@ -164,18 +172,21 @@ class Fit:
             loops.call("end epoch")
         loops.call("end fit")
 
+    def _begin_fit(self, method: Method) -> None:
+        """Hooks for the start of training run again in a resume, and may reset attributes."""
+        method()
+        if not self.trainer.reload_dataloaders_every_n_epochs:
+            self.datasets.fill(self.loaders.given)
+        self.run._state.search_late()
+
     def _resume(self, saved: Mapping[str, Any]) -> None:
-        """The hooks for the start of training have run, as they had before the save."""
         trainer, module = self.trainer, self.trainer.lightning_module
-        if self.mid_epoch:
-            for name in ("GradientAccumulationScheduler", "ProgressBar"):
-                for callback in callbacks(trainer, name):
-                    callback.on_train_epoch_start(trainer, module)
+        self.builtins.resume(self.mid_epoch, saved.get("tickets", []))
         trainer.callback_metrics.update(saved["metrics"])
         trainer.logged_metrics.update(saved.get("logged", {}))
         self.metrics = dict(trainer.callback_metrics)
         self.loops.set_averages(saved.get("averages", {}))
-        for name, gradient in saved["gradients"].items():
+        for name, gradient in saved.get("gradients", {}).items():  # as the first release saved them
             parameter = module.get_parameter(name)
             parameter.grad = gradient.to(parameter.device)
         self.loaders.held = False
@@ -207,8 +218,14 @@ class Fit:
         before, self.metrics = self.metrics, dict(self.trainer.callback_metrics)
         # Lightning keeps every metric's last value, but an old score is not these weights'.
         new = {name: value for name, value in self.metrics.items() if value is not before.get(name)}
-        scored, self.scored = self.scored, False
-        _trainers.advance(self.run, self.options, new, scored)
+        ranked = any(rule.metric in new for rule in self.options["keep_best"])
+        due, reads = self.save_due or (self.scored and ranked), self.reads
+        self.scored = self.save_due = False
+        self.run.advance({name: value for name, value in new.items() if _is_number(value)})
+        # The first step reads the state even if it does not save.
+        if due and (self.reads == reads or not self.advanced):
+            self.run.save()
+        self.advanced = True
 
     def _begin_epoch(self, method: Method) -> None:
         if self.resuming:
@@ -246,8 +263,7 @@ class Fit:
             self._close()
         method()
         self.mid_epoch, self.scored = False, True
-        if not self.closed and any(self.trainer.current_epoch % n == 0 for n in self.every_epochs):
-            self.run.request_save()
+        self.save_due = any(self.trainer.current_epoch % n == 0 for n in self.every_epochs)
 
     def _end_fit(self, method: Method) -> None:
         self._close()
@@ -258,3 +274,7 @@ class Fit:
             self.closed = True
             self._count_step()
         self.run.close()
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) or (isinstance(value, torch.Tensor) and value.numel() == 1)

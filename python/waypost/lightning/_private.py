@@ -13,6 +13,9 @@ from importlib import import_module
 from operator import attrgetter
 from typing import Any
 
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.utils import prune
+
 from .._errors import UnsupportedError
 from ._packages import callbacks, package_of
 
@@ -37,6 +40,18 @@ _METHODS = {
     "end epoch": "fit_loop.on_advance_end",
     "end fit": "fit_loop.on_run_end",
 }
+
+_LOG_OPTIONS = (
+    "fx",
+    "name",
+    "prog_bar",
+    "logger",
+    "on_step",
+    "on_epoch",
+    "add_dataloader_idx",
+    "dataloader_idx",
+    "metric_attribute",
+)
 
 
 class _Wrapped:
@@ -237,7 +252,7 @@ class Loops:
         class Metadata(results._Metadata):  # type: ignore[misc, name-defined]
             def __ne__(self, logged: object) -> bool:
                 """Lightning compares a call's options with the first's. The script's count."""
-                vars(self).update(vars(logged))
+                self.__dict__.update(vars(logged))
                 return False
 
         for key, saved in averages.items():
@@ -251,7 +266,64 @@ class Loops:
             vars(result).update(values, _update_count=1)
             self._batches._results[key] = result.to(module.device)
 
-    def has_stopped_early(self) -> bool:
+
+class BuiltinCallbacks:
+    """What Lightning's own callbacks need for a resume, besides their ``state_dict``."""
+
+    def __init__(self, loops: Loops) -> None:
+        self.loops, self.trainer = loops, loops.trainer
+        self.averagers = callbacks(self.trainer, "StochasticWeightAveraging")
+        modules = self.trainer.lightning_module.modules()
+        self.momenta = {each: each.momentum for each in modules if isinstance(each, _BatchNorm)}
+        for pruner in callbacks(self.trainer, "ModelPruning"):
+            # Masks of ones give the model from the start the names that pruning would give it.
+            for module, name in pruner._parameters_to_prune:
+                prune.identity(module, name)
+
+    def _tickets(self) -> list[tuple[Any, Any]]:
+        """The first weights that a lottery ticket goes back to, each with its live parameter."""
+        return [
+            (
+                getattr(layer["data"], name),
+                getattr(pruner._parameters_to_prune[i][0], f"{name}_orig"),
+            )
+            for pruner in callbacks(self.trainer, "ModelPruning")
+            for layer in (pruner._original_layers or {}).values()
+            for i, name in layer["names"]
+        ]
+
+    def tickets(self) -> list[Any]:
+        """None for those that Lightning has made one with the live parameter."""
+        return [
+            None if first.data_ptr() == live.data_ptr() else first.data
+            for first, live in self._tickets()
+        ]
+
+    def resume(self, mid_epoch: bool, tickets: list[Any]) -> None:
+        trainer = self.trainer
+        for (first, live), saved in zip(self._tickets(), tickets, strict=False):
+            first.data = live.data if saved is None else saved
+        for averager in self.averagers:
+            if averager._scheduler_state is not None:
+                self._resume_averaging(averager)
+        for name in ("GradientAccumulationScheduler", "ProgressBar") if mid_epoch else ():
+            for callback in callbacks(trainer, name):
+                callback.on_train_epoch_start(trainer, trainer.lightning_module)
+
+    def _resume_averaging(self, averager: Any) -> None:
+        """It puts its scheduler in place when an epoch starts, and that changes the rates."""
+        trainer, counters = self.trainer, self.loops.counters()
+        groups = [(group, dict(group)) for group in trainer.optimizers[0].param_groups]
+        trainer.fit_loop.epoch_progress.current.completed = averager._latest_update_epoch
+        averager.on_train_epoch_start(trainer, trainer.lightning_module)
+        self.loops.set_counters(counters)
+        for group, before in groups:
+            group.update(before)
+        # With these it undoes its extra epoch for batch norms, if that is over.
+        averager.momenta = self.momenta
+        averager._accumulate_grad_batches = trainer.accumulate_grad_batches
+
+    def have_stopped_early(self) -> bool:
         """Only from 2.6 does an ``EarlyStopping`` record that it has."""
         for stopper in callbacks(self.trainer, "EarlyStopping"):
             patient, score = copy.copy(stopper), self.trainer.callback_metrics.get(stopper.monitor)
@@ -261,19 +333,6 @@ class Loops:
             ):
                 return True
         return False
-
-
-_LOG_OPTIONS = (
-    "fx",
-    "name",
-    "prog_bar",
-    "logger",
-    "on_step",
-    "on_epoch",
-    "add_dataloader_idx",
-    "dataloader_idx",
-    "metric_attribute",
-)
 
 
 def schedule_of(saver: Any) -> tuple[int, Any, int]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from .._errors import UnsupportedError
 from .._inexact import Inexact
-from .._options import Best
+from .._options import Best, with_directions
 from ._packages import callbacks, classes
 from ._private import Loops, schedule_of
 
@@ -16,16 +16,6 @@ _STRATEGIES = {
     "DeepSpeedStrategy": "Use ModelCheckpoint with it.",
     "FSDPStrategy": "Use ModelParallelStrategy, and call fully_shard in configure_model.",
 }
-_CALLBACKS = {
-    "StochasticWeightAveraging": (
-        "replaces the scheduler and adds an epoch",
-        "Use Lightning's WeightAveraging.",
-    ),
-    "ModelPruning": (
-        "renames parameters",
-        "Use torch.nn.utils.prune, beginning with prune.identity when the model is made.",
-    ),
-}
 
 
 def refuse_unresumable(loops: Loops, inexact: Inexact) -> None:
@@ -35,12 +25,6 @@ def refuse_unresumable(loops: Loops, inexact: Inexact) -> None:
             raise UnsupportedError(
                 f"{type(trainer.strategy).__name__} keeps state that WaypostCheckpoint cannot "
                 f"reach. {advice}"
-            )
-    for name, (deed, advice) in _CALLBACKS.items():
-        for callback in callbacks(trainer, name):
-            raise UnsupportedError(
-                f"{type(callback).__name__} {deed} during training, so this run could not be "
-                f"resumed. {advice}"
             )
     if loops.validates_by_time and not inexact.covers("trainer/val_check_interval"):
         raise UnsupportedError(
@@ -59,16 +43,10 @@ def with_trainers_own(trainer: Any, given: Mapping[str, Any]) -> tuple[dict[str,
     if _lacks(given, _RETENTION) and all(saver.save_top_k >= 0 for saver in savers):
         keeping = [saver for saver in savers if saver.save_top_k]
         rules = [Best(s.monitor, s.save_top_k, s.mode) for s in keeping if s.monitor]
-        options["keep_best"] = rules or None
+        options["keep_best"] = rules
         options["keep_last"] = 1 if len(rules) < len(keeping) else None
-    elif (rules := given.get("keep_best")) is not None:
-        watchers = callbacks(trainer, "EarlyStopping") + savers
-        modes = {each.monitor: each.mode for each in watchers}
-        many = isinstance(rules, Iterable) and not isinstance(rules, str)
-        options["keep_best"] = [
-            Best(rule, mode=modes[rule]) if isinstance(rule, str) and rule in modes else rule
-            for rule in (rules if many else [rules])
-        ]
+    modes = {each.monitor: each.mode for each in callbacks(trainer, "EarlyStopping") + savers}
+    options["keep_best"] = with_directions(options.get("keep_best"), modes)
     return options, [epochs for _, _, epochs in schedules if epochs]
 
 

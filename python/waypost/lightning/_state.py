@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from .._files import load as load_tree
+from .._load_into import load_into
 from ._packages import package_of
 from ._private import Loops
 
@@ -61,3 +63,11 @@ def load(loops: Loops, saved: Mapping[str, Any]) -> None:
         if state := checkpoint["callbacks"].get(callback.state_key):
             callback.load_state_dict(state)
     loops.set_counters(checkpoint["loops"]["fit_loop"])
+
+
+def load_weights(module: Any, path: str) -> None:
+    """As Lightning loads a file of its own for testing: with the average, where there is one."""
+    load_into(module, path, subtree="model")
+    checkpoint = {**_held_by_the_run(module.trainer), **load_tree(path)["trainer"]["checkpoint"]}
+    module.on_load_checkpoint(checkpoint)
+    module.load_state_dict(checkpoint["state_dict"])

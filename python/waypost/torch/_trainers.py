@@ -9,14 +9,12 @@ import inspect
 import random
 import warnings
 from collections.abc import Callable, Mapping
-from numbers import Real
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch.utils import data
 
-from .. import _options
 from .._errors import UsageError, WaypostWarning
 from .._run import Run
 
@@ -54,27 +52,6 @@ def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
     if unknown := [name for name in options if name not in known]:
         raise UsageError(f"{unknown[0]} is not an option of a run. They are: {', '.join(known)}.")
     return dict(options)
-
-
-def advance(run: Run, options: Mapping[str, Any], logged: Mapping[str, Any], scored: bool) -> None:
-    """Counts a step. A score for ``keep_best`` is saved with the weights that earned it."""
-    metrics = {name: value for name, value in logged.items() if _is_number(value)}
-    run.advance(metrics)
-    every_steps = options.get("every_steps")
-    if scored and not (every_steps and run.step % every_steps == 0):
-        rules = _options.best_rules(options.get("keep_best"))
-        if any(metric in metrics for metric, _, _ in rules):
-            run.save()
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, Real) or (isinstance(value, torch.Tensor) and value.numel() == 1)
-
-
-def abandon(run: Run | None, error: BaseException) -> None:
-    """Lets the save in flight finish, and saves nothing new: the state may be in mid-step."""
-    if run:
-        run.__exit__(type(error), error, None)
 
 
 def exact_loader(given: Any, kind: type[Loader], **changes: Any) -> Loader:

@@ -1,5 +1,6 @@
 """A Lightning job that depends on everything which a resume could get wrong."""
 
+import copy
 import hashlib
 import importlib
 import itertools
@@ -12,6 +13,7 @@ import sys
 import numpy as np
 import torch
 import torch._dynamo  # optimizers import it on first use, which each job would pay for
+import torchmetrics
 from torch import nn
 from torch.optim import lr_scheduler
 from torch.utils.data import DataLoader
@@ -27,13 +29,13 @@ callbacks = pl.callbacks
 
 class Noisy(torch.utils.data.Dataset):
     def __init__(self, size):
-        self.size = size
+        self.size, self.shift = size, 0
 
     def __len__(self):
         return self.size
 
     def __getitem__(self, index):
-        return index, torch.randn(4) + random.random() + float(np.random.rand())
+        return index, torch.randn(4) + self.shift + random.random() + float(np.random.rand())
 
 
 class Stream(torch.utils.data.IterableDataset):
@@ -60,7 +62,7 @@ class Data(pl.LightningDataModule):
         super().__init__()
         self.kind, self.batch_size = kind, batch_size
         self.workers = {"num_workers": workers, "persistent_workers": workers > 0}
-        self.calls = 0
+        self.calls, self.weight = 0, 1.0
 
     def train_dataloader(self):
         self.calls += 1
@@ -117,7 +119,7 @@ class Model(pl.LightningModule):
         return loss
 
     def on_train_start(self):
-        self.record("first weights", whole(self.state_dict()["net.3.weight"]).tolist())
+        self.record("first weights", whole(self.state_dict()["net.3.bias"]).tolist())
 
     def on_train_batch_end(self, *_):
         self.batches_ended += 1
@@ -138,7 +140,7 @@ class Model(pl.LightningModule):
         self.batches_ended = checkpoint["batches_ended"]
 
     def configure_optimizers(self):
-        optimizer = torch.optim.AdamW(self.parameters(), 0.01)
+        optimizer = torch.optim.AdamW(self.parameters(), self.lr)
         # With this threshold no score is an improvement, so each call of it changes the rate.
         plateau = lr_scheduler.ReduceLROnPlateau(optimizer, "min", 0.9, 0, 0.999)
         return [optimizer], [
@@ -172,8 +174,6 @@ class Peeking(Model):
 
 
 class Tuned(Model):
-    lr = 0.01
-
     def __init__(self, record, monitor):
         def unless_tuning(*event):
             if self.trainer.checkpoint_callback:
@@ -182,7 +182,51 @@ class Tuned(Model):
         super().__init__(unless_tuning, monitor)
 
     def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), self.lr, momentum=0.9)
+        return torch.optim.SGD([p for p in self.parameters() if p.requires_grad], self.lr, 0.9)
+
+
+class Hooked(Model):
+    """Keeps nothing in a state_dict."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.error = torchmetrics.MeanMetric()
+
+    def on_train_start(self):
+        self.losses = []
+
+    def on_train_epoch_start(self):
+        self.trainer.train_dataloader.dataset.shift += 1
+        self.trainer.datamodule.weight *= 0.9
+        if self.current_epoch == 1:
+            self.net[1].eval()
+            self.net[0].requires_grad_(False)
+
+    def training_step(self, batch, index):
+        loss = super().training_step(batch, index) * self.trainer.datamodule.weight
+        self.losses.append(loss.detach())
+        self.error(loss.detach())
+        self.log("error", self.error, on_step=False, on_epoch=True)
+        return loss * sum(self.losses)
+
+    def on_train_epoch_end(self):
+        self.record("epoch end", self.trainer.callback_metrics["error"].item())
+
+
+class Teacher(callbacks.EarlyStopping):
+    def __init__(self):
+        super().__init__("distance", patience=9)
+        self.updates = 0
+
+    def on_train_start(self, trainer, pl_module):
+        self.net, self.last_step = copy.deepcopy(pl_module.net), trainer.global_step
+
+    def on_train_batch_end(self, trainer, pl_module, *_):
+        self.updates += trainer.global_step - self.last_step
+        self.last_step = trainer.global_step
+        for mine, theirs in zip(self.net.parameters(), pl_module.parameters(), strict=True):
+            mine.data.lerp_(theirs.data, 1 / (1 + self.updates))
+            theirs.data.lerp_(mine.data, 0.1)
 
 
 class Sharded(Model):
@@ -270,12 +314,13 @@ EXTRAS = {
     "highest": lambda: callbacks.EarlyStopping("distance", patience=9, mode="max"),
     "top two": lambda: callbacks.ModelCheckpoint("own", monitor="distance", save_top_k=2),
     "every four": lambda: callbacks.ModelCheckpoint("own", every_n_train_steps=4, save_top_k=-1),
-    "pruning": lambda: callbacks.ModelPruning("l1_unstructured"),
+    "pruning": lambda: callbacks.ModelPruning("l1_unstructured", (), ["weight"], amount=0.2),
     "swa": lambda: callbacks.StochasticWeightAveraging(0.1, 2),
     "finetuning": lambda: callbacks.BackboneFinetuning(1),
     "rate finder": lambda: callbacks.LearningRateFinder(1e-4, 0.01, 15),
     "later rate finder": lambda: LaterRateFinder(1e-4, 0.01, 15),
     "meddler": Meddler,
+    "teacher": Teacher,
 }
 
 
@@ -301,6 +346,7 @@ def job(
     data="indexed",
     workers=0,
     batch_size=4,
+    lr=0.01,
     monitor="val_loss",
     extra=None,
     kill_after=None,
@@ -310,12 +356,14 @@ def job(
     ckpt_path=None,
     tune=False,
     all_ranks=False,
+    validate_best=False,
     **options,
 ):
     if options.get("devices") == 2 and not start_ranks() and not all_ranks:
         record = lambda *_: None  # noqa: E731
     pl.seed_everything(0)
     module = globals()[model](record, monitor)
+    module.lr = lr
     run = {"every_steps": 1} if run is None else run
     saver = WaypostCheckpoint(folder / "run", **run) if saves else None
     extras = [EXTRAS[extra]()] if extra else []
@@ -340,6 +388,8 @@ def job(
         pl.tuner.Tuner(trainer).lr_find(module, data, min_lr=1e-4, max_lr=0.01, num_training=15)
     trainer.fit(module, data, ckpt_path=ckpt_path)
     record("metrics", {name: value.item() for name, value in trainer.callback_metrics.items()})
+    if validate_best:
+        record("best", trainer.validate(module, data, ckpt_path="best"))
     if not saves:
         trainer.save_checkpoint(folder / "lightning.ckpt")
     weights = b"".join(whole(value).numpy().tobytes() for value in module.state_dict().values())

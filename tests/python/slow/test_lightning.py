@@ -63,12 +63,19 @@ def steps_saved(folder):
         ),
         pytest.param([1, 3, 4], {"model": "Fetching"}, id="dataloader_iter"),
         pytest.param([5, 7], {"data": "unseeded", RELOAD: 1}, id="reloaded with no seed"),
+        pytest.param([2, 4, 6, 10, 12], {"data": "growing", RELOAD: 1}, id="growing data"),
+        pytest.param([4, 6, 8, 11], {"data": "growing", RELOAD: 2}, id="reloaded at times"),
         pytest.param([2, 4, 8], {"monitor": "loss_epoch"}, id="training average"),
         pytest.param([2, 7], {"model": "Tuned", "tune": True}, id="tuner"),
         pytest.param([2, 7], {"model": "Tuned", "extra": "rate finder"}, id="rate finder"),
         pytest.param([5, 7], {"model": "Tuned", "extra": "later rate finder"}, id="later finder"),
         pytest.param([3, 4], {"data": "plain", **DDP}, id="plain loader on two ranks"),
         pytest.param([3, 4], {"model": "Sharded", "data": "plain", "devices": 2}, id="fsdp2"),
+        pytest.param([2, 5, 7, 12], {"model": "Hooked", "data": "plain"}, id="attributes"),
+        pytest.param([2, 5, 7], {"extra": "teacher"}, id="attributes of a callback"),
+        pytest.param([4, 5, 7, 10, 15], {"model": "Tuned", "extra": "swa"}, id="swa"),
+        pytest.param([4, 5, 7, 12], {"extra": "pruning"}, id="pruning"),
+        pytest.param([4, 5, 7, 10], {"model": "Tuned", "extra": "finetuning"}, id="fine-tuning"),
     ],
 )
 def test_a_killed_fit_resumes_exactly(jobs, tmp_path, kills, options):
@@ -115,7 +122,7 @@ def test_other_ranks_or_batches_take_the_rest_of_the_epoch(jobs, tmp_path, data,
     samples = [index for part in parts for batch in part.of("batch") for index in batch[4][0]]
     assert sorted(samples) == list(range(20))
     assert parts[1].of("validation")
-    assert parts[1].of("first weights")[0][1] == stopped["net.3.weight"].tolist()
+    assert parts[1].of("first weights")[0][1] == stopped["net.3.bias"].tolist()
 
 
 @pytest.mark.parametrize(("batch", "options"), [(7, {"workers": 1}), (10, {})])
@@ -145,6 +152,8 @@ def test_the_best_validation_is_saved_and_kept_with_its_metrics(jobs, tmp_path):
         pytest.param({"extra": "early stop", "max_epochs": 9}, id="patience"),
         pytest.param({"extra": "threshold"}, id="threshold"),
         pytest.param({"extra": "average"}, id="weight averaging"),
+        pytest.param({"model": "Tuned", "extra": "swa"}, id="swa"),
+        pytest.param({"extra": "pruning"}, id="pruning"),
     ],
 )
 def test_a_finished_fit_trains_no_further_and_has_its_metrics(jobs, tmp_path, options):
@@ -184,6 +193,26 @@ def test_a_training_average_covers_the_batches_before_a_resume(jobs, tmp_path):
 def test_the_run_follows_what_other_callbacks_were_told(jobs, tmp_path, extra, run, steps):
     jobs.run(tmp_path, extra=extra, run=run, max_epochs=4, max_steps=16)
     assert steps_saved(tmp_path) == steps
+
+
+@pytest.mark.parametrize("extra", [None, "average"])
+def test_ckpt_path_best_is_the_best_checkpoint(jobs, tmp_path, extra):
+    best = jobs.run(tmp_path, extra=extra, run={"keep_best": "distance"}, validate_best=True)
+    assert best.of("weights") == jobs.straight(tmp_path, extra=extra, max_epochs=2).of("weights")
+
+
+def test_a_restart_trains_with_a_new_rate(jobs, tmp_path):
+    jobs.killed(tmp_path, 2)
+    resumed = jobs.run(tmp_path, lr=0.001)
+    assert resumed.of("batch")[0][5] == pytest.approx(0.001 * 0.99**2)
+    assert len([line for line in resumed.output.splitlines() if "0.001" in line]) == 1
+
+
+def test_a_restart_trains_with_a_longer_schedule(jobs, tmp_path):
+    jobs.killed(tmp_path, 7, model="OneCycle")
+    rates = [batch[5] for batch in jobs.run(tmp_path, model="OneCycle", max_epochs=4).of("batch")]
+    longer = jobs.straight(tmp_path, model="OneCycle", max_epochs=4).of("batch")
+    assert rates == [batch[5] for batch in longer[7:]]
 
 
 def test_a_trainer_that_is_not_where_the_data_is_stops_the_fit(jobs, tmp_path):
@@ -243,8 +272,6 @@ def test_a_fast_dev_run_leaves_no_checkpoint(jobs, tmp_path):
     ("options", "message"),
     [
         ({"run": {"keep_lats": 1}}, "keep_lats is not an option"),
-        ({"extra": "swa"}, "Use Lightning's WeightAveraging"),
-        ({"extra": "pruning"}, "ModelPruning renames parameters"),
     ],
 )
 def test_what_could_not_be_resumed_is_refused_before_training(jobs, tmp_path, options, message):
