@@ -18,6 +18,32 @@ if TYPE_CHECKING:
 
 STATE_FILE = "trainer_state.json"
 
+# What the search leaves out of a trainer: the Trainer's bookkeeping, and what other entries hold.
+NOT_SEARCHED = (
+    "*_dataset",
+    "_eval_dataloaders",
+    "_globalstep_last_logged",
+    "_initial_*",
+    "_memory_tracker",
+    "_mixed_mesh_grads",
+    "_run_options",
+    "_signature_columns",
+    "_total_loss_scalar",
+    "_tr_loss",
+    "args",
+    "control",
+    "current_flos",
+    "current_gradient_accumulation_steps",
+    "data_collator",
+    "is_in_train",
+    "lr_scheduler",
+    "model",
+    "model_wrapped",
+    "optimizer",
+    "push_in_progress",
+    "state",
+)
+
 
 @contextmanager
 def replaced(owner: Any, **wrappers: Callable[..., Any]) -> Iterator[None]:
@@ -85,7 +111,8 @@ def _hooks(trainer: Any, training: "Training") -> Iterator[str]:
         if hasattr(trainer, "_init_training_state"):  # 5.0 has one long method, in the right order
             wrappers["_init_training_state"] = prepare_first
         stack.enter_context(replaced(trainer, **wrappers))
-        stack.enter_context(replaced(trainer.callback_handler, on_save=training.saves.put_off))
+        events = {"on_train_begin": training.begin_training, "on_save": training.saves.put_off}
+        stack.enter_context(replaced(trainer.callback_handler, **events))
         # The loader is in its place already. Before 5.26, no method decides how to skip.
         stack.enter_context(replaced(transformers.trainer, skip_first_batches=training.data.skip))
         yield folder

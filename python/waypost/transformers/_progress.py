@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from torch.utils.data import Dataset, IterableDataset
 from transformers.trainer_callback import ExportableState
 
+from .._attributes import Searched
 from . import _internals
 
 # The fields of TrainerState that training changes. The others follow the present arguments.
@@ -30,6 +32,35 @@ def callbacks_by_name(trainer: Any) -> dict[str, Any]:
     return named
 
 
+def _is_users(code: Any) -> bool:
+    return str(code.__module__).partition(".")[0] not in ("transformers", "waypost")
+
+
+def any_handles(trainer: Any, event: str) -> bool:
+    """Whether a callback runs code from outside transformers at this event."""
+    return any(_is_users(getattr(each, event)) for each in trainer.callback_handler.callbacks)
+
+
+def searched_entries(trainer: Any) -> dict[str, Any]:
+    """The search begins after ``on_train_begin``, so what that sets up counts as the script's."""
+    callbacks = {}
+    for name, callback in callbacks_by_name(trainer).items():
+        if _is_users(type(callback)):
+            callbacks[name] = Searched(callback, _exported(callback), late=True)
+            # A callback that holds a dataset may change it, as for a curriculum.
+            callbacks |= {
+                f"{name}'s {attribute}": Searched(value, late=True, data=True)
+                for attribute, value in vars(callback).items()
+                if isinstance(value, Dataset) and not isinstance(value, IterableDataset)
+            }
+    attributes = Searched(trainer, _internals.NOT_SEARCHED, late=True)
+    return {"attributes": attributes, "callbacks": callbacks}
+
+
+def _exported(callback: Any) -> dict[str, Any]:
+    return callback.state().get("attributes", {}) if isinstance(callback, ExportableState) else {}
+
+
 class Progress:
     """The Trainer makes its state anew after the run has opened, so a restore has two halves."""
 
@@ -38,14 +69,10 @@ class Progress:
         self.saved: Mapping[str, Any] = {}
         self.mid_epoch = False
         self.steps_per_epoch: int | None = None
-        self.epoch_began: tuple[float, int] = (0, 0)
-        """``state.epoch`` and ``state.global_step`` as ``on_epoch_begin`` saw them."""
+        self.epoch_began: dict[str, Any] | None = None
+        """What ``on_epoch_begin`` saw, if a callback has that method."""
         self.read_at: int | None = None
         """The step at which a save last read this."""
-
-    def _exportable(self) -> dict[str, Any]:
-        callbacks = callbacks_by_name(self.trainer).items()
-        return {name: each for name, each in callbacks if isinstance(each, ExportableState)}
 
     def state_dict(self) -> dict[str, Any]:
         trainer, scaler = self.trainer, self.trainer.accelerator.scaler
@@ -59,8 +86,9 @@ class Progress:
             "epoch_began": self.epoch_began,
             "scaler": scaler.state_dict() if scaler else None,
             "callbacks": {
-                name: callback.state().get("attributes", {})
-                for name, callback in self._exportable().items()
+                name: exported
+                for name, callback in callbacks_by_name(trainer).items()
+                if (exported := _exported(callback))
             },
         }
 
@@ -77,6 +105,6 @@ class Progress:
         _internals.resume_counters(trainer, saved.get("loss"))
 
     def restore_callbacks(self) -> None:
-        for name, callback in self._exportable().items():
+        for name, callback in callbacks_by_name(self.trainer).items():
             for attribute, value in self.saved.get("callbacks", {}).get(name, {}).items():
                 setattr(callback, attribute, value)

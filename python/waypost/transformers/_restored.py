@@ -11,8 +11,7 @@ import torch
 from .._load_into import load_into
 from .._run import Run
 from ..torch._trainers import get_generators, set_generators
-from ._progress import Progress
-from ._saves import handles
+from ._progress import Progress, any_handles
 
 
 def _fingerprint(model: Any) -> list[int]:
@@ -35,11 +34,7 @@ class Restored:
         self.generators = get_generators()
         self.groups = [dict(group) for group in optimizer.param_groups]
         self.parameters = [(p, p.requires_grad, p.grad) for p in trainer.model.parameters()]
-        watched = any(
-            handles(callback, event)
-            for callback in trainer.callback_handler.callbacks[1:]
-            for event in ("on_train_begin", "on_epoch_begin")
-        )
+        watched = any_handles(trainer, "on_train_begin") or any_handles(trainer, "on_epoch_begin")
         self.fingerprint = _fingerprint(trainer.model) if watched else None
 
     def _weights_changed(self) -> bool:
@@ -60,6 +55,7 @@ class Restored:
             parameter.requires_grad, parameter.grad = requires_grad, gradient
         for group, saved in zip(self.optimizer.param_groups, self.groups, strict=False):
             group.update(saved)
+        run._state.search_late()
         self.progress.restore_trainer()
         self.progress.restore_callbacks()
         set_generators(self.generators)

@@ -6,14 +6,12 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-import transformers
-
 from .._load_into import load_into
 from .._nodes import Checkpoint
 from .._options import Best, with_directions
 from .._run import Run
 from ..torch._trainers import get_generators, set_generators
-from ._progress import Progress
+from ._progress import Progress, any_handles
 
 _SCHEDULES = ("every_steps", "every", "max_overhead")
 _KEEP_RULES = ("keep_last", "keep_every", "keep_every_steps", "keep_best")
@@ -45,11 +43,6 @@ def with_arguments(options: Mapping[str, Any], args: Any, save_steps: int) -> di
             rules += [] if best in rules else [best]
         options["keep_best"] = rules
     return options
-
-
-def handles(callback: Any, event: str) -> bool:
-    """Whether code from outside transformers runs at this event."""
-    return not getattr(callback, event).__module__.startswith(f"{transformers.__name__}.")
 
 
 class Saves:
@@ -107,8 +100,7 @@ class Saves:
         if step is None or step == self.told_of:
             return
         self.told_of = step
-        callbacks = trainer.callback_handler.callbacks
-        if not closed and any(handles(callback, "on_save") for callback in callbacks):
+        if not closed and any_handles(trainer, "on_save"):
             self.run.wait()
             self.find_best()
         generators = get_generators()  # a save by the clock must not change training

@@ -10,12 +10,13 @@ import transformers
 from .._errors import MismatchError
 from .._inexact import Inexact
 from .._log import logger
-from .._options import best_rules
+from .._options import best_rules, names
 from .._run import Run
+from ..torch._trainers import get_generators, set_generators
 from . import _internals, _takeover
 from ._loader import exact_loader
 from ._position import Position, refuse_disagreement
-from ._progress import Progress
+from ._progress import Progress, any_handles, searched_entries
 from ._restored import Restored
 from ._saves import Saves, with_arguments
 
@@ -68,7 +69,13 @@ class Training(transformers.TrainerCallback):  # type: ignore[misc]
             "data": self.data.loader,
             "trainer": progress,
         }
-        self._open_run(entries, with_arguments(self.options, self.args, trainer.state.save_steps))
+        options = with_arguments(self.options, self.args, trainer.state.save_steps)
+        # A checkpoint from before they were searched lacks these. They go with the trainer.
+        searched = searched_entries(trainer)
+        options["optional"] = [*names("optional", options.get("optional")), *searched]
+        if "trainer" in (fresh := names("fresh", options.get("fresh"))):
+            options["fresh"] = list({*fresh, *searched})
+        self._open_run(entries | searched, options)
         self.step = self.saves.told_of = progress.saved.get("state", {}).get("global_step", 0)
         self.counted, self.run_offset = self.step, self.run.step - self.step
         self.data.follow_loader(progress.saved.get("mid_epoch", self.data.has_more))
@@ -125,7 +132,7 @@ class Training(transformers.TrainerCallback):  # type: ignore[misc]
                 f"max_steps={self.step + left}, which completes the same epochs."
             )
 
-    def on_train_begin(self, *_: Any, **named: Any) -> None:
+    def begin_training(self, base: Callable[..., Any], *args: Any, **named: Any) -> Any:
         trainer, loader = self.trainer, self.data.loader
         self.progress.restore_trainer()
         trainer.state.compute_steps(self.args, self.max_steps)
@@ -133,21 +140,29 @@ class Training(transformers.TrainerCallback):  # type: ignore[misc]
         # A callback that looks at a batch must not take it from training.
         trainer.callback_handler.train_dataloader = getattr(loader, "original", loader)
         self.saves.find_best()
+        control = base(*args, **named)
+        self.run._state.search_late()
         if self.finished:
             self._close()
+        return control
 
     def evaluate(self, base: Callable[..., Any], *args: Any, **named: Any) -> Any:
         """``eval_on_start`` is for the start of the run, and not for each resume."""
         return None if self.restored else base(*args, **named)
 
     def on_epoch_begin(self, args: Any, state: Any, *_: Any, **named: Any) -> None:
-        if self.restored and self.data.batches:
-            # The callbacks set this epoch up a second time, so they see what they saw at the first.
-            began = self.progress.saved.get("epoch_began", (self.data.epoch, self.step))
-            state.epoch, state.global_step = began
-        else:
+        progress = self.progress
+        if not (self.restored and self.data.batches):
             self._end_resume()
-        self.progress.epoch_began = state.epoch, state.global_step
+            progress.epoch_began = None
+            if any_handles(self.trainer, "on_epoch_begin"):
+                place = {"epoch": state.epoch, "global_step": state.global_step}
+                progress.epoch_began = {"state": place, "generators": get_generators()}
+        elif began := progress.saved.get("epoch_began"):
+            # The callbacks set this epoch up a second time, so they see what they saw at the first.
+            progress.epoch_began = began
+            vars(state).update(began["state"])
+            set_generators(began["generators"])
 
     def _end_resume(self) -> None:
         restored, self.restored = self.restored, None

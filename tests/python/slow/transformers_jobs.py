@@ -5,6 +5,7 @@ import hashlib
 import os
 import signal
 import socket
+import time
 
 import torch
 import torch._dynamo  # optimizers import it on first use, which each job would pay for
@@ -186,7 +187,35 @@ class SetsUp(Callback):
         model.transformer.wpe.requires_grad_(state.epoch >= 1)
         model.transformer.ln_f.weight.data.mul_(0.9)
         optimizer.param_groups[0]["weight_decay"] += 0.1
-        self.trainer.train_dataset.vocabulary = 100 + int(100 * state.epoch)
+        self.trainer.train_dataset.vocabulary = int(100 * (state.epoch + 1 + torch.rand(())))
+
+
+class Averages(Callback):
+    """Keeps state of its own, sets some of it up late, and changes the data."""
+
+    def __init__(self, record):
+        super().__init__(record)
+        self.epochs, self.dataset = [], None
+
+    def on_train_begin(self, args, state, control, model, **_):
+        self.process, self.steps = os.getpid(), 0
+        self.state, self.last_step, self.last_time = state, state.global_step, time.time()
+        self.average = copy.deepcopy(model.transformer.ln_f)
+
+    def on_epoch_begin(self, args, state, control, **_):
+        self.epochs.append(state.epoch)
+        self.is_first_step = True
+
+    def on_step_end(self, args, state, control, model, **_):
+        assert self.process == os.getpid()
+        self.steps += 1 + self.is_first_step
+        self.last_step, self.last_time = state.global_step, time.time()
+        self.is_first_step = False
+        self.dataset.vocabulary -= 100
+        self.average.weight.data.lerp_(model.transformer.ln_f.weight.data, 0.5)
+
+    def on_epoch_end(self, args, state, control, **_):
+        self.record("epoch end", self.epochs, self.steps, digest(self.average))
 
 
 class Saved(Callback):
@@ -309,6 +338,8 @@ def job(
     )
     for callback in callbacks:
         callback.trainer = trainer
+        if hasattr(callback, "dataset"):
+            callback.dataset = trainer.train_dataset
     if patience:
         trainer.add_callback(transformers.EarlyStoppingCallback(patience))
     if model == "split":
