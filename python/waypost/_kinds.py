@@ -93,7 +93,8 @@ def frameworks_in_use() -> Iterator[ModuleType]:
 @cache
 def kind_of(cls: type) -> Kind | None:
     _versions.require_for(cls)
-    for module in (*frameworks_in_use(), *map(import_module, _OWN + _GENERAL)):
+    loaders = import_module("waypost.data._listed")
+    for module in (loaders, *frameworks_in_use(), *map(import_module, _OWN + _GENERAL)):
         kind: Kind | None = module.kind_of(cls)
         if kind:
             return kind

@@ -17,6 +17,7 @@ from ._nodes import Node, Tagged, holds_tensor, untag
 from ._rename import Renames, propose, rename_saved
 from ._restore import Restorer, Turn
 from ._rules import Rename
+from .data._listed import enlist
 from .search import ATTRIBUTES_KEY
 from .search.encoder import RunEncoder
 from .search.recall import Recall
@@ -94,6 +95,7 @@ class State:
             if hasattr(framework, "watch_steps"):
                 framework.watch_steps()
         with _collector.paused():
+            enlist(entries, inexact)
             self.stock = Stock(entries, inexact)
         self._restore_late: Callable[[], None] | None = None
 

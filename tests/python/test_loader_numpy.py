@@ -1,5 +1,6 @@
 """The loader of NumPy batches."""
 
+import itertools
 import random
 import subprocess
 import sys
@@ -86,17 +87,10 @@ def test_the_seeds_never_change():
     assert drawn == random.Random(seed).random()
 
 
-def test_an_epoch_that_zip_leaves_empty_is_reported(caplog):
-    first, second = DataLoader(range(4), 2), DataLoader(range(4), 2)
-    assert [len(list(zip(first, second, strict=False))) for _ in range(2)] == [2, 0]
+def test_an_epoch_that_islice_leaves_empty_is_reported(caplog):
+    loader, resumed = DataLoader(range(4), 2), DataLoader(range(4), 2)
+    assert len(list(itertools.islice(loader, 2))) == 2
+    resumed.load_state_dict(loader.state_dict())
+    assert ([len(list(resumed)) for _ in range(2)], caplog.text) == ([0, 2], "")
+    assert not list(loader)
     assert "set_epoch" in caplog.text
-
-
-def test_loops_that_lose_no_epoch_are_not_reported(caplog):
-    first, second, resumed = (DataLoader(range(4), 2) for _ in range(3))
-    for epoch in range(3):
-        second.set_epoch(epoch)
-        assert len(list(zip(first, second, strict=False))) == 2
-    resumed.load_state_dict(second.state_dict())
-    assert [len(list(resumed)) for _ in range(2)] == [0, 2]
-    assert not caplog.text

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.utils import data
 
+import waypost
 from loader_datasets import Draws, assert_resumes, plain, record
 from waypost.torch import DataLoader
 
@@ -88,12 +89,12 @@ def test_an_endless_sampler_resumes_without_loading_what_was_used():
     assert len(second.dataset.fetched) == 100
 
 
-def test_a_sampler_that_does_not_repeat_itself_gets_a_warning():
+def test_a_sampler_that_does_not_repeat_itself_is_refused():
     first = DataLoader(Draws(10), 2, sampler=[1, 2, 3, 4])
     second = DataLoader(Draws(10), 2, sampler=[4, 3, 2, 1])
     next(iter(first))
     second.load_state_dict(first.state_dict())
-    with pytest.warns(UserWarning, match="list did not repeat its order for epoch 0"):
+    with pytest.raises(waypost.MismatchError, match="list did not repeat its order for epoch 0"):
         next(iter(second))
 
 

@@ -287,23 +287,6 @@ def test_worker_init_fn_sees_the_users_dataset():
     assert indices(DataLoader(Tagged(4), num_workers=2, worker_init_fn=tag)) == [10, 11, 10, 11]
 
 
-@pytest.mark.parametrize(
-    "make", [random.Random, np.random.default_rng, np.random.RandomState, torch.Generator]
-)
-def test_a_generator_of_the_datasets_own_gets_a_warning(make):
-    dataset = Draws(3)
-    dataset.transforms = [{"rng": make()}]
-    with pytest.warns(UserWarning, match=r"dataset.dataset.transforms\[0\]\['rng'\].*sample_seed"):
-        DataLoader(data.Subset(dataset, [0]))
-
-
-@pytest.mark.filterwarnings("error")
-def test_references_to_the_global_generators_get_no_warning():
-    dataset = Draws(3)
-    dataset.draws = [random.random, np.random.rand, np.random, torch.default_generator]
-    assert len(DataLoader(dataset)) == 3
-
-
 @pytest.mark.filterwarnings("ignore:'pin_memory' argument")
 def test_asking_for_pinned_memory_changes_no_batch():
     assert record(shuffled(pin_memory=True), 2) == record(shuffled(), 2)

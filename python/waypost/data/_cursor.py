@@ -1,10 +1,9 @@
 """The position of a loader in its data: what the NumPy and the torch loader share."""
 
 import copy
-import logging
+import itertools
 import operator
 import traceback
-import warnings
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
@@ -12,14 +11,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .. import _native
-from .._errors import MismatchError, UsageError, WaypostWarning
-from ._generators import own_generators
+from .._errors import MismatchError, UsageError
+from ._batches import Batches
+from ._changes import checksum
+from ._seeding import OTHER_LOADER, seeds_for
 from ._source import END, Place, Source, refuse_change
-
-_log = logging.getLogger("waypost")
 
 # How far state_dict(after=...) can look back.
 _HISTORY = 16
+
+# The loaders that have a default seed and have not been used, each with where that came from.
+_unused: "weakref.WeakKeyDictionary[Cursor, Any]" = weakref.WeakKeyDictionary()
 
 
 def whole_number(name: str, value: Any, least: int | None = None) -> int:
@@ -49,25 +51,44 @@ class Cursor(ABC):
     # The id of the iterator that took the latest batch.
     _reader = 0
     _told_of_empty_loop = False
+    _is_listed = False
+    # Of the dataset, when the workers that outlive an epoch took their copies.
+    _checksum: int | None = None
 
-    def _begin(self, source: Source[Any], seed: int | None, collate_fn: Any) -> None:
+    def _begin(self, source: Source[Any], seed: int | None, generator: Any = None) -> None:
+        """With no ``seed``, the plan has the default one, which follows ``generator``."""
         self._source = source
         self._seed_is_given = self._seed_is_fixed = seed is not None
         if seed is not None:
             source.plan.seed = whole_number("seed", seed) % 2**64
+        elif source.plan.world_size == 1:
+            # Loaders that are made one after the other find the generator in the same state.
+            self._avoid_seeds({each.seed for each, of in list(_unused.items()) if of is generator})
+            _unused[self] = generator
         self._move(source.start(0))
         self._restart_count()
 
-        dataset = source.fetcher.dataset
-        own = [] if source.fetcher.covers_own_generators() else own_generators(dataset, "dataset")
-        if own := own + own_generators(collate_fn, "collate_fn", skip=dataset):
-            warnings.warn(
-                f"{own[0][0]} is a random generator that the loader cannot reseed, so what is "
-                "drawn from it will differ after a resume. Draw from the global generators, or "
-                "make one for each sample: np.random.default_rng(waypost.data.sample_seed()).",
-                WaypostWarning,
-                stacklevel=3,
-            )
+    def _avoid_seeds(self, taken: set[int]) -> None:
+        plan = self._source.plan
+        while plan.seed in taken:
+            plan.seed = seeds_for(plan.seed, 0, [0], OTHER_LOADER)[0][0] >> 8
+
+    def _enlist(self, seeds: set[int], *, inexact: bool) -> str | None:
+        """Joins a run whose other loaders have these default seeds. Returns any doubt."""
+        self._is_listed, self._source.plan.inexact = True, inexact
+        if not self._seed_is_fixed:
+            if self.seed in seeds and not self._taken:
+                self._avoid_seeds(seeds)
+                self._move(self._place)
+            seeds.add(self.seed)
+        return self._source.doubt()
+
+    def _renew_stale_workers(self) -> None:
+        """Workers that are kept must give what new ones would."""
+        fetcher, before = self._source.fetcher, self._checksum
+        self._checksum = checksum((fetcher.dataset, fetcher.collate))
+        if self._checksum is None or self._checksum != before:
+            self._discard_workers()
 
     @abstractmethod
     def _update_plan(self) -> None:
@@ -97,6 +118,12 @@ class Cursor(ABC):
         return self._source.batch_index(self._place)
 
     @property
+    def batches_left(self) -> int:
+        """How many batches this rank still gets in this epoch. It needs a length."""
+        self._update_plan()
+        return self._source.batches_left(self._place)
+
+    @property
     def batches_taken(self) -> int:
         """How many batches were handed out since the loader was made or restored."""
         return self._taken
@@ -104,8 +131,33 @@ class Cursor(ABC):
     def set_epoch(self, epoch: int) -> None:
         """Moves to the start of another epoch. Does nothing for the current one."""
         epoch = whole_number("epoch", epoch, 0)
-        if epoch != self.epoch:
+        if epoch == self.epoch + 1 and self.batch_index:
+            self._move(self._source.leave(self._place))
+        elif epoch != self.epoch:
             self._move(self._source.start(epoch))
+
+    def skip(self, batches: int) -> None:
+        """Moves on by some batches, into later epochs if need be. Only a stream loads them."""
+        left = whole_number("batches", batches, 0)
+        while left:
+            self._update_plan()
+            start, places = self._place, self._source.places(self._place, _weakly(self._run))
+            self._move(start)
+            for past in itertools.islice(places, left):
+                self._place, left = past, left - 1
+            if left:
+                if not self.batch_index:
+                    raise UsageError("There is no batch to skip: the loader is empty.")
+                self.set_epoch(self.epoch + 1)
+
+    def cycle(self) -> Iterator[Any]:
+        """The batches from the current position on, epoch after epoch, for ever."""
+        while True:
+            is_whole_epoch = not self.batch_index
+            if (batch := self._take()) is not END:
+                yield batch
+            elif is_whole_epoch:
+                raise UsageError("There is no batch to cycle through: the loader is empty.")
 
     def peek(self) -> Any:
         """The next batch, without taking it. After an epoch's last, the first of the next epoch."""
@@ -153,6 +205,7 @@ class Cursor(ABC):
                 f"This is not the state of a Waypost DataLoader: it has no {error}."
             ) from None
         source.plan.seed, self._seed_is_fixed = saved_seed, True
+        _unused.pop(self, None)
         self._move(place)
         self._restart_count()
 
@@ -163,7 +216,7 @@ class Cursor(ABC):
 
     def __iter__(self) -> Any:
         """Goes on from the current position to the end of the epoch."""
-        return _Batches(self)
+        return Batches(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_feed": None, "_ahead": deque(), "_workers": None}
@@ -202,6 +255,7 @@ class Cursor(ABC):
         self._load(may_retry=False)
 
     def _take(self) -> Any:
+        _unused.pop(self, None)
         if not self._ahead:
             self._load()
         batch, self._place = self._ahead.popleft()
@@ -210,60 +264,13 @@ class Cursor(ABC):
             self._history.append(self._place)
         return batch
 
-    def _tell_of_empty_loop(self, place: Place) -> None:
-        """After a resume an empty loop is as it should be. Otherwise it costs the job an epoch."""
-        if self._taken and place is self._history[-1] and not self._told_of_empty_loop:
-            self._told_of_empty_loop = True
-            _log.warning(
-                "This loop over the data is empty: the last one took the final batch of epoch %d "
-                "but was left before its end, as by break, zip or islice. Call "
-                "loader.set_epoch(epoch) before each loop.",
-                place.epoch,
-            )
+    def _is_at_end(self) -> bool:
+        if not self._ahead:
+            self._load()
+        return self._ahead[0][0] is END
 
 
 def _weakly(method: Any) -> Any:
     """Without a cycle through its feed, a loader that is dropped ends its workers at once."""
     reference: Any = weakref.WeakMethod(method)
     return lambda jobs: reference()(jobs)
-
-
-class _Batches:
-    def __init__(self, cursor: Cursor) -> None:
-        self._cursor = cursor
-        self._began = self._ended = False
-        self._failure: tuple[Place, Place | None] | None = None
-
-    def __iter__(self) -> "_Batches":
-        return self
-
-    def __len__(self) -> int:
-        return len(self._cursor)
-
-    def __next__(self) -> Any:
-        cursor = self._cursor
-        cursor._reader = id(self)
-        if self._failure:
-            # A batch that fails is not counted. But like torch's, an iterator that is asked again
-            # goes on past it, so that a loop can skip a bad sample.
-            (place, past), self._failure = self._failure, None
-            if past and cursor._place is place:
-                cursor._move(past)
-        start, is_first, self._began = cursor._place, not self._began, True
-        try:
-            batch = END if self._ended else cursor._take()
-        except Exception:
-            self._failure = cursor._place, cursor._source.attempted
-            raise
-        if batch is END:
-            if is_first:
-                cursor._tell_of_empty_loop(start)
-            self._ended = True
-            raise StopIteration
-        return batch
-
-    def __del__(self) -> None:
-        # After a break, let the workers go unless finding the place again has a cost.
-        cursor = self._cursor
-        if cursor._reader == id(self) and cursor._source.seeks_instantly:
-            cursor._move(cursor._place)

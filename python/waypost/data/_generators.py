@@ -1,59 +1,31 @@
-"""Finds the generators that an object keeps for itself, which global seeds do not reach."""
+"""The generators that a dataset or a sampler has of its own, which global seeds do not reach."""
 
-import functools
-import itertools
+import pickle
 import random
 import sys
-import types
-from collections import deque
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-# A dataset may hold millions of objects. Generators sit near the top, beside the transforms.
-_MOST_OBJECTS = 5000
-_MOST_ITEMS = 32
+from ._reach import Part
 
 
-def _parts(value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, list | tuple):
-        yield from ((f"[{i}]", item) for i, item in enumerate(itertools.islice(value, _MOST_ITEMS)))
-    elif isinstance(value, dict):
-        items = itertools.islice(value.items(), _MOST_ITEMS)
-        yield from ((f"[{key!r}]", item) for key, item in items)
-    elif isinstance(value, functools.partial):
-        yield from ((".func", value.func), (".args", value.args), (".keywords", value.keywords))
-    elif isinstance(value, types.MethodType | types.BuiltinMethodType):
-        yield ".__self__", value.__self__
-    if not isinstance(value, type | types.ModuleType):
-        try:
-            attributes = object.__getattribute__(value, "__dict__")
-        except AttributeError:
-            return
-        yield from ((f".{name}", item) for name, item in attributes.items())
-
-
-def own_generators(root: Any, name: str, *, skip: Any = None) -> list[tuple[str, Any]]:
-    """The generators within ``root``, each with its path, leaving out what is within ``skip``."""
+def generators_among(parts: Iterable[Part]) -> list[Part]:
     kinds: tuple[type, ...] = (random.Random, np.random.Generator, np.random.RandomState)
     shared = [getattr(draw, "__self__", None) for draw in (random.random, np.random.random)]
     if torch := sys.modules.get("torch"):
         kinds += (torch.Generator,)
         shared.append(torch.default_generator)
-    seen = {id(value) for value in (*shared, skip)}
-    found = []
-    queue = deque([(name, root)])
-    while queue and len(seen) < _MOST_OBJECTS:
-        path, value = queue.popleft()
-        if id(value) in seen:
-            continue
-        seen.add(id(value))
-        if isinstance(value, kinds):
-            found.append((path, value))
-        else:
-            queue.extend((path + step, part) for step, part in _parts(value))
-    return found
+    return [
+        part
+        for part in parts
+        if issubclass(type(part.value), kinds)
+        and not isinstance(part.value, random.SystemRandom)
+        and not any(part.value is generator for generator in shared)
+    ]
 
 
 def seed_generator(generator: Any, seed: int) -> None:
@@ -64,3 +36,58 @@ def seed_generator(generator: Any, seed: int) -> None:
         generator.seed(seed)
     else:
         generator.manual_seed(seed)
+
+
+def _get_state(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    elif isinstance(generator, random.Random):
+        generator.setstate(state)
+    else:
+        generator.set_state(state)
+
+
+def is_unseeded(generator: Any) -> bool:
+    """Only NumPy's can tell: with no seed, they keep the 128 bits that the system gave them."""
+    sequence = getattr(getattr(generator, "bit_generator", None), "_seed_seq", None)
+    entropy = getattr(sequence, "entropy", None)
+    return isinstance(entropy, int) and entropy.bit_length() > 96
+
+
+def state_digest(generator: Any) -> int:
+    state = _get_state(generator)
+    return zlib.crc32(state.numpy() if hasattr(state, "numpy") else pickle.dumps(state, 4))
+
+
+class OwnGenerators:
+    """Some generators by their paths. They keep a state of their own for while they are lent."""
+
+    def __init__(self, parts: Iterable[Part] = ()) -> None:
+        self.by_path = {part.path: part.value for part in parts}
+        self._states: list[Any] = []
+
+    def seed(self, seed: int) -> None:
+        for path, generator in self.by_path.items():
+            seed_generator(generator, zlib.crc32(path.encode(), seed))
+
+    def _exchange(self) -> None:
+        states, self._states = self._states, list(map(_get_state, self.by_path.values()))
+        for generator, state in zip(self.by_path.values(), states, strict=False):
+            _set_state(generator, state)
+
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        """Training may draw from them too, and must not see what loading did, nor the reverse."""
+        self._exchange()
+        try:
+            yield
+        finally:
+            self._exchange()

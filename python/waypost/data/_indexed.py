@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .. import _native
-from ._seeding import COLLATE, SAMPLE, reseed, seeds_for
+from ._generators import OwnGenerators
+from ._seeding import COLLATE, SAMPLE, seeds_for
 from ._source import END, Fetcher, Place, Plan, Runner, Source, refuse_change
 
 
@@ -18,6 +19,8 @@ class Position(Place):
     # With a sampler: the index that it gave last, and the epochs it has run through in a row.
     last_index: int | None = None
     passes: int = 0
+    # How the sampler stood when the epoch began.
+    memory: Mapping[str, Any] | None = None
 
 
 class Job(NamedTuple):
@@ -34,21 +37,34 @@ class IndexFetcher(Fetcher):
         super().__init__(dataset)
         self.batched = batched
         self.in_bulk = batched and in_bulk
+        self._searched_in: int | None = None
 
     def fetch(self, job: Job) -> Any:
+        if self._searched_in == job.epoch:
+            with self.generators.lent():
+                return self._load(job)
+        self.generators, self._searched_in = OwnGenerators(self.find_generators()), job.epoch
+        batch = self.fetch(job)
+        # A generator that is made on first use was not seeded yet.
+        known, self.generators = self.generators, OwnGenerators(self.find_generators())
+        return batch if self.generators.by_path.keys() <= known.by_path.keys() else self.fetch(job)
+
+    def sample(self, index: Any) -> Any:
+        return self.dataset[index]
+
+    def _load(self, job: Job) -> Any:
         seed, epoch, indices, positions = job
-        dataset = self.dataset
         first = positions[:1]
         if self.in_bulk:
-            reseed(seeds_for(seed, epoch, first, SAMPLE)[0])
-            samples = dataset.__getitems__(indices)
+            self.reseed(seeds_for(seed, epoch, first, SAMPLE)[0])
+            samples = self.dataset.__getitems__(indices)
         else:
             samples = []
             all_seeds = seeds_for(seed, epoch, positions, SAMPLE)
             for index, seeds in zip(indices, all_seeds, strict=False):
-                reseed(seeds)
-                samples.append(dataset[index])
-        reseed(seeds_for(seed, epoch, first, COLLATE)[0])
+                self.reseed(seeds)
+                samples.append(self.sample(index))
+        self.reseed(seeds_for(seed, epoch, first, COLLATE)[0])
         return self.collate(samples if self.batched else samples[0])
 
 
@@ -64,7 +80,7 @@ class IndexedSource(Source[Position]):
     def start(self, epoch: int) -> Position:
         return Position(epoch)
 
-    def next_epoch(self, place: Position) -> Position:
+    def leave(self, place: Position) -> Position:
         return Position(place.epoch + 1)
 
     def jobs(self, place: Position) -> Iterator[tuple[Job, Position]]:
@@ -99,10 +115,13 @@ class IndexedSource(Source[Position]):
                     self.attempted = ahead[0] if ahead else None
                     raise
                 yield batch, ahead.popleft()
-        yield END, self.next_epoch(place)
+        yield END, self.leave(place)
 
-    def batch_count(self) -> int:
-        count = len(self.fetcher.dataset)
+    def places(self, place: Position, run: Runner) -> Iterator[Position]:
+        return (past for _, past in self.jobs(place))
+
+    def batches_left(self, place: Position) -> int:
+        count = max(len(self.fetcher.dataset) - place.position, 0)
         return _native.order_batches(count, self.size, self.plan.world_size, self.plan.drop_last)
 
     def batch_index(self, place: Position) -> int:

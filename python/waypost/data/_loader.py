@@ -13,9 +13,10 @@ from .._errors import UsageError
 from . import _workers
 from ._cursor import Cursor, checked_ranks, whole_number
 from ._indexed import IndexedSource, IndexFetcher
+from ._lane import StreamFetcher
 from ._sampled import SampledSource
 from ._source import Fetcher, Plan, Source
-from ._stream import StreamFetcher, StreamSource
+from ._stream import StreamSource
 
 _JOBS_PER_WORKER = 2
 
@@ -66,8 +67,8 @@ class DataLoader(Cursor):
 
     ``dataset`` has ``__getitem__`` and ``__len__``, or else is an iterable. The other arguments
     mean what they do in torch. Workers are spawned, as JAX and TensorFlow do not survive a fork,
-    and live as long as the loader. With ``rank`` and ``world_size``, this process gets its share of
-    each global batch, and ``batch_size`` is the size of that share.
+    and live until the dataset changes. With ``rank`` and ``world_size``, this process gets its
+    share of each global batch, and ``batch_size`` is the size of that share.
     """
 
     def __init__(
@@ -98,7 +99,7 @@ class DataLoader(Cursor):
         self.num_workers = whole_number("num_workers", num_workers, 0)
         self.collate_fn = collate_fn or (default_collate if batched else _unchanged)
         self._context = multiprocessing.get_context(multiprocessing_context)
-        self._workers: ProcessPoolExecutor | None = None
+        self._workers: list[ProcessPoolExecutor] | None = None
 
         plan = Plan(0, self.batch_size, drop_last, *checked_ranks(rank, world_size))
         given = sampler if batch_sampler is None else batch_sampler
@@ -122,26 +123,28 @@ class DataLoader(Cursor):
                 "A dataset needs __getitem__ and __len__, or __iter__, "
                 f"and {type(dataset).__name__} has neither."
             )
-        self._begin(source, seed, collate_fn)
+        self._begin(source, seed)
 
     def _update_plan(self) -> None:
         self._source.plan.workers = self.num_workers
         self._source.fetcher.collate = self.collate_fn
 
     def _discard_workers(self) -> None:
-        if self._workers:
-            self._workers.shutdown(wait=False, cancel_futures=True)
+        for worker in self._workers or []:
+            worker.shutdown(wait=False, cancel_futures=True)
         self._workers = None
 
     def _run(self, jobs: Iterator[Any]) -> Iterator[Any]:
         fetcher = self._source.fetcher
         if not self.num_workers:
             return map(fetcher.__getitem__, jobs)
-        if not self._workers:
-            self._workers = ProcessPoolExecutor(
-                self.num_workers, self._context, _start_worker, (fetcher,)
-            )
-        return _in_order(self._workers, self._context, jobs, _JOBS_PER_WORKER * self.num_workers)
+        self._renew_stale_workers()
+        if not self._workers or len(self._workers) != self.num_workers:
+            self._workers = [
+                ProcessPoolExecutor(1, self._context, _start_worker, (fetcher,))
+                for _ in range(self.num_workers)
+            ]
+        return _in_order(self._workers, self._context, jobs)
 
 
 def _is_indexed(dataset: Any, *, needs_length: bool) -> bool:
@@ -152,15 +155,15 @@ def _is_indexed(dataset: Any, *, needs_length: bool) -> bool:
 
 
 def _in_order(
-    pool: ProcessPoolExecutor, context: Any, jobs: Iterator[Any], depth: int
+    workers: list[ProcessPoolExecutor], context: Any, jobs: Iterator[Any]
 ) -> Iterator[Any]:
-    def submit(job: Any) -> Any:
-        # The pool starts a worker whenever it is given a job and has none free.
+    def submit(worker: ProcessPoolExecutor, job: Any) -> Any:
+        # Its process starts with its first job.
         with _workers.starting_workers(context):
-            return pool.submit(_fetch_in_worker, job)
+            return worker.submit(_fetch_in_worker, job)
 
-    futures = map(submit, jobs)
-    pending = deque(itertools.islice(futures, depth))
+    futures = map(submit, itertools.cycle(workers), jobs)
+    pending = deque(itertools.islice(futures, _JOBS_PER_WORKER * len(workers)))
     while pending:
         batch = pending.popleft().result()
         pending.extend(itertools.islice(futures, 1))

@@ -6,17 +6,18 @@ were used. No sample is loaded for that.
 
 import itertools
 import numbers
-import warnings
 from collections import deque
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 from .. import _native
-from .._errors import WaypostWarning
-from ._generators import own_generators, seed_generator
+from ._generators import OwnGenerators, generators_among, seed_generator
 from ._indexed import IndexedSource, IndexFetcher, Job, Position
+from ._memory import Memory
+from ._reach import reach
 from ._seeding import SAMPLER, SAMPLER_OWN, borrowed_generators, reseed, seeds_for
-from ._source import Plan
+from ._source import Plan, refuse_inexact
 
 # How much is drawn under one seed. Part of every run's results, so these must never change.
 _INDICES_AT_ONCE = 256
@@ -50,6 +51,8 @@ def _last_index(item: Any) -> int | None:
 
 class SampledSource(IndexedSource):
     seeks_instantly = False
+    # False after loading a state of the first release, which has no memory in it.
+    _memory_is_current = True
 
     def __init__(self, fetcher: IndexFetcher, plan: Plan, sampler: Any, *, batches: bool) -> None:
         super().__init__(fetcher, plan)
@@ -66,13 +69,19 @@ class SampledSource(IndexedSource):
         """How many ranks share what this process's sampler gives."""
         return 1 if self.shards_itself else self.plan.world_size
 
+    @cached_property
+    def memory(self) -> Memory:
+        return Memory(self.sampler, skip=self.fetcher.dataset)
+
     def _items(self, epoch: int) -> Iterator[Any]:
         self.passes_begun += 1
         seed = self.plan.seed
-        own = own_generators(self.sampler, "sampler", skip=self.fetcher.dataset)
-        own_seeds = seeds_for(seed, epoch, range(len(own)), SAMPLER_OWN)
-        for (_, generator), seeds in zip(own, own_seeds, strict=True):
-            seed_generator(generator, seeds[-1])
+        found = generators_among(reach(self.sampler, "sampler", skip=self.fetcher.dataset))
+        own = OwnGenerators(sorted(found, key=lambda part: part.in_code))
+        with own.lent():
+            own_seeds = seeds_for(seed, epoch, range(len(found)), SAMPLER_OWN)
+            for generator, seeds in zip(own.by_path.values(), own_seeds, strict=False):
+                seed_generator(generator, seeds[-1])
 
         def drawn() -> Iterator[Any]:
             for layer in _layers(self.sampler):
@@ -84,36 +93,36 @@ class SampledSource(IndexedSource):
         items = drawn()
         at_once = _BATCHES_AT_ONCE if self.gives_batches else _INDICES_AT_ONCE
         for number in itertools.count():
-            with borrowed_generators():
+            with borrowed_generators(), own.lent():
                 reseed(seeds_for(seed, epoch, [number], SAMPLER)[0])
                 some = list(itertools.islice(items, at_once))
             yield from some
             if len(some) < at_once:
                 return
 
-    def _seek(self, place: Position) -> tuple[Iterator[Any], list[Any]]:
-        """The sampler's items from ``place`` on, and the epoch's first few."""
+    def _seek(self, place: Position) -> tuple[Iterator[Any], list[Any], Mapping[str, Any]]:
+        """The sampler's items from ``place`` on, the epoch's first few, and how it began."""
         if self.has_memory:
+            now = self.memory.changes()
             for epoch in range(place.epoch - place.passes + self.passes_begun, place.epoch):
                 deque(self._items(epoch), maxlen=0)
-        items = self._items(place.epoch)
-        first = list(itertools.islice(items, self._takers))
+            if self._memory_is_current:
+                self.memory.put(now)
+        self._memory_is_current = True
+        with self.memory.borrowed(place.epoch, place.memory) as start:
+            items = self._items(place.epoch)
+            first = list(itertools.islice(items, self._takers))
         items = itertools.chain(first, items)
         used = place.position * self._takers // self.plan.world_size
         last = _last_index(list(deque(itertools.islice(items, used), maxlen=1)))
         if place.last_index is not None and last != place.last_index:
-            warnings.warn(
-                f"{type(self.sampler).__name__} did not repeat its order for epoch {place.epoch}, "
-                "so the data does not go on exactly. Let its order depend only on the global "
-                "generators and on the epoch given to its set_epoch method.",
-                WaypostWarning,
-                stacklevel=1,
-            )
-        return items, first
+            name = type(self.sampler).__name__
+            refuse_inexact(self.plan, f"{name} did not repeat its order for epoch {place.epoch}")
+        return items, first, start
 
     def jobs(self, place: Position) -> Iterator[tuple[Job, Position]]:
         plan, takers, position = self.plan, self._takers, place.position
-        items, first = self._seek(place)
+        items, first, memory = self._seek(place)
         while shared := list(itertools.islice(items, self.size * takers)):
             if plan.drop_last and len(shared) < self.size * takers:
                 return
@@ -122,6 +131,7 @@ class SampledSource(IndexedSource):
                 position + len(shared) * plan.world_size // takers,
                 None if self.shards_itself else _last_index(shared),
                 place.passes,
+                memory,
             )
             shared += itertools.islice(itertools.cycle(first), -len(shared) % takers)
             mine = shared[plan.rank % takers :: takers]
@@ -132,18 +142,23 @@ class SampledSource(IndexedSource):
             yield Job(plan.seed, place.epoch, mine, positions), past
             position = past.position
 
-    def next_epoch(self, place: Position) -> Position:
+    def leave(self, place: Position) -> Position:
         return Position(place.epoch + 1, passes=place.passes + 1)
 
-    def batch_count(self) -> int:
-        return _native.order_batches(
-            len(self.sampler), self.size, self._takers, self.plan.drop_last
-        )
+    def batches_left(self, place: Position) -> int:
+        count = max(len(self.sampler) - place.position * self._takers // self.plan.world_size, 0)
+        return _native.order_batches(count, self.size, self._takers, self.plan.drop_last)
 
     def describe(self, place: Position) -> dict[str, Any]:
-        return super().describe(place) | {"last_index": place.last_index, "passes": place.passes}
+        now = self.memory.changes() if place.position else self.memory.at_start(place.epoch)
+        memory = {"start": place.memory, "now": now} if self._memory_is_current else None
+        own = {"last_index": place.last_index, "passes": place.passes, "memory": memory}
+        return super().describe(place) | own
 
     def recall(self, state: Mapping[str, Any]) -> Position:
         place = super().recall(state)
         last_index = None if self.shards_itself else state["last_index"]
-        return Position(place.epoch, place.position, last_index, state["passes"])
+        self._memory_is_current = bool(state.get("memory"))
+        memory = state.get("memory") or {"start": None, "now": {}}
+        self.memory.recall(memory["now"])
+        return Position(place.epoch, place.position, last_index, state["passes"], memory["start"])

@@ -12,19 +12,24 @@ import numpy as np
 
 from .. import _native
 from .._errors import UsageError
+from .._versions import release
 
 # For random, NumPy, torch and sample_seed(). They differ because all three libraries use the
 # Mersenne Twister, and would draw related numbers from one seed.
 Seeds = tuple[int, int, int, int]
 
 # What a seed is for. These numbers are part of every run's results and must never change.
-SAMPLE, COLLATE, SAMPLER, SAMPLER_OWN, OPEN, WORKER = range(6)
+SAMPLE, COLLATE, SAMPLER, SAMPLER_OWN, OPEN, WORKER, OTHER_LOADER = range(7)
 _PURPOSES = 8
 
 _current: int | None = None
 
 # NumPy's type stubs lack or loosen several of the functions on its global generator.
 _numpy: Any = np.random
+if release(np.__version__) >= (1, 24):
+    _get_bits, _set_bits = _numpy.get_bit_generator, _numpy.set_bit_generator
+else:  # NumPy 1.23 has no public names for these
+    _get_bits, _set_bits = lambda: _numpy.mtrand._rand._bit_generator, _numpy.mtrand._rand.__init__
 
 
 def sample_seed() -> int:
@@ -60,7 +65,7 @@ def reseed(seeds: Seeds) -> None:
 
 def take_generators() -> None:
     """Gives NumPy the kind of generator that a new process has, whatever kind training chose."""
-    _numpy.set_bit_generator(np.random.MT19937(0))
+    _set_bits(np.random.MT19937(0))
 
 
 @functools.lru_cache(maxsize=1)
@@ -76,14 +81,14 @@ def _twister_memory(bits: Any) -> memoryview | None:
 
 def _set_numpy_aside() -> Callable[[], None]:
     """Returns the function that puts NumPy's global generator back as it is now."""
-    bits = _numpy.get_bit_generator()
+    bits = _get_bits()
     memory = _twister_memory(bits)
     if memory is None:
         state = _numpy.get_state(legacy=False)
         take_generators()
 
         def swap_back() -> None:
-            _numpy.set_bit_generator(bits)
+            _set_bits(bits)
             _numpy.set_state(state)
 
         return swap_back
@@ -96,7 +101,7 @@ def _set_numpy_aside() -> Callable[[], None]:
     held_back = memory.tobytes() == saved
 
     def copy_back() -> None:
-        _numpy.set_bit_generator(bits)  # forgets a normal that the dataset left behind
+        _set_bits(bits)  # forgets a normal that the dataset left behind
         memory[:] = saved
         if held_back:
             words = memory.cast("I").tolist()

@@ -1,12 +1,19 @@
 """What a loader asks of a kind of dataset."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic, NoReturn, TypeVar
 
 from .._errors import MismatchError
-from ._seeding import borrowed_generators, take_generators
+from ._generators import OwnGenerators, generators_among
+from ._memory import Memory
+from ._reach import Part, reach
+from ._seeding import Seeds, borrowed_generators, reseed, take_generators
+
+_log = logging.getLogger("waypost")
 
 # Stands in for the batch after an epoch's last.
 END: Any = object()
@@ -25,7 +32,8 @@ class Plan:
     rank: int = 0
     world_size: int = 1
     workers: int = 0
-    persistent_workers: bool = False
+    # Whether a run names the loader in inexact=.
+    inexact: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,14 +53,20 @@ class Fetcher(ABC):
         self.dataset = dataset
         self.collate: Callable[[Any], Any] = list
         self.in_worker = False
+        self.generators = OwnGenerators()
 
     def enter_worker(self) -> None:
         self.in_worker = True
         take_generators()
 
-    def covers_own_generators(self) -> bool:
-        """Whether generators inside the dataset are saved or seeded along with it."""
-        return False
+    def find_generators(self) -> list[Part]:
+        collating = reach(self.collate, "collate_fn", skip=self.dataset)
+        parts = {id(part.value): part for part in (*collating, *reach(self.dataset, "dataset"))}
+        return generators_among(parts.values())
+
+    def reseed(self, seeds: Seeds) -> None:
+        reseed(seeds)
+        self.generators.seed(seeds[-1])
 
     def __getitem__(self, job: Any) -> Any:
         try:
@@ -79,15 +93,37 @@ class Source(ABC, Generic[PlaceT]):
         self.fetcher = fetcher
         self.plan = plan
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "memory"}
+
+    @cached_property
+    def memory(self) -> Memory:
+        return Memory(self.fetcher.dataset)
+
     @abstractmethod
     def start(self, epoch: int) -> PlaceT: ...
+
+    @abstractmethod
+    def leave(self, place: PlaceT) -> PlaceT:
+        """The start of the next epoch, with what carries over from this one."""
 
     @abstractmethod
     def feed(self, place: PlaceT, run: Runner) -> Iterator[tuple[Any, PlaceT]]:
         """The rest of the epoch: each batch with the place past it, then END and the next epoch."""
 
+    def places(self, place: PlaceT, run: Runner) -> Iterator[PlaceT]:
+        """The place past each batch that is left in the epoch."""
+        return (past for batch, past in self.feed(place, run) if batch is not END)
+
+    def doubt(self) -> str | None:
+        """Why no resume could be exact, and what to do about it, where that is known."""
+        return None
+
+    def batch_count(self) -> int:
+        return self.batches_left(self.start(0))
+
     @abstractmethod
-    def batch_count(self) -> int: ...
+    def batches_left(self, place: PlaceT) -> int: ...
 
     @abstractmethod
     def batch_index(self, place: PlaceT) -> int: ...
@@ -105,3 +141,13 @@ def refuse_change(change: str) -> NoReturn:
         f"The data cannot go on from where it was saved: {change}. Change that back, or start the "
         'data afresh with Run(..., fresh=["data"]), where "data" is the loader\'s key in the state.'
     )
+
+
+def refuse_inexact(plan: Plan, cause: str) -> None:
+    if not plan.inexact:
+        raise MismatchError(
+            f"The data cannot go on exactly: {cause}. Let its order depend only on seeds and on "
+            'the epoch given to its set_epoch. To go on anyway, pass Run(..., inexact=["data"]), '
+            'where "data" is the loader\'s key in the state.'
+        )
+    _log.info("%s, which inexact= allows.", cause)

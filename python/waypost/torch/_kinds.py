@@ -100,10 +100,6 @@ def _restore_gradients(live: Gradients, saved: Node, plan: Restorer) -> Later:
     return lambda: live
 
 
-def _refuse_loader(loader: object, walk: Encoder) -> Node:
-    walk.refuse("torch's DataLoader cannot resume", "Use waypost.torch.DataLoader in its place.")
-
-
 _KINDS: dict[type, Kind] = {
     torch.Tensor: Kind(
         _tensors.encode,
@@ -126,8 +122,6 @@ _KINDS: dict[type, Kind] = {
 
 
 def kind_of(cls: type) -> Kind | None:
-    if issubclass(cls, torch.utils.data.DataLoader) and not hasattr(cls, "state_dict"):
-        return Kind(_refuse_loader)
     if zero := _zero.kind_of(cls):
         return zero
     return next((kind for base, kind in _KINDS.items() if issubclass(cls, base)), None)

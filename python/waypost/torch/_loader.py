@@ -18,10 +18,11 @@ from .._errors import UnsupportedError, UsageError
 from ..data import _workers
 from ..data._cursor import Cursor, checked_ranks
 from ..data._indexed import IndexedSource, IndexFetcher
+from ..data._lane import Opening, StreamFetcher
 from ..data._sampled import SampledSource
 from ..data._seeding import WORKER, seeds_for
 from ..data._source import Plan, Source
-from ..data._stream import Opening, StreamFetcher, StreamSource
+from ..data._stream import StreamSource
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -90,12 +91,15 @@ class DataLoader(Cursor, data.DataLoader[T_co]):
             persistent_workers=persistent_workers,
             pin_memory_device=pin_memory_device,
         )
+        if batch_sampler is None and self.batch_sampler is not None:
+            # Accelerate keeps only the batch sampler of a loader that it prepares.
+            vars(self.batch_sampler)["given_seed"] = seed
         self._workers: data.DataLoader[Any] | None = None
         self._group = group if rank is None else False
         plan = Plan(0, self.batch_size, self.drop_last, *checked_ranks(rank, world_size))
-        plan.persistent_workers = persistent_workers
+        generator = generator or torch.default_generator
         if plan.world_size == 1:
-            plan.seed = _seed_from(generator or torch.default_generator)
+            plan.seed = _seed_from(generator)
 
         source: Source[Any]
         if isinstance(dataset, data.IterableDataset):
@@ -108,7 +112,7 @@ class DataLoader(Cursor, data.DataLoader[T_co]):
             else:
                 given = batch_sampler if sampler is None else sampler
                 source = SampledSource(fetcher, plan, given, batches=sampler is None)
-        self._begin(source, seed, collate_fn)
+        self._begin(source, seed, generator)
         self._update_plan()
 
     def _update_plan(self) -> None:
@@ -124,6 +128,11 @@ class DataLoader(Cursor, data.DataLoader[T_co]):
             self._group = False
             if world_size > 1 and not self._seed_is_fixed:
                 plan.seed = 0
+
+    @property
+    def _keeps_workers(self) -> bool:
+        """Reading a stream changes the worker's copy, so each epoch gets new ones."""
+        return self.persistent_workers and isinstance(self._source, IndexedSource)
 
     def _discard_workers(self) -> None:
         self._workers = None
@@ -142,7 +151,7 @@ class DataLoader(Cursor, data.DataLoader[T_co]):
             # Without one of its own, each iter() would draw from training's generator.
             generator=torch.Generator(),
             prefetch_factor=self.prefetch_factor if self.num_workers else None,
-            persistent_workers=self.persistent_workers,
+            persistent_workers=self._keeps_workers,
             pin_memory_device=self.pin_memory_device,
         )
 
@@ -150,8 +159,10 @@ class DataLoader(Cursor, data.DataLoader[T_co]):
         fetcher = self._source.fetcher
         if not self.num_workers and not self.pin_memory:
             return map(fetcher.__getitem__, jobs)
+        if self._keeps_workers:
+            self._renew_stale_workers()
         inner = self._inner_loader(fetcher) if self._workers is None else self._workers
-        self._workers = inner if self.persistent_workers else None
+        self._workers = inner if self._keeps_workers else None
         assert isinstance(inner.sampler, _Jobs) and inner.generator
         inner.sampler.jobs = jobs
         seeds = seeds_for(self.seed, self.epoch, [self._source.plan.rank], WORKER)
@@ -206,9 +217,6 @@ def _start_worker(worker_init_fn: Callable[[int], None] | None, worker: int) -> 
 
 
 class _TorchStreamFetcher(StreamFetcher):
-    def covers_own_generators(self) -> bool:
-        return isinstance(self.dataset, data.IterDataPipe) or super().covers_own_generators()
-
     def prepare(self, opening: Opening) -> None:
         plan, epoch, worker, _ = opening
         shared_seed = seeds_for(plan.seed, epoch, [0], WORKER, lane=1)[0][0] >> 2
@@ -218,7 +226,7 @@ class _TorchStreamFetcher(StreamFetcher):
                     f"torch {torch.__version__} does not give jobs to its workers in turn. "
                     "Use num_workers=0 with iterable datasets."
                 )
-            # A persistent worker's seed would otherwise depend on the epoch that it started in.
+            # The same on all ranks, as datasets that divide one shuffle among them expect.
             _amend_worker_info("seed", shared_seed + worker)
         if isinstance(self.dataset, data.IterDataPipe):
             shards = max(plan.workers, 1) * plan.world_size

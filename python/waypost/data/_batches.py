@@ -1,0 +1,100 @@
+"""One loop over a loader."""
+
+import logging
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from .._errors import UsageError
+from ._source import END, Place
+from ._zips import holders_of
+
+if TYPE_CHECKING:
+    from ._cursor import Cursor
+
+_log = logging.getLogger("waypost")
+
+# Iterators that were made and not yet asked. zip makes all of its own before it asks one.
+_waiting: "weakref.WeakSet[Batches]" = weakref.WeakSet()
+
+
+class Batches:
+    def __init__(self, cursor: "Cursor") -> None:
+        self._cursor = cursor
+        self._ended = self._is_held = False
+        self._failure: tuple[Place, Place | None] | None = None
+        self._zipped_with: weakref.WeakSet[Batches] = weakref.WeakSet()
+        self._has_company = bool(_waiting)
+        _waiting.add(self)
+
+    def __iter__(self) -> "Batches":
+        # The script holds this iterator, and may go on with it after a zip has ended.
+        self._is_held = True
+        return self
+
+    def __len__(self) -> int:
+        return len(self._cursor)
+
+    def __next__(self) -> Any:
+        cursor, is_first = self._cursor, self in _waiting
+        if is_first:
+            self._begin()
+        cursor._reader = id(self)
+        if self._failure:
+            # A batch that fails is not counted. But like torch's, an iterator that is asked again
+            # goes on past it, so that a loop can skip a bad sample.
+            (place, past), self._failure = self._failure, None
+            if past and cursor._place is place:
+                cursor._move(past)
+        if self._ended:
+            raise StopIteration
+        start = cursor._place
+        try:
+            batch = cursor._take()
+        except Exception:
+            self._failure = cursor._place, cursor._source.attempted
+            raise
+        if batch is not END:
+            return batch
+        if is_first:
+            self._tell_of_empty_loop(start)
+        self._end()
+        for other in list(self._zipped_with):
+            if other._cursor is not cursor and not other._is_held:
+                other._cursor.set_epoch(other._cursor.epoch + 1)
+                other._end()
+        raise StopIteration
+
+    def _begin(self) -> None:
+        _waiting.discard(self)
+        cursor = self._cursor
+        must_be_exact = cursor._is_listed and not cursor._source.plan.inexact
+        if _waiting or self._has_company or (must_be_exact and not cursor.batches_taken):
+            zipped, cycled = holders_of(self)
+            self._zipped_with.update(other for other in zipped if isinstance(other, Batches))
+            if cycled and must_be_exact:
+                raise UsageError(
+                    "itertools.cycle keeps one epoch's batches and repeats them, which no resume "
+                    "could do. Use loader.cycle() in its place."
+                )
+
+    def _end(self) -> None:
+        self._ended = True
+        _waiting.discard(self)
+
+    def _tell_of_empty_loop(self, place: Place) -> None:
+        """After a resume an empty loop is as it should be. Otherwise it costs the job an epoch."""
+        cursor = self._cursor
+        if cursor._taken and place is cursor._history[-1] and not cursor._told_of_empty_loop:
+            cursor._told_of_empty_loop = True
+            _log.warning(
+                "This loop over the data is empty: the last one took the final batch of epoch %d "
+                "but was left before its end, as by break or islice. Call "
+                "loader.set_epoch(epoch) before each loop.",
+                place.epoch,
+            )
+
+    def __del__(self) -> None:
+        # After a break, let the workers go unless finding the place again has a cost.
+        cursor = self._cursor
+        if cursor._reader == id(self) and cursor._source.seeks_instantly:
+            cursor._move(cursor._place)
