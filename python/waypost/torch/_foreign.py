@@ -55,6 +55,7 @@ def _passed_on(name: str) -> Any:
 class _Exact:
     """Goes in front of a foreign loader's class."""
 
+    __slots__ = ()
     _exact: DataLoader[Any]
 
     epoch, batch_index, set_epoch = map(_passed_on, ["epoch", "batch_index", "set_epoch"])
