@@ -83,8 +83,12 @@ _BOOKKEEPING = {
 @cache
 def is_handle(cls: type) -> bool:
     """Such as a function, a file, a logger, a dataset, a trainer or a process group."""
-    if issubclass(cls, type) or cls.__module__.partition(".")[0] in sys.stdlib_module_names:
-        return True
+    is_standard = cls.__module__.partition(".")[0] in sys.stdlib_module_names
+    return is_standard or issubclass(cls, type) or is_named_handle(cls)
+
+
+@cache
+def is_named_handle(cls: type) -> bool:
     prefixes = tuple(f"{name}." for name in _HANDLES)
     return any(f"{base.__module__}.{base.__name__}.".startswith(prefixes) for base in cls.__mro__)
 

@@ -382,5 +382,5 @@ def test_a_rollback_in_the_same_process_repeats_the_same_steps(tmp_path):
 
 def test_a_plain_torch_loader_is_refused_with_the_remedy(tmp_path):
     state = {"model": Net(), "data": torch.utils.data.DataLoader(range(4))}
-    with pytest.raises(waypost.Error, match=r"data cannot be saved.*waypost.torch.DataLoader"):
+    with pytest.raises(waypost.Error, match=r"data cannot resume.*waypost.torch.DataLoader"):
         waypost.Run(tmp_path, state)

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from .._attributes import Attributes, Searched
 from .._encode import Encoder
 from .._errors import UsageError
+from .._handles import is_named_handle
 from .._kinds import Role, class_name, find_class, role_of
 from .._nodes import PLAIN, Node, Tagged, holds_tensor
 from .._objects import PerRank
@@ -58,9 +59,9 @@ class RunEncoder(Encoder):
 
     def encode(self, value: object) -> Node:
         cls: type = type(value)
-        if self.within is Within.KIND or cls in PLAIN:
-            return super().encode(value)
-        role = role_of(cls)
+        role = Role.VALUE if cls in PLAIN else role_of(cls)
+        if self.within is Within.KIND:
+            return super().encode(value) if role else self._inner_object(value)
         if role is Role.VALUE or isinstance(value, PerRank):
             return super().encode(value)
         if self.within is Within.ATTRIBUTE:
@@ -71,7 +72,11 @@ class RunEncoder(Encoder):
         try:
             node = self._noted(value, role)
         except RefusedError as error:
-            if role is Role.CONTAINER or not (self.training or self._is_inexact()):
+            # A checkpoint without the arrays that the script listed would only do harm.
+            is_needed = role is Role.DATA and tuple(self.path) in self.stock.origins
+            if role is Role.CONTAINER or not (
+                self._is_inexact() or (self.training and not is_needed)
+            ):
                 raise
             del self.path[depth:]
             return self._lose(error.cause)
@@ -87,10 +92,17 @@ class RunEncoder(Encoder):
         return super().child(key, value)
 
     def items(self, pairs: Iterable[tuple[Any, Any]]) -> dict[Node, Node]:
-        items = super().items(pairs)
-        if self.within is Within.ATTRIBUTE and holds_tensor(list(items)):
-            self.refuse("it has a key that is a tensor, and no parameter")
-        return items
+        return {self._key(key): self.child(key, value) for key, value in pairs}
+
+    def _key(self, key: object) -> Node:
+        """It may be a parameter, also in an optimizer's state."""
+        if type(key) is str:
+            return key
+        place = self.survey.place_of(key)
+        node = Tagged("reference", place) if place else self.child(key, key)
+        if holds_tensor(node):
+            self.refuse("it has a key that is a tensor, and no parameter of the state")
+        return node
 
     def below(self, within: Within, value: object) -> Node:
         """Encodes a value by its kind, and what it holds by other rules."""
@@ -112,11 +124,20 @@ class RunEncoder(Encoder):
         if place := self.survey.place_of(value):
             return Tagged("reference", place)
         view = attributes_of(value, is_member=id(value) in self.numbers)
-        if view and view.unwrap(value) is value:
+        is_record = role is Role.CONTAINER and view and not view.can_make(type(value))
+        if view and view.unwrap(value) is value and not is_record:
             return self.make(value, view)
-        if role in (None, Role.OBJECT):
+        if role in (None, Role.OBJECT) or (role is Role.CONTAINER and is_named_handle(type(value))):
             raise UnsavableError(self.where(), value)
         return self._noted(value, role)
+
+    def _inner_object(self, value: object) -> Node:
+        """Such as a preconditioner in an optimizer's state."""
+        first, view = len(self.lacking), attributes_of(value)
+        node = self.make(value, view) if view else super().encode(value)
+        if self.lacking[first:]:
+            self.refuse(describe_lack(self.lacking[first]))
+        return node
 
     def _listed_object(self, value: object) -> Node:
         """One with no kind is all attributes, so its record holds all that there is."""

@@ -30,6 +30,7 @@ class Marker:
         # Each is a node, and whether it is still the script's.
         self._objects: dict[int, list[tuple[Node, bool, Any]]] = defaultdict(list)
         self._blocks: dict[int, list[tuple[Node, bool, Memory]]] = defaultdict(list)
+        self._leaves: set[int] = set()
         self._displaced: list[tuple[Node, int]] = []
 
     def mark(self, node: Node, fact: str, detail: Any = True) -> None:
@@ -44,6 +45,9 @@ class Marker:
             self._blocks[id(memory.block)].append((node, stayed, memory))
         elif not isinstance(value, tuple):
             self._objects[id(value)].append((node, stayed, value))
+        is_container = role_of(type(value)) is Role.CONTAINER
+        if not is_container:
+            self._leaves.add(id(node))
         if origin is None:
             return
         if origin.form != form_of(value):
@@ -52,7 +56,6 @@ class Marker:
             self.mark(node, NEW)
         elif not stayed and not memory:
             self._displaced.append((node, origin.address))
-        is_container = role_of(type(value)) is Role.CONTAINER
         if is_container and origin.keys != items_of(value).keys():
             self.mark(node, RESIZED)
 
@@ -92,7 +95,7 @@ class Marker:
         if id(node) in self._facts:
             yield positions, self._facts[id(node)]
         inner = untag(node)
-        if type(inner) in (dict, list, tuple):
+        if type(inner) in (dict, list, tuple) and id(node) not in self._leaves:
             for index, child in enumerate(inner.values() if type(inner) is dict else inner):
                 if type(child) not in PLAIN:
                     yield from self.locate(child, (*positions, index))
@@ -102,7 +105,7 @@ class Finder:
     """Follows positions in a saved tree."""
 
     def __init__(self) -> None:
-        self._children: dict[int, list[tuple[Node, Node]]] = {}
+        self._children: dict[int, tuple[Node, list[tuple[Node, Node]]]] = {}
 
     def follow(self, node: Node, positions: Keys) -> tuple[Node, list[Node]]:
         """The node, and the keys that lead to it."""
@@ -111,7 +114,7 @@ class Finder:
             inner = untag(node)
             if id(inner) not in self._children:
                 pairs = inner.items() if type(inner) is dict else enumerate(inner)
-                self._children[id(inner)] = list(pairs)
-            key, node = self._children[id(inner)][position]
+                self._children[id(inner)] = inner, list(pairs)
+            key, node = self._children[id(inner)][1][position]
             keys.append(key)
         return node, keys

@@ -1,5 +1,6 @@
 """Plans the records of a checkpoint back into the objects, and weighs them against the script."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -7,15 +8,15 @@ from functools import partial
 from typing import Any
 
 from .. import _native
-from .._attributes import ABSENT, HOOKS
+from .._attributes import ABSENT, HOOKS, STATEFUL
 from .._kinds import Later, frameworks_in_use
 from .._log import logger
-from .._nodes import Node, Tagged
+from .._nodes import PLAIN, Node, Tagged, holds_tensor
 from .._restore import Turn
 from .record import REBUILD, waiver
 from .restorer import RunRestorer
-from .snapshots import DATA, UNKNOWN, Copy, revive
-from .stock import Owner, Place, Survey, below, is_within, spell
+from .snapshots import DATA, UNKNOWN, Copy, hides_place, revive, snapshot, summary
+from .stock import Owner, Place, Survey, below, is_set_up, is_within, spell
 
 _SHOWN_EDITS = 8
 
@@ -29,7 +30,7 @@ class Edit:
     old: Any
     new: Any
     trained: Any
-    """The node of what training made of it, or ABSENT if training left it."""
+    """What training made of it, or ABSENT if training left it. All three are summaries."""
     settled: bool = False
     """Whether a framework has worked out what follows from both changes."""
 
@@ -60,6 +61,8 @@ class Recall:
         self.values = dict([*self._section("values"), *self._section("repeated")])
         self.edits: list[Edit] = []
         self._advice: dict[str, None] = {}
+        self._with_handles = dict(self._section("handles"))
+        self._left_as_loaded: set[Owner] = set()
         self._survey_after: Survey | None = None
 
     def _section(self, name: str) -> Iterator[tuple[Place, Node]]:
@@ -133,6 +136,7 @@ class Recall:
                 undo.callback(owner.view.lay_out(live, layout, find))
                 plan.laid_out.add(id(live))
         plan.path = []
+        plan.check(self.advice())
 
     def _put_member(self, place: Place, node: Node, undo: ExitStack) -> None:
         plan, (owner, name) = self.plan, self._holder(place)
@@ -140,7 +144,8 @@ class Recall:
             return
         plan.path, problems = list(place), len(plan.problems)
         is_made = type(node) is Tagged and type(node.value) is int
-        if is_made and plan.adopt(plan.survey.members[owner].get(name), node.value):
+        member = plan.survey.members[owner].get(name)
+        if is_made and name not in owner.aliases and plan.adopt(member, node.value):
             return
         later = plan.build(node)
         if len(plan.problems) == problems:
@@ -159,10 +164,10 @@ class Recall:
         for framework in frameworks_in_use():
             if self.edits and hasattr(framework, "settle_edits"):
                 framework.settle_edits(self)
-        for edit in self.edits:
-            self._plan_edit(edit)
-        deleted = dict(self._section("deleted"))
+        deleted, starts = dict(self._section("deleted")), dict(self._section("starts"))
         for owner, live in self._live_owners():
+            if owner.view is STATEFUL:
+                self.plan.then(Turn.ATTRIBUTES, partial(self._after_loading, owner, live, starts))
             for name, value in owner.differences(live).items():
                 place = below(owner.place, name)
                 if place not in self.values and owner.goes_back(name, value):
@@ -170,6 +175,27 @@ class Recall:
         for place in {**self.values, **deleted}:
             self._plan_value(place, self.values.get(place, ABSENT))
         self.plan.path = []
+        for edit in self.edits:
+            self._plan_edit(edit)
+
+    def _after_loading(self, owner: Owner, live: Any, starts: Mapping[Place, Any]) -> None:
+        """``load_state_dict`` may leave an object otherwise than it was, such as with a count of
+        items to skip. If that may concern a handle it stands, and otherwise it is undone."""
+        strays = {}
+        for name, value in owner.differences(live).items():
+            place = below(owner.place, name)
+            if place in self.values:
+                if type(value) in PLAIN and value == value and value != self.values[place]:
+                    strays[name] = value
+            elif owner.goes_back(name, value):
+                began_alike = name not in owner.start or starts.get(place) == owner.summary(name)
+                strays |= {name: revive(owner.start_of(name))} if began_alike else {}
+        handles = (each for each in owner.view.read(live).values() if not callable(each))
+        if strays and (owner.place in self._with_handles or any(map(_is_live_handle, handles))):
+            self._left_as_loaded.add(owner)
+            return
+        for name, value in strays.items():
+            owner.view.write(live, name, value)
 
     def _plan_value(self, place: Place, node: Node) -> None:
         owner, name = self._holder(place)
@@ -188,16 +214,25 @@ class Recall:
             self._advice[waiver(place)] = None
         self._write(Turn.ATTRIBUTES, owner, name, later)
 
-    def _write(self, turn: Turn, owner: Owner, name: str, later: Later) -> None:
+    def _write(
+        self, turn: Turn, owner: Owner, name: str, later: Later, is_edit: bool = False
+    ) -> None:
         def write() -> None:
             # A module's own loading may have replaced its members.
             if turn > Turn.MODULES and self._survey_after is None:
                 self._survey_after = Survey(self.stock)
             live = (self._survey_after or self.plan.survey).live.get(owner)
-            if live is not None:
+            if live is not None and (is_edit or owner not in self._left_as_loaded):
                 owner.view.write(live, name, later())
 
         self.plan.then(turn, write)
+
+    def _trained(self, place: Place) -> Any:
+        if place not in self.values:
+            return ABSENT
+        node = self.values[place]
+        value = UNKNOWN if holds_tensor(node) else self.plan.value(node)
+        return summary(snapshot(value, lambda leaf, _: leaf, ""))
 
     def _find_edits(self) -> None:
         """What an object's state overrules counts as edited only if it follows from an edit."""
@@ -206,10 +241,12 @@ class Recall:
             owner, name = self._holder(place)
             if owner is None or owner.start.get(name, DATA) is DATA:
                 continue
-            new, trained = owner.summary(name), self.values.get(place, ABSENT)
-            if old != new and UNKNOWN not in (old, new):
-                is_sure = not owner.view.overrules(live[owner], name)
-                (self.edits if is_sure else doubtful).append(Edit(owner, name, old, new, trained))
+            # A hook that sees the resumed trainer may start an attribute anywhere.
+            if self.late is not None and place in self.values:
+                continue
+            if old != (new := owner.summary(name)) and UNKNOWN not in (old, new):
+                edit = Edit(owner, name, old, new, self._trained(place))
+                (doubtful if owner.view.overrules(live[owner], name) else self.edits).append(edit)
         edited = {id(live[edit.owner]) for edit in self.edits if type(edit.new) in (int, float)}
         for edit in doubtful:
             near = [live[edit.owner], *edit.owner.start.values()]
@@ -220,11 +257,12 @@ class Recall:
         place = below(edit.owner.place, edit.name)
         if edit.trained is ABSENT:
             start = edit.owner.start[edit.name]
-            self._write(Turn.ATTRIBUTES, edit.owner, edit.name, partial(revive, start))
+            self._write(
+                Turn.ATTRIBUTES, edit.owner, edit.name, partial(revive, start), is_edit=True
+            )
         elif not edit.settled and edit.trained != edit.new:
-            shown = edit.trained if isinstance(edit.trained, int | float | str) else "another value"
             self.plan.problem(
-                f"began as {edit.old} and training made it {shown}, "
+                f"began as {edit.old} and training made it {edit.trained}, "
                 f"but the script now begins it as {edit.new}",
                 spell(place),
             )
@@ -286,3 +324,7 @@ class Recall:
             more = f" and {len(told) - _SHOWN_EDITS} more" * (len(told) > _SHOWN_EDITS)
             shown = ", ".join(told[:_SHOWN_EDITS])
             logger.warning("The script has changed %s%s. Training goes on with that.", shown, more)
+
+
+def _is_live_handle(value: object) -> bool:
+    return hides_place(value) or (is_set_up(value) and not isinstance(value, logging.Logger))

@@ -9,6 +9,7 @@ A record has these sections, each by the path within its entry:
   members  what an object gained, or None for what it lost
   layouts  shapes of tensors and groups of optimizers, where they changed
   reworked the members of an object that only the script can make as it now is
+  handles  the objects with a state_dict that have gained one
   lost     why a place cannot be restored
 It also has ``made``, objects that are saved whole, ``marks`` and a ``digest`` of the other numbers.
 What only says how to restore is the record's detail, which comparisons of checkpoints pass over.
@@ -18,9 +19,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from .._attributes import ABSENT, HOOKS, STATEFUL
+from .._attributes import ABSENT, HOOKS
 from .._nodes import Node, Tagged, holds_tensor
 from .encoder import RefusedError, RunEncoder, UnsavableError, Within, describe_lack
+from .guards import guards_of
 from .snapshots import DATA, Copy
 from .stock import Owner, Place, attributes_of, below, is_set_up, spell
 
@@ -28,7 +30,7 @@ REBUILD = (
     "To resume, have the script make the same change before it opens the run, whenever the run "
     "has got that far (waypost.checkpoints tells)."
 )
-_NOTES = ("repeated", "starts", "layouts")
+_NOTES = ("repeated", "starts", "layouts", "handles")
 
 
 class Recorder:
@@ -54,8 +56,8 @@ class Recorder:
                 self._attribute(owner, name, value)
             for name in owner.settings:
                 self._put("starts", below(owner.place, name), owner.summary(name))
-            for name in owner.iterators:
-                self._lose(below(owner.place, name), "it is an iterator, whose place is hidden")
+            for name, cause in owner.hidden.items():
+                self._lose(below(owner.place, name), cause)
         self._hold_back_flags()
         for owner, live in self.survey.live.items():
             if owner.layout is not None:
@@ -88,7 +90,8 @@ class Recorder:
         elif name in owner.left_out or self.stock.leaves_out(place):
             return
         elif value is ABSENT:
-            if type(start) is Copy or start is DATA or not is_set_up(start):
+            was_set_up = type(start) is not Copy and start is not DATA and is_set_up(start)
+            if not (was_set_up or owner.view.repeats(name)):
                 self._put("deleted", place, True)
         elif (node := self._encode(owner, name, value)) is not ABSENT:
             is_noted = owner.view.repeats(name) and not holds_tensor(node)
@@ -110,7 +113,9 @@ class Recorder:
             return ABSENT
         if not (lacking := walk.lacking[first:]):
             return node
-        if owner.view is STATEFUL and node is ABSENT and not is_set_up(value):
+        if owner.trusted:
+            self._put("handles", owner.place, True)
+        if owner.trusted and node is ABSENT and not is_set_up(value):
             return ABSENT  # its state_dict is the way that it saves such a thing
         has_tensors = holds_tensor([each for _, _, each in walk.made[made:]])
         if is_set_up(value) or (not has_tensors and all(map(_is_resource, lacking))):
@@ -125,18 +130,23 @@ class Recorder:
 
     def _members(self, owner: Owner, gained_hook: bool) -> None:
         now = self.survey.members[owner]
-        if now.keys() == owner.members.keys() and all(
-            type(member) is owner.members[name] for name, member in now.items()
+        may_be_tied = owner.aliases or self.survey.has_twins
+        if (
+            not may_be_tied
+            and now.keys() == owner.members.keys()
+            and [*map(type, now.values())] == [*owner.members.values()]
         ):
             return
         if gained_hook and owner.members.keys() - now.keys():
             self._put("reworked", owner.place, sorted(now))
+            for name, member in now.items():
+                self.survey.add(member, below(owner.place, name))
             self.walk.to_rebuild[spell(owner.place)] = "a hook has taken the place of its tensors"
             return
         for name in {**owner.members, **now}:
             place, member = below(owner.place, name), now.get(name)
-            is_known = type(member) is owner.members.get(name) or place in self.survey.objects
-            if is_known or self.stock.leaves_out(place):
+            home = self.survey.home_of(member, place)
+            if home == owner.aliases.get(name, place) or self.stock.leaves_out(place):
                 continue
             self.walk.path = list(place)
             view = None if self.survey.place_of(member) else attributes_of(member, is_member=True)
@@ -146,6 +156,10 @@ class Recorder:
     def _layout(self, owner: Owner, live: Any) -> None:
         def name_of(value: object) -> Any:
             name = self.survey.place_of(value) or self.walk.numbers.get(id(value))
+            was_member = name is None and self.stock.former.get(id(value)) is value
+            if was_member and (view := attributes_of(value)):
+                self.walk.path = list(owner.place)
+                return self.walk.make(value, view).value
             if name is None:
                 self._lose(owner.place, "it has gained a parameter that the state does not hold")
             return name
@@ -154,14 +168,14 @@ class Recorder:
             self._put("layouts", owner.place, layout)
 
     def _hold_back_flags(self) -> None:
-        """A flag that changed just as a handle came is taken to guard the code that set it up."""
+        """Takes out those that guard a set-up, which changed just as its handle came."""
         for holder, name in self._handles:
             owner = holder
             while name == HOOKS and owner.member_of and not self._flags.get(owner):
                 owner = owner.member_of[0]
             flags = self._flags.get(owner, set()) - owner.flags_seen
             if name not in holder.handles_seen and not flags & owner.left_out:
-                owner.set_up_flags |= flags
+                owner.set_up_flags |= guards_of(owner.cls, name, flags)
             holder.handles_seen.add(name)
         for owner, flags in self._flags.items():
             owner.flags_seen = flags

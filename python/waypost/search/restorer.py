@@ -8,7 +8,7 @@ from typing import Any
 from .. import _native
 from .._attributes import ATTRIBUTES, Attributes, Searched
 from .._kinds import Later, Role, class_name, kind_of, role_of
-from .._nodes import Node, Tagged, untag
+from .._nodes import Node, Tagged
 from .._objects import PerRank
 from .._restore import Restorer, Turn, ready
 from . import ATTRIBUTES_KEY, marks
@@ -114,6 +114,7 @@ class RunRestorer(Restorer):
             return live
 
         self.objects[number] = finish
+        self.stock.note_former(live)
         before = self.rolling_back, self.in_place, self._loose
         self.rolling_back = self.in_place = self._loose = True
         items = self.wholes[number].value.items()
@@ -182,11 +183,12 @@ class RunRestorer(Restorer):
             return ready(live)
         is_object = role is not Role.CONTAINER and attributes_of(live) is not None
         is_pointer = marks.SAME in facts and role is not Role.CONTAINER
-        if is_pointer or (marks.OTHER in facts and not is_object):
+        is_undone = self.rolling_back and saved is None
+        if is_pointer or is_undone or (marks.OTHER in facts and not is_object):
             return self.build(saved)
         if role is Role.CONTAINER:
             return super().into(live if self._is_own(live, facts) else copy.copy(live), saved)
-        if role is None or type(untag(saved)) is type(None):
+        if role is None:
             return super().into(live, saved)
         if memory_of(live) and not is_object and not self._is_own(live, facts):
             return self.alias(saved, self.into_part(live, saved, in_place=False))

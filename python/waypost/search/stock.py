@@ -3,10 +3,12 @@
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from operator import is_
 from typing import Any, cast
+from weakref import WeakValueDictionary
 
 from .._attributes import (
     ABSENT,
@@ -19,7 +21,7 @@ from .._attributes import (
     is_python,
 )
 from .._containers import items_of
-from .._handles import is_dataset, is_handle
+from .._handles import is_dataset, is_handle, is_named_handle
 from .._inexact import Inexact
 from .._kinds import Role, kind_of, role_of
 from .._nodes import PLAIN
@@ -61,10 +63,23 @@ def attributes_of(value: Any, is_member: bool = False) -> Attributes | None:
     kind = kind_of(cls)
     if kind and kind.attributes:
         return kind.attributes if is_member or kind.attributes.is_object(value) else None
-    if kind and (kind.role is not Role.CONTAINER or is_collection(value)):
-        return None
-    is_record = kind is not None and not isinstance(value, Mapping) and hasattr(value, "__dict__")
-    return ATTRIBUTES if is_record or (is_python(cls) and not is_handle(cls)) else None
+    if kind is None:
+        return ATTRIBUTES if is_python(cls) and not is_handle(cls) else None
+    is_record = kind.role is Role.CONTAINER and not (is_collection(value) or is_named_handle(cls))
+    return ATTRIBUTES if is_record and (is_python(cls) or hasattr(value, "__dict__")) else None
+
+
+def _hidden_state(value: object, is_strict: bool) -> str | None:
+    """Why a value's state cannot be seen. An object with no kind promises to have none such."""
+    cls: type = type(value)
+    if hides_place(value):
+        return "it is an iterator, whose place is hidden"
+    is_opaque = is_strict and not (
+        callable(value) or role_of(cls) or is_python(cls) or is_handle(cls)
+    )
+    if is_opaque and cls.__module__.partition(".")[0] not in ("numpy", "torch"):
+        return f"it is a {cls.__qualname__}, whose state is hidden. Give its owner a state_dict"
+    return None
 
 
 def is_set_up(value: object) -> bool:
@@ -76,10 +91,10 @@ def is_set_up(value: object) -> bool:
     role, view = role_of(cls), attributes_of(value)
     if view:
         return view.unwrap(value) is not value
+    if role is None:
+        return cls not in PLAIN and value is not ABSENT and not hides_place(value)
     is_loader = role is Role.OBJECT and hasattr(value, "__iter__")
-    return is_loader or (
-        role is None and cls not in PLAIN and value is not ABSENT and not hides_place(value)
-    )
+    return is_loader or (role is Role.CONTAINER and is_named_handle(cls))
 
 
 @dataclass(slots=True, eq=False)
@@ -89,6 +104,7 @@ class Owner:
     place: Place
     view: Attributes
     cls: type
+    address: int
     keys: Keys | None = None
     member_of: "tuple[Owner, str] | None" = None
     held: Any = None
@@ -103,7 +119,14 @@ class Owner:
     set_up_flags: set[str] = field(default_factory=set)
     """Those that changed as a handle came. They stay behind, so that the set-up runs again."""
     handles_seen: set[str] = field(default_factory=set)
-    iterators: list[str] = field(default_factory=list)
+    hidden: dict[str, str] = field(default_factory=dict)
+    """Why each of these attributes cannot be saved."""
+    trusted: bool = False
+    """Whether a state_dict of its own or of its owner's answers for what the search cannot see."""
+    strict: bool = False
+    """Whether it has no kind, and nor has any of its owners."""
+    aliases: dict[str, Place] = field(default_factory=dict)
+    """Its members that go by another name too, and that place."""
     _summaries: dict[str, Any] = field(default_factory=dict)
     _identities: list[Any] = field(default_factory=list)
     _mutable: list[str] = field(default_factory=list)
@@ -118,6 +141,8 @@ class Owner:
         """The attributes that are not known to be as they started."""
         now, start = self.view.read(live), self.start
         same = len(now) == len(self._identities) and all(map(is_, now.values(), self._identities))
+        if same and not self._mutable:
+            return {}
         return {
             name: now.get(name, ABSENT)
             for name in (self._mutable if same else {**now, **start})
@@ -134,7 +159,7 @@ class Owner:
 
     def goes_back(self, name: str, value: object) -> bool:
         """Whether a rollback to before this attribute changed undoes it. What is set up stays."""
-        stays = {HOOKS, *self.left_out, *self.set_up_flags}
+        stays = {HOOKS, *self.left_out, *self.set_up_flags, *self.handles_seen}
         return name not in stays and self.start_of(name) is not DATA and not is_set_up(value)
 
 
@@ -147,6 +172,8 @@ class Stock:
         """Objects with a kind, such as modules, that are owned but not listed."""
         self.fixtures: dict[Place, Any] = {}
         """What is neither searched nor replaced, but may be pointed at: handles, mostly."""
+        self.former: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        """The objects that have been in the state, by their ids, for as long as they live."""
         self.origins = Origins()
         self.digests: dict[Any, dict[bytes, tuple[str, str]]] = {}
         """For each entry, three bytes for all the numbers of one name, that name, and a text."""
@@ -173,6 +200,10 @@ class Stock:
         for owner, live in Survey(self).live.items():
             lifetimes.leave(live, owner.start, owner.differences(live), owner.layout)
 
+    def note_former(self, live: object) -> None:
+        with suppress(TypeError):  # it has __slots__, and none for weak references
+            self.former[id(live)] = live
+
     def is_late(self, place: Place) -> bool:
         return any(is_within(place, late) for _, late, _ in self.late)
 
@@ -189,7 +220,7 @@ class Stock:
                 if type(item) not in PLAIN:
                     self._list(item, place if key is None else below(place, key), (*keys, key))
         elif view := attributes_of(value):
-            self._add(value, view, place, keys=keys)
+            self._add(value, view, place, keys=keys, strict=view is ATTRIBUTES)
         elif role in (Role.OBJECT, None):
             self._fix(value, place)
 
@@ -197,7 +228,7 @@ class Stock:
         self._known[id(value)] = self.fixtures[place] = value
         self._fixed[id(value)] = place
 
-    def _add(self, value: Any, view: Attributes, place: Place, **found_by: Any) -> None:
+    def _add(self, value: Any, view: Attributes, place: Place, **facts: Any) -> None:
         live = view.unwrap(value)
         if live is not value and not isinstance(value, Searched):
             self._fix(value, below(place, "(wrapper)"))
@@ -207,8 +238,10 @@ class Stock:
             self._fix(live, place)
             return
         self._known[id(live)] = live
-        owner = Owner(place, view, type(live), **found_by)
+        owner = Owner(place, view, type(live), id(live), **facts)
+        owner.trusted = owner.trusted or view is STATEFUL
         self.owners.append(owner)
+        self.note_former(live)
         self._waiting.append((owner, live))
         for name, member in view.members(live).items():
             owner.members[name] = type(member)
@@ -229,7 +262,8 @@ class Stock:
         if role is Role.DATA and not view:
             return Fixed.of(value) if is_data else DATA
         if view:
-            self._add(value, view, place, held=value)
+            strict = holder.strict and view is ATTRIBUTES
+            self._add(value, view, place, held=value, trusted=holder.trusted, strict=strict)
         else:
             self._fix(value, place)
         is_foreign_handle = is_handle(cls) and not cls.__module__.startswith("waypost.")
@@ -250,6 +284,10 @@ class Stock:
         survey = Survey(self)
         for owner, live in taken:
             owner.layout = owner.layout or owner.view.layout(live, survey.place_of)
+            for name, member in survey.members[owner].items():
+                place = below(owner.place, name)
+                if (home := survey.home_of(member, place)) and home != place:
+                    owner.aliases[name] = home
         self._digest()
         self._known = {}
 
@@ -263,8 +301,8 @@ class Stock:
             start[name] = snapshot(value, partial(self._own, owner), place[1])
             if start[name] is DATA or type(start[name]) in (Copy, Fixed):
                 self.origins.add(value, place, is_collection)
-            if owner.view is not STATEFUL and hides_place(value):
-                owner.iterators.append(name)
+            if type(value) not in PLAIN and (cause := _hidden_state(value, owner.strict)):
+                owner.hidden |= {} if owner.trusted else {name: cause}
         owner.layout = lifetimes.inherit(live, start, now)
         owner.remember(start, now)
         owner.settings = tuple(
@@ -297,23 +335,46 @@ class Survey:
         self.objects: dict[Place, Any] = dict(stock.fixtures)
         self.live: dict[Owner, Any] = {}
         self.members: dict[Owner, Mapping[str, Any]] = {}
-        containers: dict[int, Mapping[Any, Any]] = {}
+        listed = _find_listed(stock)
         for owner in stock.owners:
             if owner.member_of:
-                value = self.members.get(owner.member_of[0], {}).get(owner.member_of[1])
+                holder, name = owner.member_of
+                live = owner.view.unwrap(self.members.get(holder, {}).get(name))
             else:
-                value = follow(stock.entries, owner.keys, containers) if owner.keys else owner.held
-            live = owner.view.unwrap(value)
+                live = listed[owner] if owner.keys else owner.view.unwrap(owner.held)
             if type(live) is owner.cls or owner.view.became(owner.cls, live):
                 self.live[owner] = self.objects[owner.place] = live
                 self.members[owner] = owner.view.members(live)
-        self._places = {id(value): place for place, value in self.objects.items()}
+        self._places = {id(value): place for place, value in reversed(self.objects.items())}
+        self.has_twins = len(self._places) < len(self.objects)
+
+    def add(self, value: object, place: Place) -> None:
+        self._places.setdefault(id(value), place)
 
     def place_of(self, value: object) -> Place | None:
         return self._places.get(id(value))
 
+    def home_of(self, member: object, place: Place) -> Place | None:
+        """The first place of the member that is at this one, without any wrapper."""
+        return self.place_of(self.objects.get(place, member))
+
     def place_of_address(self, address: int) -> Place | None:
         return self._places.get(address)
+
+
+def _find_listed(stock: Stock) -> dict[Owner, Any]:
+    """An entry that has come to point at another's object is no longer the way to its own."""
+    containers: dict[int, Mapping[Any, Any]] = {}
+    found = {
+        owner: owner.view.unwrap(follow(stock.entries, owner.keys, containers))
+        for owner in stock.owners
+        if owner.keys
+    }
+    stayed = {id(live) for owner, live in found.items() if id(live) == owner.address}
+    for owner, live in found.items():
+        if id(live) != owner.address and id(live) in stayed:
+            found[owner] = stock.former.get(owner.address)
+    return found
 
 
 def follow(value: Any, keys: Keys, containers: dict[int, Mapping[Any, Any]]) -> Any:

@@ -14,7 +14,10 @@ from .._attributes import ABSENT, HOOKS, Attributes
 from . import _gradients, _modules, _shards, _tensors
 
 _TABLES = ("_parameters", "_buffers", "_modules")
+_LOOSE = "_non_persistent_buffers_set"
 _MODULE_OWN = frozenset([*_TABLES, *(name for name in vars(nn.Module()) if "hook" in name)])
+# What torch.compile and libraries note on a parameter.
+_NOTES = ("_dynamo", "_is_")
 # A scheduler wraps ``step``, and it and a GradScaler leave notes for that call.
 _OPTIMIZER_NOTES = ("step", "_opt_called", "_warned_capturable_if_run_uncaptured")
 _OPTIMIZER_OWN = ("state", "param_groups", "defaults", "grad_scale", "found_inf")
@@ -28,13 +31,20 @@ class _Tensor(Attributes):
         return getattr(cls, "cls_to_become", None) is type(live)
 
     def read(self, live: Any) -> dict[str, Any]:
-        gradient = live.grad if live.is_leaf else None
-        if gradient is not None:
-            gradient = _gradients.pending(gradient)
-        return {"requires_grad": live.requires_grad and live.is_leaf, "grad": gradient}
+        gradient = live.grad if (is_leaf := live.is_leaf) else None
+        found = {
+            "requires_grad": is_leaf and live.requires_grad,
+            "grad": None if gradient is None else _gradients.pending(gradient),
+        }
+        if type(live) is nn.Parameter and (own := live.__dict__):
+            found |= {name: each for name, each in own.items() if not name.startswith(_NOTES)}
+        return found
 
     def write(self, live: Any, name: str, value: Any) -> None:
-        setattr(live, name, _gradients.revive(value, live) if name == "grad" else value)
+        if name in ("data", "requires_grad", "grad"):
+            setattr(live, name, _gradients.revive(value, live) if name == "grad" else value)
+        else:
+            super().write(live, name, value)
 
     def layout(self, live: Any, name_of: Callable[[Any], Any]) -> Any:
         if type(live) not in _tensors.PLAIN_TYPES:
@@ -63,8 +73,8 @@ class _Tensor(Attributes):
 
     def fill(self, live: Any, whole: Mapping[str, Any]) -> Any:
         live.grad = None
-        for name in ("data", "requires_grad", "grad"):
-            self.write(live, name, whole[name])
+        for name, value in whole.items():
+            self.write(live, name, value)
         return live
 
 
@@ -76,25 +86,31 @@ class _Module(Attributes):
         return getattr(cls, "cls_to_become", None) is type(live)
 
     def read(self, live: Any) -> dict[str, Any]:
-        own = super().read(live)
-        found = {name: value for name, value in own.items() if name not in _MODULE_OWN}
-        for name in own.get("_non_persistent_buffers_set", ()):
-            found[name] = own["_buffers"].get(name)
+        found = super().read(live)
+        loose, buffers = found.pop(_LOOSE, ()), found.get("_buffers")
+        for name in _MODULE_OWN:
+            found.pop(name, None)
+        if loose:
+            found |= {_LOOSE: loose, **{name: buffers.get(name) for name in sorted(loose)}}
         found["training"] = live.training  # a ScriptModule keeps it in C++
-        hooks = (live._forward_hooks, live._forward_pre_hooks, live._backward_hooks)
-        found[HOOKS] = sum(map(len, hooks))
+        found[HOOKS] = (
+            len(live._forward_hooks) + len(live._forward_pre_hooks) + len(live._backward_hooks)
+        )
         return found
 
     def write(self, live: Any, name: str, value: Any) -> None:
         if name == "training":
             live.training = value
+        elif name == _LOOSE and value is ABSENT:
+            vars(live)[name] = set()
         elif name in live._non_persistent_buffers_set or name in live._buffers:
             live._buffers[name] = None if value is ABSENT else value
         else:
             super().write(live, name, value)
 
     def members(self, live: Any) -> Mapping[str, Any]:
-        _shards.reshard(live)
+        if hasattr(type(live), "reshard"):
+            _shards.reshard(live)
         loose = live._non_persistent_buffers_set
         return {
             name: member
@@ -148,7 +164,7 @@ class _Optimizer(Attributes):
         found = {}
         for number, group in enumerate(self._groups(live)):
             for key, value in group.items():
-                if key.endswith("lr") and isinstance(value, torch.Tensor) and value.numel() == 1:
+                if isinstance(value, torch.Tensor) and value.numel() == 1:
                     value = value.item()
                 if key not in ("params", "param_names") and _is_setting(value):
                     found[setting_name(number, key)] = value

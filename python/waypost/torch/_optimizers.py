@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from .._encode import Encoder, Walk
 from .._kinds import Later
 from .._nodes import AUTO, DEFERRED, REPLICATED, Node, Stored, Tagged, untag
-from .._objects import PerRank, refuses_pickled
+from .._objects import PerRank, refuses_pickled, restore_stateful
 from .._outline import retag
 from .._restore import Origin, Restorer, Turn
 from . import _modules, _shards, _subclasses, _tensors
@@ -107,7 +107,7 @@ def _has_regular_form(packed: Mapping[str, Any]) -> bool:
 
 
 def _encode_slots(slots: object, placement: int, walk: Encoder) -> Node:
-    if type(slots) is not dict:
+    if type(slots) is not dict or not all(type(key) is str for key in slots):
         return walk.encode(slots)
     items = {}
     for key, value in slots.items():
@@ -122,6 +122,8 @@ def _encode_slots(slots: object, placement: int, walk: Encoder) -> Node:
 
 def encode(optimizer: Optimizer, walk: Encoder) -> Node:
     optimizer = _layers(optimizer)[-1]
+    if not hasattr(optimizer, "param_groups"):
+        return walk.encode(optimizer.state_dict())
     walk.saved_by_kind.add(id(optimizer))
     catalog, parameters = walk.shared(Catalog), _parameters(optimizer)
     packed = _packed(optimizer)
@@ -249,6 +251,8 @@ def _match_groups(
 def restore(listed: Optimizer, saved: Node, plan: Restorer) -> Later:
     layers = _layers(listed)
     optimizer = layers[-1]
+    if not hasattr(optimizer, "param_groups"):
+        return restore_stateful(listed, saved, plan)
     packed = None if refuses_pickled(saved, plan) else plan.mapping(saved)
     if packed is not None and not _has_regular_form(packed):
         plan.problem("is not an optimizer in the checkpoint")
@@ -321,7 +325,6 @@ def _load(
     parameters = dict(enumerate(_parameters(optimizer)))
 
     def lift(_: Optimizer, packed: dict[str, Any]) -> dict[str, Any]:
-        own_state.clear()
         own_state.update({parameters.get(key, key): each for key, each in packed["state"].items()})
         return {**packed, "state": {}}
 
@@ -336,6 +339,7 @@ def _load(
         optimizer.__setstate__({"state": own_state, "param_groups": own_groups})
 
     packed = {**rest, "state": state, "param_groups": groups}
+    own_state.clear()
     if not (_is_regular(optimizer) and _has_regular_form(optimizer.state_dict())):
         lift(optimizer, packed)
         refill(groups)

@@ -1,0 +1,431 @@
+"""What training changes outside any state_dict comes back."""
+
+import copy
+import itertools
+import logging
+import time
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils import parametrizations, parametrize, prune
+from torch.optim import swa_utils
+
+import waypost
+from exactness import bits, steps, train
+from resuming import Restless, assert_comes_back, deep_bits, descend, with_adam
+
+
+def test_attributes_of_every_kind_come_back(tmp_path):
+    assert_comes_back(tmp_path, lambda: with_adam(Restless()), descend)
+
+
+def two_layers():
+    return nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(), nn.Linear(4, 1))
+
+
+@pytest.mark.parametrize("wrap", [lambda m: m, nn.DataParallel, torch.compile, torch.jit.script])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_frozen_layers_and_modes_come_back(tmp_path, wrap):
+    def make():
+        model = two_layers()
+        model[0].requires_grad_(False)
+        return with_adam(wrap(model))
+
+    def step(state, number):
+        first, norm, _, last = [m for m in state["model"].modules() if not [*m.children()]]
+        if number in (1, 4):
+            first.weight.requires_grad_(True), norm.train(number == 4)
+        if number == 4:
+            last.bias.requires_grad_(False)
+        descend(state)
+
+    with torch.compiler.set_stance("force_eager"):
+        assert_comes_back(tmp_path, make, step, look=lambda state: bits(state["model"]))
+
+
+class Agent:
+    """Its state_dict forgets nearly everything."""
+
+    def __init__(self):
+        self.net, self.target = nn.Linear(4, 1), nn.Linear(4, 1)
+        self.scale = nn.Parameter(torch.ones(()))
+        self.optimizer = torch.optim.Adam([*self.net.parameters(), self.scale], 0.01)
+        self.scheduler = torch.optim.lr_scheduler.ExponentialLR(self.optimizer, 0.9)
+        self.scaler, self.epsilon = torch.amp.GradScaler("cpu", growth_interval=2), 1.0
+
+    def learn(self):
+        x = torch.randn(8, 4) * self.epsilon
+        self.optimizer.zero_grad()
+        loss = (self.scale * self.net(x) - self.target(x).detach()).square().mean()
+        self.scaler.scale(loss).backward()
+        self.scaler.step(self.optimizer), self.scaler.update(), self.scheduler.step()
+        self.target.weight.data.lerp_(self.net.weight.data, 0.1)
+        self.epsilon *= 0.9
+
+
+class StatefulAgent(Agent):
+    def state_dict(self):
+        return {"net": self.net.state_dict()}
+
+    def load_state_dict(self, state):
+        self.net.load_state_dict(state["net"])
+
+
+@pytest.mark.parametrize("cls", [Agent, StatefulAgent])
+def test_what_an_object_owns_comes_back(tmp_path, cls):
+    assert_comes_back(tmp_path, lambda: {"agent": cls()}, lambda state, _: state["agent"].learn())
+
+
+def test_a_parameter_that_only_the_optimizer_holds_comes_back(tmp_path):
+    def make():
+        return {"optimizer": torch.optim.Adam([nn.Parameter(torch.randn(3))], 0.1)}
+
+    def step(state, number):
+        state["optimizer"].zero_grad()
+        state["optimizer"].param_groups[0]["params"][0].square().sum().backward()
+        state["optimizer"].step()
+
+    assert_comes_back(tmp_path, make, step)
+
+
+@pytest.mark.parametrize("to_none", [True, False])
+@pytest.mark.parametrize("clear_first", [True, False])
+def test_only_gradients_that_no_step_has_used_are_saved(tmp_path, to_none, clear_first):
+    def step(state, number):
+        if clear_first and number % 3 == 0:
+            state["optimizer"].zero_grad(to_none)
+        state["model"](torch.randn(8, 4)).square().mean().backward()
+        if number % 3 == 2:
+            state["optimizer"].step()
+            if not clear_first:
+                state["optimizer"].zero_grad(to_none)
+
+    assert_comes_back(tmp_path, lambda: with_adam(two_layers()), step, stops=(4, 6), until=9)
+    for stop, expected in ((4, 6), (6, 0)):
+        with waypost.open(tmp_path, step=stop) as reader:
+            assert sum(name.endswith(".grad") for name in reader) == expected
+
+
+def test_a_model_in_which_nothing_else_changed_stores_only_its_buffers_and_those_once(tmp_path):
+    model = nn.Linear(4, 1)
+    model.register_buffer("table", torch.randn(1 << 21), persistent=False)
+    state = with_adam(model)
+    train(lambda: state, descend, 3, tmp_path, every_steps=1)
+    with waypost.open(tmp_path) as reader:
+        extra = [name for name in reader if not name.startswith(("model/", "optimizer/"))]
+    assert extra == ["__attributes__/model/values/table"]
+    assert waypost.checkpoints(tmp_path)[-1].new_bytes < 1 << 20
+    waypost.load_into(with_adam(nn.Linear(4, 1)), tmp_path)
+
+
+class SetsUpLate(nn.Linear):
+    def __init__(self, how):
+        super().__init__(4, 1)
+        self.how, self.ready, self.warm, self.calls, self.helper = how, False, False, 0, None
+        self.began = time.time()
+
+    def forward(self, x):
+        if not self.ready:
+            self.ready = True
+            if self.how == "hook":
+                self.register_forward_pre_hook(lambda _, inputs: inputs[0] + 1)
+            else:
+                self.helper = torch.tanh if self.how == "function" else Writer()
+        self.calls, self.began = self.calls + 1, time.time()
+        self.warm = self.warm or self.calls == 2
+        return super().forward((self.helper or torch.sin)(x)) * (1 + self.warm)
+
+
+class Writer:
+    def __init__(self):
+        self.log = logging.getLogger("writer")
+
+    def __call__(self, x):
+        return x.cos()
+
+
+@pytest.mark.parametrize("how", ["function", "object"])
+def test_set_up_behind_a_flag_runs_again(tmp_path, how):
+    assert_comes_back(tmp_path, lambda: with_adam(SetsUpLate(how)), descend, look=bits)
+
+
+def test_a_hook_that_is_registered_behind_a_flag_is_registered_again(tmp_path):
+    train(lambda: with_adam(SetsUpLate("hook")), descend, 3, tmp_path)
+    model = train(lambda: with_adam(SetsUpLate("hook")), descend, 4, tmp_path)["model"]
+    assert (len(model._forward_pre_hooks), model.calls, model.warm) == (1, 4, True)
+
+
+class TwoGuards(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 1)
+        self.scaled, self.act, self.ready = False, None, False
+
+    def forward(self, x):
+        if not self.scaled:
+            self.scaled, self.weight.data = True, self.weight.data / x.std()
+        if self.act is None:
+            self.act = torch.tanh
+        if not self.ready:
+            self.ready, self.other = True, torch.sin
+        return super().forward(self.other(self.act(x)))
+
+
+def test_a_flag_that_changes_beside_a_set_up_but_does_not_guard_it_comes_back(tmp_path):
+    assert_comes_back(tmp_path, lambda: with_adam(TwoGuards()), descend, look=bits)
+
+
+class Reader:
+    """Loading does not put it as it was, but as it would be had it started there."""
+
+    def __init__(self, iterates):
+        self.first, self.read, self.iterates, self.numbers = 0, 0, iterates, None
+
+    def take(self):
+        if self.iterates and self.numbers is None:
+            self.numbers = itertools.count(self.first)
+        self.read += 1
+        return next(self.numbers) if self.iterates else self.first + self.read
+
+    def state_dict(self):
+        return {"first": self.first + self.read}
+
+    def load_state_dict(self, state):
+        self.first, self.read, self.numbers = state["first"], 0, None
+
+
+@pytest.mark.parametrize("iterates", [False, True])
+def test_an_object_with_a_way_back_of_its_own_is_not_thrown_off(tmp_path, iterates):
+    def step(state, number):
+        state["taken"].append(state["reader"].take())
+
+    def make():
+        return {"w": torch.ones(1), "reader": Reader(iterates), "taken": []}
+
+    assert_comes_back(tmp_path, make, step, look=lambda state: state["taken"])
+
+
+@pytest.mark.parametrize("tied_first", [False, True])
+def test_weights_that_training_ties_or_unties_come_back_so(tmp_path, tied_first):
+    def make():
+        model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+        if tied_first:
+            model[1].weight = model[0].weight
+        return with_adam(model)
+
+    def step(state, number):
+        first, second = state["model"]
+        if number == 1 and tied_first:
+            second.weight = nn.Parameter(first.weight.detach().clone())
+            state["optimizer"].add_param_group({"params": [second.weight]})
+        elif number == 1:
+            second.weight = first.weight
+        descend(state)
+
+    assert_comes_back(tmp_path, make, step)
+
+
+def densify(state, number):
+    points, optimizer = state["model"], state["optimizer"]
+    if number % 2:
+        old = points.weight
+        points.weight = nn.Parameter(torch.cat([old, old[:1] + 0.1]).detach())
+        points.out_features += 1
+        slots = optimizer.state.pop(old)
+        for key in "exp_avg", "exp_avg_sq":
+            slots[key] = torch.cat([slots[key], torch.zeros(1, 4)])
+        optimizer.state[points.weight] = slots
+        optimizer.param_groups[0]["params"] = [points.weight]
+    descend(state)
+
+
+class Points:
+    def __init__(self):
+        self.weight, self.out_features = nn.Parameter(torch.randn(2, 4)), 2
+
+    def parameters(self):
+        return [self.weight]
+
+    def __call__(self, x):
+        return x @ self.weight.T
+
+
+@pytest.mark.parametrize("make", [lambda: nn.Linear(4, 2, bias=False), Points])
+def test_parameters_that_grow_come_back(tmp_path, make):
+    assert_comes_back(tmp_path, lambda: with_adam(make()), densify)
+
+
+def add_layer(state, number):
+    if number in (1, 4):
+        state["model"].append(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)))
+        state["optimizer"].add_param_group({"params": state["model"][-1].parameters(), "lr": 0.1})
+    descend(state)
+
+
+def add_group(state, number):
+    if number in (1, 4):
+        state["optimizer"].add_param_group({"params": state["model"][number // 2 + 1].parameters()})
+    descend(state)
+
+
+def first_layer_only():
+    model = two_layers()
+    return {"model": model, "optimizer": torch.optim.Adam(model[0].parameters())}
+
+
+def replace_head(state, number):
+    if number == 2:
+        state["model"][3] = nn.Sequential(nn.Linear(4, 2), nn.Tanh())
+        state["optimizer"] = torch.optim.Adam(state["model"].parameters(), 0.1)
+    descend(state)
+
+
+def switch_optimizer(state, number):
+    if number == 2:
+        state["optimizer"] = torch.optim.SGD(state["model"].parameters(), 0.1, momentum=0.9)
+        state["scheduler"] = torch.optim.lr_scheduler.StepLR(state["optimizer"], 2)
+    descend({name: entry for name, entry in state.items() if entry is not None})
+
+
+def start_average(state, number):
+    descend(state)
+    if number == 1:
+        state["average"] = swa_utils.AveragedModel(state["model"])
+        state["pool"].append(copy.deepcopy(state["model"]))
+        state["scale"] = nn.Parameter(torch.ones(1))
+    if number >= 1:
+        state["average"].update_parameters(state["model"])
+
+
+def with_nothing_yet():
+    return with_adam(two_layers(), average=None, scale=None, pool=[])
+
+
+@pytest.mark.parametrize(
+    ("make", "step", "stops"),
+    [
+        (lambda: with_adam(nn.Sequential(nn.Linear(4, 4))), add_layer, (3, 5)),
+        (first_layer_only, add_group, (1, 3, 5)),
+        (lambda: with_adam(two_layers()), replace_head, (3, 5)),
+        (lambda: with_adam(two_layers(), scheduler=None), switch_optimizer, (3, 5)),
+        (with_nothing_yet, start_average, (1, 3, 5)),
+    ],
+)
+def test_what_training_adds_comes_back(tmp_path, make, step, stops):
+    assert_comes_back(tmp_path, make, step, stops=stops)
+
+
+def test_a_refused_resume_takes_back_the_shapes_that_it_tried(tmp_path):
+    def make():
+        return with_adam(nn.Sequential(nn.Linear(4, 4)))
+
+    train(make, add_layer, 3, tmp_path)
+    state = make() | {"new": torch.ones(1)}
+    before = deep_bits(state)
+    with pytest.raises(waypost.MismatchError, match="new is not in the checkpoint"):
+        waypost.Run(tmp_path, state)
+    assert deep_bits(state) == before
+
+
+def with_closure(state):
+    average = swa_utils.get_ema_multi_avg_fn(0.9)
+    state["average"] = swa_utils.AveragedModel(state["model"], multi_avg_fn=average)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda state: prune.l1_unstructured(state["model"][0], "weight", 0.5),
+        lambda state: parametrize.register_parametrization(state["model"][0], "weight", nn.Tanh()),
+        with_closure,
+    ],
+)
+def test_what_cannot_be_rebuilt_is_refused_early_with_advice_that_works(tmp_path, change):
+    def make():
+        return with_adam(two_layers(), average=None)
+
+    def step(state, number):
+        if number == 2:
+            change(state)
+        descend(state)
+        if state["average"]:
+            state["average"].update_parameters(state["model"])
+
+    def remake():
+        state = make()
+        change(state)
+        return state
+
+    with pytest.raises(waypost.UsageError, match="make the same change before it opens"):
+        train(make, step, 9, tmp_path, every_steps=4)
+    assert steps(tmp_path) == [4]
+    state = make()
+    before = deep_bits(state)
+    with pytest.raises(waypost.MismatchError, match="make the same change before it opens"):
+        waypost.Run(tmp_path, state)
+    assert deep_bits(state) == before
+    assert bits(train(remake, step, 7, tmp_path, seed=1)) == bits(train(make, step, 7))
+
+
+@pytest.mark.parametrize("norm", [parametrizations.spectral_norm, nn.utils.spectral_norm])
+def test_a_model_that_begins_reparametrized_resumes(tmp_path, norm):
+    assert_comes_back(tmp_path, lambda: with_adam(norm(nn.Linear(4, 4))), descend, look=bits)
+
+
+def test_what_cannot_be_saved_is_refused_after_the_save_and_inexact_lets_it_be(tmp_path):
+    def make():
+        return with_adam(nn.Linear(4, 1))
+
+    def step(state, number):
+        state["model"].labels = np.array([None])
+        descend(state)
+
+    with pytest.raises(waypost.UsageError, match=r"inexact=\['model/labels'\]"):
+        train(make, step, 5, tmp_path, every_steps=2)
+    assert steps(tmp_path) == [2]
+    with pytest.raises(waypost.MismatchError, match=r"inexact=\['model/labels'\]"):
+        waypost.Run(tmp_path, make())
+    resumed = train(make, step, 5, tmp_path, inexact="model/labels")
+    assert bits(resumed) == bits(train(make, step, 5))
+
+
+def test_an_iterator_is_refused_as_the_run_opens(tmp_path):
+    model = nn.Linear(4, 1)
+    model.turns = itertools.cycle("ab")
+    with pytest.raises(waypost.UsageError, match="model/turns cannot be saved"):
+        waypost.Run(tmp_path, {"model": model})
+    waypost.Run(tmp_path, {"model": model}, inexact="model.turns").close()
+
+
+def test_inexact_attributes_are_left_as_the_script_makes_them(tmp_path):
+    train(lambda: with_adam(Restless()), descend, 3, tmp_path)
+    model = train(lambda: with_adam(Restless()), descend, 3, tmp_path, inexact="*/stats")["model"]
+    assert (model.calls, model.stats.count) == (3, 0)
+
+
+def test_attributes_follow_a_renamed_layer(tmp_path):
+    def maker(name):
+        return lambda: {"model": nn.ModuleDict({name: Restless()})}
+
+    def step(state, number):
+        next(state["model"].children())(torch.randn(2, 4))
+
+    expected = train(maker("new"), step, 6)
+    train(maker("old"), step, 3, tmp_path)
+    resumed = train(maker("new"), step, 6, tmp_path, rename={"old.*": "new.*"})
+    assert deep_bits(resumed) == deep_bits(expected)
+
+
+class Finalized:
+    def __del__(self):
+        pass
+
+
+def test_no_checkpoint_makes_an_object_that_would_run_code(tmp_path):
+    with waypost.Run(tmp_path, state := {"w": torch.ones(1), "thing": None}) as run:
+        state["thing"] = Finalized()
+        with pytest.raises(waypost.UsageError, match="cannot be rebuilt"):
+            run.save()
+    with pytest.raises(waypost.MismatchError, match="cannot make it"):
+        waypost.Run(tmp_path, {"w": torch.ones(1), "thing": None})
