@@ -8,8 +8,24 @@
 
 enum { METRIC_COLUMNS = 6, SPARK_COLUMNS = 40 };
 
-static void add_heading(cli_table *table, const char *const *metrics, size_t metric_count) {
+static bool mixes_runs(const wp_listing *listing) {
+    const char *last = "";
+    for (size_t i = 0; i < wp_listing_count(listing); i++) {
+        const char *id = wp_listing_get(listing, i)->run_id;
+        if (*id != '\0' && *last != '\0' && strcmp(id, last) != 0) {
+            return true;
+        }
+        last = *id != '\0' ? id : last;
+    }
+    return false;
+}
+
+static void add_heading(cli_table *table, bool mixed, const char *const *metrics,
+                        size_t metric_count) {
     static const char *const titles[] = {"COMMIT", "STEP", "AGE", "SIZE", "NEW"};
+    if (mixed) {
+        cli_table_left(table, CLI_BOLD, "RUN");
+    }
     for (size_t i = 0; i < CLI_COUNT_OF(titles); i++) {
         cli_table_right(table, CLI_BOLD, "%s", titles[i]);
     }
@@ -20,14 +36,18 @@ static void add_heading(cli_table *table, const char *const *metrics, size_t met
     cli_table_row(table);
 }
 
-static void add_row(cli_table *table, const wp_checkpoint *checkpoint, const char *const *metrics,
-                    size_t metric_count) {
+static void add_row(cli_table *table, const wp_checkpoint *checkpoint, bool mixed,
+                    const char *const *metrics, size_t metric_count) {
     cli_style style = checkpoint->damage != NULL ? CLI_BAD
+                      : checkpoint->poisoned     ? CLI_WARN
                       : checkpoint->keep == 0    ? CLI_DIM
                                                  : CLI_PLAIN;
     /* With no manifest to read, only what the folder's name says is known. */
     bool known = checkpoint->damage == NULL || checkpoint->time_ns != 0;
     char text[32];
+    if (mixed) {
+        cli_table_left(table, style, "%.8s", checkpoint->run_id);
+    }
     cli_table_right(table, style, "%" PRIu64, checkpoint->commit);
     cli_table_right(table, style, "%" PRId64, checkpoint->step);
     cli_table_right(table, style, "%s", known ? cli_checkpoint_age(checkpoint, text) : "?");
@@ -38,7 +58,8 @@ static void add_row(cli_table *table, const wp_checkpoint *checkpoint, const cha
         cli_table_right(table, metric != NULL && !isfinite(metric->value) ? CLI_WARN : style, "%s",
                         metric != NULL ? cli_metric_format(metric->value, text) : "-");
     }
-    cli_table_left(table, style, "%s", checkpoint->reason);
+    cli_table_left(table, style, "%s%s", checkpoint->reason,
+                   checkpoint->poisoned ? " (poisoned: NaN)" : "");
     cli_table_row(table);
 }
 
@@ -96,6 +117,32 @@ static void add_spark(cli_table *table, const wp_listing *listing, const char *n
     free(values);
 }
 
+/* Names the tensor that went first, in the newest checkpoint that is poisoned. */
+static void print_poison(const wp_listing *listing) {
+    for (size_t i = wp_listing_count(listing); i-- > 0;) {
+        const wp_checkpoint *checkpoint = wp_listing_get(listing, i);
+        const wp_poison *first = NULL;
+        size_t count = 0;
+        for (size_t k = 0; k < checkpoint->poison_count; k++) {
+            const wp_poison *poison = &checkpoint->poisons[k];
+            count += poison->nan;
+            first = poison->nan && (first == NULL || poison->healthy_commit < first->healthy_commit)
+                        ? poison
+                        : first;
+        }
+        if (first != NULL) {
+            cli_newline();
+            cli_write(CLI_WARN, "By step %" PRId64 ", %zu tensor%s gained NaN, first %s",
+                      checkpoint->step, count, count == 1 ? " has" : "s have", first->tensor);
+            cli_line(CLI_WARN,
+                     first->healthy_commit ? ". Commit %" PRIu64 " is the last from before."
+                                           : ", before the first save.",
+                     first->healthy_commit);
+            return;
+        }
+    }
+}
+
 static void print_text(const wp_listing *listing) {
     json_t *names = cli_metric_names(listing);
     const char *columns[METRIC_COLUMNS];
@@ -109,10 +156,11 @@ static void print_text(const wp_listing *listing) {
     }
 
     cli_table table = {0};
+    bool mixed = mixes_runs(listing);
     size_t count = wp_listing_count(listing);
-    add_heading(&table, columns, column_count);
+    add_heading(&table, mixed, columns, column_count);
     for (size_t i = 0; i < count; i++) {
-        add_row(&table, wp_listing_get(listing, i), columns, column_count);
+        add_row(&table, wp_listing_get(listing, i), mixed, columns, column_count);
     }
     cli_table_print(&table);
     if (column_count > 0) {
@@ -120,6 +168,13 @@ static void print_text(const wp_listing *listing) {
     }
     cli_table_print(&sparks);
     json_decref(names);
+
+    print_poison(listing);
+    if (mixed) {
+        cli_newline();
+        cli_line(CLI_BAD, "These checkpoints come from two runs or more, so no job will open this "
+                          "folder. Move those of the other runs elsewhere.");
+    }
 
     bool first = true;
     for (size_t i = 0; i < count; i++) {
@@ -141,6 +196,8 @@ static void print_json(const char *path, const wp_listing *listing) {
     for (size_t i = 0; i < wp_listing_count(listing); i++) {
         const wp_checkpoint *checkpoint = wp_listing_get(listing, i);
         json_t *object = cli_json_add(list, NULL, cli_checkpoint_json(checkpoint));
+        cli_json_add(object, "run", cli_json_text(checkpoint->run_id));
+        cli_json_add(object, "poisoned", json_boolean(checkpoint->poisoned));
         cli_json_add(object, "kept", json_boolean(checkpoint->keep != 0));
         cli_json_add(object, "reason", cli_json_text(checkpoint->reason));
     }
@@ -161,7 +218,7 @@ static cli_exit run(const cli_call *call) {
     } else {
         print_text(listing);
     }
-    cli_exit status = CLI_FINE;
+    cli_exit status = mixes_runs(listing) ? CLI_FINDING : CLI_FINE;
     for (size_t i = 0; i < wp_listing_count(listing); i++) {
         status = wp_listing_get(listing, i)->damage != NULL ? CLI_FINDING : status;
     }
@@ -174,7 +231,8 @@ const cli_command cli_ls_command = {
     .summary = "List the checkpoints of a run",
     .description = "Lists checkpoints, oldest first, with step, age, size, metrics and the rule "
                    "that keeps each, and draws each metric over the run. NEW leaves out the files "
-                   "that are shared with an earlier checkpoint.\n"
+                   "that are shared with an earlier checkpoint. One in which a tensor has gained a "
+                   "NaN is marked as poisoned.\n"
                    "It reads no tensors, so it sees only some damage. `waypost verify` sees all.",
     .parameters = (const cli_parameter[]){{.name = "RUN",
                                            .type = CLI_PATH,

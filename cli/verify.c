@@ -168,8 +168,9 @@ const cli_command cli_verify_command = {
     .name = "verify",
     .summary = "Check every byte of a checkpoint, or of all in a run",
     .description = "Reads everything and checks it against its hashes. Another tool's file is "
-                   "checked as far as its format allows. Nothing is changed, and a run may be "
-                   "verified while it is being written.\n"
+                   "checked as far as its format allows. No checkpoint is changed, and a run may "
+                   "be verified while it is being written. Its job then heals a damaged file if it "
+                   "can, and never links it again.\n"
                    "Exits with 1 if anything is damaged, and with 3 if there is nothing to verify.",
     .parameters = parameters,
     .examples =

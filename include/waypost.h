@@ -268,8 +268,16 @@ enum {
     WP_KEEP_BEST = 1U << 5U,
     WP_KEEP_PINNED = 1U << 6U,
     WP_KEEP_DAMAGED = 1U << 7U,
-    WP_KEEP_LAST_FINITE = 1U << 8U
+    WP_KEEP_LAST_FINITE = 1U << 8U,
+    WP_KEEP_HEALTHY = 1U << 9U /* the last from before a poison that the newest one has */
 };
+
+/* A tensor that gained a NaN or an infinity in training, and has not been finite since. */
+typedef struct wp_poison {
+    const char *tensor;
+    bool nan;
+    uint64_t healthy_commit; /* the last checkpoint from before that, or 0 for none */
+} wp_poison;
 
 /* Always handled by pointer, so that it can grow. */
 typedef struct wp_checkpoint {
@@ -288,6 +296,10 @@ typedef struct wp_checkpoint {
     const char *damage; /* NULL, or what is known to be wrong; only wp_reader_verify reads it all */
     uint32_t keep;      /* WP_KEEP_ bits; 0 when the rules let it go */
     const char *reason; /* `keep` in words, such as "last 5, pinned", or why it may go */
+    char run_id[33];    /* digits that all checkpoints of a run share; empty if there are none */
+    const wp_poison *poisons;
+    size_t poison_count;
+    bool poisoned; /* one of them is a NaN */
 } wp_checkpoint;
 
 typedef struct wp_best {
@@ -417,7 +429,7 @@ typedef enum wp_level { WP_INFO, WP_WARNING, WP_DAMAGE } wp_level;
 
 typedef enum wp_resume {
     WP_RESUME_NEWEST = 0, /* the newest good checkpoint, or a fresh start in an empty run */
-    WP_RESUME_STEP,       /* exactly `resume_step` */
+    WP_RESUME_STEP,       /* exactly `resume_step`; once that rollback is saved, the newest */
     WP_RESUME_NEVER       /* a fresh start; WP_EXISTS if the run holds checkpoints */
 } wp_resume;
 
@@ -550,6 +562,8 @@ WP_API wp_status wp_run_restore(wp_run *run, const int64_t *step, wp_error *erro
 WP_API void wp_run_request_save(wp_run *run);
 
 WP_API int64_t wp_run_step(const wp_run *run);
+/* The step of the last save that was started since the run was opened, or -1. */
+WP_API int64_t wp_run_saved_step(const wp_run *run);
 /* The checkpoint last resumed or restored from, or NULL. */
 WP_API const wp_checkpoint *wp_run_restored(const wp_run *run);
 

@@ -14,11 +14,12 @@ PyObject *wp_py_checkpoint(const wp_checkpoint *about) {
         Py_XDECREF(value);
     }
     return PyObject_CallMethod(
-        wp_py_class_get(WP_PY_CHECKPOINT), "_from_native", "LNLNKiKKNNN", (long long)about->step,
+        wp_py_class_get(WP_PY_CHECKPOINT), "_from_native", "LNLNKiKKNNNN", (long long)about->step,
         wp_py_text(about->path), (long long)about->time_ns, metrics,
         (unsigned long long)about->commit, about->world_size, (unsigned long long)about->size_bytes,
         (unsigned long long)about->new_bytes, PyBool_FromLong(about->pinned),
-        about->damage ? wp_py_text(about->damage) : Py_NewRef(Py_None), wp_py_text(about->reason));
+        about->damage ? wp_py_text(about->damage) : Py_NewRef(Py_None), wp_py_text(about->reason),
+        PyBool_FromLong(about->poisoned));
 }
 
 static void *allocate_for(PyObject *list, size_t item_bytes, size_t *count) {
@@ -200,23 +201,35 @@ static PyObject *signal_received(PyObject *module, PyObject *unused) {
     return PyLong_FromLong(wp_signal_received());
 }
 
-static PyObject *signal_shield(PyObject *module, PyObject *unused) {
+static PyObject *signal_shield_for(PyObject *module, PyObject *arguments) {
+    int owner = 0;
     (void)module;
-    (void)unused;
-    wp_signal_shield();
+    if (!PyArg_ParseTuple(arguments, "i", &owner)) {
+        return NULL;
+    }
+    wp_signal_shield_for(owner);
     return Py_NewRef(Py_None);
 }
 
+static PyObject *metric_prefers_high(PyObject *module, PyObject *arguments) {
+    const char *name = NULL;
+    (void)module;
+    return PyArg_ParseTuple(arguments, "s", &name) ? PyBool_FromLong(wp_metric_prefers_high(name))
+                                                   : NULL;
+}
+
 int wp_py_add_functions(PyObject *module) {
-    static PyMethodDef functions[] = {{"save", save, METH_VARARGS, NULL},
-                                      {"checkpoints", checkpoints, METH_VARARGS, NULL},
-                                      {"change_notes", change_notes, METH_VARARGS, NULL},
-                                      {"parse_duration", parse_duration, METH_VARARGS, NULL},
-                                      {"parse_size", parse_size, METH_VARARGS, NULL},
-                                      {"is_dtype", is_dtype, METH_VARARGS, NULL},
-                                      {"signal_received", signal_received, METH_NOARGS, NULL},
-                                      {"signal_shield", signal_shield, METH_NOARGS, NULL},
-                                      {0}};
+    static PyMethodDef functions[] = {
+        {"save", save, METH_VARARGS, NULL},
+        {"checkpoints", checkpoints, METH_VARARGS, NULL},
+        {"change_notes", change_notes, METH_VARARGS, NULL},
+        {"parse_duration", parse_duration, METH_VARARGS, NULL},
+        {"parse_size", parse_size, METH_VARARGS, NULL},
+        {"is_dtype", is_dtype, METH_VARARGS, NULL},
+        {"signal_received", signal_received, METH_NOARGS, NULL},
+        {"signal_shield_for", signal_shield_for, METH_VARARGS, NULL},
+        {"metric_prefers_high", metric_prefers_high, METH_VARARGS, NULL},
+        {0}};
     return PyModule_AddStringConstant(module, "version", wp_version()) < 0
                ? -1
                : PyModule_AddFunctions(module, functions);

@@ -113,6 +113,12 @@ static PyObject *run_step(PyObject *object, PyObject *unused) {
     return PyLong_FromLongLong(self->run ? wp_run_step(self->run) : self->step);
 }
 
+static PyObject *run_saved_step(PyObject *object, PyObject *unused) {
+    const run_object *self = (run_object *)object;
+    (void)unused;
+    return PyLong_FromLongLong(self->run ? wp_run_saved_step(self->run) : -1);
+}
+
 static PyObject *run_restored(PyObject *object, PyObject *unused) {
     const run_object *self = (run_object *)object;
     (void)unused;
@@ -205,23 +211,6 @@ static PyObject *open_run(PyObject *module, PyObject *arguments, PyObject *keywo
     return (PyObject *)self;
 }
 
-static PyObject *signal_shield_for(PyObject *module, PyObject *arguments) {
-    int owner = 0;
-    (void)module;
-    if (!PyArg_ParseTuple(arguments, "i", &owner)) {
-        return NULL;
-    }
-    wp_signal_shield_for(owner);
-    return Py_NewRef(Py_None);
-}
-
-static PyObject *metric_prefers_high(PyObject *module, PyObject *arguments) {
-    const char *name = NULL;
-    (void)module;
-    return PyArg_ParseTuple(arguments, "s", &name) ? PyBool_FromLong(wp_metric_prefers_high(name))
-                                                   : NULL;
-}
-
 int wp_py_add_run(PyObject *module) {
     static PyMethodDef methods[] = {{"resume", run_resume, METH_NOARGS, NULL},
                                     {"advance", run_advance, METH_NOARGS, NULL},
@@ -236,11 +225,10 @@ int wp_py_add_run(PyObject *module) {
                                     {"closed", run_closed, METH_NOARGS, NULL},
                                     {"request_save", run_request_save, METH_NOARGS, NULL},
                                     {"step", run_step, METH_NOARGS, NULL},
+                                    {"saved_step", run_saved_step, METH_NOARGS, NULL},
                                     {"restored", run_restored, METH_NOARGS, NULL},
                                     {0}};
     static PyMethodDef functions[] = {
-        {"signal_shield_for", signal_shield_for, METH_VARARGS, NULL},
-        {"metric_prefers_high", metric_prefers_high, METH_VARARGS, NULL},
         {"open_run", (PyCFunction)(void (*)(void))open_run, METH_VARARGS | METH_KEYWORDS, NULL},
         {0}};
     static PyType_Slot slots[] = {{Py_tp_dealloc, run_dealloc}, {Py_tp_methods, methods}, {0}};

@@ -116,6 +116,7 @@ class Run:
         )
         self._ending = Ending(self, self._engine, signals=bool(options["signals"]))
         self._ending.undo += _install_fences(self._engine, self._state) if overlap else []
+        self._ending.undo += [self._state.end]
         self._ending.undo += [ranks.hang_up] if ranks else []
         try:
             self._engine.resume()
@@ -134,6 +135,12 @@ class Run:
     def step(self) -> int:
         """Steps done so far."""
         return self._engine.step()
+
+    @property
+    def _saved_step(self) -> int | None:
+        """For the trainers' adapters: the step of the last save that this open run started."""
+        step = self._engine.saved_step()
+        return None if step < 0 else step
 
     @property
     def best(self) -> Checkpoint | None:
@@ -195,7 +202,7 @@ class Run:
 
     def abandon(self) -> None:
         """Ends the run as an exception does: the save under way finishes, and no other starts."""
-        self._end(saving=False)
+        self._end_by(sys.exception())
 
     def _raise_refusal(self) -> None:
         refusal, self._state.refusal = self._state.refusal, None
@@ -216,7 +223,7 @@ class Run:
         if saving:
             self._raise_refusal()
 
-    def _end_by(self, error: BaseException) -> None:
+    def _end_by(self, error: BaseException | None) -> None:
         signal = _native.signal_received() if self._ending.signals else 0
         if signal and isinstance(error, Exception) and not self._engine.closed():
             # A script that caught the exception would never learn that it was told to stop.

@@ -33,6 +33,11 @@ static inline uint64_t wp_min(uint64_t a, uint64_t b) {
     return a < b ? a : b;
 }
 
+/* `a` less `b`, or 0. */
+static inline uint64_t wp_less(uint64_t a, uint64_t b) {
+    return a > b ? a - b : 0;
+}
+
 static inline uint64_t wp_max(uint64_t a, uint64_t b) {
     return a > b ? a : b;
 }

@@ -9,12 +9,46 @@
 #include <immintrin.h>
 #endif
 
-static wp_hash kernel_hash(const void *data, size_t size) {
+static wp_hash canonical_hash(XXH128_hash_t value) {
     XXH128_canonical_t canonical;
     wp_hash hash;
-    XXH128_canonicalFromHash(&canonical, XXH3_128bits(data, size));
+    XXH128_canonicalFromHash(&canonical, value);
     memcpy(hash.bytes, canonical.digest, sizeof hash.bytes);
     return hash;
+}
+
+static wp_hash kernel_hash(const void *data, size_t size) {
+    return canonical_hash(XXH3_128bits(data, size));
+}
+
+static inline uint64_t sum_words(const char *bytes, size_t size, uint64_t mask, uint64_t bias) {
+    uint64_t sums = 0;
+    uint64_t word = 0;
+    size_t whole = size - size % sizeof word;
+#pragma GCC unroll 4
+    for (size_t at = 0; at < whole; at += sizeof word) {
+        memcpy(&word, bytes + at, sizeof word);
+        sums |= (word & mask) + bias;
+    }
+    word = 0;
+    memcpy(&word, bytes + whole, size - whole);
+    return sums | ((word & mask) + bias);
+}
+
+/* The hash leaves each block in the nearest cache, where a second look costs next to nothing. */
+static wp_hash kernel_hash_and_sum(const void *data, size_t size, uint64_t mask, uint64_t bias,
+                                   uint64_t *sums) {
+    enum { BLOCK_BYTES = 16 * 1024 };
+    XXH3_state_t state;
+    XXH3_INITSTATE(&state);
+    XXH3_128bits_reset(&state);
+    for (size_t at = 0; at < size; at += BLOCK_BYTES) {
+        const char *block = (const char *)data + at;
+        size_t block_bytes = size - at < BLOCK_BYTES ? size - at : BLOCK_BYTES;
+        XXH3_128bits_update(&state, block, block_bytes);
+        *sums |= sum_words(block, block_bytes, mask, bias);
+    }
+    return canonical_hash(XXH3_128bits_digest(&state));
 }
 
 #ifdef __x86_64__

@@ -4,9 +4,9 @@
 enum { STREAM_FROM_BYTES = 32 * 1024 };
 
 #ifdef __ARM_NEON
-static const wp_kernels baseline = {"neon", kernel_hash, kernel_stream};
+static const wp_kernels baseline = {"neon", kernel_hash, kernel_stream, kernel_hash_and_sum};
 #else
-static const wp_kernels baseline = {"portable", kernel_hash, kernel_stream};
+static const wp_kernels baseline = {"portable", kernel_hash, kernel_stream, kernel_hash_and_sum};
 #endif
 
 extern const wp_kernels wp_kernels_avx2;

@@ -17,6 +17,10 @@ typedef struct wp_kernels {
     wp_hash (*hash)(const void *data, size_t size);
     /* Stores past the cache, for data that this core will not read again soon. */
     void (*stream)(void *target, const void *source, size_t size);
+    /* The same hash. In the same pass, ORs `(word & mask) + bias` for each 64-bit word into `sums`.
+     * A short last word is padded with zeros. */
+    wp_hash (*hash_and_sum)(const void *data, size_t size, uint64_t mask, uint64_t bias,
+                            uint64_t *sums);
 } wp_kernels;
 
 /* The sets that this processor can run, fastest first. NULL past the last. */

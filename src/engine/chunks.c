@@ -182,6 +182,12 @@ static wp_status run(reading *job, wp_status status, wp_error *error) {
     for (size_t next = 0; status == WP_OK && next < job->need_count;) {
         status = read_some_files(job, &next, error);
     }
+    for (size_t i = 0; status == WP_CORRUPT && i < job->need_count; i++) {
+        if (job->data[job->needs[i].file].size_bytes >= WP_LINK_FROM_BYTES) {
+            wp_damage_mark(job->folder);
+            break;
+        }
+    }
     free(job->needs);
     free(job->spans);
     return status;

@@ -4,7 +4,10 @@
 #include "engine/reader.h"
 #include "engine/run.h"
 #include "engine/writer.h"
+#include "policy/retention.h"
 #include "store/commit.h"
+
+#include <errno.h>
 
 /* A write to a linked file shows in its time stamp at once. Rot does not, so every so many links
  * the file is read again. */
@@ -18,6 +21,7 @@ wp_status wp_flight_claim(wp_flight *flight, wp_error *error) {
         return WP_OK;
     }
     if (wp_ranks_lead(&run->ranks)) {
+        WP_TRY(wp_run_own_folder(run, error));
         WP_TRY(
             wp_commit_claim(run->directory, run->last_commit + 1, &about->commit, &folder, error));
     } else {
@@ -34,6 +38,7 @@ static bool is_due(const wp_past_file *twin) {
     return twin->unchecked_links + 1 >= LINKS_BETWEEN_CHECKS;
 }
 
+/* Rot fails no save: the caller's thread heals it when it takes over the outcome. */
 static wp_status check_twin(wp_flight *flight, const wp_route *route, const char *folder,
                             const char *name, wp_error *error) {
     wp_data_file named = *route->data;
@@ -41,10 +46,7 @@ static wp_status check_twin(wp_flight *flight, const wp_route *route, const char
     wp_status status = wp_data_file_verify(folder, &named, &flight->progress, error);
     route->twin->rotted = status == WP_CORRUPT;
     route->twin->unchecked_links = status == WP_OK ? 0 : route->twin->unchecked_links;
-    if (status == WP_CORRUPT) {
-        wp_error_append(error, " Every checkpoint that links to that file shares the damage. "
-                               "It is written afresh from the live state.");
-    }
+    flight->found_rot = flight->found_rot || route->twin->rotted;
     return status;
 }
 
@@ -69,7 +71,8 @@ static wp_status link_route(wp_flight *flight, wp_route *route, bool may_read, w
         wp_status status = check_twin(flight, route, past, route->twin->name, &problem);
         WP_TRY(status == WP_CANCELLED ? wp_error_copy(error, &problem) : WP_OK);
         if (status == WP_CORRUPT) {
-            wp_inbox_post(&flight->run->inbox, WP_DAMAGE, "%s", problem.message);
+            wp_inbox_post(&flight->run->inbox, WP_WARNING, "%s It is written afresh.",
+                          problem.message);
         }
         good = status == WP_OK;
     }
@@ -106,9 +109,47 @@ static size_t choose(wp_flight *flight, bool staged, bool with_twins) {
     return count;
 }
 
+uint64_t wp_flight_bytes_to_write(const wp_flight *flight, bool unless_steady) {
+    enum { MANIFEST_BYTES_PER_PIECE = 256 };
+    uint64_t size = WP_BLOCK_BYTES + MANIFEST_BYTES_PER_PIECE * flight->plan.piece_count;
+    for (size_t i = 0; i < flight->plan.file_count; i++) {
+        const wp_route *route = &flight->plan.routes[i];
+        bool may_link = route->twin && (route->steady || !unless_steady);
+        size += route->done || may_link ? 0 : wp_round_up(route->data->size_bytes, WP_BLOCK_BYTES);
+    }
+    return size;
+}
+
+/* A quota, or a lack of inodes, shows only when a write is refused. */
+static wp_status write_again(wp_flight *flight, size_t count, wp_error *error) {
+    wp_path path;
+    size_t left = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!flight->chosen[i]->done) {
+            WP_TRY(wp_path_join(&path, flight->folder.text, flight->chosen[i]->data->name, error));
+            WP_TRY(wp_path_remove(path.text, error));
+            flight->chosen[left++] = flight->chosen[i];
+        }
+    }
+    wp_run_make_room(flight->run, flight->summary.about.step, 1);
+    return wp_writer_write(flight->chosen, left, flight->folder.text, &flight->progress, error);
+}
+
 static wp_status write_chosen(wp_flight *flight, size_t count, wp_error *error) {
-    WP_TRY(count ? wp_flight_claim(flight, error) : WP_OK);
-    return wp_writer_write(flight->chosen, count, flight->folder.text, &flight->progress, error);
+    wp_run *run = flight->run;
+    if (count == 0) {
+        return WP_OK;
+    }
+    WP_TRY(wp_flight_claim(flight, error));
+    WP_TRY(wp_run_ensure_room(run, flight->summary.about.step,
+                              wp_flight_bytes_to_write(flight, false), error));
+    wp_status status =
+        wp_writer_write(flight->chosen, count, flight->folder.text, &flight->progress, error);
+    bool full =
+        status == WP_STORAGE && (error->system_error == ENOSPC || error->system_error == EDQUOT);
+    return full && wp_ranks_lead(&run->ranks) && wp_keep_has_rule(&run->keep)
+               ? write_again(flight, count, error)
+               : status;
 }
 
 wp_status wp_flight_store(wp_flight *flight, bool staged, wp_error *error) {
@@ -123,7 +164,9 @@ wp_status wp_flight_store(wp_flight *flight, bool staged, wp_error *error) {
     for (size_t i = 0; staged && i < flight->plan.file_count; i++) {
         const wp_route *route = &flight->plan.routes[i];
         if (route->data->linked && is_due(route->twin)) {
-            WP_TRY(check_twin(flight, route, flight->folder.text, route->data->name, error));
+            wp_status status =
+                check_twin(flight, route, flight->folder.text, route->data->name, error);
+            WP_TRY(status == WP_CANCELLED ? status : WP_OK);
         }
     }
     return WP_OK;

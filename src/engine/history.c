@@ -3,11 +3,24 @@
 #include "base/error.h"
 #include "format/tensor.h"
 
+const wp_past_piece *wp_history_namesake(const wp_history *history, const char *name) {
+    size_t at = wp_table_get(&history->pieces_by_name, name, strlen(name));
+    return at == WP_ABSENT ? NULL : &history->pieces[at];
+}
+
 const wp_past_piece *wp_history_piece(const wp_history *history, const char *name,
                                       uint64_t size_bytes) {
-    size_t at = wp_table_get(&history->pieces_by_name, name, strlen(name));
-    return at != WP_ABSENT && history->pieces[at].size_bytes == size_bytes ? &history->pieces[at]
-                                                                           : NULL;
+    const wp_past_piece *past = wp_history_namesake(history, name);
+    return past && past->size_bytes == size_bytes ? past : NULL;
+}
+
+static size_t hash_bytes(const wp_piece *piece) {
+    return wp_chunk_count(piece->size_bytes, WP_CHUNK_BYTES) * sizeof(wp_hash);
+}
+
+bool wp_history_has(const wp_history *history, const wp_piece *piece) {
+    const wp_past_piece *past = wp_history_piece(history, piece->name, piece->size_bytes);
+    return past && memcmp(past->hashes, piece->hashes, hash_bytes(piece)) == 0;
 }
 
 wp_past_file *wp_history_twin(const wp_history *history, wp_hash header_hash) {
@@ -17,18 +30,15 @@ wp_past_file *wp_history_twin(const wp_history *history, wp_hash header_hash) {
 
 static wp_status record_piece(const wp_piece *piece, const wp_history *before, wp_history *out,
                               wp_error *error) {
-    size_t hash_bytes = wp_chunk_count(piece->size_bytes, WP_CHUNK_BYTES) * sizeof(wp_hash);
-    const wp_past_piece *earlier = wp_history_piece(before, piece->name, piece->size_bytes);
     wp_past_piece *past = &out->pieces[out->piece_count];
-    *past =
-        (wp_past_piece){wp_arena_text(&out->arena, piece->name), piece->size_bytes,
-                        wp_arena_copy(&out->arena, piece->hashes, hash_bytes), WP_TREND_UNKNOWN};
+    *past = (wp_past_piece){wp_arena_text(&out->arena, piece->name), piece->size_bytes,
+                            wp_arena_copy(&out->arena, piece->hashes, hash_bytes(piece)),
+                            WP_TREND_UNKNOWN, piece->holds};
     if (!past->name || !past->hashes) {
         return WP_OUT_OF_MEMORY(error);
     }
-    if (earlier) {
-        bool same = memcmp(earlier->hashes, past->hashes, hash_bytes) == 0;
-        past->trend = same ? WP_TREND_SAME : WP_TREND_CHANGED;
+    if (wp_history_piece(before, piece->name, piece->size_bytes)) {
+        past->trend = wp_history_has(before, piece) ? WP_TREND_SAME : WP_TREND_CHANGED;
     }
     return wp_table_add(&out->pieces_by_name, past->name, strlen(past->name), out->piece_count++,
                         NULL, error);
@@ -46,8 +56,9 @@ static wp_status record_file(const wp_data_file *file, const wp_history *before,
     WP_TRY(past->name ? WP_OK : WP_OUT_OF_MEMORY(error));
     if (twin) {
         past->stamp = twin->stamp;
+        past->rotted = twin->rotted;
         past->unchecked_links = twin->unchecked_links + 1;
-    } else if (file->size_bytes >= WP_LINK_FROM_BYTES) {
+    } else if (now && file->size_bytes >= WP_LINK_FROM_BYTES) {
         WP_TRY(wp_path_inspect_in(now, file->name, &past->stamp, error));
     }
     for (size_t i = 0; i < file->piece_count; i++) {

@@ -6,9 +6,6 @@
 #include "format/manifest.h"
 #include "store/path.h"
 
-/* Smaller files are not worth sharing their fate with another checkpoint. */
-#define WP_LINK_FROM_BYTES WP_MIB
-
 /* How a tensor compared with the save before. */
 typedef enum wp_trend { WP_TREND_UNKNOWN, WP_TREND_SAME, WP_TREND_CHANGED } wp_trend;
 
@@ -17,6 +14,7 @@ typedef struct wp_past_piece {
     uint64_t size_bytes;
     const wp_hash *hashes;
     wp_trend trend;
+    unsigned holds; /* as in wp_piece */
 } wp_past_piece;
 
 typedef struct wp_past_file {
@@ -44,7 +42,8 @@ typedef struct wp_history {
 } wp_history;
 
 /* Copies one rank's files of a checkpoint, with trends against `before`. The files are in `now`,
- * and will be in `folder` when they are next needed. Free `out` whatever the result. */
+ * unless that is NULL, and will be in `folder` when they are next needed. Free `out` whatever the
+ * result. */
 wp_status wp_history_record(const wp_data_file *files, size_t count, const wp_history *before,
                             const char *now, const char *folder, wp_history *out, wp_error *error);
 void wp_history_free(wp_history *history);
@@ -52,6 +51,10 @@ void wp_history_free(wp_history *history);
 /* NULL if there was no tensor of that name and size. */
 const wp_past_piece *wp_history_piece(const wp_history *history, const char *name,
                                       uint64_t size_bytes);
+/* NULL if there was no tensor of that name, whatever its size. */
+const wp_past_piece *wp_history_namesake(const wp_history *history, const char *name);
+/* Whether the tensor had these very bytes. */
+bool wp_history_has(const wp_history *history, const wp_piece *piece);
 /* The file with the same header, and so the same tensors, or NULL. */
 wp_past_file *wp_history_twin(const wp_history *history, wp_hash header_hash);
 

@@ -36,6 +36,7 @@ wp_status wp_flight_fence(wp_flight *flight, bool late, wp_error *error) {
 
 void wp_flight_free(wp_flight *flight) {
     wp_history_free(&flight->history);
+    wp_poisons_free(&flight->poisons);
     wp_buffer_free(&flight->tree_text);
     wp_plan_free(&flight->plan);
     wp_node_free(flight->tree);
@@ -82,6 +83,9 @@ static void adopt(wp_run *run, wp_flight *flight, bool changed) {
     wp_history_free(&run->history);
     run->history = flight->history;
     flight->history = (wp_history){0};
+    wp_poisons_free(&run->poisons);
+    run->poisons = flight->poisons;
+    flight->poisons = (wp_poisons){0};
     run->parent_commit = run->saved_commit = about->commit;
     run->parent_step = about->step;
 }
@@ -101,6 +105,24 @@ static wp_status muster(wp_flight *flight, wp_call call, wp_error *lost, wp_erro
     return wait_until_finished(flight, error);
 }
 
+/* A file that cannot be healed holds tensors that have changed since, so a new save is the cure. */
+static wp_status heal_rot(wp_run *run, wp_call call, wp_error *error) {
+    wp_ballot ballot = {0};
+    bool healed = false;
+    WP_TRY(wp_run_heal(run, call, run->history.folder, &healed, error));
+    for (size_t i = 0; i < run->history.file_count; i++) {
+        ballot.highest |= run->history.files[i].rotted;
+    }
+    WP_TRY(wp_ranks_agree(&run->ranks, call, run->step, WP_OK, &ballot, error));
+    run->save_again = ballot.highest;
+    if (run->save_again && wp_ranks_lead(&run->ranks)) {
+        wp_error_set(error, WP_CORRUPT, "%s links to a file that is damaged.", run->history.folder);
+        wp_inbox_post(&run->inbox, WP_DAMAGE, "%s The state is saved again.", error->message);
+        (void)wp_notes_update(run->history.folder, &(wp_notes){.damage = error->message}, NULL);
+    }
+    return WP_OK;
+}
+
 wp_status wp_flight_land(wp_run *run, wp_call call, wp_error *error) {
     wp_flight *flight = run->flight;
     if (!flight) {
@@ -113,7 +135,8 @@ wp_status wp_flight_land(wp_run *run, wp_call call, wp_error *error) {
         status = wp_error_copy(error, &lost);
     }
     wp_ballot ballot = {.leader = {flight->committed},
-                        .highest = any_tensor_changed(&flight->history)};
+                        .highest = any_tensor_changed(&flight->history),
+                        .sum = flight->found_rot};
     status = wp_ranks_agree(&run->ranks, call, run->step, status, &ballot, error);
     if (ballot.leader[0]) {
         adopt(run, flight, ballot.highest || status != WP_OK);
@@ -125,15 +148,7 @@ wp_status wp_flight_land(wp_run *run, wp_call call, wp_error *error) {
     wp_schedule_charge(&run->schedule, flight->pause_ns + background_ns);
     run->flight = NULL;
     wp_flight_free(flight);
-    /* Only a rotted file makes a save end in damage, and the live state can mend that. */
-    if (status == WP_CORRUPT && !ballot.leader[0]) {
-        run->save_again = true;
-        if (call != WP_CALL_WAIT) {
-            wp_inbox_post(&run->inbox, WP_DAMAGE, "%s", error->message);
-            return WP_OK;
-        }
-    }
-    return status;
+    return status == WP_OK && ballot.sum ? heal_rot(run, call, error) : status;
 }
 
 wp_status wp_flight_abandon(wp_run *run, wp_error *error) {

@@ -21,6 +21,11 @@ static wp_status decide(wp_listing *listing, wp_error *error) {
     wp_catalog *catalog = &listing->catalog;
     WP_TRY(wp_retention_decide(&listing->keep, catalog->items, catalog->count, &catalog->arena,
                                error));
+    bool mixed = wp_catalog_check_one_run(catalog, "", NULL) != WP_OK;
+    for (size_t i = 0; mixed && i < catalog->count; i++) {
+        catalog->items[i]->keep = WP_KEEP_NO_RULE;
+        catalog->items[i]->reason = "runs are mixed";
+    }
     /* The rules compare checkpoints, so they would call any that is listed alone the newest. */
     wp_checkpoint *only = listing->alone && catalog->count ? catalog->items[0] : NULL;
     if (only && !only->damage) {
@@ -163,6 +168,31 @@ static wp_status require_run(const char *directory, wp_error *error) {
                                                 : "not a run: it holds no checkpoint");
 }
 
+static wp_status delete_released(const wp_catalog *catalog, const char *directory, const wp_io *io,
+                                 wp_error *error) {
+    wp_status status = WP_OK;
+    wp_path leftover;
+    size_t deleted = 0;
+    /* A writer that was killed may have left the newest commit one sync short of durable. */
+    WP_TRY(wp_folder_sync(catalog->items[catalog->count - 1]->path, error));
+    /* Pruning is how a full disk gets room, so it goes ahead even where a spare cannot be had. */
+    WP_TRY(wp_keep_spares(catalog, directory, &(wp_progress){.io = io}, error) == WP_CANCELLED
+               ? WP_CANCELLED
+               : WP_OK);
+    for (size_t i = 0; i < catalog->count; i++) {
+        if (!catalog->items[i]->keep) {
+            wp_status outcome = wp_retire(wp_catalog_summary(catalog, i), &leftover,
+                                          status == WP_OK ? error : NULL);
+            deleted += outcome == WP_OK && !catalog->items[i]->keep;
+            status = status == WP_OK ? outcome : status;
+        }
+    }
+    if (status != WP_OK) {
+        wp_error_append(error, " %zu other checkpoints were deleted.", deleted);
+    }
+    return status;
+}
+
 wp_status wp_prune(const char *directory, const wp_keep *keep, bool dry_run, const wp_io *io,
                    wp_listing **out, wp_error *error) {
     static const wp_keep no_rule = {.struct_size = sizeof no_rule};
@@ -170,30 +200,22 @@ wp_status wp_prune(const char *directory, const wp_keep *keep, bool dry_run, con
     wp_lock *lock = NULL;
     wp_listing *listing = NULL;
     wp_path path;
-    wp_path leftover;
     size_t swept = 0;
     *out = NULL;
     WP_TRY(wp_path_clean(&path, directory, error));
     WP_TRY(require_run(path.text, error));
     if (!dry_run) {
         WP_TRY(wp_lock_run(path.text, &lock, error));
-        WP_CHECK(wp_lock_is_real(lock) ? wp_commit_sweep(path.text, &swept, error) : WP_OK);
+    }
+    if (lock && wp_lock_is_real(lock)) {
+        (void)wp_commit_sweep(path.text, &swept, NULL);
     }
     WP_CHECK(wp_listing_open(path.text, keep ? keep : &no_rule, &listing, error));
+    WP_CHECK(wp_catalog_check_one_run(&listing->catalog, path.text, error));
     WP_CHECK(verify_survivors(listing, io, error));
-    /* A writer that was killed may have left the newest commit one sync short of durable. */
-    if (!dry_run && listing->catalog.count) {
-        WP_CHECK(wp_folder_sync(listing->catalog.items[listing->catalog.count - 1]->path, error));
-    }
-    for (size_t i = 0, deleted = 0; !dry_run && i < listing->catalog.count; i++) {
-        wp_checkpoint *checkpoint = listing->catalog.items[i];
-        status = checkpoint->keep ? WP_OK : wp_retire(checkpoint, &leftover, error);
-        if (status != WP_OK) {
-            wp_error_append(error, " %zu older checkpoints were deleted before that.", deleted);
-            goto done;
-        }
-        deleted += !checkpoint->keep;
-    }
+    WP_CHECK(dry_run || !listing->catalog.count
+                 ? WP_OK
+                 : delete_released(&listing->catalog, path.text, io, error));
     *out = listing;
     listing = NULL;
 done:

@@ -268,7 +268,10 @@ static wp_status take_target(copying *job, wp_lock **lock, wp_error *error) {
     WP_TRY(wp_destination_check_folder(directory, error));
     WP_TRY(wp_folder_ensure(directory, error));
     WP_TRY(wp_lock_run(directory, lock, error));
-    return wp_lock_is_real(*lock) ? wp_commit_sweep(directory, &swept, error) : WP_OK;
+    if (wp_lock_is_real(*lock)) {
+        (void)wp_commit_sweep(directory, &swept, NULL);
+    }
+    return WP_OK;
 }
 
 wp_status wp_mirror_pull(const char *url, const char *directory, const wp_mirror_options *options,

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "engine/mirror_move.h"
 #include "mirror/crew.h"
+#include "mirror/mirror.h"
 #include "mirror/tidy.h"
 #include "policy/retention.h"
 
@@ -27,6 +28,9 @@ struct wp_uploader {
     uint64_t known_commit;
     wp_buffer arrived_seals; /* of all that it saw whole in the bucket */
     wp_error last_warning;
+    wp_path state_path; /* empty unless other ranks read it */
+    uint64_t settled_commit;
+    int64_t next_state_ns;
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
@@ -40,10 +44,29 @@ struct wp_uploader {
     wp_error outcome; /* of the last attempt at `submitted` */
 };
 
+static void publish_state(wp_uploader *uploader) {
+    wp_upload_state state = {uploader->settled_commit, wp_http_activity() + uploader->done_bytes};
+    wp_file file;
+    uploader->next_state_ns = wp_clock_steady_ns() + WP_SECOND_NS;
+    if (*uploader->state_path.text &&
+        wp_file_open_shared(&file, uploader->state_path.text, NULL) == WP_OK) {
+        (void)wp_file_write(&file, 0, &state, sizeof state, NULL);
+        wp_file_close(&file);
+    }
+}
+
+void wp_uploader_publish_state(wp_uploader *uploader) {
+    (void)wp_path_join(&uploader->state_path, uploader->directory, WP_UPLOAD_NAME, NULL);
+    publish_state(uploader);
+}
+
 static bool go_on(void *context, uint64_t done_bytes, uint64_t total_bytes) {
     wp_uploader *uploader = context;
     uploader->done_bytes = done_bytes;
     uploader->total_bytes = total_bytes;
+    if (wp_clock_steady_ns() >= uploader->next_state_ns) {
+        publish_state(uploader);
+    }
     return !uploader->closing;
 }
 
@@ -179,7 +202,8 @@ static wp_status catch_up(wp_uploader *uploader, wp_error *error) {
         const wp_remote_folder *there = wp_remote_find(&uploader->remote, name);
         bool just_retired = there && !there->object_count;
         bool had_arrived = has_seal(&uploader->arrived_seals, wp_catalog_summary(&local, i)->seal);
-        bool wanted = checkpoint->keep && (checkpoint->pinned || (checkpoint->keep & WP_KEEP_BEST));
+        bool wanted = checkpoint->keep &&
+                      (checkpoint->pinned || (checkpoint->keep & (WP_KEEP_BEST | WP_KEEP_HEALTHY)));
         if (wanted && !checkpoint->damage && is_missing(uploader, name) && !just_retired &&
             (checkpoint->pinned || !had_arrived) && hold_if_idle(uploader, name)) {
             WP_CHECK(upload(uploader, name, &(wp_moved){0}, error));
@@ -227,6 +251,8 @@ static void take_turn(wp_uploader *uploader) {
                   may_pass(status) ? "Training goes on, and the upload will be tried again."
                                    : "Training goes on, but this checkpoint is not mirrored.");
     }
+    (void)wp_name_parse(name.text, &uploader->settled_commit, &(int64_t){0});
+    publish_state(uploader);
 
     pthread_mutex_lock(&uploader->lock);
     uploader->uploading = (wp_name){0};
@@ -359,5 +385,8 @@ void wp_uploader_close(wp_uploader *uploader) {
     pthread_cond_broadcast(&uploader->changed);
     pthread_mutex_unlock(&uploader->lock);
     pthread_join(uploader->thread, NULL);
+    if (*uploader->state_path.text) {
+        (void)wp_path_remove(uploader->state_path.text, NULL);
+    }
     free_uploader(uploader);
 }

@@ -18,6 +18,7 @@ wp_name wp_uploader_submit(wp_uploader *uploader, const char *name);
 bool wp_uploader_owns(wp_uploader *uploader, wp_hash seal);
 
 /* As their namesakes in mirror/mirror.h. */
+void wp_uploader_publish_state(wp_uploader *uploader);
 bool wp_uploader_holds(wp_uploader *uploader, const char *name);
 wp_status wp_uploader_wait(wp_uploader *uploader, const wp_io *io, wp_error *error);
 void wp_uploader_close(wp_uploader *uploader);

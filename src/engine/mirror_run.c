@@ -21,10 +21,20 @@ struct wp_mirror {
     wp_name fetched;   /* the last: downloading it again could mend nothing */
 };
 
+const wp_summary *wp_mirror_newest(const wp_mirror *mirror) {
+    const wp_remote_folder *newest = wp_remote_newest(&mirror->remote);
+    return newest && newest->facts && newest->facts->summary.file_count ? &newest->facts->summary
+                                                                        : NULL;
+}
+
+void wp_mirror_publish_state(wp_mirror *mirror) {
+    wp_uploader_publish_state(mirror->uploader);
+}
+
 static void warn_if_forked(wp_mirror *mirror, const wp_catalog *local) {
     const wp_remote_folder *newest = wp_remote_newest(&mirror->remote);
-    const wp_summary *there = newest && newest->facts ? &newest->facts->summary : NULL;
-    for (size_t i = 0; there && there->file_count && i < local->count; i++) {
+    const wp_summary *there = wp_mirror_newest(mirror);
+    for (size_t i = 0; there && i < local->count; i++) {
         const wp_summary *here = wp_catalog_summary(local, i);
         if (here->about.commit == newest->commit && here->file_count &&
             !wp_hash_equal(here->seal, there->seal)) {
@@ -83,6 +93,7 @@ wp_status wp_mirror_open(const char *url, const char *directory, const wp_keep *
     mirror->remote = (wp_remote){.say = say, .context = context};
     WP_CHECK(wp_path_absolute(&mirror->directory, directory, error));
     WP_CHECK(wp_s3_open(url, &mirror->remote.s3, error));
+    wp_s3_report_silence(mirror->remote.s3, say, context);
     WP_CHECK(wp_catalog_add_run(&local, mirror->directory.text, error));
     mirror->run = wp_catalog_run(&local);
     WP_CHECK(survey(mirror, &local, io, error));

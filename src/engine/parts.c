@@ -30,22 +30,43 @@ static wp_status post(const char *folder, int rank, const char *suffix, const wp
     return status == WP_OK || *suffix ? wp_path_rename(draft.text, final.text, error) : status;
 }
 
+static void write_not_finite(const wp_plan *plan, wp_buffer *text) {
+    size_t count = 0;
+    for (size_t f = 0; f < plan->file_count; f++) {
+        for (size_t i = 0; i < plan->files[f].piece_count; i++) {
+            const wp_piece *piece = &plan->files[f].pieces[i];
+            if (piece->holds) {
+                wp_buffer_text(text, count++ ? ",[" : "[");
+                wp_json_write_string(text, piece->name);
+                wp_buffer_printf(text, ",%d,%d]", piece->holds == WP_HAS_NAN, piece->worsened);
+            }
+        }
+    }
+}
+
 wp_status wp_part_post(const char *folder, int rank, const wp_plan *plan, const char *tree,
                        wp_error *error) {
+    wp_status status = WP_OK;
     wp_buffer text = {0};
     wp_envelope_begin(&text);
     wp_buffer_text(&text, "\"sizes\":[");
     for (size_t i = 0; i < plan->file_count; i++) {
-        const wp_data_file *file = &plan->files[i];
-        wp_buffer_printf(&text, "%s[\"%s\",%llu,%s]", i ? "," : "", file->name,
-                         (unsigned long long)file->size_bytes, file->linked ? "true" : "false");
+        wp_file_size file;
+        WP_CHECK(wp_data_file_describe(&plan->files[i], &file, error));
+        wp_buffer_printf(&text, "%s[\"%s\",%llu,%d,%d,", i ? "," : "", file.name,
+                         (unsigned long long)file.size_bytes, plan->files[i].linked, file.supplied);
+        wp_json_write_hash(&text, file.digest);
+        wp_buffer_text(&text, "]");
     }
+    wp_buffer_text(&text, "],\"not_finite\":[");
+    write_not_finite(plan, &text);
     wp_buffer_text(&text, "],\"tree\":");
     wp_buffer_text(&text, tree);
     wp_buffer_text(&text, "}\n");
     wp_files_write(plan->files, plan->file_count, &text);
-    wp_status status = wp_envelope_seal(&text, error);
-    status = status == WP_OK ? post(folder, rank, "", &text, error) : status;
+    WP_CHECK(wp_envelope_seal(&text, error));
+    status = post(folder, rank, "", &text, error);
+done:
     wp_buffer_free(&text);
     return status;
 }
@@ -131,9 +152,58 @@ done:
     return status;
 }
 
+/* What rank 0 gathers from all the parts. */
+typedef struct joining {
+    wp_draft draft;
+    uint64_t parent_commit;
+    const wp_poisons *parent;
+    wp_poisons *poisons;
+} joining;
+
+static wp_status note_poison(const joining *job, const char *name, bool nan, bool worsened,
+                             wp_error *error) {
+    return job->poisons && name ? wp_poisons_note(job->poisons, job->parent, job->parent_commit,
+                                                  name, nan, worsened, error)
+                                : WP_OK;
+}
+
+static wp_status add_own_file(joining *job, const wp_data_file *file, wp_error *error) {
+    wp_file_size listed;
+    WP_TRY(wp_data_file_describe(file, &listed, error));
+    wp_draft_add_file(&job->draft, &listed, file->linked);
+    for (const wp_piece *piece = file->pieces; piece < file->pieces + file->piece_count; piece++) {
+        WP_TRY(piece->holds ? note_poison(job, piece->name, piece->holds == WP_HAS_NAN,
+                                          piece->worsened, error)
+                            : WP_OK);
+    }
+    return WP_OK;
+}
+
+static json_int_t number_at(const json_t *row, size_t index) {
+    return json_integer_value(json_array_get(row, index));
+}
+
+static wp_status add_reported_files(joining *job, const json_t *report, wp_error *error) {
+    size_t i = 0;
+    const json_t *row = NULL;
+    json_array_foreach(json_object_get(report, "sizes"), i, row) {
+        const char *name = json_string_value(json_array_get(row, 0));
+        wp_file_size file = {name ? name : "", number_at(row, 1), .supplied = number_at(row, 3)};
+        file.has_digest =
+            file.size_bytes >= WP_LINK_FROM_BYTES &&
+            wp_json_read_hex(json_array_get(row, 4), &file.digest, sizeof file.digest);
+        wp_draft_add_file(&job->draft, &file, number_at(row, 2));
+    }
+    json_array_foreach(json_object_get(report, "not_finite"), i, row) {
+        WP_TRY(note_poison(job, json_string_value(json_array_get(row, 0)), number_at(row, 1),
+                           number_at(row, 2), error));
+    }
+    return WP_OK;
+}
+
 /* A report is one JSON object, and then its files on a line of their own, which is copied as it is.
  */
-static wp_status add_report(const char *folder, int rank, const json_t *base, wp_draft *draft,
+static wp_status add_report(const char *folder, int rank, const json_t *base, joining *job,
                             wp_error *error) {
     wp_status status = WP_OK;
     wp_path path;
@@ -148,16 +218,10 @@ static wp_status add_report(const char *folder, int rank, const json_t *base, wp
     const char *files = strrchr(text.data, '\n');
     WP_CHECK(files ? WP_OK : wp_json_malformed(path.text, "layout", error));
     WP_CHECK(wp_json_parse(text.data, (size_t)(files - text.data), path.text, &report, error));
-    const json_t *sizes = json_object_get(report, "sizes");
-    for (size_t i = 0; i < json_array_size(sizes); i++) {
-        const json_t *file = json_array_get(sizes, i);
-        const char *name = json_string_value(json_array_get(file, 0));
-        wp_draft_add_file(draft, name ? name : "", json_integer_value(json_array_get(file, 1)),
-                          json_is_true(json_array_get(file, 2)));
-    }
+    WP_CHECK(add_reported_files(job, report, error));
     wp_tree_write_patch(base, json_object_get(report, "tree"), &patch);
     WP_CHECK(wp_buffer_check(&patch, error));
-    wp_draft_add_part(draft, files + 1, patch.data);
+    wp_draft_add_part(&job->draft, files + 1, patch.data);
     status = wp_path_remove(path.text, error);
 done:
     json_decref(report);
@@ -187,32 +251,35 @@ done:
 }
 
 wp_status wp_parts_join(const char *folder, int world_size, const wp_plan *plan, const char *tree,
-                        wp_summary *summary, wp_buffer *manifest, wp_error *error) {
+                        wp_summary *summary, const wp_poisons *parent, wp_poisons *poisons,
+                        wp_buffer *manifest, wp_error *error) {
     wp_status status = WP_OK;
-    wp_draft draft = {0};
+    joining job = {
+        .parent_commit = summary->about.parent_commit, .parent = parent, .poisons = poisons};
     wp_buffer files = {0};
     json_t *base = NULL;
     for (size_t i = 0; i < plan->file_count; i++) {
-        const wp_data_file *file = &plan->files[i];
-        wp_draft_add_file(&draft, file->name, file->size_bytes, file->linked);
+        WP_CHECK(add_own_file(&job, &plan->files[i], error));
     }
     wp_files_write(plan->files, plan->file_count, &files);
     WP_CHECK(wp_buffer_check(&files, error));
-    wp_draft_add_part(&draft, files.data, NULL);
+    wp_draft_add_part(&job.draft, files.data, NULL);
     if (world_size > 1) {
         WP_CHECK(wp_json_parse(tree, strlen(tree), folder, &base, error));
     }
     for (int rank = 1; rank < world_size; rank++) {
-        WP_CHECK(add_report(folder, rank, base, &draft, error));
+        WP_CHECK(add_report(folder, rank, base, &job, error));
     }
+    summary->about.poisons = poisons ? poisons->items : NULL;
+    summary->about.poison_count = poisons ? poisons->count : 0;
     summary->about.tensor_count = plan->leaves.count;
-    WP_CHECK(wp_draft_finish(&draft, summary, tree, manifest, error));
+    WP_CHECK(wp_draft_finish(&job.draft, summary, tree, manifest, error));
     if (world_size > 1 || plan->any_sharded) {
         status = check_whole(manifest, error);
     }
 done:
     json_decref(base);
     wp_buffer_free(&files);
-    wp_draft_free(&draft);
+    wp_draft_free(&job.draft);
     return status;
 }

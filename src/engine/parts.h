@@ -5,6 +5,7 @@
 
 #include "base/parallel.h"
 #include "engine/plan.h"
+#include "policy/poison.h"
 
 /* Reports that this rank's files are durable. `tree` is from wp_tree_write. */
 wp_status wp_part_post(const char *folder, int rank, const wp_plan *plan, const char *tree,
@@ -27,8 +28,10 @@ wp_status wp_parts_await(const char *folder, int world_size, const wp_patience *
                          wp_progress *progress, wp_error *error);
 
 /* Rank 0's side: joins its own plan with the others' reports, which it removes, and checks that the
- * shards make whole tensors. */
+ * shards make whole tensors. `poisons` gets the list that follows the parent's; both are NULL
+ * outside a run. */
 wp_status wp_parts_join(const char *folder, int world_size, const wp_plan *plan, const char *tree,
-                        wp_summary *summary, wp_buffer *manifest, wp_error *error);
+                        wp_summary *summary, const wp_poisons *parent, wp_poisons *poisons,
+                        wp_buffer *manifest, wp_error *error);
 
 #endif

@@ -200,7 +200,6 @@ static wp_status add_piece(wp_plan *plan, wp_route *route, const member *item, w
          !(piece->order = wp_arena_copy(&plan->arena, order, (size_t)tensor->ndim)))) {
         return WP_OUT_OF_MEMORY(error);
     }
-    wp_safetensors_add(&route->header, piece->name, tensor, piece->offset);
     if (!wp_add(file->size_bytes, piece->size_bytes, &file->size_bytes)) {
         return WP_FAIL(error, WP_INVALID, "%s is too large to store.", piece->name);
     }
@@ -211,17 +210,25 @@ static wp_status add_piece(wp_plan *plan, wp_route *route, const member *item, w
     return WP_OK;
 }
 
+wp_status wp_data_file_header(const wp_data_file *file, wp_buffer *header, wp_error *error) {
+    wp_safetensors_begin(header, "{\"writer\":\"waypost\"}");
+    for (size_t i = 0; i < file->piece_count; i++) {
+        const wp_piece *piece = &file->pieces[i];
+        wp_safetensors_add(header, piece->name, &piece->tensor, piece->offset - file->header_bytes);
+    }
+    return wp_safetensors_end(header, WP_BLOCK_BYTES, error);
+}
+
 static wp_status lay_out_file(const packing *job, wp_route *route, const member *members,
                               size_t count, wp_error *error) {
     wp_data_file *file = route->data;
     file->pieces = wp_arena_allocate(&job->plan->arena, count, sizeof *file->pieces);
     WP_TRY(file->pieces && file->name ? WP_OK : WP_OUT_OF_MEMORY(error));
     route->steady = route->deferred = true;
-    wp_safetensors_begin(&route->header, "{\"writer\":\"waypost\"}");
     for (size_t i = 0; i < count; i++) {
         WP_TRY(add_piece(job->plan, route, &members[i], error));
     }
-    WP_TRY(wp_safetensors_end(&route->header, WP_BLOCK_BYTES, error));
+    WP_TRY(wp_data_file_header(file, &route->header, error));
     file->header_bytes = route->header.size;
     file->header_hash = wp_hash_bytes(route->header.data, route->header.size);
     file->size_bytes += file->header_bytes;

@@ -45,6 +45,9 @@ wp_status wp_plan_files(wp_plan *plan, const wp_history *history, const wp_sampl
                         int rank, int world_size, wp_error *error);
 void wp_plan_free(wp_plan *plan);
 
+/* Builds the header that lists the file's pieces, in an empty buffer. */
+wp_status wp_data_file_header(const wp_data_file *file, wp_buffer *header, wp_error *error);
+
 static inline uint64_t wp_route_bytes(const wp_route *route) {
     return route->data->size_bytes - route->data->header_bytes;
 }

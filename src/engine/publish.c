@@ -1,7 +1,6 @@
 /* The end of a flight: the commit, then the hook, the mirror and retention, in that order. */
 #include "base/error.h"
 #include "engine/parts.h"
-#include "engine/retire.h"
 #include "engine/run.h"
 #include "format/tree_json.h"
 #include "policy/retention.h"
@@ -15,24 +14,6 @@ bool wp_run_in_hook(const wp_run *run) {
     return run_in_hook == run;
 }
 
-void wp_run_check_space(wp_run *run, uint64_t size_bytes) {
-    uint64_t free_bytes = 0;
-    char free_text[32];
-    char size_text[32];
-    if (!wp_ranks_lead(&run->ranks) ||
-        wp_folder_free_bytes(run->directory, &free_bytes, NULL) != WP_OK) {
-        return;
-    }
-    if (free_bytes < size_bytes && !run->warned_space) {
-        wp_inbox_post(&run->inbox, WP_WARNING,
-                      "The disk that holds %s has %s free, and the next save needs about %s. "
-                      "Free some space, or keep fewer checkpoints.",
-                      run->directory, wp_size_format(free_bytes, free_text),
-                      wp_size_format(size_bytes, size_text));
-    }
-    run->warned_space = free_bytes < size_bytes;
-}
-
 /* Everything that could fail on this rank is done before it reports its part. */
 static wp_status seal_part(wp_flight *flight, wp_error *error) {
     const wp_run *run = flight->run;
@@ -41,6 +22,7 @@ static wp_status seal_part(wp_flight *flight, wp_error *error) {
         wp_tree_write(flight->tree, &flight->plan.leaves, text);
     }
     WP_TRY(wp_buffer_check(text, error));
+    wp_run_judge_files(run, &flight->plan);
     WP_TRY(wp_history_record(flight->plan.files, flight->plan.file_count, &run->history,
                              flight->folder.text, flight->final.text, &flight->history, error));
     flight->history.tree_hash = wp_hash_bytes(text->data, text->size);
@@ -92,99 +74,17 @@ static wp_status commit(wp_flight *flight, wp_catalog *parent, wp_status status,
     WP_CHECK(status == WP_OK ? others : status);
     WP_CHECK(inherit(flight, parent, error));
     WP_CHECK(wp_parts_join(folder, group->world_size, &flight->plan, flight->tree_text.data,
-                           &flight->summary, &manifest, error));
+                           &flight->summary, &flight->run->poisons, &flight->poisons, &manifest,
+                           error));
+    WP_CHECK(wp_run_own_folder(flight->run, error));
     status = wp_commit_publish(folder, flight->final.text, &manifest, error);
 done:
-    if (status != WP_OK && *folder) {
+    /* In a folder that was made again, that name may be another job's. */
+    if (status != WP_OK && *folder && wp_lock_is_in_place(flight->run->lock)) {
         (void)wp_commit_discard(folder, NULL);
     }
     wp_buffer_free(&manifest);
     return status;
-}
-
-static void check_metrics_appear(wp_run *run, const wp_catalog *catalog) {
-    /* A metric often comes only with the first evaluation. */
-    enum { PATIENCE_COMMITS = 3 };
-    for (size_t i = 0; i < run->keep.best_count && !run->warned_metrics; i++) {
-        const wp_best *best = &run->keep.best[i];
-        run->unseen_metric = NULL;
-        if (wp_retention_best(best, catalog->items, catalog->count) == catalog->count) {
-            run->unseen_metric = best->metric;
-            break;
-        }
-    }
-    if (run->commits >= PATIENCE_COMMITS) {
-        wp_run_warn_unseen_metric(run);
-    }
-}
-
-void wp_run_warn_unseen_metric(wp_run *run) {
-    if (run->unseen_metric && !run->warned_metrics) {
-        run->warned_metrics = true;
-        wp_inbox_post(&run->inbox, WP_WARNING,
-                      "The best checkpoints by \"%s\" are to be kept, but none in %s has a finite "
-                      "value for it, so that rule keeps nothing. Give that metric with a save.",
-                      run->unseen_metric, run->directory);
-    }
-}
-
-/* Damage inside a data file shows only when it is read. Noting it keeps the checkpoint from
- * counting toward a limit, now and after a restart. */
-static void note_damage(wp_run *run, const wp_catalog *catalog) {
-    for (size_t i = 0; i < run->found_damaged.count; i++) {
-        const wp_checkpoint *found = run->found_damaged.items[i];
-        for (size_t k = 0; k < catalog->count; k++) {
-            wp_checkpoint *listed = catalog->items[k];
-            if (!listed->damage && strcmp(listed->path, found->path) == 0) {
-                listed->damage = found->damage;
-                (void)wp_notes_update(found->path, &(wp_notes){.damage = found->damage}, NULL);
-            }
-        }
-    }
-}
-
-static wp_status retire_released(wp_run *run, const wp_catalog *catalog, wp_error *error) {
-    for (size_t i = 0; i < catalog->count; i++) {
-        wp_checkpoint *checkpoint = catalog->items[i];
-        wp_path leftover = {""};
-        if (checkpoint->keep || checkpoint->commit == run->last_commit) {
-            continue;
-        }
-        if (run->mirror && wp_mirror_holds(run->mirror, wp_path_name(checkpoint->path))) {
-            run->retention_owed = true;
-            continue;
-        }
-        WP_TRY(wp_retire(checkpoint, &leftover, error));
-        if (!checkpoint->keep) {
-            wp_inbox_post(&run->inbox, WP_INFO, "Deleted %s: %s.%s%s", checkpoint->path,
-                          checkpoint->reason,
-                          *leftover.text ? " Your own files in it are now in " : "", leftover.text);
-        }
-    }
-    return WP_OK;
-}
-
-void wp_run_prune(wp_run *run) {
-    wp_status status = WP_OK;
-    wp_catalog catalog = {0};
-    wp_error error;
-    run->retention_owed = false;
-    WP_CHECK(wp_catalog_add_run(&catalog, run->directory, &error));
-    note_damage(run, &catalog);
-    check_metrics_appear(run, &catalog);
-    WP_CHECK(wp_retention_decide(&run->keep, catalog.items, catalog.count, &catalog.arena, &error));
-    status = retire_released(run, &catalog, &error);
-done:
-    if (status != WP_OK) {
-        run->retention_owed = true;
-        wp_inbox_post(&run->inbox, WP_WARNING,
-                      "Old checkpoints were not pruned; the next save tries again. %s",
-                      error.message);
-    }
-    wp_catalog_free(&catalog);
-    if (status == WP_OK) {
-        wp_catalog_free(&run->found_damaged);
-    }
 }
 
 static wp_status follow_up(wp_flight *flight, wp_error *error) {
@@ -208,9 +108,10 @@ static wp_status follow_up(wp_flight *flight, wp_error *error) {
     WP_TRY(status);
     WP_TRY(wp_probe_committed(run->probe, about->path, error));
     if (run->retention_owed || run->found_damaged.count || wp_keep_has_rule(&run->keep) ||
-        replaces_parent(flight)) {
+        replaces_parent(flight) || flight->summary.unsupplied_links != run->unsupplied_links) {
         wp_run_prune(run);
     }
+    run->unsupplied_links = flight->summary.unsupplied_links;
     wp_run_check_space(run, about->new_bytes);
     return WP_OK;
 }

@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define MEETING_NAME ".waypost.ranks"
 #define DEFAULT_TIMEOUT_NS (600 * WP_SECOND_NS)
@@ -36,6 +37,7 @@ wp_status wp_ranks_init(wp_ranks *ranks, const wp_group *group, wp_error *error)
         return WP_FAIL(error, WP_INVALID,
                        "A group needs all_gather, and both of its vote callbacks or neither.");
     }
+    ranks->on_this_machine = 1;
     ranks->words = calloc((size_t)own->world_size, sizeof(word));
     return ranks->words ? WP_OK : WP_OUT_OF_MEMORY(error);
 }
@@ -122,10 +124,12 @@ wp_status wp_ranks_agree(wp_ranks *ranks, wp_call call, int64_t step, wp_status 
         return status != WP_OK && status != WP_CORRUPT ? status : wp_error_copy(error, &problem);
     }
     int failed = -1;
+    ballot->sum = 0;
     memcpy(ballot->leader, ranks->words[0].ballot.leader, sizeof ballot->leader);
     for (int rank = 0; rank < ranks->group.world_size; rank++) {
         const word *other = &ranks->words[rank];
         ballot->highest = wp_max(ballot->highest, other->ballot.highest);
+        ballot->sum += other->ballot.sum;
         ballot->shared[0] &= other->ballot.shared[0] == mine.ballot.shared[0];
         ballot->shared[1] &= other->ballot.shared[1] == mine.ballot.shared[1];
         if (other->status != WP_OK && (failed < 0 || ranks->words[failed].status == WP_CORRUPT)) {
@@ -158,9 +162,18 @@ static wp_status find_token(const char *directory, const char *path, uint64_t to
                            directory, rank);
 }
 
+static uint64_t machine_id(void) {
+    char host[256] = "";
+    uint64_t id = 0;
+    (void)gethostname(host, sizeof host - 1);
+    memcpy(&id, wp_hash_bytes(host, strlen(host)).bytes, sizeof id);
+    return id;
+}
+
 wp_status wp_ranks_meet(wp_ranks *ranks, const char *directory, wp_status status, wp_error *error) {
     wp_path path = {""};
-    wp_ballot ballot = {.leader = {(uint64_t)wp_clock_wall_ns()}};
+    uint64_t machine = machine_id();
+    wp_ballot ballot = {.leader = {(uint64_t)wp_clock_wall_ns()}, .shared = {machine}};
     if (ranks->group.world_size == 1) {
         return status;
     }
@@ -172,6 +185,10 @@ wp_status wp_ranks_meet(wp_ranks *ranks, const char *directory, wp_status status
     }
     status = wp_ranks_agree(ranks, WP_CALL_OPEN, 0, status, &ballot, error);
     if (status == WP_OK) {
+        for (int rank = 0; rank < ranks->group.world_size; rank++) {
+            ranks->on_this_machine +=
+                rank != ranks->group.rank && ranks->words[rank].ballot.shared[0] == machine;
+        }
         status = host
                      ? WP_OK
                      : find_token(directory, path.text, ballot.leader[0], ranks->group.rank, error);

@@ -10,6 +10,7 @@ typedef struct wp_ranks {
     struct wp_word *words; /* room for one from each rank, so that agreeing never allocates */
     bool broken;           /* the ranks are out of step for good */
     bool vote_open;
+    int on_this_machine;
 } wp_ranks;
 
 /* What the ranks are doing, so that a call that only some of them make is found at once. */
@@ -27,6 +28,7 @@ typedef enum wp_call {
 typedef struct wp_ballot {
     uint64_t leader[2]; /* rank 0's */
     uint64_t highest;
+    uint64_t sum;
     uint64_t shared[2]; /* becomes 1 if all ranks gave the same value, else 0 */
 } wp_ballot;
 

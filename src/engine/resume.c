@@ -16,6 +16,8 @@ typedef struct search {
     bool overwrote;
     int64_t next_sign_ns; /* of life, from rank 0 while it is busy with the mirror */
     wp_error lost_touch;
+    wp_mirror_wait_state wait;
+    bool after_rollback; /* only what was saved after the rollback in the options will do */
 } search;
 
 /* What rank 0 says of its search. The other ranks say at most that there was damage. */
@@ -33,7 +35,7 @@ static bool give_sign_of_life(void *context, uint64_t done_bytes, uint64_t total
             wp_clock_steady_ns() + (int64_t)wp_min(run->ranks.group.timeout_ns / 4, WP_SECOND_NS);
     }
     return job->lost_touch.status == WP_OK &&
-           (!run->io.progress || run->io.progress(run->io.context, done_bytes, total_bytes));
+           wp_mirror_wait_poll(&job->wait, done_bytes, total_bytes);
 }
 
 static bool is_older(const wp_slot *a, const wp_slot *b) {
@@ -68,12 +70,45 @@ static void add_damage(search *job, const wp_error *error) {
     wp_buffer_printf(&job->damage, "%s\n", error->message);
 }
 
+static bool follows_rollback(const wp_run *run, const wp_summary *summary) {
+    return summary->rolled_back && summary->resume_step == run->options.resume_step;
+}
+
+/* One whose manifest is damaged does not say, and is passed over as any other damaged one. */
+static wp_status drop_unless_after_rollback(const wp_run *run, wp_slot *slot, wp_error *error) {
+    wp_catalog one = {0};
+    wp_path folder;
+    WP_TRY(wp_path_join(&folder, run->directory, slot->name.text, error));
+    wp_status status = wp_catalog_add_checkpoint(&one, folder.text, error);
+    const wp_summary *summary = status == WP_OK && one.count ? wp_catalog_summary(&one, 0) : NULL;
+    if (summary && summary->file_count && !follows_rollback(run, summary)) {
+        *slot = (wp_slot){0};
+    }
+    wp_catalog_free(&one);
+    return status;
+}
+
+/* A checkpoint that cannot be read says nothing here, and matters only if it is tried. */
+static wp_status check_one_run(const wp_run *run, wp_error *error) {
+    wp_catalog catalog = {0};
+    wp_status status = wp_catalog_add_run(&catalog, run->directory, error);
+    status =
+        status == WP_NO_MEMORY ? status : wp_catalog_check_one_run(&catalog, run->directory, error);
+    wp_catalog_free(&catalog);
+    return status;
+}
+
 /* The mirror may have something newer than the local candidate, or a good copy of the last one. */
 static wp_status find_next(search *job, wp_slot *out, wp_error *error) {
     wp_run *run = job->run;
     bool fetched = false;
     WP_TRY(find_local(job, &job->tried, out, error));
     if (!run->mirror) {
+        return WP_OK;
+    }
+    const wp_summary *there = job->after_rollback ? wp_mirror_newest(run->mirror) : NULL;
+    if (there && there->about.commit > out->commit && !follows_rollback(run, there)) {
+        *out = (wp_slot){0};
         return WP_OK;
     }
     wp_slot before = {.commit = job->tried.commit + !job->refetched};
@@ -137,13 +172,23 @@ static wp_status recall_files(const wp_run *run, const wp_reader *reader, wp_his
                              reader->path, out, error);
 }
 
-static void adopt(wp_run *run, wp_reader *reader, wp_history *history) {
+static wp_status recall_poisons(const wp_checkpoint *about, wp_poisons *out, wp_error *error) {
+    for (size_t i = 0; i < about->poison_count; i++) {
+        WP_TRY(wp_poisons_add(out, &about->poisons[i], error));
+    }
+    return WP_OK;
+}
+
+static void adopt(wp_run *run, wp_reader *reader, wp_history *history, wp_poisons *poisons) {
     const wp_summary *summary = &reader->manifest.summary;
     const wp_checkpoint *about = &summary->about;
     wp_error problem;
     wp_history_free(&run->history);
     run->history = *history;
     *history = (wp_history){0};
+    wp_poisons_free(&run->poisons);
+    run->poisons = *poisons;
+    *poisons = (wp_poisons){0};
     run->identity = summary->run;
     run->parent_commit = about->commit;
     run->step = run->parent_step = about->step;
@@ -197,11 +242,14 @@ static wp_status try_checkpoint(search *job, const char *folder, wp_error *error
     const wp_group *group = &run->ranks.group;
     wp_reader *reader = NULL;
     wp_history history = {0};
+    wp_poisons poisons = {0};
     wp_catalog earlier = run->restored;
     run->restored = (wp_catalog){0};
     wp_status status = wp_reader_open_checkpoint(folder, group->rank, &reader, error);
     status = status == WP_OK ? wp_catalog_add_checkpoint(&run->restored, folder, error) : status;
     status = status == WP_OK ? recall_files(run, reader, &history, error) : status;
+    status =
+        status == WP_OK ? recall_poisons(&reader->manifest.summary.about, &poisons, error) : status;
     if (status == WP_OK && job->live) {
         status = wp_chunks_verify(reader, (size_t)group->rank, (size_t)group->world_size, &run->io,
                                   error);
@@ -209,23 +257,47 @@ static wp_status try_checkpoint(search *job, const char *folder, wp_error *error
         status = verify_orphans(run, reader, error);
     }
     WP_CHECK(wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error));
+    /* Every rank has come this far, and a capture may need them all. */
+    if (!job->live) {
+        status = wp_run_survey(run, &history, error);
+        WP_CHECK(wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error));
+    }
     reader->falling_back = true;
     status = run->state.restore(run->state.context, reader, error);
     job->overwrote = job->overwrote || reader->overwrote || status == WP_OK;
     WP_CHECK(wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error));
-    adopt(run, reader, &history);
+    adopt(run, reader, &history, &poisons);
 done:
     wp_catalog_free(status == WP_OK ? &earlier : &run->restored);
     run->restored = status == WP_OK ? run->restored : earlier;
     wp_history_free(&history);
+    wp_poisons_free(&poisons);
     wp_reader_close(reader);
     return status;
+}
+
+static wp_status choose_next(search *job, wp_slot *slot, wp_error *error) {
+    WP_TRY(job->tried.commit > WP_MAX_COMMIT ? check_one_run(job->run, error) : WP_OK);
+    WP_TRY(find_next(job, slot, error));
+    return job->after_rollback && slot->commit ? drop_unless_after_rollback(job->run, slot, error)
+                                               : WP_OK;
+}
+
+static wp_status try_or_heal(search *job, const char *folder, wp_error *error) {
+    wp_error problem;
+    bool healed = false;
+    wp_status status = try_checkpoint(job, folder, error);
+    if (status == WP_CORRUPT &&
+        wp_run_heal(job->run, job->call, folder, &healed, &problem) != WP_OK) {
+        return wp_error_copy(error, &problem);
+    }
+    return healed ? try_checkpoint(job, folder, error) : status;
 }
 
 static wp_status agree_on_next(search *job, wp_ballot *ballot, wp_error *error) {
     wp_run *run = job->run;
     wp_slot slot = {0};
-    wp_status status = wp_ranks_lead(&run->ranks) ? find_next(job, &slot, error) : WP_OK;
+    wp_status status = wp_ranks_lead(&run->ranks) ? choose_next(job, &slot, error) : WP_OK;
     if (job->lost_touch.status != WP_OK) {
         return wp_error_copy(error, &job->lost_touch);
     }
@@ -253,7 +325,7 @@ static wp_status search_back(search *job, bool *found, wp_error *error) {
         job->tried = (wp_slot){.commit = ballot.leader[0], .step = (int64_t)ballot.leader[1]};
         WP_TRY(wp_path_join(&folder, run->directory,
                             wp_name_checkpoint(job->tried.commit, job->tried.step).text, error));
-        wp_status status = try_checkpoint(job, folder.text, error);
+        wp_status status = try_or_heal(job, folder.text, error);
         if (status != WP_CORRUPT) {
             *found = status == WP_OK;
             return status;
@@ -265,15 +337,26 @@ static wp_status search_back(search *job, bool *found, wp_error *error) {
     return WP_OK;
 }
 
-wp_status wp_run_go_back(wp_run *run, const int64_t *step, bool live, bool *found,
-                         wp_error *error) {
-    search job = {run, live ? WP_CALL_RESTORE : WP_CALL_RESUME, step, live,
-                  .tried.commit = WP_MAX_COMMIT + 1};
+static wp_status go_back(wp_run *run, const int64_t *step, bool live, bool after_rollback,
+                         bool *found, wp_error *error) {
+    search job = {run,
+                  live ? WP_CALL_RESTORE : WP_CALL_RESUME,
+                  step,
+                  live,
+                  .tried.commit = WP_MAX_COMMIT + 1,
+                  .wait = wp_mirror_wait_begin(run),
+                  .after_rollback = after_rollback};
     wp_path unused;
     *found = false;
     wp_status status = search_back(&job, found, error);
     const char *damage = wp_buffer_string(&job.damage);
-    if (status == WP_CORRUPT && step) {
+    if (status == WP_CORRUPT && after_rollback) {
+        status = WP_OK;
+        if (wp_ranks_lead(&run->ranks)) {
+            wp_inbox_post(&run->inbox, WP_DAMAGE, "%.6000sRolling back to step %" PRId64 ".",
+                          damage, run->options.resume_step);
+        }
+    } else if (status == WP_CORRUPT && step) {
         wp_error_set(error, status, "Step %" PRId64 " cannot be restored. %.3000s", *step, damage);
     } else if (status == WP_CORRUPT) {
         wp_error_set(error, status,
@@ -297,6 +380,15 @@ wp_status wp_run_go_back(wp_run *run, const int64_t *step, bool live, bool *foun
     return status;
 }
 
+wp_status wp_run_go_back(wp_run *run, const int64_t *step, bool live, bool *found,
+                         wp_error *error) {
+    return go_back(run, step, live, false, found, error);
+}
+
+wp_status wp_run_go_on_after_rollback(wp_run *run, bool *found, wp_error *error) {
+    return go_back(run, NULL, false, true, found, error);
+}
+
 /* Other tools' training checkpoints keep the step under one of these names. */
 static int64_t step_of(const wp_reader *reader) {
     static const char *const names[] = {"global_step", "step"};
@@ -312,7 +404,8 @@ static int64_t step_of(const wp_reader *reader) {
 wp_status wp_run_start_from(wp_run *run, const char *path, wp_error *error) {
     wp_reader *reader = NULL;
     wp_reader_options options = {sizeof options, .rank = run->ranks.group.rank};
-    wp_status status = wp_reader_open(path, &options, &reader, error);
+    wp_status status = wp_run_survey(run, NULL, error);
+    status = status == WP_OK ? wp_reader_open(path, &options, &reader, error) : status;
     WP_CHECK(wp_ranks_agree(&run->ranks, WP_CALL_RESUME, 0, status, NULL, error));
     run->registry.extras_allowed = true;
     status = run->state.restore(run->state.context, reader, error);

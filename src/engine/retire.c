@@ -17,11 +17,8 @@ wp_status wp_keep_copy(const wp_keep *given, wp_arena *arena, wp_keep *out, wp_e
     return WP_OK;
 }
 
-bool wp_keep_has_rule(const wp_keep *keep) {
-    return keep->last || keep->every_ns || keep->every_steps || keep->best_count;
-}
-
-wp_status wp_retire(wp_checkpoint *checkpoint, wp_path *leftover, wp_error *error) {
+wp_status wp_retire(wp_summary *summary, wp_path *leftover, wp_error *error) {
+    wp_checkpoint *checkpoint = &summary->about;
     wp_arena arena = {0};
     wp_notes notes;
     wp_status status = wp_notes_load(checkpoint->path, &arena, &notes, error);
@@ -33,5 +30,5 @@ wp_status wp_retire(wp_checkpoint *checkpoint, wp_path *leftover, wp_error *erro
         checkpoint->reason = "pinned";
         return WP_OK;
     }
-    return wp_commit_delete(checkpoint->path, leftover, error);
+    return wp_commit_delete(checkpoint->path, summary, leftover, error);
 }

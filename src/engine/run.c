@@ -60,7 +60,12 @@ static wp_status refuse_checkpoints(wp_run *run, wp_error *error) {
 static wp_status begin_training(wp_run *run, wp_call call, wp_error *error) {
     run->steps_taken = 0;
     run->save_again = false;
-    WP_TRY(wp_ranks_agree(&run->ranks, call, run->step, wp_run_prepare(run, error), NULL, error));
+    wp_ballot ballot = {.leader = {run->keep.best_count}};
+    wp_status status = wp_run_survey(run, NULL, error);
+    status = status == WP_OK ? wp_run_prepare(run, error) : status;
+    WP_TRY(wp_ranks_agree(&run->ranks, call, run->step, status, &ballot, error));
+    run->watches_scores = ballot.leader[0];
+    wp_run_forget_scores(run);
     wp_schedule_restart(&run->schedule, wp_run_steady_ns(run));
     return WP_OK;
 }
@@ -74,7 +79,8 @@ static wp_status resume(wp_run *run, const void *argument, wp_error *error) {
         WP_TRY(wp_ranks_agree(&run->ranks, WP_CALL_RESUME, run->step, status, NULL, error));
     } else {
         const int64_t *step = options->resume == WP_RESUME_STEP ? &options->resume_step : NULL;
-        WP_TRY(wp_run_go_back(run, step, false, &found, error));
+        WP_TRY(step ? wp_run_go_on_after_rollback(run, &found, error) : WP_OK);
+        WP_TRY(found ? WP_OK : wp_run_go_back(run, step, false, &found, error));
     }
     if (!found && options->start_from) {
         WP_TRY(wp_run_start_from(run, options->start_from, error));
@@ -200,13 +206,16 @@ static wp_status act(wp_run *run, int32_t vote, wp_due due, wp_error *error) {
         wp_error_append(error, " The save due at step %" PRId64 " was not started.", run->step);
     }
     WP_TRY(status);
-    if (wanted || run->save_again) {
-        wp_save_request request = {WP_CALL_ADVANCE, "on request", run->options.blocking, false};
+    bool best = false;
+    WP_TRY(wanted ? WP_OK : wp_run_has_new_best(run, &best, error));
+    if (wanted || best || run->save_again) {
+        wp_save_request request = {WP_CALL_ADVANCE, best ? "a new best" : "on request",
+                                   run->options.blocking, false};
         request.reason = due ? wp_schedule_reason(&run->schedule, due, reason) : request.reason;
         return wp_flight_start(run, &request, error);
     }
-    /* An optimizer creates its state in its first step, which may triple the size. */
-    if (run->steps_taken == 1 && !run->flight && run->state.context != &run->registry) {
+    /* The first step shows what memory training needs, and an optimizer creates its state in it. */
+    if (run->steps_taken == 1 && !run->flight) {
         return wp_ranks_agree(&run->ranks, WP_CALL_ADVANCE, run->step, wp_run_prepare(run, error),
                               NULL, error);
     }
@@ -238,6 +247,7 @@ static wp_status advance(wp_run *run, const void *argument, wp_error *error) {
     run->steps_taken++;
     run->trained = true;
     end_metrics(run);
+    wp_run_note_scores(run);
     WP_TRY(run->flight ? wp_flight_fence(run->flight, true, error) : WP_OK);
     return (run->ranks.group.world_size == 1 ? advance_alone : advance_together)(run, error);
 }
@@ -316,24 +326,36 @@ int64_t wp_run_step(const wp_run *run) {
     return run->step;
 }
 
+int64_t wp_run_saved_step(const wp_run *run) {
+    return run->saved_step;
+}
+
 const wp_checkpoint *wp_run_restored(const wp_run *run) {
     return run->restored.count ? run->restored.items[0] : NULL;
 }
 
 /* The first failure is the one returned. */
-static wp_status shut_down(wp_run *run, wp_status status, wp_error *error) {
+static wp_status shut_down(wp_run *run, bool orderly, wp_status status, wp_error *error) {
     wp_error later;
     bool interrupted = run->flight && status == WP_CANCELLED;
     if (interrupted) {
         run->flight->cancelled = true;
     }
+    /* Among ranks the number is settled before the writer's thread starts. */
+    bool among_ranks = run->flight && run->ranks.group.world_size > 1;
+    uint64_t commit = among_ranks           ? run->flight->summary.about.commit
+                      : run->saved_step < 0 ? 0
+                                            : run->saved_commit;
     later.status = wp_flight_abandon(run, &later);
-    if (run->mirror && !interrupted && later.status != WP_CANCELLED) {
+    if (!interrupted && later.status != WP_CANCELLED) {
         /* If the last save failed, the commit before it is the one to resume from. */
-        wp_status uploaded =
-            wp_mirror_wait(run->mirror, &run->io, later.status == WP_OK ? &later : NULL);
-        later.status = later.status == WP_OK ? uploaded : later.status;
-        if (run->retention_owed && run->commits && later.status == WP_OK && status == WP_OK) {
+        wp_error upload;
+        upload.status = wp_run_await_mirror(run, orderly, commit, &upload);
+        if (later.status == WP_OK && upload.status != WP_OK) {
+            wp_error_copy(&later, &upload);
+        }
+        if (run->mirror && run->retention_owed && run->commits && later.status == WP_OK &&
+            status == WP_OK) {
             wp_run_prune(run);
         }
     }
@@ -370,7 +392,8 @@ static wp_status end(wp_run *run, bool saving, wp_error *error) {
         return WP_OK;
     }
     WP_TRY(check_usable(run, run->resumed, error));
-    return shut_down(run, saving && run->resumed ? finish_training(run, error) : WP_OK, error);
+    return shut_down(run, saving || run->signals.answered,
+                     saving && run->resumed ? finish_training(run, error) : WP_OK, error);
 }
 
 wp_status wp_run_close(wp_run *run, wp_error *error) {

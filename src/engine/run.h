@@ -12,6 +12,7 @@
 #include "engine/signals.h"
 #include "engine/staging.h"
 #include "mirror/mirror.h"
+#include "policy/poison.h"
 #include "policy/schedule.h"
 #include "store/catalog.h"
 #include "store/lock.h"
@@ -28,6 +29,7 @@ typedef struct wp_flight {
     wp_path final;
     wp_buffer tree_text;
     wp_history history; /* the run's, if this commits */
+    wp_poisons poisons; /* likewise, on rank 0 */
     wp_io io;
     wp_progress progress;
     int64_t pause_ns;
@@ -48,6 +50,7 @@ typedef struct wp_flight {
 
     wp_error error; /* of the save; its status is WP_OK until something fails */
     bool committed;
+    bool found_rot; /* in a file that it linked, or was about to */
 } wp_flight;
 
 typedef struct wp_step_metric {
@@ -55,6 +58,14 @@ typedef struct wp_step_metric {
     double value;
     bool spent; /* it belongs to a step that has ended */
 } wp_step_metric;
+
+/* The last step's value for a best rule. */
+typedef struct wp_score {
+    bool given;
+    double value;
+    bool is_new;    /* absent or different at the step before */
+    bool evaluated; /* new, and the one before was not */
+} wp_score;
 
 struct wp_run {
     wp_arena arena;
@@ -65,7 +76,6 @@ struct wp_run {
     wp_state state;
     wp_registry registry;
     wp_ranks ranks;
-    wp_lock *lock;
     wp_mirror *mirror;
     wp_probe *probe;
     wp_inbox inbox;
@@ -77,10 +87,13 @@ struct wp_run {
     int64_t steps_taken;   /* since the last resume or restore */
     bool trained;          /* a step was taken since the run was opened */
     uint64_t saved_commit; /* the last that was made or resumed from; a rollback leaves it */
+    int64_t saved_step;
+    wp_score *scores;    /* one for each best rule */
+    bool watches_scores; /* rank 0 has such a rule */
     wp_schedule schedule;
     wp_due voted_for; /* the reason behind rank 0's open vote */
     atomic_bool save_requested;
-    bool save_again; /* the last save met a rotted file */
+    bool save_again; /* the last save links to a file that could not be healed */
     bool warned_unchanged;
     wp_step_metric *metrics;
     size_t metric_count;
@@ -91,6 +104,9 @@ struct wp_run {
     wp_staging staging;
 
     wp_history history;
+    wp_history initial; /* see wp_run_survey */
+    wp_poisons poisons; /* the parent's */
+    wp_lock *lock;
     wp_hash identity;
     uint64_t last_commit;   /* the highest number known to be taken */
     uint64_t parent_commit; /* 0 before the first commit of a fresh run */
@@ -98,6 +114,8 @@ struct wp_run {
     wp_catalog found_damaged;  /* by a resume; the next commit writes it into their notes */
     bool retention_owed;       /* an earlier round, or process, may have left something to delete */
     const char *unseen_metric; /* of a best rule that no checkpoint has a score for */
+    uint64_t unsupplied_links; /* of the last commit; see wp_summary */
+    wp_hash last_warning;
     bool warned_space;
     bool warned_metrics;
     size_t commits;
@@ -110,6 +128,47 @@ int64_t wp_run_steady_ns(const wp_run *run);
 /* Whether this thread is inside the run's on_commit hook. */
 bool wp_run_in_hook(const wp_run *run);
 
+/* A look at the state outside a save. Release it whatever the result. */
+typedef struct wp_live {
+    wp_node *tree;
+    wp_plan plan;
+} wp_live;
+
+wp_status wp_live_capture(wp_live *live, const wp_run *run, wp_error *error);
+void wp_live_release(wp_live *live, const wp_run *run);
+
+/* Hashes the state as the program built it, once: all of it, or what may equal the `saved` files.
+ */
+wp_status wp_run_survey(wp_run *run, const wp_history *saved, wp_error *error);
+/* Once a save's files have their hashes: which are supplied, and which tensors have worsened. */
+void wp_run_judge_files(const wp_run *run, wp_plan *plan);
+
+/* Collective, and needs no save in flight. Damage that it cannot heal is no failure. */
+wp_status wp_run_heal(wp_run *run, wp_call call, const char *folder, bool *healed, wp_error *error);
+
+/* On rank 0, before each change to the folder. WP_LOCKED if it is no longer this writer's. */
+wp_status wp_run_own_folder(wp_run *run, wp_error *error);
+
+void wp_run_forget_scores(wp_run *run);
+void wp_run_note_scores(wp_run *run);
+/* Collective. */
+wp_status wp_run_has_new_best(wp_run *run, bool *best, wp_error *error);
+
+typedef struct wp_mirror_wait_state {
+    wp_run *run;
+    unsigned signals; /* that had come when it began */
+    int64_t limit_ns; /* of silence */
+    uint64_t activity;
+    int64_t heard_ns;
+    int64_t gave_up_ns; /* the silence after which it did, or 0 */
+} wp_mirror_wait_state;
+
+wp_mirror_wait_state wp_mirror_wait_begin(wp_run *run);
+/* A wp_io's progress function, with the state as its context. It also hands messages on. */
+bool wp_mirror_wait_poll(void *context, uint64_t done_bytes, uint64_t total_bytes);
+/* On every rank, until `commit` is uploaded. `orderly` says that all ranks are ending together. */
+wp_status wp_run_await_mirror(wp_run *run, bool orderly, uint64_t commit, wp_error *error);
+
 /* Reads the state without saving it: refuses one that cannot be saved, and gets the staging area
  * ready for it. */
 wp_status wp_run_prepare(wp_run *run, wp_error *error);
@@ -117,6 +176,9 @@ wp_status wp_run_prepare(wp_run *run, wp_error *error);
 /* Restores the newest good checkpoint, or exactly `*step`. `live` state is not overwritten until
  * a checkpoint is verified. `found` is false if the run holds none. */
 wp_status wp_run_go_back(wp_run *run, const int64_t *step, bool live, bool *found, wp_error *error);
+/* The same for the newest checkpoint, if that was saved after the rollback that the options ask
+ * for. */
+wp_status wp_run_go_on_after_rollback(wp_run *run, bool *found, wp_error *error);
 wp_status wp_run_start_from(wp_run *run, const char *path, wp_error *error);
 
 /* Warns once if the disk has less room than a save of this size needs. */
@@ -124,6 +186,12 @@ void wp_run_check_space(wp_run *run, uint64_t size_bytes);
 void wp_run_warn_unseen_metric(wp_run *run);
 /* Applies the rules, on rank 0 and only after a commit. A failure becomes a warning. */
 void wp_run_prune(wp_run *run);
+/* The same before a save of `step` that lacks so much room. The newest good checkpoint stays. */
+void wp_run_make_room(wp_run *run, int64_t step, uint64_t lacking_bytes);
+/* Makes room on rank 0 if need be, and fails if there still is none. */
+wp_status wp_run_ensure_room(wp_run *run, int64_t step, uint64_t size_bytes, wp_error *error);
+/* The folder's checkpoints, less any of another run. Free `catalog` whatever the result. */
+wp_status wp_run_list_own(wp_run *run, wp_catalog *catalog, wp_error *error);
 
 typedef struct wp_save_request {
     wp_call call;
@@ -150,6 +218,8 @@ wp_status wp_flight_claim(wp_flight *flight, wp_error *error);
 /* Links the chosen routes that equal their twins. A twin that is due for a check gets it first if
  * `may_read` is set, and otherwise before the commit. */
 wp_status wp_flight_link(wp_flight *flight, size_t count, bool may_read, wp_error *error);
+/* Less the files that may be linked or, with `unless_steady`, those that probably will be. */
+uint64_t wp_flight_bytes_to_write(const wp_flight *flight, bool unless_steady);
 /* Links or writes the routes that are not done: the staged ones, or the others. */
 wp_status wp_flight_store(wp_flight *flight, bool staged, wp_error *error);
 /* Commits, or cleans up after `flight->error`, and leaves the outcome there. */

@@ -41,7 +41,10 @@ static wp_status take_options(wp_run *run, const char *directory, wp_error *erro
     WP_TRY(run->directory ? WP_OK : WP_OUT_OF_MEMORY(error));
     WP_TRY(wp_probe_open(run->directory, options, &run->probe, error));
     WP_TRY(keep_text(run, &options->start_from, error));
+    WP_TRY(keep_text(run, &options->mirror, error));
     WP_TRY(wp_keep_copy(options->keep, &run->arena, &run->keep, error));
+    run->scores = wp_arena_allocate(&run->arena, run->keep.best_count, sizeof *run->scores);
+    WP_TRY(run->scores ? WP_OK : WP_OUT_OF_MEMORY(error));
     WP_TRY(wp_options_copy(&run->io, sizeof run->io, options->io, "wp_io", error));
     WP_TRY(wp_options_copy(&run->state, sizeof run->state, options->state, "wp_state", error));
     if (!options->state) {
@@ -74,13 +77,15 @@ static wp_status take_folder(wp_run *run, wp_error *error) {
     WP_TRY(wp_destination_check_folder(run->directory, error));
     WP_TRY(wp_folder_ensure(run->directory, error));
     WP_TRY(wp_lock_run(run->directory, &run->lock, error));
-    if (wp_lock_is_real(run->lock)) {
-        WP_TRY(wp_commit_sweep(run->directory, &swept, error));
-    } else {
+    if (!wp_lock_is_real(run->lock)) {
+        wp_inbox_post(
+            &run->inbox, WP_WARNING,
+            "The file system of %s has no locks. A second writer would take over from this one, "
+            "and what a killed one leaves behind is not removed.",
+            run->directory);
+    } else if (wp_commit_sweep(run->directory, &swept, error) != WP_OK) {
         wp_inbox_post(&run->inbox, WP_WARNING,
-                      "The file system of %s has no locks. A second writer would not be refused, "
-                      "and what a killed one leaves behind is not removed.",
-                      run->directory);
+                      "%s It is no checkpoint, and you can delete it by hand.", error->message);
     }
     if (swept) {
         wp_inbox_post(&run->inbox, WP_INFO, "Removed %zu unfinished folder%s from %s.", swept,
@@ -90,8 +95,13 @@ static wp_status take_folder(wp_run *run, wp_error *error) {
     run->last_commit = slots.last_commit;
     wp_slots_free(&slots);
     if (status == WP_OK && run->options.mirror && !run->probe) {
-        WP_TRY(wp_mirror_open(run->options.mirror, run->directory, &run->keep, &run->io, relay,
+        wp_mirror_wait_state wait = wp_mirror_wait_begin(run);
+        const wp_io io = {sizeof io, .context = &wait, .progress = wp_mirror_wait_poll};
+        WP_TRY(wp_mirror_open(run->options.mirror, run->directory, &run->keep, &io, relay,
                               &run->inbox, &run->mirror, error));
+        if (run->ranks.group.world_size > 1) {
+            wp_mirror_publish_state(run->mirror);
+        }
         run->last_commit = wp_max(run->last_commit, wp_mirror_last_commit(run->mirror));
     }
     return status;
@@ -119,6 +129,7 @@ wp_status wp_run_open(const char *directory, const wp_run_options *options, wp_r
     }
     *run = (wp_run){.inbox.mutex = PTHREAD_MUTEX_INITIALIZER,
                     .fork_depth = wp_fork_depth(),
+                    .saved_step = -1,
                     .retention_owed = true};
     run->identity = new_identity(run);
     WP_CHECK(wp_options_copy(&run->options, sizeof run->options, options, "wp_run_options", error));
@@ -154,6 +165,8 @@ void wp_run_free(wp_run *run) {
     wp_registry_free(&run->registry);
     wp_samples_free(&run->samples);
     wp_history_free(&run->history);
+    wp_history_free(&run->initial);
+    wp_poisons_free(&run->poisons);
     wp_catalog_free(&run->restored);
     wp_catalog_free(&run->found_damaged);
     wp_arena_free(&run->arena);

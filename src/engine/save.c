@@ -59,7 +59,7 @@ static wp_status write_checkpoint(const wp_plan *plan, const wp_node *tree, cons
     WP_CHECK(wp_writer_write(routes, plan->file_count, folder, &progress, error));
     wp_tree_write(tree, &plan->leaves, &text);
     WP_CHECK(wp_buffer_check(&text, error));
-    status = wp_parts_join(folder, 1, plan, text.data, &summary, manifest, error);
+    status = wp_parts_join(folder, 1, plan, text.data, &summary, NULL, NULL, manifest, error);
 done:
     wp_buffer_free(&text);
     wp_arena_free(&arena);

@@ -15,44 +15,58 @@ static wp_status release_state(const wp_run *run, wp_error *error) {
     return run->state.release ? run->state.release(run->state.context, error) : WP_OK;
 }
 
-static uint64_t staging_limit(const wp_run *run) {
-    return run->options.staging_limit_bytes ? run->options.staging_limit_bytes : UINT64_MAX;
+/* Until a step has passed, training's own peak is unknown. */
+static uint64_t staging_limit(wp_run *run, uint64_t wanted_bytes) {
+    uint64_t limit =
+        wp_staging_allowance(&run->staging, wanted_bytes, run->ranks.on_this_machine, run->trained);
+    return run->options.staging_limit_bytes ? wp_min(limit, run->options.staging_limit_bytes)
+                                            : limit;
+}
+
+wp_status wp_live_capture(wp_live *live, const wp_run *run, wp_error *error) {
+    *live = (wp_live){0};
+    WP_TRY(run->state.capture(run->state.context, &live->tree, error));
+    return wp_plan_begin(&live->plan, live->tree, &run->io, error);
+}
+
+void wp_live_release(wp_live *live, const wp_run *run) {
+    (void)release_state(run, &(wp_error){0});
+    wp_plan_free(&live->plan);
+    wp_node_free(live->tree);
 }
 
 wp_status wp_run_prepare(wp_run *run, wp_error *error) {
     wp_status status = WP_OK;
-    wp_node *tree = NULL;
-    wp_plan plan = {0};
+    wp_live live;
+    const wp_plan *plan = &live.plan;
     uint64_t size = 0;
     bool indirect = false;
-    WP_CHECK(run->state.capture(run->state.context, &tree, error));
-    WP_CHECK(wp_plan_begin(&plan, tree, &run->io, error));
+    WP_CHECK(wp_live_capture(&live, run, error));
     if (run->steps_taken == 0 && !run->options.never_link) {
         wp_samples_free(&run->samples);
-        WP_CHECK(wp_samples_take(&plan.leaves, &run->samples, error));
+        WP_CHECK(wp_samples_take(&plan->leaves, &run->samples, error));
     }
-    for (size_t i = 0; i < plan.leaves.count; i++) {
-        const wp_leaf *leaf = &plan.leaves.items[i];
+    for (size_t i = 0; i < plan->leaves.count; i++) {
+        const wp_leaf *leaf = &plan->leaves.items[i];
         const wp_tensor *tensor = leaf->node->tensor;
-        uint64_t bytes = plan.shares[i] == WP_AUTO ? 0 : wp_tensor_bytes(tensor);
+        uint64_t bytes = plan->shares[i] == WP_AUTO ? 0 : wp_tensor_bytes(tensor);
         if (!(tensor->flags & WP_FROZEN) || !wp_history_piece(&run->history, leaf->name, bytes)) {
             size += bytes / (tensor->placement == WP_REPLICATED ? run->ranks.group.world_size : 1);
         }
         indirect = indirect || tensor->flags & WP_INDIRECT;
     }
     wp_run_check_space(run, size * (uint64_t)run->ranks.group.world_size);
-    if (!run->options.blocking) {
+    if (!run->options.blocking && run->steps_taken) {
         /* Each file starts on a block, so a little more is needed than the tensors take. */
-        wp_staging_fit(&run->staging, wp_min(size + size / 1024, staging_limit(run)), false);
-        if (indirect && run->steps_taken) {
+        size += size / 1024;
+        wp_staging_fit(&run->staging, wp_min(size, staging_limit(run, size)), false);
+        if (indirect) {
             wp_staging_pin(&run->staging, &run->state);
         }
         wp_staging_warm(&run->staging);
     }
 done:
-    (void)release_state(run, &(wp_error){0});
-    wp_plan_free(&plan);
-    wp_node_free(tree);
+    wp_live_release(&live, run);
     return status;
 }
 
@@ -69,6 +83,8 @@ static wp_status describe(wp_flight *flight, wp_error *error) {
     }
     flight->summary.run = run->identity;
     flight->summary.keep = run->keep;
+    flight->summary.rolled_back = run->options.resume == WP_RESUME_STEP;
+    flight->summary.resume_step = run->options.resume_step;
     about->parent_commit = run->parent_commit;
     about->step = run->step;
     about->time_ns =
@@ -117,7 +133,7 @@ static wp_status find_change(wp_flight *flight, uint64_t *changed, wp_error *err
     for (size_t i = 0; !*changed && i < plan->file_count; i++) {
         wp_route *route = &plan->routes[i];
         WP_TRY(wp_writer_compare(&route, 1, history, &flight->progress, error));
-        *changed = route->differs;
+        *changed = route->differs || (route->twin && route->twin->rotted);
     }
     return WP_OK;
 }
@@ -139,8 +155,11 @@ static wp_status arrange(wp_flight *flight, const wp_save_request *request, bool
     if (ranks->group.world_size == 1 || !*needed) {
         return status;
     }
-    if (status == WP_OK && wp_ranks_lead(ranks)) {
-        status = wp_flight_claim(flight, error);
+    ballot.sum = status == WP_OK ? wp_flight_bytes_to_write(flight, true) : 0;
+    WP_TRY(wp_ranks_agree(ranks, request->call, run->step, status, &ballot, error));
+    if (wp_ranks_lead(ranks)) {
+        status = wp_run_ensure_room(run, run->step, ballot.sum, error);
+        status = status == WP_OK ? wp_flight_claim(flight, error) : status;
     }
     ballot.leader[0] = flight->summary.about.commit;
     status = wp_ranks_agree(ranks, request->call, run->step, status, &ballot, error);
@@ -151,11 +170,21 @@ static wp_status arrange(wp_flight *flight, const wp_save_request *request, bool
     return status;
 }
 
+static uint64_t bytes_left(const wp_plan *plan) {
+    uint64_t size = 0;
+    for (size_t i = 0; i < plan->file_count; i++) {
+        size += plan->routes[i].done
+                    ? 0
+                    : wp_round_up(wp_route_bytes(&plan->routes[i]), WP_BLOCK_BYTES);
+    }
+    return size;
+}
+
 /* Files that do not fit are written at once instead, which is slower but takes no memory. */
 static void assign_staging(wp_flight *flight) {
     wp_run *run = flight->run;
     wp_plan *plan = &flight->plan;
-    uint64_t room = staging_limit(run);
+    uint64_t room = staging_limit(run, bytes_left(plan));
     bool indirect = false;
     for (int pass = 0; pass < 2; pass++) {
         uint64_t used = 0;
@@ -299,6 +328,7 @@ static void write_and_commit(wp_flight *flight) {
 static void *writer_main(void *argument) {
     wp_flight *flight = argument;
     write_and_commit(flight);
+    wp_staging_rest(&flight->run->staging);
     flight->progress.processor_ns += wp_clock_thread_ns();
     announce(flight, &flight->finished);
     return NULL;
@@ -364,9 +394,23 @@ static bool launch(wp_flight *flight, bool blocking) {
     return sound && flight->verdict.status == WP_OK;
 }
 
+/* Another process, or a mirror's upload, may have found damage in a file that this save would link.
+ */
+static wp_status heal_if_marked(wp_run *run, wp_call call, wp_error *error) {
+    bool healed = false;
+    if (!run->parent_commit) {
+        return WP_OK;
+    }
+    wp_ballot ballot = {
+        .leader = {wp_ranks_lead(&run->ranks) && wp_damage_take_mark(run->directory)}};
+    WP_TRY(wp_ranks_agree(&run->ranks, call, run->step, WP_OK, &ballot, error));
+    return ballot.leader[0] ? wp_run_heal(run, call, run->history.folder, &healed, error) : WP_OK;
+}
+
 wp_status wp_flight_start(wp_run *run, const wp_save_request *request, wp_error *error) {
     int64_t began_ns = wp_run_steady_ns(run);
     bool needed = false;
+    WP_TRY(heal_if_marked(run, request->call, error));
     wp_flight *flight = malloc(sizeof *flight);
     if (!flight) {
         return wp_ranks_agree(&run->ranks, request->call, run->step, WP_OUT_OF_MEMORY(error), NULL,
@@ -388,6 +432,7 @@ wp_status wp_flight_start(wp_run *run, const wp_save_request *request, wp_error 
     }
     run->flight = flight;
     run->save_again = false;
+    run->saved_step = run->step;
     /* Among ranks the folder is claimed by now, and a rank that fails needs its path to say so. */
     status = run->ranks.group.world_size > 1 ? wp_flight_claim(flight, &flight->error) : WP_OK;
     record(flight,

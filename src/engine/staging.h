@@ -5,6 +5,12 @@
 
 #include "base/parallel.h"
 
+/* The most memory that the process has had at once, by one way of counting. */
+typedef struct wp_peak {
+    uint64_t seen_bytes;
+    uint64_t own_bytes; /* without the staging area */
+} wp_peak;
+
 /* Starts as {0}. */
 typedef struct wp_staging {
     char *area;
@@ -13,7 +19,18 @@ typedef struct wp_staging {
     pthread_t warmer;
     bool warming;
     atomic_bool stop_warming;
+    wp_peak mapped;
+    wp_peak resident;
+    bool tight; /* it takes a good part of what memory is left */
 } wp_staging;
+
+/* The size that the area may have, out of what training leaves at its peak, on a machine that so
+ * many ranks share. An area that is larger is given back. */
+uint64_t wp_staging_allowance(wp_staging *staging, uint64_t wanted_bytes, int ranks,
+                              bool peak_known);
+
+/* Between saves. Where memory is tight, the kernel may take the pages back rather than kill. */
+void wp_staging_rest(const wp_staging *staging);
 
 /* Grows the area to hold `size_bytes`, or gives most of it back if far less is needed and
  * `may_shrink` is set. Without the memory it stays as it is, so check `size_bytes` afterwards. */

@@ -24,6 +24,7 @@ typedef struct unit {
 
 typedef struct pass {
     const wp_history *history; /* set to compare, and NULL to write */
+    bool surveying;            /* with `history`: to hash all, and compare nothing */
     wp_progress *progress;
     unit *units;
     size_t count;
@@ -52,6 +53,13 @@ static void await_blocks(const unit *item) {
     }
 }
 
+static void hash_chunk(const wp_piece *piece, uint64_t at, uint64_t end, const char *bytes) {
+    unsigned holds = WP_FINITE;
+    piece->hashes[(at - piece->offset) / WP_CHUNK_BYTES] =
+        wp_hash_values(piece->tensor.dtype, bytes, end - at, &holds);
+    __atomic_fetch_or((unsigned *)&piece->holds, holds, __ATOMIC_RELAXED);
+}
+
 static wp_status compare_unit(void *context, size_t index, void *scratch, wp_error *error) {
     const pass *job = context;
     const unit *item = &job->units[index];
@@ -68,6 +76,10 @@ static wp_status compare_unit(void *context, size_t index, void *scratch, wp_err
             bytes = (const char *)piece->tensor.data + (at - piece->offset);
         } else {
             wp_tensor_gather(&piece->tensor, at - piece->offset, end - at, scratch);
+        }
+        if (job->surveying) {
+            hash_chunk(piece, at, end, bytes);
+            continue;
         }
         const wp_past_piece *past = wp_history_piece(job->history, piece->name, piece->size_bytes);
         size_t chunk = (at - piece->offset) / WP_CHUNK_BYTES;
@@ -87,8 +99,7 @@ static void hash_unit(unit *item, const char *blocks) {
     }
     for (uint64_t at = item->begin, end; at < item->end; at = end) {
         end = chunk_end(&piece, at);
-        piece->hashes[(at - piece->offset) / WP_CHUNK_BYTES] =
-            wp_hash_bytes(blocks + (at - block_before(item->begin)), end - at);
+        hash_chunk(piece, at, end, blocks + (at - block_before(item->begin)));
     }
 }
 
@@ -227,7 +238,8 @@ bool wp_writer_sees_change(const wp_route *route, const wp_history *history) {
 
 wp_status wp_writer_compare(wp_route *const *routes, size_t count, const wp_history *history,
                             wp_progress *progress, wp_error *error) {
-    pass job = {.history = history, .progress = progress};
+    static const wp_history none;
+    pass job = {.history = history ? history : &none, .surveying = !history, .progress = progress};
     wp_status status = run_routes(&job, routes, NULL, count, error);
     for (size_t i = 0; i < count; i++) {
         routes[i]->compared = status == WP_OK;

@@ -9,7 +9,8 @@
 bool wp_writer_sees_change(const wp_route *route, const wp_history *history);
 
 /* Sets `differs` on each route, stopping at a file's first chunk that is not as in `history`.
- * A file that does not differ has all its hashes afterwards. */
+ * A file that does not differ has all its hashes afterwards. With no history, every file gets its
+ * hashes and its `holds`, as in a write. */
 wp_status wp_writer_compare(wp_route *const *routes, size_t count, const wp_history *history,
                             wp_progress *progress, wp_error *error);
 

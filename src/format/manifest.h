@@ -3,9 +3,12 @@
 #define WP_FORMAT_MANIFEST_H
 
 #include "base/checked.h"
+#include "format/finite.h"
 #include "format/json.h"
 
 #define WP_MANIFEST_LIMIT_BYTES (2 * WP_GIB)
+/* Smaller files are not worth sharing their fate with another checkpoint. */
+#define WP_LINK_FROM_BYTES WP_MIB
 /* What this release writes. It reads any multiple of 4096 up to the limit. */
 #define WP_CHUNK_BYTES WP_MIB
 #define WP_CHUNK_LIMIT_BYTES (16 * WP_MIB)
@@ -13,6 +16,10 @@
 typedef struct wp_file_size {
     const char *name;
     uint64_t size_bytes;
+    bool has_digest; /* only files that are large enough to be linked have one */
+    wp_hash digest;  /* by wp_data_file_digest */
+    bool supplied;   /* the program has these bytes before it resumes, so they need no spare */
+    uint64_t inode;  /* not stored; a catalog of a folder fills it in, with 0 for a missing file */
 } wp_file_size;
 
 /* All that a listing needs. It has a line of its own, so it is read without parsing the rest. */
@@ -20,9 +27,14 @@ typedef struct wp_summary {
     wp_checkpoint about; /* the path, damage and reasons are not stored */
     wp_hash run;         /* drawn at a run's first save and inherited since; zero outside a run */
     wp_keep keep;        /* the rules in force at the save */
+    bool rolled_back;    /* saved by a job that was told to resume from `resume_step` */
+    int64_t resume_step;
     uint64_t chunk_bytes;
-    const wp_file_size *files;
+    wp_file_size *files;
     size_t file_count;
+    /* When written: changes with the set of linked files that are not supplied, and is 0 for none.
+     */
+    uint64_t unsupplied_links;
     wp_hash seal; /* the envelope's hash, when read */
 } wp_summary;
 
@@ -34,6 +46,8 @@ typedef struct wp_piece {
     uint64_t offset;      /* in the file */
     uint64_t size_bytes;
     wp_hash *hashes; /* one for each chunk */
+    unsigned holds;  /* WP_FINITE, WP_HAS_INFINITY or WP_HAS_NAN */
+    bool worsened;   /* not stored: it held better values at the save before */
 } wp_piece;
 
 typedef struct wp_data_file {
@@ -43,6 +57,7 @@ typedef struct wp_data_file {
     uint64_t header_bytes;
     wp_hash header_hash;
     bool linked;
+    bool supplied;    /* as in wp_file_size; not read back */
     wp_piece *pieces; /* in the file's order, with no gaps */
     size_t piece_count;
 } wp_data_file;
@@ -68,6 +83,12 @@ void wp_manifest_free(wp_manifest *manifest);
 wp_status wp_data_file_digest(const wp_data_file *file, uint64_t chunk_bytes, wp_hash *out,
                               wp_error *error);
 
+/* A file as a summary lists it. */
+wp_status wp_data_file_describe(const wp_data_file *file, wp_file_size *out, wp_error *error);
+
+/* Sets the checkpoint's `run_id` and `poisoned` from the rest of the summary. */
+void wp_summary_derive(wp_summary *summary);
+
 /* Whether `name` is one that Waypost gives to data files. */
 bool wp_is_data_file_name(const char *name);
 
@@ -78,12 +99,14 @@ void wp_files_write(const wp_data_file *files, size_t count, wp_buffer *out);
 typedef struct wp_draft {
     wp_buffer parts;
     wp_buffer sizes;
+    wp_buffer contents;
     int part_count;
     uint64_t size_bytes;
     uint64_t new_bytes;
+    uint64_t unsupplied_links;
 } wp_draft;
 
-void wp_draft_add_file(wp_draft *draft, const char *name, uint64_t size_bytes, bool linked);
+void wp_draft_add_file(wp_draft *draft, const wp_file_size *file, bool linked);
 /* `files` is from wp_files_write, and `patch` from wp_tree_write_patch, or NULL for rank 0. */
 void wp_draft_add_part(wp_draft *draft, const char *files, const char *patch);
 /* Fills in the summary's sizes and writes the sealed manifest. `tree` is from wp_tree_write. */

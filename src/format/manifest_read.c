@@ -93,7 +93,24 @@ static wp_status read_keep(const parser *in, const json_t *value, wp_keep *keep)
     return WP_OK;
 }
 
-static wp_status read_sizes(const parser *in, json_t *value, wp_summary *out) {
+static wp_status read_poisons(const parser *in, const json_t *list, wp_checkpoint *about) {
+    wp_poison *poisons = NULL;
+    WP_TRY(ALLOCATE(in, poisons, json_array_size(list)));
+    about->poisons = poisons;
+    about->poison_count = json_array_size(list);
+    for (size_t i = 0; i < about->poison_count; i++) {
+        const json_t *value = json_array_get(list, i);
+        WP_TRY(get_text(in, value, "tensor", &poisons[i].tensor));
+        poisons[i].nan = json_is_true(json_object_get(value, "nan"));
+        if (!get_count(value, "healthy", &poisons[i].healthy_commit)) {
+            return malformed(in, "list of poisons");
+        }
+    }
+    return WP_OK;
+}
+
+static wp_status read_sizes(const parser *in, json_t *value, const json_t *contents,
+                            wp_summary *out) {
     wp_file_size *file = NULL;
     const char *name = NULL;
     json_t *size = NULL;
@@ -106,6 +123,10 @@ static wp_status read_sizes(const parser *in, json_t *value, wp_summary *out) {
             !wp_add(out->about.size_bytes, file->size_bytes, &out->about.size_bytes)) {
             return malformed(in, "list of files");
         }
+        const json_t *content = json_object_get(contents, name);
+        file->has_digest = wp_json_read_hex(json_object_get(content, "digest"), &file->digest,
+                                            sizeof file->digest);
+        file->supplied = json_is_true(json_object_get(content, "supplied"));
         file->name = wp_arena_text(in->arena, name);
         if (!file++->name) {
             return WP_OUT_OF_MEMORY(in->error);
@@ -136,7 +157,11 @@ static wp_status read_summary_members(const parser *in, json_t *value, wp_summar
     WP_TRY(wp_json_read_metrics(json_object_get(value, "metrics"), in->label, in->arena,
                                 &about->metrics, &about->metric_count, in->error));
     WP_TRY(read_keep(in, json_object_get(value, "keep"), &out->keep));
-    return read_sizes(in, json_object_get(value, "files"), out);
+    WP_TRY(read_poisons(in, json_object_get(value, "poisons"), about));
+    out->rolled_back = get_count(value, "resume_step", &step);
+    out->resume_step = (int64_t)step;
+    wp_summary_derive(out);
+    return read_sizes(in, json_object_get(value, "files"), json_object_get(value, "contents"), out);
 }
 
 static wp_status read_summary(parser *in, wp_summary *out) {
@@ -231,6 +256,8 @@ static wp_status read_piece(const parser *in, const json_t *value, uint64_t chun
         json_array_size(hashes) != wp_chunk_count(piece->size_bytes, chunk_bytes)) {
         return malformed(in, "list of tensors");
     }
+    const char *holds = json_string_value(json_object_get(value, "holds"));
+    piece->holds = !holds ? WP_FINITE : strcmp(holds, "nan") == 0 ? WP_HAS_NAN : WP_HAS_INFINITY;
     WP_TRY(get_text(in, value, "name", &piece->name));
     WP_TRY(read_tensor(in, value, piece));
     WP_TRY(ALLOCATE(in, piece->hashes, json_array_size(hashes)));

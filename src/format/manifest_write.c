@@ -4,6 +4,7 @@
 #include "format/tensor.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 static void write_count(wp_buffer *out, const char *key, uint64_t count) {
     wp_buffer_text(out, key);
@@ -33,6 +34,9 @@ static void write_piece(const wp_piece *piece, wp_buffer *out) {
         wp_json_write_dims(out, tensor->ndim, tensor->full_shape);
         wp_buffer_text(out, ",\"start\":");
         wp_json_write_dims(out, tensor->ndim, tensor->start);
+    }
+    if (piece->holds) {
+        wp_buffer_printf(out, ",\"holds\":\"%s\"", piece->holds == WP_HAS_NAN ? "nan" : "infinity");
     }
     write_count(out, ",\"offset\":", piece->offset);
     write_count(out, ",\"bytes\":", piece->size_bytes);
@@ -78,12 +82,45 @@ wp_status wp_data_file_digest(const wp_data_file *file, uint64_t chunk_bytes, wp
     return status;
 }
 
-void wp_draft_add_file(wp_draft *draft, const char *name, uint64_t size_bytes, bool linked) {
-    wp_buffer_text(&draft->sizes, draft->sizes.size ? "," : "");
-    wp_json_write_string(&draft->sizes, name);
-    write_count(&draft->sizes, ":", size_bytes);
-    draft->size_bytes += size_bytes;
-    draft->new_bytes += linked ? 0 : size_bytes;
+wp_status wp_data_file_describe(const wp_data_file *file, wp_file_size *out, wp_error *error) {
+    *out = (wp_file_size){file->name, file->size_bytes, file->size_bytes >= WP_LINK_FROM_BYTES,
+                          .supplied = file->supplied};
+    return out->has_digest ? wp_data_file_digest(file, WP_CHUNK_BYTES, &out->digest, error) : WP_OK;
+}
+
+void wp_summary_derive(wp_summary *summary) {
+    wp_checkpoint *about = &summary->about;
+    bool in_run = !wp_hash_equal(summary->run, (wp_hash){0});
+    for (size_t i = 0; in_run && i < sizeof summary->run.bytes; i++) {
+        (void)snprintf(about->run_id + 2 * i, 3, "%02x", summary->run.bytes[i]);
+    }
+    about->poisoned = false;
+    for (size_t i = 0; i < about->poison_count; i++) {
+        about->poisoned = about->poisoned || about->poisons[i].nan;
+    }
+}
+
+static void add_member(wp_buffer *members, const char *name) {
+    wp_buffer_text(members, members->size ? "," : "");
+    wp_json_write_string(members, name);
+}
+
+void wp_draft_add_file(wp_draft *draft, const wp_file_size *file, bool linked) {
+    add_member(&draft->sizes, file->name);
+    write_count(&draft->sizes, ":", file->size_bytes);
+    if (file->has_digest) {
+        add_member(&draft->contents, file->name);
+        wp_buffer_text(&draft->contents, ":{\"digest\":");
+        wp_json_write_hash(&draft->contents, file->digest);
+        wp_buffer_text(&draft->contents, file->supplied ? ",\"supplied\":true}" : "}");
+    }
+    if (linked && !file->supplied) {
+        uint64_t word = 0;
+        memcpy(&word, file->digest.bytes, sizeof word);
+        draft->unsupplied_links += word;
+    }
+    draft->size_bytes += file->size_bytes;
+    draft->new_bytes += linked ? 0 : file->size_bytes;
 }
 
 void wp_draft_add_part(wp_draft *draft, const char *files, const char *patch) {
@@ -108,11 +145,24 @@ static void write_keep(const wp_keep *keep, wp_buffer *out) {
     wp_buffer_text(out, "]}");
 }
 
+static void write_poisons(const wp_checkpoint *about, wp_buffer *out) {
+    for (size_t i = 0; i < about->poison_count; i++) {
+        wp_buffer_text(out, i ? ",{\"tensor\":" : ",\"poisons\":[{\"tensor\":");
+        wp_json_write_string(out, about->poisons[i].tensor);
+        write_count(out, ",\"healthy\":", about->poisons[i].healthy_commit);
+        wp_buffer_text(out, about->poisons[i].nan ? ",\"nan\":true}" : ",\"nan\":false}");
+    }
+    wp_buffer_text(out, about->poison_count ? "]" : "");
+}
+
 wp_status wp_draft_finish(wp_draft *draft, wp_summary *summary, const char *tree, wp_buffer *out,
                           wp_error *error) {
     wp_checkpoint *about = &summary->about;
     WP_TRY(wp_buffer_check(&draft->parts, error));
     WP_TRY(wp_buffer_check(&draft->sizes, error));
+    WP_TRY(wp_buffer_check(&draft->contents, error));
+    wp_summary_derive(summary);
+    summary->unsupplied_links = draft->unsupplied_links;
     about->world_size = draft->part_count;
     about->size_bytes = draft->size_bytes;
     about->new_bytes = draft->new_bytes;
@@ -132,6 +182,13 @@ wp_status wp_draft_finish(wp_draft *draft, wp_summary *summary, const char *tree
     wp_json_write_metrics(out, about->metrics, about->metric_count);
     wp_buffer_text(out, ",\"keep\":");
     write_keep(&summary->keep, out);
+    write_poisons(about, out);
+    if (summary->rolled_back) {
+        write_count(out, ",\"resume_step\":", summary->resume_step);
+    }
+    if (draft->contents.size) {
+        wp_buffer_printf(out, ",\"contents\":{%s}", draft->contents.data);
+    }
     wp_buffer_text(out, ",\"files\":{");
     wp_buffer_add(out, draft->sizes.data, draft->sizes.size);
     wp_buffer_text(out, "}},\n\"tree\":");
@@ -150,5 +207,6 @@ wp_status wp_draft_finish(wp_draft *draft, wp_summary *summary, const char *tree
 void wp_draft_free(wp_draft *draft) {
     wp_buffer_free(&draft->parts);
     wp_buffer_free(&draft->sizes);
+    wp_buffer_free(&draft->contents);
     *draft = (wp_draft){0};
 }

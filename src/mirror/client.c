@@ -29,6 +29,9 @@ struct wp_s3 {
     wp_location location;
     wp_s3_settings settings;
     atomic_bool answered;
+    atomic_bool silence_told;
+    void (*say)(void *context, wp_level level, const char *message);
+    void *context;
 
     pthread_mutex_t lock; /* guards the rest */
     identity current;
@@ -80,6 +83,24 @@ bool wp_s3_is_aws(const wp_s3 *s3) {
 
 int wp_s3_connections(const wp_s3 *s3) {
     return (int)wp_min((uint64_t)s3->settings.connections, MAX_IDLE);
+}
+
+void wp_s3_report_silence(wp_s3 *s3,
+                          void (*say)(void *context, wp_level level, const char *message),
+                          void *context) {
+    s3->say = say;
+    s3->context = context;
+}
+
+static void tell_silence(void *context) {
+    wp_s3 *s3 = context;
+    if (s3->say && !atomic_exchange(&s3->silence_told, true)) {
+        char duration[32];
+        wp_error text;
+        wp_error_set(&text, WP_STORAGE, "The mirror %s has not answered for %s. Still waiting.",
+                     s3->location.url, wp_duration_format(WP_HTTP_SILENCE_NS, duration));
+        s3->say(s3->context, WP_WARNING, text.message);
+    }
 }
 
 static wp_status borrow_connection(wp_s3 *s3, wp_http **http, wp_error *error) {
@@ -180,10 +201,10 @@ static wp_status send_signed(wp_s3 *s3, const wp_s3_request *request, const iden
     wp_http *http = NULL;
     WP_CHECK(wp_sign(&plain, &signer->credentials, &url, &headers, error));
     WP_CHECK(borrow_connection(s3, &http, error));
-    WP_CHECK(wp_http_send(
-        http,
-        &(wp_http_request){request->method, url.data, headers.data, request->body, request->target},
-        watch, reply, error));
+    WP_CHECK(wp_http_send(http,
+                          &(wp_http_request){request->method, url.data, headers.data, request->body,
+                                             request->target, tell_silence, s3},
+                          watch, reply, error));
 done:
     return_connection(s3, http);
     wp_buffer_free(&url);
@@ -297,6 +318,7 @@ static wp_status keep_trying(wp_s3 *s3, const wp_s3_request *request, const wp_w
         wp_status status = send_signed(s3, request, &signer, watch, reply, error);
         if (status == WP_OK) {
             s3->answered = true;
+            s3->silence_told = false;
             status = judge(request, &signer.credentials, reply, error);
             if (status == WP_STORAGE && !reply->transient && corrections_left-- > 0 &&
                 correct_identity(s3, &signer, reply, watch)) {

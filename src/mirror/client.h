@@ -24,6 +24,11 @@ typedef struct wp_s3_request {
 wp_status wp_s3_open(const char *url, wp_s3 **out, wp_error *error);
 void wp_s3_close(wp_s3 *s3);
 
+/* Has `say` told, on any thread, when the server falls silent. Call it before the first request. */
+void wp_s3_report_silence(wp_s3 *s3,
+                          void (*say)(void *context, wp_level level, const char *message),
+                          void *context);
+
 const wp_location *wp_s3_location(const wp_s3 *s3);
 bool wp_s3_is_aws(const wp_s3 *s3);
 int wp_s3_connections(const wp_s3 *s3);

@@ -37,6 +37,17 @@ typedef struct exchange {
     wp_error *error;
 } exchange;
 
+static atomic_uint_fast64_t activity;
+
+uint64_t wp_http_activity(void) {
+    return activity;
+}
+
+static void note_movement(exchange *call) {
+    call->moved_ns = wp_clock_steady_ns();
+    activity++;
+}
+
 static bool is_file(const char *path) {
     wp_path_facts facts;
     return wp_path_inspect(path, &facts, NULL) == WP_OK && facts.kind == WP_PATH_FILE;
@@ -108,7 +119,7 @@ static size_t on_read(char *data, size_t unit, size_t count, void *context) {
         memcpy(data, body->data + call->sent, size);
     }
     call->sent += size;
-    call->moved_ns = wp_clock_steady_ns();
+    note_movement(call);
     return call->status == WP_OK ? size : CURL_READFUNC_ABORT;
 }
 
@@ -143,7 +154,7 @@ static wp_status store(exchange *call, const char *data, size_t size) {
 
 static size_t on_write(char *data, size_t unit, size_t count, void *context) {
     exchange *call = context;
-    call->moved_ns = wp_clock_steady_ns();
+    note_movement(call);
     call->status = store(call, data, unit * count);
     return call->status == WP_OK ? unit * count : 0;
 }
@@ -166,7 +177,7 @@ static void take_header(const char *line, size_t size, const char *name, char *v
 static size_t on_header(char *line, size_t unit, size_t count, void *context) {
     exchange *call = context;
     wp_http_reply *reply = call->reply;
-    call->moved_ns = wp_clock_steady_ns();
+    note_movement(call);
     take_header(line, unit * count, "etag:", reply->etag, sizeof reply->etag);
     take_header(line, unit * count, "x-amz-bucket-region:", reply->region, sizeof reply->region);
     return unit * count;
@@ -287,6 +298,9 @@ static wp_status drive(exchange *call, const wp_watch *watch) {
         }
         if (code != CURLM_OK) {
             return WP_FAIL(call->error, WP_STORAGE, "%s.", curl_multi_strerror(code));
+        }
+        if (checked_ns - call->moved_ns > WP_HTTP_SILENCE_NS && call->request->on_silence) {
+            call->request->on_silence(call->request->context);
         }
         if (checked_ns - call->moved_ns > http->timeout_ns) {
             char text[32];

@@ -5,6 +5,8 @@
 #include "mirror/watch.h"
 #include "store/file.h"
 
+#define WP_HTTP_SILENCE_NS (10 * WP_SECOND_NS)
+
 /* Keeps its connection open between requests. For one thread at a time. */
 typedef struct wp_http wp_http;
 
@@ -22,6 +24,9 @@ typedef struct wp_http_request {
     const char *headers; /* each ends with "\n" */
     wp_span body;
     wp_span target; /* a part of a file for a successful reply to fill, or {0} */
+    /* Called again and again once no byte has moved for WP_HTTP_SILENCE_NS. May be NULL. */
+    void (*on_silence)(void *context);
+    void *context;
 } wp_http_request;
 
 /* Starts as {0}. Free `body`. */
@@ -40,6 +45,9 @@ void wp_http_close(wp_http *http);
 /* WP_OK means that a whole reply arrived, whatever its status. Redirects are not followed. */
 wp_status wp_http_send(wp_http *http, const wp_http_request *request, const wp_watch *watch,
                        wp_http_reply *reply, wp_error *error);
+
+/* Changes whenever a request of this process moves a byte. */
+uint64_t wp_http_activity(void);
 
 /* The file of trusted certificates. A libcurl that was bundled in a wheel names the file of the
  * distribution that built it, so if `built_in` is missing, this looks where the others keep it. */

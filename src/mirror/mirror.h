@@ -13,6 +13,7 @@
 #include "waypost.h"
 
 struct wp_catalog;
+struct wp_summary;
 
 typedef struct wp_mirror wp_mirror;
 
@@ -25,6 +26,18 @@ typedef void (*wp_mirror_say)(void *context, wp_level level, const char *message
 wp_status wp_mirror_open(const char *url, const char *directory, const wp_keep *keep,
                          const wp_io *io, wp_mirror_say say, void *context, wp_mirror **out,
                          wp_error *error);
+
+/* Keeps a wp_upload_state in the run's folder until the mirror is closed, for the other ranks. Call
+ * it before the first submission. */
+void wp_mirror_publish_state(wp_mirror *mirror);
+
+typedef struct wp_upload_state {
+    uint64_t settled_commit; /* the last whose upload has ended, well or not */
+    uint64_t activity;       /* changes while an upload moves */
+} wp_upload_state;
+
+/* The summary of the newest checkpoint there at opening, or NULL. Valid until a submission. */
+const struct wp_summary *wp_mirror_newest(const wp_mirror *mirror);
 
 /* The highest commit number that was there at opening, whole or not. Number new commits past it. */
 uint64_t wp_mirror_last_commit(const wp_mirror *mirror);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -56,7 +57,7 @@ wp_status wp_retention_check(const wp_keep *keep, wp_error *error) {
     return WP_OK;
 }
 
-static bool has_rule(const wp_keep *keep) {
+bool wp_keep_has_rule(const wp_keep *keep) {
     return keep && (keep->last || keep->every_ns || keep->every_steps || keep->best_count);
 }
 
@@ -159,6 +160,34 @@ static void keep_last_finite(const candidate *candidates, size_t count) {
     }
 }
 
+/* Each poison of the newest checkpoint keeps its own, since one that is harmless, such as a mean of
+ * nothing, must not hide a later one in the weights. */
+static void keep_healthy(const candidate *candidates, size_t count) {
+    const wp_checkpoint *newest = candidates[count - 1].checkpoint;
+    for (size_t i = 0; i < newest->poison_count; i++) {
+        const wp_poison *poison = &newest->poisons[i];
+        size_t end = count;
+        while (end > 0 && candidates[end - 1].checkpoint->commit > poison->healthy_commit) {
+            end--;
+        }
+        if (end > 0 && !(candidates[end - 1].checkpoint->keep & WP_KEEP_HEALTHY)) {
+            wp_buffer_printf(grant(candidates[end - 1].verdict, WP_KEEP_HEALTHY), "last before %s",
+                             poison->nan ? "NaN" : "infinity");
+        }
+    }
+}
+
+/* Its score may be from before the update that poisoned it. */
+static bool is_newly_poisoned(const wp_checkpoint *checkpoint) {
+    for (size_t i = 0; i < checkpoint->poison_count; i++) {
+        const wp_poison *poison = &checkpoint->poisons[i];
+        if (poison->nan && poison->healthy_commit == checkpoint->parent_commit) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* ---- Rules that sort the candidates ---------------------------------------------------------- */
 
 /* Verdicts lie in commit order. */
@@ -213,7 +242,7 @@ static void keep_best(const wp_best *best, candidate *candidates, size_t count) 
     size_t left = best->count ? best->count : 1;
     for (size_t i = 0; left > 0 && i < count && isfinite(candidates[i].loss); i++) {
         describe_best(grant(candidates[i].verdict, WP_KEEP_BEST), best);
-        left -= !candidates[i].checkpoint->pinned;
+        left -= !candidates[i].checkpoint->pinned && !is_newly_poisoned(candidates[i].checkpoint);
     }
 }
 
@@ -222,7 +251,7 @@ static void keep_best(const wp_best *best, candidate *candidates, size_t count) 
 /* The index of the checkpoint that `checkpoints[child]` replaces, or `child` for none. */
 static size_t find_replaced(wp_checkpoint *const *checkpoints, size_t child) {
     const wp_checkpoint *heir = checkpoints[child];
-    if (heir->damage || heir->parent_commit == 0) {
+    if (heir->damage || heir->parent_commit == 0 || is_newly_poisoned(heir)) {
         return child;
     }
     size_t low = 0;
@@ -265,7 +294,7 @@ static void apply_rules(const wp_keep *keep, candidate *candidates, size_t count
         return;
     }
     wp_buffer_text(grant(candidates[count - 1].verdict, WP_KEEP_NEWEST), "newest");
-    if (!has_rule(keep)) {
+    if (!wp_keep_has_rule(keep)) {
         for (size_t i = 0; i < count; i++) {
             wp_buffer_text(grant(candidates[i].verdict, WP_KEEP_NO_RULE), "no rule");
         }
@@ -273,6 +302,7 @@ static void apply_rules(const wp_keep *keep, candidate *candidates, size_t count
     }
     keep_last(keep, candidates, count);
     keep_last_finite(candidates, count);
+    keep_healthy(candidates, count);
     keep_every(keep, candidates, count);
     keep_every_steps(keep, candidates, count);
     for (size_t i = 0; i < keep->best_count; i++) {
@@ -336,6 +366,7 @@ size_t wp_retention_best(const wp_best *best, wp_checkpoint *const *checkpoints,
     double lowest = INFINITY;
     for (size_t i = 0; best && best->metric && i < count; i++) {
         double loss = checkpoints[i]->damage ? INFINITY : loss_of(best, checkpoints[i]);
+        loss = isfinite(loss) && is_newly_poisoned(checkpoints[i]) ? DBL_MAX : loss;
         /* A tie goes to the older one, unless that is about to be deleted in favour of this one. */
         if (loss < lowest || (loss == lowest && find_replaced(checkpoints, i) == winner)) {
             winner = i;
@@ -343,4 +374,15 @@ size_t wp_retention_best(const wp_best *best, wp_checkpoint *const *checkpoints,
         }
     }
     return winner;
+}
+
+bool wp_retention_is_new_best(const wp_best *best, double score, wp_checkpoint *const *checkpoints,
+                              size_t count) {
+    double loss = best->highest ? -score : score;
+    size_t as_good = 0;
+    for (size_t i = 0; i < count; i++) {
+        const wp_checkpoint *one = checkpoints[i];
+        as_good += !one->damage && !is_newly_poisoned(one) && loss_of(best, one) <= loss;
+    }
+    return isfinite(loss) && as_good < (best->count ? best->count : 1);
 }

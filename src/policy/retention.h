@@ -8,6 +8,8 @@
 /* Refuses rules that make no sense, such as a negative interval or a metric with no name. */
 wp_status wp_retention_check(const wp_keep *keep, wp_error *error);
 
+bool wp_keep_has_rule(const wp_keep *keep);
+
 /* Sets `keep` and `reason` of each checkpoint of a run. They are ordered by commit. A damaged one
  * may have only its commit and step. Reasons are allocated in `arena`. */
 wp_status wp_retention_decide(const wp_keep *keep, wp_checkpoint *const *checkpoints, size_t count,
@@ -15,5 +17,9 @@ wp_status wp_retention_decide(const wp_keep *keep, wp_checkpoint *const *checkpo
 
 /* The index of the best undamaged checkpoint with a finite score, or `count` if there is none. */
 size_t wp_retention_best(const wp_best *best, wp_checkpoint *const *checkpoints, size_t count);
+
+/* Whether a checkpoint with this score would be among the best. */
+bool wp_retention_is_new_best(const wp_best *best, double score, wp_checkpoint *const *checkpoints,
+                              size_t count);
 
 #endif

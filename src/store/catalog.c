@@ -77,18 +77,21 @@ wp_status wp_catalog_append(wp_catalog *catalog, wp_summary **out, wp_error *err
     return WP_OK;
 }
 
-static wp_status check_files(const char *folder, const wp_summary *summary, wp_error *error) {
+static wp_status check_files(const char *folder, wp_summary *summary, wp_error *error) {
+    wp_status first = WP_OK;
     for (size_t i = 0; i < summary->file_count; i++) {
-        const wp_file_size *file = &summary->files[i];
+        wp_file_size *file = &summary->files[i];
         wp_path_facts facts;
         WP_TRY(wp_path_inspect_in(folder, file->name, &facts, error));
-        if (facts.kind != WP_PATH_FILE) {
-            return wp_checkpoint_lacks(folder, file->name, error);
+        file->inode = facts.inode;
+        if (first == WP_OK && facts.kind != WP_PATH_FILE) {
+            first = wp_checkpoint_lacks(folder, file->name, error);
+        } else if (first == WP_OK) {
+            first = wp_checkpoint_check_size(folder, file->name, facts.size_bytes, file->size_bytes,
+                                             error);
         }
-        WP_TRY(wp_checkpoint_check_size(folder, file->name, facts.size_bytes, file->size_bytes,
-                                        error));
     }
-    return WP_OK;
+    return first;
 }
 
 static wp_status describe(const char *folder, wp_arena *arena, wp_summary *out, wp_error *error) {
@@ -157,6 +160,22 @@ wp_status wp_catalog_add_run(wp_catalog *catalog, const char *directory, wp_erro
 done:
     wp_slots_free(&slots);
     return status;
+}
+
+wp_status wp_catalog_check_one_run(const wp_catalog *catalog, const char *directory,
+                                   wp_error *error) {
+    const wp_checkpoint *last = NULL;
+    for (size_t i = 0; i < catalog->count; i++) {
+        const wp_checkpoint *one = catalog->items[i];
+        if (last && *one->run_id && strcmp(one->run_id, last->run_id) != 0) {
+            return WP_FAIL(error, WP_EXISTS,
+                           "%s holds checkpoints of two runs, such as %s and %s. Move those of one "
+                           "run to another folder; `waypost ls` tells them apart.",
+                           directory, wp_path_name(last->path), wp_path_name(one->path));
+        }
+        last = *one->run_id ? one : last;
+    }
+    return WP_OK;
 }
 
 void wp_catalog_free(wp_catalog *catalog) {
@@ -243,7 +262,8 @@ wp_status wp_place_identify(const char *path, wp_place *out, wp_error *error) {
         return WP_OK;
     }
     WP_CHECK(wp_slots_list(path, &slots, error));
-    bool checkpoint = slots.is_checkpoint;
+    /* In a run, a file with a data file's name is the user's. */
+    bool checkpoint = slots.is_checkpoint && !slots.is_run;
     if (!checkpoint && slots.has_manifest) {
         WP_CHECK(has_our_manifest(path, &checkpoint, error));
     }

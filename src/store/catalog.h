@@ -26,6 +26,9 @@ wp_status wp_catalog_append(wp_catalog *catalog, wp_summary **out, wp_error *err
 wp_status wp_catalog_add_run(wp_catalog *catalog, const char *directory, wp_error *error);
 /* Appends one checkpoint, unless it is unfinished or gone. */
 wp_status wp_catalog_add_checkpoint(wp_catalog *catalog, const char *folder, wp_error *error);
+/* WP_EXISTS if the checkpoints come from more than one run. */
+wp_status wp_catalog_check_one_run(const wp_catalog *catalog, const char *directory,
+                                   wp_error *error);
 void wp_catalog_free(wp_catalog *catalog);
 
 typedef enum wp_place {
@@ -53,6 +56,11 @@ wp_status wp_checkpoint_check_size(const char *folder, const char *name, uint64_
 wp_status wp_notes_load(const char *folder, wp_arena *arena, wp_notes *out, wp_error *error);
 /* Merges a change in, atomically and durably, against other processes too. */
 wp_status wp_notes_update(const char *folder, const wp_notes *change, wp_error *error);
+
+/* Whoever finds a large file of a run's checkpoint damaged leaves a mark in the run's folder, as
+ * far as the disk allows. The writer takes it before it links anything. */
+void wp_damage_mark(const char *checkpoint);
+bool wp_damage_take_mark(const char *directory);
 
 /* Completes a summary that was just read: its path, the commit in its name, and its notes. */
 wp_status wp_checkpoint_complete(wp_checkpoint *checkpoint, const char *folder, wp_arena *arena,

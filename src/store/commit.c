@@ -2,7 +2,6 @@
 
 #include "base/checked.h"
 #include "base/error.h"
-#include "store/access.h"
 #include "store/file.h"
 
 #include <string.h>
@@ -108,66 +107,86 @@ wp_status wp_commit_publish(const char *folder, const char *final, const wp_buff
     }
     status = name_manifest(final, error);
     if (status != WP_OK) {
-        (void)wp_commit_delete(final, &leftover, NULL);
+        (void)wp_commit_delete(final, NULL, &leftover, NULL);
     }
     return status;
 }
 
-/* Where names cannot be swapped there is a moment with no checkpoint at `final`. Both the old and
- * the new one are whole beside it then. */
-static wp_status swap_in_steps(const char *folder, const char *final, wp_path *old,
+/* Renames `from`, or creates a folder if that is NULL, under the first free name for users' files.
+ */
+static wp_status name_leftover(const char *stem, int stem_size, const char *from, wp_path *leftover,
                                wp_error *error) {
-    WP_TRY(wp_path_format(old, error, "%s.old", folder));
-    WP_TRY(wp_path_rename_new(final, old->text, error));
-    wp_status status = wp_path_rename(folder, final, error);
-    if (status != WP_OK) {
-        (void)wp_path_rename(old->text, final, NULL);
+    wp_status status = WP_EXISTS;
+    for (int i = 1; status == WP_EXISTS; i++) {
+        WP_TRY(i == 1 ? wp_path_format(leftover, error, "%.*s.files", stem_size, stem)
+                      : wp_path_format(leftover, error, "%.*s.files-%d", stem_size, stem, i));
+        status = from ? wp_path_rename_new(from, leftover->text, error)
+                      : wp_folder_create(leftover->text, error);
     }
     return status;
-}
-
-wp_status wp_commit_replace(const char *folder, const char *final, const wp_buffer *manifest,
-                            wp_error *error) {
-    wp_path old;
-    bool replaced = false;
-    wp_status status = WP_OK;
-    WP_CHECK(wp_path_clean(&old, folder, error));
-    WP_CHECK(store_manifest(folder, WP_MANIFEST_NAME, manifest, error));
-    WP_CHECK(wp_access_inherit(final, folder, error));
-    status = wp_path_rename_new(folder, final, error);
-    if (status == WP_EXISTS) {
-        replaced = true;
-        status = wp_path_exchange(folder, final, error);
-    }
-    if (status == WP_UNSUPPORTED) {
-        status = swap_in_steps(folder, final, &old, error);
-    }
-done:
-    if (status != WP_OK) {
-        (void)wp_commit_discard(folder, NULL);
-        return status;
-    }
-    WP_TRY(sync_parent(final, error));
-    if (replaced) {
-        (void)wp_commit_discard(old.text, NULL);
-    }
-    return WP_OK;
 }
 
 static wp_status finish_deleting(const char *marked, wp_path *leftover, wp_error *error) {
     wp_status status = wp_commit_discard(marked, error);
-    if (status != WP_EXISTS) {
-        return status;
-    }
-    int stem = (int)(strrchr(marked, '.') - marked);
-    WP_TRY(wp_path_format(leftover, error, "%.*s.files", stem, marked));
-    return wp_path_rename_new(marked, leftover->text, error);
+    return status == WP_EXISTS ? name_leftover(marked, (int)(strrchr(marked, '.') - marked), marked,
+                                               leftover, error)
+                               : status;
 }
 
-wp_status wp_commit_delete(const char *folder, wp_path *leftover, wp_error *error) {
+static bool belongs_to(const wp_summary *summary, const char *name) {
+    for (size_t i = 0; i < summary->file_count; i++) {
+        if (strcmp(summary->files[i].name, name) == 0) {
+            return true;
+        }
+    }
+    return wp_name_is_ours(name) && !wp_is_data_file_name(name) && strncmp(name, "part-", 5) != 0;
+}
+
+/* Once the manifest is gone, only its name tells a file of the user's from one of Waypost's. So if
+ * any could be mistaken, they all leave first. */
+static wp_status move_users_files(const char *folder, const wp_summary *summary, wp_path *leftover,
+                                  wp_error *error) {
+    wp_status status = WP_OK;
+    wp_folder_names names;
+    wp_path from;
+    wp_path to;
+    bool mistakable = false;
+    WP_CHECK(wp_folder_list(folder, &names, error));
+    for (size_t i = 0; i < names.count; i++) {
+        mistakable =
+            mistakable || (wp_name_is_ours(names.names[i]) && !belongs_to(summary, names.names[i]));
+    }
+    if (!mistakable) {
+        goto done;
+    }
+    WP_CHECK(name_leftover(folder, (int)strlen(folder), NULL, leftover, error));
+    WP_CHECK(sync_parent(folder, error));
+    for (size_t i = 0; i < names.count; i++) {
+        if (!belongs_to(summary, names.names[i])) {
+            WP_CHECK(wp_path_join(&from, folder, names.names[i], error));
+            WP_CHECK(wp_path_join(&to, leftover->text, names.names[i], error));
+            WP_CHECK(wp_path_rename(from.text, to.text, error));
+        }
+    }
+    WP_CHECK(wp_folder_sync(leftover->text, error));
+    status = wp_folder_sync(folder, error);
+done:
+    wp_folder_names_free(&names);
+    return status;
+}
+
+wp_status wp_commit_delete(const char *folder, const wp_summary *summary, wp_path *leftover,
+                           wp_error *error) {
     wp_path marked;
+    wp_path_facts in_the_way;
     leftover->text[0] = '\0';
+    WP_TRY(summary && !wp_path_is_symlink(folder)
+               ? move_users_files(folder, summary, leftover, error)
+               : WP_OK);
     WP_TRY(wp_path_format(&marked, error, "%s" WP_DELETING, folder));
+    WP_TRY(wp_path_inspect(marked.text, &in_the_way, error));
+    WP_TRY(in_the_way.kind == WP_PATH_FOLDER ? finish_deleting(marked.text, leftover, error)
+                                             : WP_OK);
     WP_TRY(wp_path_rename(folder, marked.text, error));
     WP_TRY(sync_parent(folder, error)); /* invariant 5 */
     return finish_deleting(marked.text, leftover, error);
@@ -181,24 +200,38 @@ static wp_status sweep_slot(const char *directory, const wp_slot *slot, size_t *
     WP_TRY(wp_path_join(&folder, directory, slot->name.text, error));
     WP_TRY(wp_checkpoint_standing(folder.text, &standing, error));
     if (slot->kind != WP_SLOT_NAMED && standing != WP_STANDING_GONE) {
-        ++*swept;
         /* The mark may come from a writer that was killed before it synced. */
         WP_TRY(wp_folder_sync(directory, error));
-        return finish_deleting(folder.text, &leftover, error);
-    }
-    if (standing == WP_STANDING_UNFINISHED) {
+        WP_TRY(finish_deleting(folder.text, &leftover, error));
         ++*swept;
-        return wp_commit_delete(folder.text, &leftover, error);
+    } else if (standing == WP_STANDING_UNFINISHED) {
+        WP_TRY(wp_commit_delete(folder.text, NULL, &leftover, error));
+        ++*swept;
     }
     return WP_OK;
+}
+
+static void sweep_copies(const char *directory) {
+    wp_folder_names names;
+    wp_status status = wp_folder_list(directory, &names, NULL);
+    for (size_t i = 0; status == WP_OK && i < names.count; i++) {
+        if (strncmp(names.names[i], WP_COPY_PREFIX, strlen(WP_COPY_PREFIX)) == 0 ||
+            strcmp(names.names[i], WP_UPLOAD_NAME) == 0) {
+            (void)remove_in(directory, names.names[i], NULL);
+        }
+    }
+    wp_folder_names_free(&names);
 }
 
 wp_status wp_commit_sweep(const char *directory, size_t *swept, wp_error *error) {
     wp_slots slots;
     *swept = 0;
+    sweep_copies(directory);
     wp_status status = wp_slots_list(directory, &slots, error);
-    for (size_t i = 0; status == WP_OK && i < slots.count; i++) {
-        status = sweep_slot(directory, &slots.items[i], swept, error);
+    for (size_t i = 0; i < slots.count; i++) {
+        wp_status outcome =
+            sweep_slot(directory, &slots.items[i], swept, status == WP_OK ? error : NULL);
+        status = status == WP_OK ? outcome : status;
     }
     wp_slots_free(&slots);
     return status;

@@ -6,13 +6,13 @@
  *  3. A commit is acknowledged only when both of its renames are durable.
  *  4. At every instant, and after a power cut, an incomplete folder is marked as such: by its own
  *     name, or by holding the manifest under its temporary name. Unmarked and incomplete is damage.
- *  5. A deletion marks the folder, durably, before it removes any file, and the manifest goes
- * first.
+ *  5. A deletion marks the folder, durably, before it removes any file. The manifest goes first.
  *  6. Only marked folders are swept, and only files with Waypost's own names are removed.
  *  7. No two commits have the same number, even where locks do not reach across machines. */
 #ifndef WP_STORE_COMMIT_H
 #define WP_STORE_COMMIT_H
 
+#include "format/manifest.h"
 #include "store/layout.h"
 
 /* Claims the next number that is at least `lowest`, by creating its unfinished folder. */
@@ -24,17 +24,16 @@ wp_status wp_commit_claim(const char *directory, uint64_t lowest, uint64_t *comm
 wp_status wp_commit_publish(const char *folder, const char *final, const wp_buffer *manifest,
                             wp_error *error);
 
-/* The same outside a run, where `final` may be a checkpoint that is to be replaced. */
-wp_status wp_commit_replace(const char *folder, const char *final, const wp_buffer *manifest,
-                            wp_error *error);
-
 /* Removes Waypost's files from a marked folder, then the folder. WP_EXISTS if others remain. */
 wp_status wp_commit_discard(const char *folder, wp_error *error);
 
-/* Files of the user's survive, in a folder whose name is then written to `leftover`. */
-wp_status wp_commit_delete(const char *folder, wp_path *leftover, wp_error *error);
+/* Files of the user's survive, in a folder whose name is then written to `leftover`. `summary` is
+ * NULL for a save that was not finished. */
+wp_status wp_commit_delete(const char *folder, const wp_summary *summary, wp_path *leftover,
+                           wp_error *error);
 
-/* Removes what killed writers left in a run, and counts it. The caller holds a real lock. */
+/* Removes what killed writers left in a run, and counts it. The caller holds a real lock. It goes
+ * on past a failure and returns the first, which need stop no run. */
 wp_status wp_commit_sweep(const char *directory, size_t *swept, wp_error *error);
 
 #endif

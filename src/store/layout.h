@@ -7,6 +7,9 @@
 #define WP_MANIFEST_NAME "manifest.json"
 #define WP_NOTES_NAME "notes.json"
 #define WP_LOCK_NAME ".waypost.lock"
+#define WP_DAMAGE_MARK_NAME ".waypost.damaged"
+#define WP_COPY_PREFIX ".waypost.copy-" /* a data file on its way into a checkpoint */
+#define WP_UPLOAD_NAME ".waypost.upload"
 #define WP_UNFINISHED ".unfinished"
 #define WP_DELETING ".deleting"
 #define WP_MAX_COMMIT UINT64_C(999999999999999)

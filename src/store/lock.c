@@ -8,6 +8,7 @@
 #include "store/sys.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +17,7 @@
 struct wp_lock {
     wp_file file;
     bool real;
+    char record[384]; /* of a run's lock: a line that names this process, and one with a token */
     wp_lock *next;
 };
 
@@ -70,9 +72,19 @@ static wp_status open_lock(const char *path, wp_lock **out, wp_error *error) {
     return status;
 }
 
+static bool holds_record(const wp_lock *lock) {
+    char found[sizeof lock->record] = "";
+    return wp_file_read(&lock->file, 0, found, strlen(lock->record), NULL) == WP_OK &&
+           strcmp(found, lock->record) == 0;
+}
+
 void wp_lock_release(wp_lock *lock) {
     if (!lock) {
         return;
+    }
+    /* Without the token, a writer that this one displaced can tell that it has left. */
+    if (*lock->record && holds_record(lock)) {
+        (void)wp_file_truncate(&lock->file, strcspn(lock->record, "\n") + 1, NULL);
     }
     hold_registry();
     wp_lock **link = &registry;
@@ -114,6 +126,22 @@ static void explain_holder(const char *directory, const char *path, wp_error *er
     wp_buffer_free(&holder);
 }
 
+/* A full disk must not keep a run from resuming or from being pruned, so this may fail. It opens
+ * the file anew because only a close sends the bytes to a network file system's server. */
+static void write_record(wp_lock *lock) {
+    char host[256] = "";
+    wp_file file;
+    (void)gethostname(host, sizeof host - 1);
+    size_t size =
+        (size_t)snprintf(lock->record, sizeof lock->record, "process %d on %s\n%016" PRIx64 "\n",
+                         getpid(), host, (uint64_t)wp_clock_wall_ns());
+    if (wp_file_open_shared(&file, lock->file.path, NULL) == WP_OK) {
+        bool written = wp_file_write(&file, 0, lock->record, size, NULL) == WP_OK;
+        (void)wp_file_truncate(&file, written ? size : 0, NULL);
+        wp_file_close(&file);
+    }
+}
+
 wp_status wp_lock_run(const char *directory, wp_lock **out, wp_error *error) {
     /* A killed process keeps its lock until its last write returns and its memory is unmapped. */
     enum { TRIES = 50, PAUSE_NS = 20000000 };
@@ -134,15 +162,7 @@ wp_status wp_lock_run(const char *directory, wp_lock **out, wp_error *error) {
         wp_lock_release(lock);
         return status;
     }
-    /* Only a courtesy: a full disk must not keep a run from resuming or from being pruned. */
-    char host[256] = "";
-    char record[320];
-    (void)gethostname(host, sizeof host - 1);
-    size_t size = (size_t)snprintf(record, sizeof record, "process %d on %s\n", getpid(), host);
-    if (wp_file_write(&lock->file, 0, record, size, NULL) != WP_OK) {
-        size = 0;
-    }
-    (void)wp_file_truncate(&lock->file, size, NULL);
+    write_record(lock);
     *out = lock;
     return WP_OK;
 }
@@ -157,7 +177,7 @@ static wp_status is_current(const wp_lock *lock, bool *current, wp_error *error)
         }
     }
     WP_TRY(wp_path_inspect(lock->file.path, &named, error));
-    *current = !lock->real || (named.kind == WP_PATH_FILE && named.inode == held.st_ino);
+    *current = named.kind == WP_PATH_FILE && named.inode == held.st_ino;
     return WP_OK;
 }
 
@@ -171,13 +191,49 @@ wp_status wp_lock_wait(const char *path, wp_lock **out, wp_error *error) {
         if (status == WP_OK) {
             status = is_current(lock, &current, error);
         }
-        if (status == WP_OK && current) {
+        if (status == WP_OK && (current || !lock->real)) {
             *out = lock;
             return WP_OK;
         }
         wp_lock_release(lock);
         WP_TRY(status);
     }
+}
+
+wp_status wp_lock_check(const wp_lock *lock, const char *directory, bool *lapsed, wp_error *error) {
+    wp_buffer found = {0};
+    bool current = false;
+    WP_TRY(is_current(lock, &current, error));
+    wp_status status = wp_file_load(lock->file.path, WP_KIB, &found, error);
+    const char *record = status == WP_OK ? wp_buffer_string(&found) : "";
+    size_t name_size = strcspn(record, "\n");
+    bool ours = strcmp(record, lock->record) == 0;
+    *lapsed = !ours || !current;
+    if (!ours && strlen(record) > name_size + 1) {
+        status = WP_FAIL(error, WP_LOCKED,
+                         "%s was taken over by %.*s, so this job no longer writes to it. A run "
+                         "takes one writer at a time.",
+                         directory, (int)name_size, record);
+    }
+    wp_buffer_free(&found);
+    return status == WP_NOT_FOUND ? WP_OK : status;
+}
+
+bool wp_lock_is_in_place(const wp_lock *lock) {
+    bool current = false;
+    return is_current(lock, &current, NULL) != WP_OK || current;
+}
+
+wp_status wp_lock_renew(wp_lock **lock, const char *directory, wp_error *error) {
+    wp_lock *fresh = NULL;
+    if (wp_lock_is_in_place(*lock)) {
+        write_record(*lock);
+        return WP_OK;
+    }
+    WP_TRY(wp_lock_run(directory, &fresh, error));
+    wp_lock_release(*lock);
+    *lock = fresh;
+    return WP_OK;
 }
 
 bool wp_lock_is_real(const wp_lock *lock) {

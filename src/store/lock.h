@@ -10,6 +10,15 @@ typedef struct wp_lock wp_lock;
 /* Takes a run's lock and records this host and process in it. WP_LOCKED names the holder. */
 wp_status wp_lock_run(const char *directory, wp_lock **out, wp_error *error);
 
+/* Goes by the record in the file, so it also works where locks do not. WP_LOCKED if another writer
+ * has come since and is still there. The lock has `lapsed` if that one has left, or if the file is
+ * gone or is another one. */
+wp_status wp_lock_check(const wp_lock *lock, const char *directory, bool *lapsed, wp_error *error);
+/* False once its path is known to lead elsewhere. */
+bool wp_lock_is_in_place(const wp_lock *lock);
+/* Takes a lapsed lock again. */
+wp_status wp_lock_renew(wp_lock **lock, const char *directory, wp_error *error);
+
 /* Waits for the lock on a file that holders may rename or remove, creating it if need be. */
 wp_status wp_lock_wait(const char *path, wp_lock **out, wp_error *error);
 

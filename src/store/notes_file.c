@@ -1,9 +1,11 @@
-/* Reading and replacing a checkpoint's notes.json. */
+/* What is learned after a commit: a checkpoint's notes.json, and a run's mark of damage. */
 #include "base/error.h"
 #include "store/access.h"
 #include "store/catalog.h"
 #include "store/file.h"
 #include "store/lock.h"
+
+#include <stdlib.h>
 
 wp_status wp_notes_load(const char *folder, wp_arena *arena, wp_notes *out, wp_error *error) {
     wp_path path;
@@ -50,4 +52,34 @@ done:
     wp_buffer_free(&text);
     wp_arena_free(&arena);
     return status == WP_OK ? wp_folder_sync(folder, error) : status;
+}
+
+void wp_damage_mark(const char *checkpoint) {
+    wp_path resolved;
+    wp_path directory;
+    wp_path mark;
+    wp_path_facts lock;
+    wp_file file;
+    if (!realpath(checkpoint, resolved.text) ||
+        !wp_name_parse(wp_path_name(resolved.text), &(uint64_t){0}, &(int64_t){0})) {
+        return;
+    }
+    wp_path_parent(&directory, resolved.text);
+    if (wp_path_inspect_in(directory.text, WP_LOCK_NAME, &lock, NULL) == WP_OK &&
+        lock.kind == WP_PATH_FILE &&
+        wp_path_join(&mark, directory.text, WP_DAMAGE_MARK_NAME, NULL) == WP_OK &&
+        wp_file_create(&file, mark.text, NULL) == WP_OK) {
+        wp_file_close(&file);
+    }
+}
+
+bool wp_damage_take_mark(const char *directory) {
+    wp_path mark;
+    wp_path_facts facts;
+    if (wp_path_join(&mark, directory, WP_DAMAGE_MARK_NAME, NULL) != WP_OK ||
+        wp_path_inspect(mark.text, &facts, NULL) != WP_OK || facts.kind != WP_PATH_FILE) {
+        return false;
+    }
+    (void)wp_path_remove(mark.text, NULL);
+    return true;
 }
