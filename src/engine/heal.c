@@ -40,6 +40,13 @@ static wp_status find_copies(const healing *job, const wp_data_file *data, copie
     wp_path_facts facts;
     wp_file_size own;
     WP_TRY(wp_data_file_describe(data, &own, error));
+    /* No other checkpoint shares a small file, so for one that is mangled the one before serves. */
+    if (!own.has_digest) {
+        wp_file file = {0};
+        wp_status status = wp_data_file_open(job->folder, data, &file, error);
+        wp_file_close(&file);
+        WP_TRY(status);
+    }
     WP_TRY(wp_path_inspect_in(job->folder, data->name, &facts, error));
     WP_TRY(add_copy(found, job->folder, data->name, facts.inode, error));
     for (size_t i = job->catalog.count; own.has_digest && i-- > 0;) {

@@ -63,17 +63,11 @@ static wp_status read_from_live(const rebuilding *job, const wp_piece *piece, ui
                : lost(job, piece->name, error);
 }
 
-/* A small file is no other checkpoint's, so there the one before serves for a lost header. */
 static wp_status write_header(const rebuilding *job, wp_error *error) {
-    const wp_data_file *data = job->data;
-    if (read_from_files(job, 0, data->header_bytes, data->header_hash)) {
-        return wp_file_write(&job->target, 0, job->bytes, data->header_bytes, error);
-    }
     wp_buffer header = {0};
-    wp_status status = wp_data_file_header(data, &header, error);
+    wp_status status = wp_data_file_header(job->data, &header, error);
     if (status == WP_OK) {
-        bool right = wp_hash_equal(wp_hash_bytes(header.data, header.size), data->header_hash);
-        status = right && data->size_bytes >= WP_LINK_FROM_BYTES
+        status = wp_hash_equal(wp_hash_bytes(header.data, header.size), job->data->header_hash)
                      ? wp_file_write(&job->target, 0, header.data, header.size, error)
                      : lost(job, "the header", error);
     }
@@ -101,8 +95,7 @@ wp_status wp_rebuild(const wp_data_file *data, const wp_rebuild_sources *sources
                      const char *target, wp_progress *progress, wp_error *error) {
     wp_status status = WP_OK;
     rebuilding job = {data, sources, calloc(sources->file_count, sizeof(wp_file)),
-                      .bytes = malloc(wp_max(WP_CHUNK_BYTES, data->header_bytes)),
-                      .progress = progress};
+                      .bytes = malloc(WP_CHUNK_BYTES), .progress = progress};
     WP_CHECK(job.files && job.bytes ? WP_OK : WP_OUT_OF_MEMORY(error));
     for (size_t i = 0; i < sources->file_count; i++) {
         status = wp_file_open(&job.files[i], sources->files[i].text, error);

@@ -50,7 +50,8 @@ wp_status wp_run_prepare(wp_run *run, wp_error *error) {
         const wp_leaf *leaf = &plan->leaves.items[i];
         const wp_tensor *tensor = leaf->node->tensor;
         uint64_t bytes = plan->shares[i] == WP_AUTO ? 0 : wp_tensor_bytes(tensor);
-        if (!(tensor->flags & WP_FROZEN) || !wp_history_piece(&run->history, leaf->name, bytes)) {
+        if (!(tensor->flags & WP_FROZEN) || run->options.never_link ||
+            !wp_history_piece(&run->history, leaf->name, bytes)) {
             size += bytes / (tensor->placement == WP_REPLICATED ? run->ranks.group.world_size : 1);
         }
         indirect = indirect || tensor->flags & WP_INDIRECT;

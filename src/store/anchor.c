@@ -26,8 +26,8 @@ wp_status wp_anchor_hold(wp_anchor *anchor, const char *path, wp_error *error) {
 
 bool wp_anchor_moved(const wp_anchor *anchor, const char *path) {
     wp_path_facts facts;
-    return anchor->held && (wp_path_inspect(path, &facts, NULL) != WP_OK ||
-                            facts.kind == WP_PATH_MISSING || facts.inode != anchor->inode);
+    return anchor->held && wp_path_inspect(path, &facts, NULL) == WP_OK &&
+           (facts.kind == WP_PATH_MISSING || facts.inode != anchor->inode);
 }
 
 void wp_anchor_release(wp_anchor *anchor) {

@@ -31,6 +31,13 @@ static void prepare_linked(void) {
     prepare_one_step();
 }
 
+static void prepare_rotted(void) {
+    job.has_frozen = job.options.blocking = true;
+    job.keep.last = 2;
+    job_train_to(2);
+    flip_bits(job_data_file(job_checkpoint(2), true), -1, 1);
+}
+
 static wp_status finish(wp_status status) {
     if (status == WP_OK) {
         return job_close();
@@ -52,6 +59,17 @@ static void check_saved(bool succeeded) {
     assert_in_range(job_resumed_step(), succeeded ? 2 : 1, 2);
     assert_int_equal(job.damage_reports, 0);
     assert_int_equal(job_litter(), 0);
+}
+
+static wp_status heal_and_save(void) {
+    WP_TRY(job_open());
+    assert_true(job_holds(wp_run_step(job.run)));
+    return finish(job_step());
+}
+
+static void check_healed(bool succeeded) {
+    assert_in_range(job_resumed_step(), 2, 3);
+    assert_ok(succeeded ? job_verify("run") : WP_OK);
 }
 
 static void prepare_three_steps(void) {
@@ -175,6 +193,7 @@ static void check_converted(bool succeeded) {
 static const work works[] = {
     {"background save", prepare_one_step, resume_and_save, check_saved},
     {"blocking save with a link", prepare_linked, resume_and_save, check_saved},
+    {"heal and spare", prepare_rotted, heal_and_save, check_healed},
     {"fall-back and rollback", prepare_damaged, fall_back_and_roll_back, check_restored},
     {"pin and prune", prepare_three_steps, pin_and_prune, check_pruned},
     {"one-shot save", prepare_saved, save_over, check_saved_over},

@@ -48,11 +48,6 @@ static off_t fill_disk(void) {
     return path_facts("filler").st_size;
 }
 
-static wp_status step_and_wait(void) {
-    wp_status status = job_step();
-    return status == WP_OK ? wp_run_wait(job.run, &test_error) : status;
-}
-
 static void assert_only_the_first_is_left(wp_status status) {
     assert_fails(status, WP_STORAGE, strerror(ENOSPC));
     assert_contains(test_error.message, "run/");
@@ -69,7 +64,7 @@ static void run_out_of_space(void) {
     off_t filler = fill_disk();
     assert_ok(job_open());
     int failures = 0;
-    for (wp_status status = step_and_wait(); status != WP_OK; status = step_and_wait()) {
+    for (wp_status status = job_step_and_wait(); status != WP_OK; status = job_step_and_wait()) {
         assert_only_the_first_is_left(status);
         assert_int_equal(truncate("filler", filler - 4096L * ++failures), 0);
     }
@@ -92,7 +87,7 @@ static void run_out_of_inodes(void) {
         fillers++;
     }
     assert_ok(job_open());
-    for (wp_status status = step_and_wait(); status != WP_OK; status = step_and_wait()) {
+    for (wp_status status = job_step_and_wait(); status != WP_OK; status = job_step_and_wait()) {
         assert_only_the_first_is_left(status);
         assert_int_equal(rmdir(text_of("%d", --fillers)), 0);
     }
@@ -103,6 +98,34 @@ static void run_out_of_inodes(void) {
 static void a_disk_with_no_inodes_left_harms_nothing(void **state) {
     (void)state;
     assert_int_equal(child_run(run_out_of_inodes), 0);
+}
+
+/* The disk holds two checkpoints, and not three. */
+static void fill_up_with_checkpoints(void) {
+    mount_small_disk("size=2800k");
+    job.has_frozen = job.options.never_link = true;
+    job_train_to(2);
+    assert_ok(job_open());
+    assert_fails(job_step_and_wait(), WP_STORAGE, "keep fewer");
+    assert_ok(job_abandon());
+    assert_string_equal(job_steps(), "1 2");
+
+    job.keep.last = 2;
+    job_train_to(6);
+    assert_string_equal(job_steps(), "5 6");
+
+    assert_ok(wp_checkpoint_pin(job_checkpoint(5), true, &test_error));
+    job.keep.last = 1;
+    assert_ok(job_open());
+    assert_fails(job_step_and_wait(), WP_STORAGE, strerror(ENOSPC));
+    assert_ok(job_abandon());
+    assert_string_equal(job_steps(), "5 6");
+    assert_ok(job_verify_all());
+}
+
+static void the_rules_run_before_a_save_that_would_not_fit_but_spare_the_newest(void **state) {
+    (void)state;
+    assert_int_equal(child_run(fill_up_with_checkpoints), 0);
 }
 
 static void prune_when_full(void) {
@@ -223,7 +246,7 @@ static void everything_works_without_each_optional_feature(void **state) {
     }
 }
 
-static void a_writer_without_locks_warns_and_spares_anothers_unfinished_save(void **state) {
+static void without_locks_the_later_writer_takes_over(void **state) {
     (void)state;
     job_train_to(1);
     assert_ok(job_open());
@@ -241,9 +264,9 @@ static void a_writer_without_locks_warns_and_spares_anothers_unfinished_save(voi
     assert_ok(job_close());
 
     disk_release();
-    assert_ok(wp_run_abandon(first, &test_error));
-    assert_string_equal(job_steps(), "1 2 2");
-    assert_int_equal(count_matches("run/000002-*") + count_matches("run/000003-*"), 2);
+    assert_fails(wp_run_abandon(first, &test_error), WP_LOCKED, "000003-step-2");
+    assert_string_equal(job_steps(), "1 2");
+    assert_int_equal(job_litter(), 0);
     assert_ok(job_verify_all());
 }
 
@@ -251,10 +274,11 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         job_test(a_full_disk_harms_nothing_and_saving_goes_on_once_there_is_room),
         job_test(a_disk_with_no_inodes_left_harms_nothing),
+        job_test(the_rules_run_before_a_save_that_would_not_fit_but_spare_the_newest),
         job_test(pruning_works_on_a_full_disk),
         job_test(a_read_only_run_can_be_read_and_refuses_a_writer_at_once),
         job_test_on_disk(everything_works_without_each_optional_feature),
-        job_test(a_writer_without_locks_warns_and_spares_anothers_unfinished_save),
+        job_test(without_locks_the_later_writer_takes_over),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,7 @@
 /* The kernels that are chosen at run time, and the count of usable processors. */
 #include "base/cpus.h"
 #include "base/kernels.h"
+#include "base/memory.h"
 #include "base/parallel.h"
 #include "store/file.h"
 #include "support/test.h"
@@ -32,6 +33,8 @@ static void every_kernel_hashes_as_the_system_library_does(void **state) {
             XXH128_canonical_t expected;
             XXH128_canonicalFromHash(&expected, XXH3_128bits(source + i, sizes[i]));
             wp_hash hash = wp_kernels_get(k)->hash(source + i, sizes[i]);
+            assert_memory_equal(hash.bytes, expected.digest, sizeof hash.bytes);
+            hash = wp_kernels_get(k)->hash_and_sum(source + i, sizes[i], 1, 1, &(uint64_t){0});
             assert_memory_equal(hash.bytes, expected.digest, sizeof hash.bytes);
         }
     }
@@ -77,6 +80,24 @@ static void the_tightest_cgroup_quota_counts_rounded_up(void **state) {
     assert_int_equal(wp_cpus_quota("absent", "groups"), INT_MAX);
 }
 
+static void a_cgroups_free_memory_counts_cached_files_and_its_parents(void **state) {
+    (void)state;
+    put(".", "unified", "0::/jobs/mine\n");
+    put("groups/jobs/mine", "memory.max", "max\n");
+    assert_int_equal(wp_memory_free_in_cgroups("unified", "groups"), UINT64_MAX);
+    put("groups/jobs", "memory.max", "1000\n");
+    put("groups/jobs", "memory.current", "900\n");
+    put("groups/jobs", "memory.stat", "anon 600\ninactive_file 200\nactive_file 50\n");
+    assert_int_equal(wp_memory_free_in_cgroups("unified", "groups"), 350);
+
+    put(".", "split", "4:memory:/job\n2:cpu,cpuacct:/job\n");
+    put("groups/memory/job", "memory.limit_in_bytes", "2000\n");
+    put("groups/memory/job", "memory.usage_in_bytes", "1500\n");
+    put("groups/memory/job", "memory.stat", "cache 9\nactive_file 1\ntotal_active_file 100\n");
+    put("groups/memory", "memory.limit_in_bytes", "9223372036854771712\n");
+    assert_int_equal(wp_memory_free_in_cgroups("split", "groups"), 600);
+}
+
 static void copies_use_no_more_threads_than_the_affinity_mask_allows(void **state) {
     cpu_set_t before;
     cpu_set_t one;
@@ -94,6 +115,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_kernel_hashes_as_the_system_library_does),
         cmocka_unit_test(every_kernel_copies_exactly_its_range_at_any_alignment),
+        test_in_scratch(a_cgroups_free_memory_counts_cached_files_and_its_parents),
         test_in_scratch(the_tightest_cgroup_quota_counts_rounded_up),
         cmocka_unit_test(copies_use_no_more_threads_than_the_affinity_mask_allows),
     };

@@ -127,6 +127,7 @@ static void device_tensors_move_once_and_only_on_the_callers_thread(void **state
         job.options.blocking = way == 2;
         job.options.staging_limit_bytes = way == 3 ? sizeof matrix / 3 : 0;
         open_run(WP_INDIRECT);
+        seen.moved_bytes = 0;
         save(way);
         fill(99);
         assert_ok(job_abandon());

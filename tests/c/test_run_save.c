@@ -246,16 +246,18 @@ static void the_hook_before_a_save_can_add_to_it_or_stop_it(void **state) {
     assert_string_equal(wp_run_restored(job.run)->metrics[0].name, "score");
 }
 
-static void a_disk_too_full_for_the_next_save_gets_a_warning(void **state) {
+static void a_save_that_cannot_fit_is_foretold_and_claims_no_space(void **state) {
     (void)state;
     job.has_frozen = true;
     job.options.never_link = true;
     job_train_to(1);
     assert_int_equal(job.warnings, 0);
     disk_pretend_free_bytes(JOB_FROZEN_BYTES / 2);
-    job_train_to(2);
+    assert_ok(job_open());
     assert_int_equal(job.warnings, 1);
     assert_contains(job.log, "free");
+    disk_fail(DISK_ALLOCATE, "", EIO);
+    assert_fails(job_step_and_wait(), WP_STORAGE, "is free");
 }
 
 static void what_exceeds_the_staging_limit_is_written_before_the_call_returns(void **state) {
@@ -300,7 +302,7 @@ int main(void) {
         job_test(the_commit_hook_runs_once_after_the_commit_and_before_pruning),
         job_test(a_failed_commit_hook_is_told_and_the_checkpoint_stands),
         job_test(the_hook_before_a_save_can_add_to_it_or_stop_it),
-        job_test(a_disk_too_full_for_the_next_save_gets_a_warning),
+        job_test(a_save_that_cannot_fit_is_foretold_and_claims_no_space),
         job_test_on_disk(what_exceeds_the_staging_limit_is_written_before_the_call_returns),
         job_test(a_change_of_working_directory_does_not_move_the_run),
     };

@@ -25,7 +25,7 @@ void job_reset(void) {
     disk_reset();
     (void)job_abandon();
     job.folder = "run";
-    job.has_frozen = false;
+    job.has_frozen = job.supplies_frozen = false;
     job.now_ns = 480000 * JOB_HOUR_NS;
     job.keep = (wp_keep){.struct_size = sizeof job.keep};
     job.io = (wp_io){.struct_size = sizeof job.io};
@@ -58,9 +58,11 @@ static job_state state_of(int64_t version) {
     job_state state = {.version = version, .rate = 1.0 / (double)(version + 3)};
     wp_random_seed(&state.random, (uint64_t)version);
     for (int i = 0; i < JOB_ELEMENTS; i++) {
-        state.weights[i] = (uint32_t)wp_random_next(&state.random);
-        state.moments[i] = (uint16_t)wp_random_next(&state.random);
+        state.weights[i] = (uint32_t)wp_random_next(&state.random) & 0xbfffffffU;
+        state.moments[i] = (uint16_t)wp_random_next(&state.random) & 0xbfffU;
     }
+    state.weights[3] |= version & JOB_NAN_WEIGHTS ? 0x7fc00000U : 0;
+    state.moments[5] |= version & JOB_NAN_MOMENTS ? 0x7fc0U : 0;
     return state;
 }
 
@@ -96,6 +98,7 @@ static wp_status register_and_resume(void) {
         const int64_t shape[] = {JOB_FROZEN_BYTES};
         wp_tensor frozen = {WP_UINT8, 1, shape, job.frozen, .flags = WP_FROZEN};
         memset(job.frozen, 0, JOB_FROZEN_BYTES);
+        memcpy(job.frozen, frozen_bytes(), job.supplies_frozen ? JOB_FROZEN_BYTES : 0);
         WP_TRY(wp_run_add_tensor(job.run, "model/frozen", &frozen, error));
     }
     WP_TRY(wp_run_resume(job.run, error));
@@ -122,6 +125,11 @@ wp_status job_open(void) {
 wp_status job_step(void) {
     job_set(wp_run_step(job.run) + 1);
     return wp_run_advance(job.run, &test_error);
+}
+
+wp_status job_step_and_wait(void) {
+    WP_TRY(job_step());
+    return wp_run_wait(job.run, &test_error);
 }
 
 wp_status job_close(void) {
@@ -185,6 +193,12 @@ const char *job_checkpoint(int64_t step) {
 
 const char *job_file(int64_t step, const char *name) {
     return text_of("%s/%s", job_checkpoint(step), name);
+}
+
+const char *job_data_file(const char *checkpoint, bool frozen) {
+    const char *first = text_of("%s/" JOB_DATA, checkpoint);
+    bool is_frozen = path_facts(first).st_size > JOB_FROZEN_BYTES;
+    return is_frozen == frozen ? first : text_of("%s/data-00002.safetensors", checkpoint);
 }
 
 wp_status job_verify(const char *path) {

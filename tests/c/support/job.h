@@ -13,6 +13,10 @@
 /* The frozen tensor is just large enough for its file to be linked. */
 enum { JOB_ELEMENTS = 24, JOB_FROZEN_BYTES = (1 << 20) + 100 };
 
+/* A version with one of these bits has a NaN in that tensor. No other has any. */
+#define JOB_NAN_WEIGHTS (INT64_C(1) << 40U)
+#define JOB_NAN_MOMENTS (INT64_C(1) << 41U)
+
 typedef struct job_state {
     uint32_t weights[JOB_ELEMENTS];
     uint16_t moments[JOB_ELEMENTS];
@@ -27,6 +31,7 @@ typedef struct test_job {
     wp_keep keep;
     wp_io io;
     bool has_frozen;
+    bool supplies_frozen; /* before the resume, as a script that loads a pretrained base does */
     _Atomic int64_t now_ns;
 
     wp_run *run;
@@ -54,6 +59,7 @@ bool job_holds(int64_t version);
 /* Starts at version 0, as a new process would, and resumes. After a failure the run is closed. */
 wp_status job_open(void);
 wp_status job_step(void);
+wp_status job_step_and_wait(void);
 wp_status job_close(void);
 wp_status job_abandon(void);
 /* Opens the run, steps until `step` and closes it, all without a failure. */
@@ -66,6 +72,8 @@ const char *job_steps(void);
 /* The folder of a step's latest commit, and a file in it. */
 const char *job_checkpoint(int64_t step);
 const char *job_file(int64_t step, const char *name);
+/* With `has_frozen`, a checkpoint's file that holds that tensor, or the other. */
+const char *job_data_file(const char *checkpoint, bool frozen);
 /* Reads every byte of one checkpoint, or of all in the run. */
 wp_status job_verify(const char *path);
 wp_status job_verify_all(void);
