@@ -19,7 +19,7 @@ def train(folder, losses, **options):
         for loss in losses:
             for _ in range(10):
                 state["w"] += 1
-                run.advance(loss=loss)
+                run.advance(loss=loss if run.step % 10 == 9 else None)
     return folder
 
 
