@@ -11,7 +11,7 @@ from .._versions import require_for
 from ..torch import DataLoader, _trainers
 from . import _state
 from ._fit import Fit
-from ._packages import classes, package_of
+from ._packages import classes, flatten
 from ._private import Loops
 
 
@@ -96,9 +96,7 @@ class WaypostCheckpoint(*classes("callbacks", "Checkpoint")):  # type: ignore[mi
 
 
 def _own_loaders(trainer: Any, loaders: Any) -> list[DataLoader[Any]]:
-    """The Waypost loaders in any nesting that Lightning accepts."""
-    flattened = package_of(trainer).utilities.CombinedLoader(loaders).flattened
-    return [loader for loader in flattened if isinstance(loader, DataLoader)]
+    return [loader for loader in flatten(trainer, loaders) if isinstance(loader, DataLoader)]
 
 
 def _rewind(trainer: Any, loaders: Any) -> None:

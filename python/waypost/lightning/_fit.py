@@ -11,6 +11,7 @@ import torch
 
 from .._errors import UnsupportedError
 from .._inexact import Inexact
+from .._load_into import load_into
 from .._log import logger
 from .._options import PathLike, names
 from .._run import Run
@@ -18,7 +19,7 @@ from ..torch import _trainers
 from ..torch._trainers import Slot, get_generators, set_generators
 from . import _searched, _settings, _state
 from ._loaders import Loaders
-from ._packages import package_of
+from ._packages import flatten, package_of
 from ._private import BuiltinCallbacks, Loops
 
 Method = Callable[..., Any]
@@ -38,7 +39,7 @@ class Fit:
 
     def __init__(self, saver: Any, loops: Loops, options: Mapping[str, Any]) -> None:
         self.saver, self.trainer, self.loops = saver, loops.trainer, loops
-        inexact = Inexact(options.get("inexact"))
+        inexact = self.inexact = Inexact(options.get("inexact"))
         _settings.refuse_unresumable(self.loops, inexact)
         self.options, self.every_epochs = _settings.with_trainers_own(self.trainer, options)
         self.loaders = Loaders(self.loops, inexact)
@@ -55,7 +56,7 @@ class Fit:
 
     def open(self, directory: PathLike) -> Run:
         trainer = self.trainer
-        self.loaders.note_first_values()
+        self.loaders.making.note_first_values()
         self.data, progress = Slot(self.loaders.positions), Slot(self._progress)
         state = {
             "model": trainer.strategy.model,
@@ -64,6 +65,7 @@ class Fit:
             "data": self.data,
             "trainer": progress,
         }
+        self.listed = {name: list(state[name]) for name in ("optimizers", "schedulers")}
         searched = _searched.entries(self.saver, trainer, self.datasets)
         optional = [*names("optional", self.options.get("optional")), *_searched.NAMES]
         self.run = Run(directory, state | searched, **self.options | {"optional": optional})
@@ -135,7 +137,7 @@ class Fit:
             "checkpoint": _state.dump(self.loops),
             "mid_epoch": self.mid_epoch,
             "loaders": self.loaders.state_dict(),
-            "metrics": self.metrics,
+            "metrics": dict(trainer.callback_metrics),
             "logged": dict(trainer.logged_metrics),
             "averages": self.loops.averages(),
             "tickets": self.builtins.tickets(),
@@ -173,10 +175,16 @@ class Fit:
         loops.call("end fit")
 
     def _begin_fit(self, method: Method) -> None:
-        """Hooks for the start of training run again in a resume, and may reset attributes."""
+        """Hooks for the start of training run again in a resume, and may undo part of it."""
         method()
-        if not self.trainer.reload_dataloaders_every_n_epochs:
-            self.datasets.fill(self.loaders.given)
+        trainer, restored = self.trainer, self.run.restored
+        as_saved = not (self.options.get("fresh") or self.options.get("rename"))
+        if restored and as_saved and _searched.has_start_hooks(trainer):
+            rank = trainer.global_rank if trainer.global_rank < restored.world_size else 0
+            load_into(trainer.lightning_module, restored, subtree="model", rank=rank)
+        if not self.loaders.reloads:
+            self.datasets.fill("train", [feed.given for feed in self.loaders.feeds])
+            self.datasets.fill("val", flatten(trainer, trainer.val_dataloaders))
         self.run._state.search_late()
 
     def _resume(self, saved: Mapping[str, Any]) -> None:
@@ -214,6 +222,7 @@ class Fit:
             self._disagree(how)
         if step == self.counted:
             return
+        _settings.refuse_replaced(self.trainer, self.listed, self.inexact)
         self.counted, self.accumulating = step, False
         before, self.metrics = self.metrics, dict(self.trainer.callback_metrics)
         # Lightning keeps every metric's last value, but an old score is not these weights'.

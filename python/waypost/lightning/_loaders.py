@@ -1,291 +1,224 @@
-"""The loaders of one fit: how they were made, and where they are.
+"""The training loaders of one fit, and where they are.
 
 ``trainer.train_dataloader`` stays what the script gave. Lightning fetches from Waypost loaders that
 are made from it.
 """
 
-import copy
 import operator
-import random
-from collections.abc import Callable, Mapping, Sized
-from functools import partial
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import torch
-from torch.utils import data
+from torch.utils.data import IterableDataset
 
-from .._errors import UnsupportedError
 from .._inexact import Inexact
 from .._log import logger
+from ..data._listed import enlist
 from ..torch import DataLoader
-from ..torch._trainers import exact_loader, get_generators, set_generators
-from ._private import Loops
+from . import _exact
+from ._making import Making, changed
+from ._private import STAGES, Loops
 
-_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+
+@dataclass
+class Feed:
+    given: Any
+    loader: Any
+    """A Waypost loader, unless ``inexact=`` has let the given one through."""
+    first_marks: dict[str, Any]
+    epoch: int = 0
+    """That of the pass in progress, or else of the next one."""
+    taken_before: int = 0
+    """The loader's ``batches_taken`` when the pass began."""
+
+    @property
+    def is_exact(self) -> bool:
+        return isinstance(self.loader, DataLoader)
+
+    @property
+    def ran_out(self) -> bool:
+        return self.is_exact and self.loader.epoch > self.epoch
+
+    @property
+    def length(self) -> int | None:
+        try:
+            return len(self.loader)
+        except (TypeError, NotImplementedError):
+            return None
 
 
 class Loaders:
     def __init__(self, loops: Loops, inexact: Inexact) -> None:
         self.loops, self.trainer, self.inexact = loops, loops.trainer, inexact
-        self.given: list[Any] = []
-        self.fed: list[Any] = []
-        # For each of those, the epoch of its pass in progress, or else of its next one.
-        self.epochs: list[int] = []
-        self.in_pass = self.held = False
+        self.making = Making(loops, inexact)
+        self.feeds: list[Feed] = []
+        self.reloads = bool(self.trainer.reload_dataloaders_every_n_epochs)
         # A run keeps the order that it began with, on any number of ranks.
         self.distributed = loops.adds_samplers
-        self.made: dict[str, Any] = {}
-        self.first_values: dict[str, dict[str, Any]] = {}
-        self.saved: list[Any] = []
-        self.saved_fetched: int | None = None
-        self.resized = False
+        self.in_pass = False
+        # While a resume is on its way to the place of the save, no loader is made anew.
+        self.held = False
+        self._new_feeds: list[Feed] = []
+        self._saved_seeds: dict[int, int | None] = {}
+        self._saved_pass: Mapping[str, Any] | None = None
         loops.wrap("prepare loader", self._prepare)
         loops.wrap("load positions", lambda method: None)
         loops.wrap("begin batches", self._begin_pass)
         loops.wrap("end epoch", self._end_pass)
-        for stage in ("train", "val"):
-            loops.wrap(f"ask for {stage}", partial(self._ask, stage))
-            loops.wrap(f"set up {stage}", partial(self._set_up, stage))
+        for stage in STAGES:
+            loops.wrap(f"set up {stage}", self._set_up)
 
-    def note_first_values(self) -> None:
-        for stage in ("train", "val"):
-            self.first_values.setdefault(stage, _plain_values(self.loops.source(stage)))
+    @property
+    def _exact_feeds(self) -> list[Feed]:
+        return [feed for feed in self.feeds if feed.is_exact]
 
-    def _ask(self, stage: str, method: Callable[[], Any]) -> Any:
-        """Notes what ``train_dataloader`` and ``val_dataloader`` may depend on."""
-        self.note_first_values()
-        first, values = self.first_values[stage], _plain_values(self.loops.source(stage))
-        self.made[stage] = {
-            "counters": self.loops.counters(),
-            "generators": get_generators(),
-            "values": {name: value for name, value in values.items() if value != first.get(name)},
-        }
-        if stage == "train":
-            self.given, self.fed, self.epochs = [], [], []
-        return method()
-
-    def _set_up(self, stage: str, method: Callable[[], None]) -> None:
-        if not self.held:
-            method()
-            if stage == "train" and self.given:
-                self.loops.show_loaders(self.given)
+    def _set_up(self, method: Callable[[], None]) -> None:
+        if self.held:
+            return
+        method()
+        if self._new_feeds:
+            self.feeds, self._new_feeds = self._new_feeds, []
+            self.loops.show_loaders([feed.given for feed in self.feeds])
+            enlist({"data": [feed.loader for feed in self._exact_feeds]}, self.inexact)
+            for feed in self._exact_feeds:
+                feed.epoch = feed.loader.epoch
 
     def _prepare(self, method: Callable[..., Any], loader: Any, shuffle: bool, mode: Any) -> Any:
         if mode != "train":
-            return _repeatable(method(loader, shuffle, mode))
-        self.given.append(method(loader, shuffle, mode) if self.distributed else loader)
-        self.fed.append(fed := self._exact(self.given[-1]))
-        self.epochs.append(fed.epoch if isinstance(fed, DataLoader) else 0)
+            return _exact.for_validation(method(loader, shuffle, mode))
+        given = method(loader, shuffle, mode) if self.distributed else loader
+        seed = self._saved_seeds.get(len(self._new_feeds))
+        exact = _exact.for_training(
+            given, self.loops, self.inexact, distributed=self.distributed, seed=seed
+        )
+        self._new_feeds.append(feed := Feed(given, exact, _marks(given)))
         # Lightning measures this and begins to read it at once, before a position can be set.
-        return range(length) if (length := _length(fed)) is not None else iter(())
-
-    def _exact(self, loader: Any) -> Any:
-        if not isinstance(loader, DataLoader) and not _is_torchs(loader):
-            if self.inexact.covers("data"):
-                return loader
-            raise UnsupportedError(
-                f"The training data comes from a {type(loader).__name__}, whose order and random "
-                "draws a resume could not repeat. Give Lightning a DataLoader: for ready batches, "
-                "DataLoader(batches, batch_size=None), where batches has __getitem__ or is an "
-                'IterableDataset. To train with it as it is, pass inexact="data".'
-            )
-        loops, changes = self.loops, dict[str, Any]()
-        indexed = not isinstance(loader.dataset, data.IterableDataset)
-        shards = any(map(_shards_itself, (loader.sampler, loader.batch_sampler)))
-        if self.distributed and not loops.adds_samplers and indexed and not shards:
-            changes = _with_sampler(loader, loops.distributed_sampler(loader))
-        share = self.trainer.distributed_sampler_kwargs or {"rank": 0, "num_replicas": 1}
-        # Under tensor parallelism, several ranks take the same share.
-        is_plain = not isinstance(loader, DataLoader)
-        if not (is_plain or changes or 1 <= share["num_replicas"] < self.trainer.world_size):
-            return loader
-        saved = self.saved[len(self.fed)] if len(self.fed) < len(self.saved) else None
-        seed = _draw_seed(loader.generator) if is_plain else loader.seed
-        if shards or loops.adds_samplers or not (indexed and is_plain):
-            changes |= {"rank": share["rank"], "world_size": share["num_replicas"]}
-            seed = self.trainer.strategy.broadcast(seed)
-        seed = saved.get("seed", seed) if isinstance(saved, dict) else seed
-        return exact_loader(loader, DataLoader, seed=seed, group=False, **changes)
-
-    def _own(self) -> dict[int, DataLoader[Any]]:
-        return {index: fed for index, fed in enumerate(self.fed) if isinstance(fed, DataLoader)}
+        return iter(()) if feed.length is None else range(feed.length)
 
     def _begin_pass(self, method: Callable[[Any], None], fetcher: Any) -> None:
-        loops, own = self.loops, self._own()
-        of_file = loops.take_positions_of_file()
-        if not self.in_pass:
-            for index, loader in own.items():
+        loops, exact = self.loops, self._exact_feeds
+        saved, self._saved_pass = self._saved_pass, None
+        of_file, fetched = loops.take_positions_of_file(), loops.batch_index
+        if not saved:
+            for feed in exact:
                 # One that was made anew would repeat the order of the first epoch.
-                self.epochs[index] = max(self.epochs[index], self.trainer.current_epoch)
-                _rewind(loader, self.epochs[index])
-            if loops.batch_index:
+                feed.epoch = max(feed.epoch, self.trainer.current_epoch)
+                _end_epoch(feed.loader)
+                feed.loader.set_epoch(feed.epoch)
+            if fetched:
                 self._load(of_file)
-        for index, loader in own.items():
-            loader.collate_fn = self.given[index].collate_fn
-        fetched = loops.batch_index if self.saved_fetched is None else self.saved_fetched
-        if self.resized and own:
+        elif any(map(operator.ne, saved["geometry"], self._geometry())):
             fetched = loops.batch_index = self._batches_done(fetched)
-        self.in_pass, self.saved_fetched, self.resized = True, None, False
-        self.began = {index: loader.batches_taken - fetched for index, loader in own.items()}
-        loops.begin_fetching(self.fed, fetched, [self._ran_out(i) for i in range(len(self.fed))])
-
-    def _ran_out(self, index: int) -> bool:
-        loader = self.fed[index]
-        return isinstance(loader, DataLoader) and loader.epoch > self.epochs[index]
+        else:
+            fetched = saved.get("fetched", fetched)
+        for feed in exact:
+            feed.loader.collate_fn = getattr(feed.given, "collate_fn", feed.loader.collate_fn)
+            feed.taken_before = feed.loader.batches_taken - fetched
+        self.in_pass = True
+        loaders = [feed.loader for feed in self.feeds]
+        loops.begin_fetching(loaders, fetched, [feed.ran_out for feed in self.feeds])
 
     def _batches_done(self, counted: int) -> int:
         """With other ranks or another batch size, the rest of the epoch has another length."""
-        done = [
-            (length, length - sum(1 for _ in loader._source.jobs(loader._place)))
-            for index, loader in self._own().items()
-            if (length := _length(loader)) and not self._ran_out(index)
-            if not isinstance(loader.dataset, data.IterableDataset)
-        ]
-        limit = self.trainer.num_training_batches - 1
-        return int(min(max(done)[1], limit)) if done else counted
+        sized = [feed for feed in self._exact_feeds if feed.length and not feed.ran_out]
+        if not sized:
+            return counted
+        longest = max((feed.loader for feed in sized), key=len)
+        return int(min(len(longest) - longest.batches_left, self.trainer.num_training_batches - 1))
 
     def _end_pass(self, method: Callable[[], None]) -> None:
-        """Lightning counts the batches, and never asks for the one that would end the epoch."""
         self.in_pass = False
-        for index, loader in self._own().items():
-            if loader.batch_index:
-                loader.set_epoch(loader.epoch + 1)
-            self.epochs[index] = loader.epoch
+        for feed in self._exact_feeds:
+            _end_epoch(feed.loader)
+            feed.epoch = feed.loader.epoch
         method()
 
+    def _trained_on(self, feed: Feed) -> int:
+        gives_none = feed.ran_out and not self.loops.cycles
+        return int(feed.loader.batches_taken - (0 if gives_none else self.loops.fetched_ahead))
+
     def disagreement(self) -> str | None:
-        loops = self.loops
+        """How Lightning's count of this epoch's batches differs from the loaders', if it does."""
         if not self.in_pass:
             return None
-        if not loops.step_fetches and loops.fetched != loops.batch_index:
-            return f"it counts {loops.batch_index} batches, but has fetched {loops.fetched}"
-        for index in self._own():
-            taken = self._trained_on(index) - self.began[index]
-            if taken != loops.fetched and not self._ran_out(index):
-                return f"it has trained on {loops.fetched} batches, but the loader gave {taken}"
+        counted, fetched = self.loops.batch_index, self.loops.fetched
+        if counted != fetched and not self.loops.step_fetches:
+            return f"it counts {counted} batches, but has fetched {fetched}"
+        for feed in self._exact_feeds:
+            taken = self._trained_on(feed) - feed.taken_before
+            if taken != fetched and not feed.ran_out:
+                return f"it has trained on {fetched} batches, but the loader gave {taken}"
         return None
-
-    def _trained_on(self, index: int) -> int:
-        gave_none = self._ran_out(index) and not self.loops.cycles
-        return int(self.fed[index].batches_taken - self.loops.fetched_ahead * (not gave_none))
 
     def positions(self) -> list[Any]:
         """After the last batch that was trained on, not the last that Lightning fetched."""
         return [
-            loader.state_dict(after=self._trained_on(index))
-            if self.in_pass and isinstance(loader, DataLoader)
-            else getattr(loader, "state_dict", lambda: None)()
-            for index, loader in enumerate(self.fed)
+            feed.loader.state_dict(after=self._trained_on(feed))
+            if self.in_pass and feed.is_exact
+            else getattr(feed.loader, "state_dict", lambda: None)()
+            for feed in self.feeds
         ]
 
     def _geometry(self) -> list[Any]:
-        return [self.trainer.world_size, *map(_length, self.fed)]
+        return [self.trainer.world_size, *(feed.length for feed in self.feeds)]
 
     def state_dict(self) -> dict[str, Any]:
+        reloaded = self.feeds if self.reloads else []
         return {
-            "made": self.made,
+            "calls": self.making.calls,
             "reloaded": self.loops.reload_epochs(),
             "distributed": self.distributed,
             "geometry": self._geometry(),
-            "epochs": self.epochs,
-            "fetched": self.loops.fetched if self.in_pass else None,
+            "epochs": [feed.epoch for feed in self.feeds],
+            "marks": [changed(feed.first_marks, _marks(feed.given)) for feed in reloaded],
+            "fetched": self.loops.fetched if self.in_pass else 0,
         }
 
     def remake(self, saved: Mapping[str, Any], positions: list[Any], mid_epoch: bool) -> None:
         """Makes the loaders as they were made then, and holds them until the fit goes on."""
-        self.distributed, self.saved = saved["distributed"], positions
-        counters = self.loops.counters()
-        for stage, made in saved.get("made", {"train": None}).items():
-            source = self.loops.source(stage)
-            live = vars(source) if source is not None and made else {}
-            then = self.first_values[stage] | made["values"] if live else {}
-            now = {name: live[name] for name in then if name in live}
-            live.update(copy.deepcopy(then))
-            if made:
-                self.loops.set_counters(made["counters"])
-                set_generators(made["generators"])
-            self.loops.make_loaders(stage)
-            live.update(now)
-        self.loops.set_counters(counters)
+        self.distributed = saved["distributed"]
+        self._saved_seeds = {
+            index: each["seed"] for index, each in enumerate(positions) if _is_position(each)
+        }
+        self.making.repeat(saved.get("calls", {"train": None}))
         self.loops.set_reload_epochs(saved.get("reloaded", {}))
-        self.held, self.saved, self.in_pass = True, [], mid_epoch
-        self.resized = mid_epoch and any(map(operator.ne, saved["geometry"], self._geometry()))
-        self.saved_fetched = saved.get("fetched")
-        if self._load(positions) and "epochs" in saved:
-            self.epochs = saved["epochs"]
+        self.held, self._saved_seeds = True, {}
+        for feed, marks in zip(self.feeds, saved.get("marks", []), strict=False):
+            for name, value in marks.items():
+                setattr(feed.given.dataset, name, value)
+        if self._load(positions):
+            self._saved_pass = saved if mid_epoch else None
+            for feed, epoch in zip(self.feeds, saved.get("epochs", []), strict=False):
+                feed.epoch = epoch
 
     def _load(self, positions: list[Any]) -> bool:
         """A file of Lightning's, or ``fresh="data"``, may leave a loader with no position."""
-        own = self._own()
-        known = len(positions) == len(self.fed) and all("order" in positions[i] for i in own)
-        for loader, position in zip(self.fed, positions if known else [], strict=False):
+        pairs = list(zip(self.feeds, positions, strict=False))
+        if len(positions) != len(self.feeds) or any(
+            feed.is_exact and not _is_position(position) for feed, position in pairs
+        ):
+            logger.info("The data has no saved position, so a new pass over it begins.")
+            return False
+        for feed, position in pairs:
             if position is not None:
-                loader.load_state_dict(position)
-        if not known:
-            self.in_pass = self.resized = False
-            logger.info("No position of the data was given, so a new pass over it begins.")
-        for index, loader in own.items():
-            self.epochs[index] = loader.epoch
-        return known
+                feed.loader.load_state_dict(position)
+        for feed in self._exact_feeds:
+            feed.epoch = feed.loader.epoch
+        return True
 
 
-def _is_torchs(loader: Any) -> bool:
-    """Whether it loads as torch's DataLoader does. A subclass may only choose the arguments."""
-    return isinstance(loader, data.DataLoader) and type(loader).__iter__.__module__.startswith(
-        ("torch.", "torchdata.")
-    )
+def _is_position(state: Any) -> bool:
+    return isinstance(state, dict) and state.keys() >= {"order", "seed", "epoch"}
 
 
-def _shards_itself(sampler: Any) -> bool:
-    return sampler is not None and (
-        hasattr(sampler, "num_replicas") or _shards_itself(getattr(sampler, "sampler", None))
-    )
-
-
-def _with_sampler(loader: Any, sampler: Any) -> dict[str, Any]:
-    batches = copy.copy(loader.batch_sampler)
-    if batches is None:
-        return {"sampler": sampler, "shuffle": None}
-    batches.sampler = sampler
-    return {"batch_sampler": batches}
-
-
-def _length(loader: Any) -> int | None:
-    try:
-        return len(loader) if isinstance(loader, Sized) else None
-    except (TypeError, NotImplementedError):
-        return None
-
-
-def _draw_seed(generator: torch.Generator | None) -> int:
-    return int(torch.randint(2**62, (), generator=generator, device="cpu"))
-
-
-def _repeatable(loader: Any) -> Any:
-    """A validation loader that keeps generators between its passes is replaced as well."""
-    if not _is_torchs(loader):
-        return loader
-    if loader.persistent_workers or loader.generator or getattr(loader.sampler, "generator", None):
-        return exact_loader(loader, DataLoader, seed=0, group=False)
-    return loader
-
-
-def _rewind(loader: DataLoader[Any], epoch: int) -> None:
+def _end_epoch(loader: DataLoader[Any]) -> None:
+    """Lightning counts the batches, and never asks for the one that would end the epoch."""
     if loader.batch_index:
-        loader.set_epoch(epoch + 1)
-    loader.set_epoch(epoch)
+        loader.set_epoch(loader.epoch + 1)
 
 
-def _plain_values(source: Any) -> dict[str, Any]:
-    """Copies of its numbers, text and generators. Flags are left out: they guard lazy set-up."""
-
-    def is_plain(value: Any) -> bool:
-        items = value if type(value) in (list, tuple, set) else [value]
-        return all(type(item) in (int, float, str) for item in items)
-
-    return {
-        name: copy.deepcopy(value) if isinstance(value, _GENERATORS) else copy.copy(value)
-        for name, value in (vars(source) if source is not None else {}).items()
-        if is_plain(value) or isinstance(value, _GENERATORS)
-    }
+def _marks(loader: Any) -> dict[str, Any]:
+    """What hooks may set on a dataset that is made anew, and that the run cannot search."""
+    dataset = getattr(loader, "dataset", None)
+    values = {} if isinstance(dataset, IterableDataset) else getattr(dataset, "__dict__", {})
+    return {name: value for name, value in values.items() if type(value) in (bool, int, float, str)}

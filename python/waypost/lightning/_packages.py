@@ -39,3 +39,13 @@ def callbacks(trainer: Any, name: str) -> list[Any]:
 
 def package_of(trainer: Any) -> ModuleType:
     return next(package for package in _PACKAGES if isinstance(trainer, package.Trainer))
+
+
+def is_lightnings(code: Any) -> bool:
+    """Whether a class or a method is Lightning's own."""
+    return str(getattr(code, "__module__", "")).partition(".")[0] in _NAMES
+
+
+def flatten(trainer: Any, loaders: Any) -> list[Any]:
+    """The loaders in any nesting that Lightning accepts."""
+    return list(package_of(trainer).utilities.CombinedLoader(loaders).flattened)

@@ -19,6 +19,8 @@ from torch.nn.utils import prune
 from .._errors import UnsupportedError
 from ._packages import callbacks, package_of
 
+STAGES = ("train", "val")
+
 _METHODS = {
     "read file": "_checkpoint_connector._restore_modules_and_callbacks",
     "apply file": "_checkpoint_connector.restore_training_state",
@@ -68,7 +70,7 @@ class _Wrapped:
 
 
 class Loops:
-    """The insides of one trainer. A ``stage`` is "train" or "val"."""
+    """The insides of one trainer."""
 
     def __init__(self, trainer: Any) -> None:
         self.trainer = trainer
@@ -182,6 +184,12 @@ class Loops:
         """Whether Lightning puts a distributed sampler into the loaders."""
         settings = self.trainer._accelerator_connector
         return bool(settings.use_distributed_sampler and settings.is_distributed)
+
+    @property
+    def share(self) -> tuple[int, int]:
+        """This rank's place among those that get different data, and their number."""
+        ranks = self.trainer.distributed_sampler_kwargs or {"rank": 0, "num_replicas": 1}
+        return ranks["rank"], ranks["num_replicas"]
 
     def distributed_sampler(self, loader: Any) -> Any:
         """The sampler that Lightning would add, for one rank."""

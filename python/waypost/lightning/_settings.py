@@ -33,6 +33,20 @@ def refuse_unresumable(loops: Loops, inexact: Inexact) -> None:
         )
 
 
+def refuse_replaced(trainer: Any, listed: Mapping[str, list[Any]], inexact: Inexact) -> None:
+    """A restart would have those of ``configure_optimizers``. Only SWA's is known to come back."""
+    now = {"optimizers": trainer.optimizers}
+    if not callbacks(trainer, "StochasticWeightAveraging"):
+        now["schedulers"] = [each.scheduler for each in trainer.lr_scheduler_configs]
+    replaced = [name for name in now if list(now[name]) != listed[name]]
+    if not all(map(inexact.covers, replaced)):
+        raise UnsupportedError(
+            f"A hook has replaced the trainer's {' and '.join(replaced)}, and a resume would not "
+            "have the new ones. Make them all in configure_optimizers and change them in place, "
+            f"or pass inexact={replaced}."
+        )
+
+
 def with_trainers_own(trainer: Any, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[int]]:
     """The run's options, and the intervals in epochs at which to save as well."""
     options, savers = dict(given), callbacks(trainer, "ModelCheckpoint")

@@ -8,7 +8,7 @@ begun. A checkpoint then lies between two batches or between two epochs, with no
 import inspect
 import random
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any, TypeVar
 
 import numpy as np
@@ -71,6 +71,38 @@ def exact_loader(given: Any, kind: type[Loader], **changes: Any) -> Loader:
         else:
             order = {"batch_sampler": batches}
     return kind(dataset, **{name: getattr(given, name) for name in _LOADING} | order | changes)
+
+
+class _Batches(data.IterableDataset[Any]):
+    def __init__(self, batches: Any) -> None:
+        self.batches = batches
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.batches)
+
+    def set_epoch(self, epoch: int) -> None:
+        if hasattr(self.batches, "set_epoch"):
+            self.batches.set_epoch(epoch)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("state_dict", "load_state_dict"):
+            return getattr(self.batches, name)
+        raise AttributeError(name)
+
+
+class _CountedBatches(_Batches):
+    def __len__(self) -> int:
+        return len(self.batches)
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def stream_of(batches: Iterable[Any], kind: type[Loader], **options: Any) -> Loader:
+    """A Waypost loader that reads any iterable of ready batches as a stream."""
+    stream = (_CountedBatches if isinstance(batches, Sized) else _Batches)(batches)
+    return kind(stream, batch_size=None, collate_fn=_unchanged, **options)
 
 
 def _is_plain(sampler: Any, kind: type) -> bool:

@@ -51,6 +51,25 @@ class OwnLoader:
         return iter(DataLoader(Noisy(20), 4))
 
 
+class CountingLoader:
+    def __init__(self):
+        self.given = 0
+
+    def __len__(self):
+        return 5
+
+    def __iter__(self):
+        for _ in range(5 - self.given % 5):
+            self.given += 1
+            yield torch.arange(4) + self.given, torch.randn(4, 4)
+
+    def state_dict(self):
+        return {"given": self.given}
+
+    def load_state_dict(self, state):
+        self.given = state["given"]
+
+
 def stateful_loader():
     from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -82,8 +101,14 @@ class Data(pl.LightningDataModule):
             "longest": lambda: combine([DataLoader(Stream(n), size) for n in (20, 8)], "max_size"),
             "stateful": stateful_loader,
             "own class": OwnLoader,
+            "counting": CountingLoader,
+            "mined": self.mined,
             "growing": self.growing,
         }[self.kind]()
+
+    def mined(self):
+        self.trainer.lightning_module.net[0](torch.ones(4))
+        return DataLoader(Noisy(20), 4)
 
     def growing(self):
         size = 12 + 4 * self.trainer.current_epoch + 4 * self.calls
@@ -194,11 +219,13 @@ class Hooked(Model):
 
     def on_train_start(self):
         self.losses = []
+        nn.init.normal_(self.net[3].weight)
 
     def on_train_epoch_start(self):
         self.trainer.train_dataloader.dataset.shift += 1
         self.trainer.datamodule.weight *= 0.9
         if self.current_epoch == 1:
+            self.trainer.accumulate_grad_batches = 2
             self.net[1].eval()
             self.net[0].requires_grad_(False)
 
@@ -211,6 +238,11 @@ class Hooked(Model):
 
     def on_train_epoch_end(self):
         self.record("epoch end", self.trainer.callback_metrics["error"].item())
+
+
+class Replacing(Tuned):
+    def on_train_epoch_start(self):
+        self.trainer.strategy.setup_optimizers(self.trainer)
 
 
 class Teacher(callbacks.EarlyStopping):

@@ -71,7 +71,9 @@ def steps_saved(folder):
         pytest.param([5, 7], {"model": "Tuned", "extra": "later rate finder"}, id="later finder"),
         pytest.param([3, 4], {"data": "plain", **DDP}, id="plain loader on two ranks"),
         pytest.param([3, 4], {"model": "Sharded", "data": "plain", "devices": 2}, id="fsdp2"),
-        pytest.param([2, 5, 7, 12], {"model": "Hooked", "data": "plain"}, id="attributes"),
+        pytest.param([2, 5, 7, 9], {"model": "Hooked", "data": "plain"}, id="attributes"),
+        pytest.param([2, 6], {"model": "Hooked", RELOAD: 1}, id="attributes of reloaded data"),
+        pytest.param([5, 7], {"data": "counting"}, id="loader with a state_dict"),
         pytest.param([2, 5, 7], {"extra": "teacher"}, id="attributes of a callback"),
         pytest.param([4, 5, 7, 10, 15], {"model": "Tuned", "extra": "swa"}, id="swa"),
         pytest.param([4, 5, 7, 12], {"extra": "pruning"}, id="pruning"),
@@ -201,6 +203,16 @@ def test_ckpt_path_best_is_the_best_checkpoint(jobs, tmp_path, extra):
     assert best.of("weights") == jobs.straight(tmp_path, extra=extra, max_epochs=2).of("weights")
 
 
+def test_an_optimizer_that_a_hook_replaces_is_refused_unless_named(jobs, tmp_path):
+    assert "inexact=['optimizers']" in jobs.run(tmp_path, 1, model="Replacing").output
+    assert jobs.run(tmp_path, model="Replacing", run={"inexact": ["optimizers"]}).of("weights")
+
+
+def test_a_loader_with_a_state_dict_goes_on_from_epoch_to_epoch(jobs, tmp_path):
+    batches = jobs.straight(tmp_path, data="counting").of("batch")
+    assert [batch[4][0][0] for batch in batches] == list(range(1, 16))
+
+
 def test_a_restart_trains_with_a_new_rate(jobs, tmp_path):
     jobs.killed(tmp_path, 2)
     resumed = jobs.run(tmp_path, lr=0.001)
@@ -225,6 +237,7 @@ def test_a_trainer_that_is_not_where_the_data_is_stops_the_fit(jobs, tmp_path):
     ("options", "name"),
     [
         ({"data": "own class"}, "data"),
+        ({"data": "mined"}, "data"),
         ({"val_check_interval": "00:01:00:00", "model": "Tuned"}, "trainer/val_check_interval"),
     ],
 )

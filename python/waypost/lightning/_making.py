@@ -1,0 +1,96 @@
+"""Calls ``train_dataloader`` and ``val_dataloader`` in a resume as they were called before it."""
+
+import copy
+import random
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._errors import UnsupportedError
+from .._inexact import Inexact
+from ..torch._trainers import get_generators, set_generators
+from ._private import STAGES, Loops
+
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+
+
+class Making:
+    def __init__(self, loops: Loops, inexact: Inexact) -> None:
+        self.loops, self.inexact = loops, inexact
+        # For each stage, what its last call may have depended on.
+        self.calls: dict[str, Any] = {}
+        self._first_values: dict[str, dict[str, Any]] = {}
+        for stage in STAGES:
+            loops.wrap(f"ask for {stage}", partial(self._ask, stage))
+
+    def note_first_values(self) -> None:
+        """Before the first call, and before the run restores any attribute."""
+        for stage in STAGES:
+            self._first_values.setdefault(stage, _plain_values(self.loops.source(stage)))
+
+    def _ask(self, stage: str, method: Callable[[], Any]) -> Any:
+        self.note_first_values()
+        source = self.loops.source(stage)
+        if source is None:
+            self.calls[stage] = None
+            return method()
+        self.calls[stage] = {
+            "counters": self.loops.counters(),
+            "generators": get_generators(),
+            "values": changed(self._first_values[stage], _plain_values(source)),
+        }
+        with ExitStack() as hooks:
+            if stage == "train" and not self.inexact.covers("data"):
+                for layer in filter(_trains, self.loops.trainer.lightning_module.modules()):
+                    hooks.enter_context(layer.register_forward_pre_hook(_refuse_use_of_weights))
+            return method()
+
+    def repeat(self, calls: Mapping[str, Any]) -> None:
+        loops, counters = self.loops, self.loops.counters()
+        for stage, call in calls.items():
+            if call is None or (source := loops.source(stage)) is None:
+                loops.make_loaders(stage)
+                continue
+            then = self._first_values[stage] | call["values"]
+            now = {name: value for name, value in vars(source).items() if name in then}
+            vars(source).update(copy.deepcopy(then))
+            loops.set_counters(call["counters"])
+            set_generators(call["generators"])
+            loops.make_loaders(stage)
+            loops.set_counters(counters)
+            vars(source).update(now)
+
+
+def _trains(layer: torch.nn.Module) -> bool:
+    takes_hooks = not isinstance(layer, torch.jit.ScriptModule)
+    return takes_hooks and any(each.requires_grad for each in layer.parameters(recurse=False))
+
+
+def _refuse_use_of_weights(layer: torch.nn.Module, inputs: Any) -> None:
+    raise UnsupportedError(
+        "train_dataloader runs the model, whose weights will be others when a resume calls it "
+        "again. Compute that in a hook such as on_train_epoch_end and keep it in an attribute, or "
+        'pass inexact="data".'
+    )
+
+
+def changed(first: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in now.items() if value != first.get(name)}
+
+
+def _plain_values(source: Any) -> dict[str, Any]:
+    """Copies of its numbers, text and generators. Flags are left out: they guard lazy set-up."""
+
+    def is_plain(value: Any) -> bool:
+        items = value if type(value) in (list, tuple, set) else [value]
+        return all(type(item) in (int, float, str) for item in items)
+
+    return {
+        name: copy.deepcopy(value) if isinstance(value, _GENERATORS) else copy.copy(value)
+        for name, value in getattr(source, "__dict__", {}).items()
+        if is_plain(value) or isinstance(value, _GENERATORS)
+    }
