@@ -180,7 +180,10 @@ class Loaders:
         self._saved_seeds = {
             index: each["seed"] for index, each in enumerate(positions) if _is_position(each)
         }
-        self.making.repeat(saved.get("calls", {"train": None}))
+        if "calls" in saved:
+            self.making.repeat(saved["calls"])
+        else:
+            self.loops.make_loaders("train")
         self.loops.set_reload_epochs(saved.get("reloaded", {}))
         self.held, self._saved_seeds = True, {}
         for feed, marks in zip(self.feeds, saved.get("marks", []), strict=False):

@@ -2,8 +2,8 @@
 
 import copy
 import random
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -24,8 +24,13 @@ class Making:
         # For each stage, what its last call may have depended on.
         self.calls: dict[str, Any] = {}
         self._first_values: dict[str, dict[str, Any]] = {}
+        self._first_limits = self._limits()
         for stage in STAGES:
             loops.wrap(f"ask for {stage}", partial(self._ask, stage))
+
+    def _limits(self) -> dict[str, Any]:
+        names = [f"limit_{stage}_batches" for stage in STAGES]
+        return {name: getattr(self.loops.trainer, name) for name in names}
 
     def note_first_values(self) -> None:
         """Before the first call, and before the run restores any attribute."""
@@ -35,11 +40,9 @@ class Making:
     def _ask(self, stage: str, method: Callable[[], Any]) -> Any:
         self.note_first_values()
         source = self.loops.source(stage)
-        if source is None:
-            self.calls[stage] = None
-            return method()
         self.calls[stage] = {
             "counters": self.loops.counters(),
+            "limits": changed(self._first_limits, self._limits()),
             "generators": get_generators(),
             "values": changed(self._first_values[stage], _plain_values(source)),
         }
@@ -52,17 +55,21 @@ class Making:
     def repeat(self, calls: Mapping[str, Any]) -> None:
         loops, counters = self.loops, self.loops.counters()
         for stage, call in calls.items():
-            if call is None or (source := loops.source(stage)) is None:
-                loops.make_loaders(stage)
-                continue
-            then = self._first_values[stage] | call["values"]
-            now = {name: value for name, value in vars(source).items() if name in then}
-            vars(source).update(copy.deepcopy(then))
+            values = self._first_values[stage] | call["values"]
             loops.set_counters(call["counters"])
             set_generators(call["generators"])
-            loops.make_loaders(stage)
-            loops.set_counters(counters)
-            vars(source).update(now)
+            with _lent(loops.source(stage), values), _lent(loops.trainer, call["limits"]):
+                loops.make_loaders(stage)
+        loops.set_counters(counters)
+
+
+@contextmanager
+def _lent(owner: Any, values: Mapping[str, Any]) -> Iterator[None]:
+    attributes = getattr(owner, "__dict__", {})
+    before = {name: value for name, value in attributes.items() if name in values}
+    attributes.update(copy.deepcopy(values))
+    yield
+    attributes.update(before)
 
 
 def _trains(layer: torch.nn.Module) -> bool:

@@ -36,7 +36,7 @@ class Datasets:
 
 def entries(saver: Any, trainer: Any, datasets: Datasets) -> dict[str, Any]:
     others = ["_*", *(name for name in vars(trainer) if name not in _SETTINGS), "val_check_batch"]
-    callbacks = {"Trainer": Searched(trainer, others)}
+    callbacks = {"Trainer": Searched(trainer, others, late=True)}
     for callback in trainer.callbacks:
         kind = type(callback)
         if callback is not saver and not is_lightnings(kind):
