@@ -74,6 +74,59 @@ static PyObject *order_next(PyObject *module, PyObject *arguments) {
     return result;
 }
 
+static PyObject *order_shards(PyObject *module, PyObject *arguments) {
+    (void)module;
+    unsigned long long seed = 0;
+    unsigned long long epoch = 0;
+    Py_ssize_t count = 0;
+    if (!PyArg_ParseTuple(arguments, "KKn", &seed, &epoch, &count)) {
+        return NULL;
+    }
+    PyObject *list = PyList_New(count);
+    for (size_t i = 0; list && i < (size_t)count; i++) {
+        uint64_t shard = wp_order_index(seed, epoch, (uint64_t)count, i);
+        if (!set_item(list, i, PyLong_FromUnsignedLongLong(shard))) {
+            Py_CLEAR(list);
+        }
+    }
+    return list;
+}
+
+static PyObject *to_tuple(wp_stream_place place) {
+    return Py_BuildValue("KKKK", (unsigned long long)place.virtual_shard,
+                         (unsigned long long)place.window_start,
+                         (unsigned long long)place.window_samples, (unsigned long long)place.index);
+}
+
+static PyObject *order_stream(PyObject *module, PyObject *arguments) {
+    (void)module;
+    unsigned long long seed = 0;
+    unsigned long long count = 0;
+    unsigned long long virtual_shards = 0;
+    unsigned long long window = 0;
+    unsigned long long turn = 0;
+    unsigned long long epoch = 0;
+    unsigned long long first = 0;
+    Py_ssize_t samples = 0;
+    if (!PyArg_ParseTuple(arguments, "KKKKKKKn", &seed, &count, &virtual_shards, &window, &turn,
+                          &epoch, &first, &samples)) {
+        return NULL;
+    }
+    const wp_stream stream = {.struct_size = sizeof stream,
+                              .seed = seed,
+                              .count = count,
+                              .virtual_shards = virtual_shards,
+                              .window_samples = window,
+                              .turn_samples = turn};
+    PyObject *list = PyList_New(samples);
+    for (size_t i = 0; list && i < (size_t)samples; i++) {
+        if (!set_item(list, i, to_tuple(wp_stream_locate(&stream, epoch, first + i)))) {
+            Py_CLEAR(list);
+        }
+    }
+    return list;
+}
+
 /* Only `random` can use 64 bits: NumPy refuses them, and torch ignores the upper half. */
 static PyObject *seeds_at(uint64_t seed, uint64_t epoch, uint64_t position, uint32_t stream) {
     uint32_t first = stream * SEEDS;
@@ -109,6 +162,11 @@ static PyMethodDef functions[] = {
     {"order_next", order_next, METH_VARARGS,
      "order_next(seed, count, batch_size, rank, world_size, shuffle, drop_last, epoch, position)"
      "\n--\n\nA batch's indices and positions, empty after the last, and the position past it."},
+    {"order_shards", order_shards, METH_VARARGS,
+     "order_shards(seed, epoch, count)\n--\n\nA stream's shards in the order of an epoch."},
+    {"order_stream", order_stream, METH_VARARGS,
+     "order_stream(seed, count, virtual_shards, window, turn, epoch, first, samples)\n--\n\n"
+     "Each position's virtual shard, its window's start and size, and its index in that."},
     {"order_seeds", order_seeds, METH_VARARGS,
      "order_seeds(seed, epoch, positions, stream)\n--\n\nFour unrelated seeds for each position."},
     {NULL, NULL, 0, NULL},

@@ -245,6 +245,43 @@ static void draws_are_unbiased(void **state) {
     assert_int_equal(wp_random_below(&random, 0), 0);
 }
 
+static void a_stream_gives_each_sample_once_from_one_window_after_another(void **state) {
+    (void)state;
+    for (uint64_t shape = 0; shape < 3000; shape++) {
+        const wp_stream stream = {.struct_size = sizeof stream,
+                                  .seed = shape,
+                                  .count = 1 + shape % 149,
+                                  .virtual_shards = shape % 7,
+                                  .window_samples = shape % 11,
+                                  .turn_samples = shape % 5};
+        bool seen[149] = {0};
+        wp_stream_place last[7] = {0};
+        for (uint64_t position = 0; position < stream.count; position++) {
+            wp_stream_place place = wp_stream_locate(&stream, 1, position);
+            uint64_t sample = place.window_start + place.index;
+            assert_true(place.index < place.window_samples && sample < stream.count);
+            assert_false(seen[sample]);
+            seen[sample] = true;
+            wp_stream_place *before = &last[place.virtual_shard];
+            if (before->window_samples && before->window_start != place.window_start) {
+                assert_int_equal(place.window_start, before->window_start + before->window_samples);
+            }
+            *before = place;
+        }
+    }
+}
+
+static void a_streams_order_never_changes(void **state) {
+    (void)state;
+    wp_stream stream = {sizeof stream, 7, 5000000000, 64, 1000, 32};
+    wp_stream_place place = wp_stream_locate(&stream, 2, 4000000100);
+    assert_int_equal(place.virtual_shard, 3);
+    assert_int_equal(place.window_start, 296875072);
+    assert_int_equal(place.index, 886);
+    stream.count = 0;
+    assert_int_equal(wp_stream_locate(&stream, 0, 0).window_samples, 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_sample_comes_once_in_an_epoch),
@@ -257,6 +294,8 @@ int main(void) {
         cmocka_unit_test(without_a_shuffle_samples_come_in_turn),
         cmocka_unit_test(the_generator_matches_the_published_algorithms),
         cmocka_unit_test(draws_are_unbiased),
+        cmocka_unit_test(a_stream_gives_each_sample_once_from_one_window_after_another),
+        cmocka_unit_test(a_streams_order_never_changes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,6 @@
 """Datasets for the loaders' tests. Spawned workers import them from here, with no torch."""
 
+import itertools
 import random
 
 import numpy as np
@@ -55,3 +56,12 @@ def assert_resumes(make, *, epochs=3, stops=None, remake=None):
         del first
         assert before + record(second, epochs) == expected, f"stopped after {stop}"
     return expected
+
+
+def read_lines(path, start):
+    with open(path) as file:
+        yield from map(int, itertools.islice(file, start, None))
+
+
+def with_a_draw(sample):
+    return sample, random.random()

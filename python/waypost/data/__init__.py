@@ -2,5 +2,6 @@
 
 from ._loader import DataLoader, default_collate
 from ._seeding import sample_seed
+from ._shuffled import ShuffledStream
 
-__all__ = ["DataLoader", "default_collate", "sample_seed"]
+__all__ = ["DataLoader", "ShuffledStream", "default_collate", "sample_seed"]

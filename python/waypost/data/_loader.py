@@ -15,6 +15,7 @@ from ._cursor import Cursor, checked_ranks, whole_number
 from ._indexed import IndexedSource, IndexFetcher
 from ._lane import StreamFetcher
 from ._sampled import SampledSource
+from ._shuffled import ShuffledSource, ShuffledStream
 from ._source import Fetcher, Plan, Source
 from ._stream import StreamSource
 
@@ -104,7 +105,9 @@ class DataLoader(Cursor):
         plan = Plan(0, self.batch_size, drop_last, *checked_ranks(rank, world_size))
         given = sampler if batch_sampler is None else batch_sampler
         source: Source[Any]
-        if _is_indexed(dataset, needs_length=given is None):
+        if isinstance(dataset, ShuffledStream):
+            source = ShuffledSource(dataset, plan, has_sampler=given is not None)
+        elif _is_indexed(dataset, needs_length=given is None):
             in_bulk = callable(getattr(dataset, "__getitems__", None))
             fetcher = IndexFetcher(dataset, batched=batched, in_bulk=in_bulk)
             if given is None:

@@ -4,8 +4,8 @@ from .._versions import require
 
 require("torch")
 
-from ..data import sample_seed
+from ..data import ShuffledStream, sample_seed
 from ._gradients import Gradients
 from ._loader import DataLoader
 
-__all__ = ["DataLoader", "Gradients", "sample_seed"]
+__all__ = ["DataLoader", "Gradients", "ShuffledStream", "sample_seed"]

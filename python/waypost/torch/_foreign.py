@@ -53,7 +53,7 @@ def _passed_on(name: str) -> Any:
 
 
 class _Exact:
-    """Goes in front of a foreign loader's class."""
+    """The members that take the place of a foreign loader's own."""
 
     __slots__ = ()
     _exact: DataLoader[Any]
@@ -78,7 +78,7 @@ class _Exact:
             logger.info(
                 "The checkpoint has the loader's own state, so it goes on in its own order."
             )
-            _set_class(self, type(self).__bases__[1])
+            _set_class(self, type(self).__bases__[0])
             self.load_state_dict(state)
         elif state:
             self._exact.load_state_dict(state)
@@ -86,7 +86,8 @@ class _Exact:
 
 @functools.cache
 def _exact_class(cls: type) -> type:
-    return type(cls.__name__, (_Exact, cls), {"__module__": cls.__module__})
+    # An object can change only to a class whose first base has its layout.
+    return type(cls.__name__, (cls, _Exact), vars(_Exact) | {"__module__": cls.__module__})
 
 
 def _to_device(loader: Any, batch: Any) -> Any:
@@ -174,7 +175,8 @@ def _batch_sampler(loader: Any) -> Any:
     return getattr(loader.batch_sampler, "batch_sampler", loader.batch_sampler)
 
 
-def _make_exact(given: Any, seed: int | None) -> DataLoader[Any]:
+def exact_options(given: Any, seed: int | None) -> dict[str, Any]:
+    """What ``exact_loader`` needs to give each rank the share that the given loader does."""
     sampler: Any = getattr(_batch_sampler(given), "sampler", given.sampler)
     generator = getattr(sampler, "generator", None) or given.generator
     if _derives(type(sampler), _ACCELERATE, "SeedableRandomSampler"):
@@ -189,7 +191,11 @@ def _make_exact(given: Any, seed: int | None) -> DataLoader[Any]:
         options |= {"rank": sampler.rank, "world_size": sampler.num_replicas}
     if _is_accelerates(type(given)):
         options |= _accelerates_share(given)
-    return exact_loader(given, DataLoader, **options)
+    return options
+
+
+def _make_exact(given: Any, seed: int | None) -> DataLoader[Any]:
+    return exact_loader(given, DataLoader, **exact_options(given, seed))
 
 
 def _inner(loader: Any) -> Any:

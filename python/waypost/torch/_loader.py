@@ -21,6 +21,7 @@ from ..data._indexed import IndexedSource, IndexFetcher
 from ..data._lane import Opening, StreamFetcher
 from ..data._sampled import SampledSource
 from ..data._seeding import WORKER, seeds_for
+from ..data._shuffled import ShuffledSource, ShuffledStream
 from ..data._source import Plan, Source
 from ..data._stream import StreamSource
 
@@ -45,7 +46,7 @@ class DataLoader(Cursor, data.DataLoader[T_co]):
 
     def __init__(
         self,
-        dataset: data.Dataset[T_co],
+        dataset: data.Dataset[T_co] | ShuffledStream,
         batch_size: int | None = 1,
         shuffle: bool | None = None,
         sampler: Iterable[Any] | None = None,
@@ -102,15 +103,19 @@ class DataLoader(Cursor, data.DataLoader[T_co]):
             plan.seed = _seed_from(generator)
 
         source: Source[Any]
-        if isinstance(dataset, data.IterableDataset):
+        given = batch_sampler if sampler is None else sampler
+        if isinstance(dataset, ShuffledStream):
+            # A trainer adds a DistributedSampler, and the stream is shared without one.
+            is_own = given is not None and not isinstance(given, data.DistributedSampler)
+            source = ShuffledSource(dataset, plan, has_sampler=is_own)
+        elif isinstance(dataset, data.IterableDataset):
             source = StreamSource(_TorchStreamFetcher(dataset), plan)
         else:
             batched = self.batch_sampler is not None
             fetcher = IndexFetcher(dataset, batched=batched, in_bulk=_loads_in_bulk(dataset))
-            if sampler is None and batch_sampler is None:
+            if given is None:
                 source = IndexedSource(fetcher, plan, shuffle=bool(shuffle))
             else:
-                given = batch_sampler if sampler is None else sampler
                 source = SampledSource(fetcher, plan, given, batches=sampler is None)
         self._begin(source, seed, generator)
         self._update_plan()
