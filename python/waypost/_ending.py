@@ -36,8 +36,10 @@ class Ending:
 
     def close(self, *, saving: bool) -> int:
         """Returns the number of a signal that the run answered in closing, or 0."""
+        listening = saving and self.signals and not self.engine.closed()
         try:
-            return self.engine.close(saving)
+            # One may also come during the last upload.
+            return self.engine.close(saving) or (_native.signal_received() if listening else 0)
         finally:
             if self.engine.closed() and self in _open:
                 _open.remove(self)

@@ -89,7 +89,7 @@ class Run:
             "max_staging": _options.size_bytes("max_staging", max_staging),
             "threads": _options.count("threads", threads),
         }
-        ranks = _find_ranks(group, _options.duration_ns("timeout", timeout))
+        ranks = self._ranks = _find_ranks(group, _options.duration_ns("timeout", timeout))
         self.directory = Path(os.fsdecode(options["directory"])).absolute()
         self._state = State(
             state,
@@ -164,6 +164,8 @@ class Run:
                 self._engine.metric(name, score)
         if (signal := self._engine.advance()) and not self._ending.waits_for_others():
             self._end(saving=False, signal=signal)
+        if self._ranks and self._engine.saved_step() == self.step:
+            self._state.refusal = self._ranks.share(self._state.refusal)
         if self._state.refusal:
             self._raise_refusal()
 
@@ -171,6 +173,8 @@ class Run:
         """Saves now, with these metrics and the last step's. Returns once the state is copied."""
         self._state.metrics.values |= _join({} if metrics is None else metrics, named)
         self._engine.save()
+        if self._ranks:
+            self._state.refusal = self._ranks.share(self._state.refusal)
         self._raise_refusal()
 
     def request_save(self) -> None:

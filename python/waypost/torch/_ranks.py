@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from .._errors import RankTimeoutError, UsageError
+from .._errors import Error, RankTimeoutError, UsageError
 from . import _buckets
 
 T = TypeVar("T")
@@ -23,6 +23,7 @@ T = TypeVar("T")
 _DEFAULT_TIMEOUT = timedelta(minutes=10)
 _ROLL_CALL_SECONDS = 2.0
 _SHOWN_RANKS = 8
+_MESSAGE_BYTES = 2048
 _POLL_SECONDS = 0.005
 
 
@@ -135,6 +136,16 @@ class Ranks:
         rows = torch.empty(self.world_size, len(mine), dtype=torch.uint8, device="cpu")
         self._ask(lambda: self._gathers.allgather([list(rows)], [own]).wait())
         return rows.numpy().tobytes()
+
+    def share(self, refusal: Error | None) -> Error | None:
+        """A rank that raised alone would leave the others waiting for it."""
+        if self.all_gather(bytes([refusal is not None])) == bytes(self.world_size):
+            return None
+        text = f"On rank {self.rank}: {refusal}".encode(errors="replace") if refusal else b""
+        texts = self.all_gather(text[:_MESSAGE_BYTES].ljust(_MESSAGE_BYTES + 1, b"\0"))
+        return refusal or UsageError(
+            texts.lstrip(b"\0").partition(b"\0")[0].decode(errors="replace")
+        )
 
     def vote_start(self, vote: int) -> None:
         self._vote.fill_(vote)
