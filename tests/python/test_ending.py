@@ -9,21 +9,22 @@ import waypost
 from exactness import run_script
 
 TWO_RUNS = """
+    import os, signal
     a, b = dict(w=np.zeros(1)), dict(w=np.zeros(1))
     period, place = int(sys.argv[2]), sys.argv[3]
-    signal.signal(signal.SIGTERM, lambda *_: print(len(first.checkpoints()), len(second.checkpoints())))
+    signal.signal(signal.SIGTERM, lambda *_: print(*(len(r.checkpoints()) for r in (one, two))))
     def maybe_signal(here):
         if (step, here) == (5, place):
             os.kill(os.getpid(), signal.SIGTERM)
-    with waypost.Run(sys.argv[1] + "/a", a) as first, waypost.Run(sys.argv[1] + "/b", b) as second:
+    with waypost.Run(sys.argv[1] + "/a", a) as one, waypost.Run(sys.argv[1] + "/b", b) as two:
         for step in range(1, 50):
             a["w"] += 1
             b["w"] += 1
             maybe_signal("before")
-            first.advance()
+            one.advance()
             maybe_signal("between")
             if step % period == 0:
-                second.advance()
+                two.advance()
 """
 
 
@@ -31,7 +32,7 @@ TWO_RUNS = """
     ("period", "place", "end"), [(1, "before", 5), (1, "between", 5), (3, "before", 6)]
 )
 def test_a_signal_saves_every_run_at_the_end_of_the_same_step(tmp_path, period, place, end):
-    result = run_script("\n    import os, signal" + TWO_RUNS, tmp_path, period, place)
+    result = run_script(TWO_RUNS, tmp_path, period, place)
     assert result.returncode == 128 + signal.SIGTERM, result.stderr
     for name, steps in ("a", end), ("b", end // period):
         assert waypost.checkpoints(tmp_path / name)[-1].step == steps
