@@ -40,7 +40,7 @@ class _Walker(pickle.Pickler):
             if issubclass(cls, np.memmap) or (cls is np.ndarray and not value.flags.writeable):
                 return None
             return value.tolist() if value.dtype.hasobject else zlib.crc32(value.ravel().view("B"))
-        if cls is types.ModuleType or is_library_code(value):
+        if cls is types.ModuleType or (cls is types.FunctionType and is_library_code(value)):
             return None
         items = [list(kind.__iter__(value)) for kind in _CONTAINERS if issubclass(cls, kind)]
         if issubclass(cls, dict):

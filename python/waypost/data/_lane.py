@@ -148,7 +148,7 @@ class StreamFetcher(Fetcher):
 
     def _open(self, opening: Opening) -> None:
         self._opening, (plan, epoch, _, lane) = opening, opening
-        self._parts = reach(self.dataset, "dataset")
+        self._parts = reach(self.dataset, "dataset", code=False)
         self._trusts_state = plan.inexact or _libraries.state_is_whole(self._parts)
         has_state = lane.dataset is not None or lane.iterator is not None
         if lane.samples and has_state and self._trusts_state and self._goes_on_from(lane):

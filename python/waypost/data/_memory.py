@@ -41,12 +41,12 @@ class Memory:
     """The plain attributes of the iterables within an object."""
 
     def __init__(self, root: Any, *, skip: Any = None) -> None:
-        parts = reach(root, "", skip=skip)
+        parts = reach(root, "", skip=skip, code=False)
         self._seeds = stage_seeds(parts)
         self._slots = self._seeds | {
             f"{path}.{name}": (vars(holder), name)
-            for path, holder, _, in_code, _ in parts
-            if not in_code and hasattr(type(holder), "__iter__") and hasattr(holder, "__dict__")
+            for path, holder, *_ in parts
+            if hasattr(type(holder), "__iter__") and hasattr(holder, "__dict__")
             if not hasattr(holder, "state_dict") and not is_of_datasets(holder)
             for name, value in vars(holder).items()
             if value is not skip and _is_plain(value)

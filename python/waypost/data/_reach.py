@@ -13,7 +13,7 @@ import numpy as np
 
 # A dataset may hold millions of samples, and its code leads into whole libraries.
 _MOST_OBJECTS = 50_000
-_MOST_IN_LIBRARIES = 1000
+_MOST_IN_LIBRARIES = 500
 _MOST_ITEMS = 32
 
 _LEAVES = (type(None), int, float, str, bytes, np.ndarray, np.generic, types.ModuleType)
@@ -38,7 +38,10 @@ def library_of(cls: Any) -> str:
 
 
 def is_library_code(value: Any) -> bool:
-    return isinstance(value, types.FunctionType) and "-packages" in value.__code__.co_filename
+    """Whether it is a function or a class of an installed package."""
+    if not issubclass(type(value), type | types.FunctionType):
+        return False
+    return "-packages" in str(getattr(sys.modules.get(value.__module__), "__file__", ""))
 
 
 def _is_active(value: Any) -> bool:
@@ -112,7 +115,7 @@ def code_of(value: Any) -> Iterator[tuple[str, Any]]:
             yield "", cls
 
 
-def _children(part: Part) -> Iterator[Part]:
+def _children(part: Part, code: bool) -> Iterator[Part]:
     path, value, holder, in_code, in_transform = part
     cls = type(value)
     is_method = cls is types.FunctionType and issubclass(type(holder), type)
@@ -122,13 +125,13 @@ def _children(part: Part) -> Iterator[Part]:
     if issubclass(cls, list | tuple | dict):
         pairs = dict.items(value) if issubclass(cls, dict) else enumerate(value)
         held = itertools.chain(_first_items(pairs), held)
-    for steps, through_code in ((held, in_code), (code_of(value), True)):
+    for steps, through_code in ((held, in_code), (code_of(value) if code else (), True)):
         for step, item in steps:
             if not issubclass(type(item), _LEAVES):
                 yield Part(path + step, item, value, through_code, in_transform)
 
 
-def reach(root: Any, name: str, *, skip: Any = None) -> list[Part]:
+def reach(root: Any, name: str, *, skip: Any = None, code: bool = True) -> list[Part]:
     """The objects that ``root`` leads to, nearest first, leaving out what is within ``skip``."""
     found: dict[int, Part] = {}
     own, of_libraries = deque([Part(name, root)]), deque[Part]()
@@ -138,6 +141,6 @@ def reach(root: Any, name: str, *, skip: Any = None) -> list[Part]:
             part = queue.popleft()
             if id(part.value) not in found and part.value is not skip:
                 found[id(part.value)] = part
-                for child in _children(part):
+                for child in _children(part, code):
                     (of_libraries if is_library_code(child.value) else queue).append(child)
     return list(found.values())

@@ -41,7 +41,7 @@ class StreamSource(Source[Lanes]):
         return Lanes(place.epoch + 1, tuple(Lane(dataset=lane.dataset) for lane in place.lanes))
 
     def doubt(self) -> str | None:
-        return _libraries.doubt_about(reach(self.fetcher.dataset, "dataset"))
+        return _libraries.doubt_about(reach(self.fetcher.dataset, "dataset", code=False))
 
     def _lanes(self, place: Lanes) -> list[Lane]:
         if len(place.lanes) == self._width:

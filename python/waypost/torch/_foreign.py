@@ -264,7 +264,7 @@ def take_over(loader: Any, *, inexact: bool) -> Any:
     if isinstance(loader, _Exact):
         return loader._exact
     if not is_foreign(type(loader)):
-        copies = _copies_of(loader) if isinstance(loader, DataLoader) else []
+        copies = _copies_of(loader) if type(loader) is DataLoader else []
         if len(copies) > 1:
             return "several prepared loaders stand for it. List the one that the loop reads"
         for wrapper in copies:
