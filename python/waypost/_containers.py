@@ -60,7 +60,14 @@ def _plan_items(live: Mapping[Any, Any], saved: Node, plan: Restorer) -> dict[An
         for key, node in items.items():
             if key not in live and holds_tensor(node):
                 plan.problem("is only in the checkpoint", key)
-    return {key: plan.child(key, live.get(key), node) for key, node in items.items()}
+    return {key: plan.child(key, _item(live, key, node), node) for key, node in items.items()}
+
+
+def _item(live: Mapping[Any, Any], key: object, saved: Node) -> Any:
+    """Only the program knows the function behind a defaultdict, and so behind those inside one."""
+    factory = live.default_factory if isinstance(live, defaultdict) else None
+    is_nested = type(saved) is Tagged and saved.tag == "defaultdict"
+    return factory() if factory and is_nested and key not in live else live.get(key)
 
 
 def plan_same_names(live: Mapping[Any, Any], saved: Node, plan: Restorer) -> dict[Any, Later]:

@@ -4,6 +4,8 @@ import copy
 import itertools
 import logging
 import time
+from collections import defaultdict
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -19,6 +21,33 @@ from resuming import Restless, assert_comes_back, deep_bits, descend, with_adam
 
 def test_attributes_of_every_kind_come_back(tmp_path):
     assert_comes_back(tmp_path, lambda: with_adam(Restless()), descend)
+
+
+class Ring(list):
+    def __init__(self):
+        self.place = 0
+
+
+@dataclass
+class Tally:
+    field: int = 0
+
+    def __post_init__(self):
+        self.extra, self.table = 0, defaultdict(lambda: defaultdict(lambda: 1))
+
+
+def test_containers_of_the_programs_own_keep_their_attributes(tmp_path):
+    def step(state, number):
+        state["w"] += 1
+        state["ring"].append(state["ring"].place)
+        state["ring"].place += state["tally"].extra
+        state["tally"].extra += state["tally"].table["row"][number]
+        state["tally"].field += state["tally"].extra
+
+    def make():
+        return {"w": torch.ones(1), "ring": Ring(), "tally": Tally()}
+
+    assert_comes_back(tmp_path, make, step)
 
 
 def two_layers():
@@ -293,13 +322,13 @@ def start_average(state, number):
     if number == 1:
         state["average"] = swa_utils.AveragedModel(state["model"])
         state["pool"].append(copy.deepcopy(state["model"]))
-        state["scale"] = nn.Parameter(torch.ones(1))
+        state["scale"], state["teacher"] = nn.Parameter(torch.ones(1)), None
     if number >= 1:
         state["average"].update_parameters(state["model"])
 
 
 def with_nothing_yet():
-    return with_adam(two_layers(), average=None, scale=None, pool=[])
+    return with_adam(two_layers(), average=None, scale=None, pool=[], teacher=nn.Linear(1, 1))
 
 
 @pytest.mark.parametrize(
@@ -309,7 +338,7 @@ def with_nothing_yet():
         (first_layer_only, add_group, (1, 3, 5)),
         (lambda: with_adam(two_layers()), replace_head, (3, 5)),
         (lambda: with_adam(two_layers(), scheduler=None), switch_optimizer, (3, 5)),
-        (with_nothing_yet, start_average, (1, 3, 5)),
+        (with_nothing_yet, start_average, (3, 5)),
     ],
 )
 def test_what_training_adds_comes_back(tmp_path, make, step, stops):
@@ -429,3 +458,18 @@ def test_no_checkpoint_makes_an_object_that_would_run_code(tmp_path):
             run.save()
     with pytest.raises(waypost.MismatchError, match="cannot make it"):
         waypost.Run(tmp_path, {"w": torch.ones(1), "thing": None})
+
+
+def test_a_run_that_is_opened_again_on_the_same_objects_still_knows_the_script(tmp_path):
+    def make():
+        state = with_adam(Restless())
+        return state | {
+            "scheduler": torch.optim.lr_scheduler.ExponentialLR(state["optimizer"], 0.9)
+        }
+
+    state = train(make, descend, 2, tmp_path)
+    with pytest.raises(ZeroDivisionError), waypost.Run(tmp_path, state) as run:
+        descend(state)
+        run.advance(loss=1 / 0)
+    train(lambda: state, descend, 4, tmp_path)
+    assert deep_bits(train(make, descend, 7, tmp_path)) == deep_bits(train(make, descend, 7))

@@ -1,5 +1,7 @@
 """Copying during the next step, and linking what has not changed."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import torch
@@ -121,3 +123,30 @@ def test_a_cap_on_staging_never_changes_what_is_saved(tmp_path, limit):
         state["strided"].zero_()
     loaded = waypost.load(tmp_path)
     assert bits([loaded["model"], loaded["strided"]]) == expected
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda tensor: tensor.resize_(1 << 23),
+        lambda tensor: tensor.untyped_storage().resize_(0),
+        lambda tensor: tensor.set_(torch.zeros(3)),
+        lambda tensor: tensor.share_memory_(),
+    ],
+)
+def test_memory_that_is_being_copied_is_never_freed(tmp_path, change):
+    model = torch.nn.Linear(2048, 2048)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+    model(torch.randn(2048)).sum().backward()
+    optimizer.step()
+    moment = optimizer.state[model.weight]["momentum_buffer"]
+    expected = bits(moment)[3]
+    with waypost.Run(tmp_path, {"model": model, "optimizer": optimizer}, overlap=True) as run:
+        run.save()
+        change(moment)
+        with contextlib.suppress(waypost.UsageError):  # set_ counts as a change
+            run.wait()
+    for checkpoint in run.checkpoints():
+        with waypost.open(checkpoint) as reader:
+            assert reader["optimizer/state/weight/momentum_buffer"].tobytes() == expected
+    assert "resize_" not in vars(torch.Tensor)

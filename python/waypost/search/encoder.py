@@ -13,7 +13,7 @@ from .._kinds import Role, class_name, find_class, role_of
 from .._nodes import PLAIN, Node, Tagged, holds_tensor
 from .._objects import PerRank
 from .marks import MADE, Marker
-from .stock import Stock, Survey, attributes_of
+from .stock import Stock, Survey, attributes_of, place_at
 
 _LOWEST_ADDRESS = 1 << 24
 
@@ -59,6 +59,8 @@ class RunEncoder(Encoder):
 
     def encode(self, value: object) -> Node:
         cls: type = type(value)
+        if isinstance(value, tuple) and cls is tuple and PLAIN.issuperset(map(type, value)):
+            return value
         role = Role.VALUE if cls in PLAIN else role_of(cls)
         if self.within is Within.KIND:
             return super().encode(value) if role else self._inner_object(value)
@@ -81,7 +83,7 @@ class RunEncoder(Encoder):
             del self.path[depth:]
             return self._lose(error.cause)
         view = None if role is Role.CONTAINER else attributes_of(value)
-        if view and not self.survey.place_of(view.unwrap(value)) and not self._is_inexact():
+        if view and not self.survey.place_of(view.unwrap(value)):
             self.marker.mark(node, MADE, self.make_or_note(value, view).value)
         return node
 
@@ -163,14 +165,14 @@ class RunEncoder(Encoder):
 
     def _lose(self, cause: str) -> Node:
         if not self._is_inexact():
-            self.lost[self.path[0], ".".join(map(str, self.path[1:]))] = cause
+            self.lost[place_at(self.path)] = cause
         return Tagged("unsaved", {})
 
     def make_or_note(self, value: object, view: Attributes) -> Tagged:
         """Saves an object whole, and notes it if the script will have to make it."""
         first, where = len(self.lacking), self.where()
         node = self.make(value, view)
-        if self.lacking[first:]:
+        if self.lacking[first:] and not self._is_inexact():
             self.to_rebuild[where] = describe_lack(self.lacking[first])
         return node
 

@@ -112,12 +112,15 @@ class Recall:
         This alone changes anything before the plan is checked, and ``undo`` can take it back.
         """
         plan = self.plan
+        plan.gone = {place for place, _ in self._section("gone")}
         plan.adopt_listed(self.restored if self.late is None else [])
         for place, names in self._section("reworked"):
             owner = self.owners.get(place)
             if owner in plan.survey.members and sorted(plan.survey.members[owner]) != names:
                 plan.to_rebuild = True
-                plan.problem(f"was given a hook in training, and has {names} in the checkpoint")
+                plan.problem(
+                    f"had its hooks changed in training, and has {names} in the checkpoint"
+                )
         members = dict(self._section("members"))
         for owner, live in self._live_owners():
             for name in plan.survey.members[owner].keys() - owner.members.keys():

@@ -5,6 +5,7 @@ A record has these sections, each by the path within its entry:
   repeated those that the entry has too: an optimizer's settings, a scheduler's attributes
   starts   what the script made of those that changed, and of all settings
   deleted  attributes that are gone
+  gone     listed objects that training has replaced
   parts    owned objects that have a kind, such as modules
   members  what an object gained, or None for what it lost
   layouts  shapes of tensors and groups of optimizers, where they changed
@@ -30,7 +31,7 @@ REBUILD = (
     "To resume, have the script make the same change before it opens the run, whenever the run "
     "has got that far (waypost.checkpoints tells)."
 )
-_NOTES = ("repeated", "starts", "layouts", "handles")
+_NOTES = ("repeated", "starts", "layouts", "handles", "gone")
 
 
 class Recorder:
@@ -51,7 +52,7 @@ class Recorder:
         for owner, live in self.survey.live.items():
             changed = owner.differences(live)
             if self.survey.members[owner] or owner.members:
-                self._members(owner, changed.get(HOOKS, 0) > owner.start.get(HOOKS, 0))
+                self._members(owner, HOOKS in changed)
             for name, value in changed.items():
                 self._attribute(owner, name, value)
             for name in owner.settings:
@@ -59,6 +60,9 @@ class Recorder:
             for name, cause in owner.hidden.items():
                 self._lose(below(owner.place, name), cause)
         self._hold_back_flags()
+        for owner in self.stock.owners:
+            if owner.keys and owner not in self.survey.live:
+                self._put("gone", owner.place, True)
         for owner, live in self.survey.live.items():
             if owner.layout is not None:
                 self._layout(owner, live)
@@ -68,10 +72,7 @@ class Recorder:
         for place, cause in self.walk.lost.items():
             yield f"{spell(place)} cannot be saved: {cause}. {waiver(place)}"
         for where, cause in self.walk.to_rebuild.items():
-            yield (
-                f"{where} cannot be rebuilt as training left it: {cause}. {REBUILD} Catch this "
-                f"error to go on; it is raised once. {waiver((where, ''))}"
-            )
+            yield f"{where} cannot be rebuilt as training left it: {cause}. {REBUILD}"
 
     def _put(self, section: str, place: Place, node: Node) -> None:
         self.records[place[0]][section][place[1]] = node
@@ -128,7 +129,7 @@ class Recorder:
             walk.to_rebuild[spell(place)] = describe_lack(lacking[0])
         return node
 
-    def _members(self, owner: Owner, gained_hook: bool) -> None:
+    def _members(self, owner: Owner, hooks_changed: bool) -> None:
         now = self.survey.members[owner]
         may_be_tied = owner.aliases or self.survey.has_twins
         if (
@@ -137,11 +138,13 @@ class Recorder:
             and [*map(type, now.values())] == [*owner.members.values()]
         ):
             return
-        if gained_hook and owner.members.keys() - now.keys():
+        if hooks_changed and owner.members.keys() - now.keys():
             self._put("reworked", owner.place, sorted(now))
             for name, member in now.items():
                 self.survey.add(member, below(owner.place, name))
-            self.walk.to_rebuild[spell(owner.place)] = "a hook has taken the place of its tensors"
+            self.walk.to_rebuild[spell(owner.place)] = (
+                "its hooks have changed along with its tensors"
+            )
             return
         for name in {**owner.members, **now}:
             place, member = below(owner.place, name), now.get(name)

@@ -13,7 +13,7 @@ from .._objects import PerRank
 from .._restore import Restorer, Turn, ready
 from . import ATTRIBUTES_KEY, marks
 from .origins import memory_of
-from .stock import Place, Stock, Survey, attributes_of, follow, spell
+from .stock import Place, Stock, Survey, attributes_of, follow, place_at, spell
 
 
 class RunRestorer(Restorer):
@@ -27,6 +27,8 @@ class RunRestorer(Restorer):
         """Those of them that are planned."""
         self.to_rebuild = False
         """Whether a problem is an object that the script must make."""
+        self.gone: set[Place] = set()
+        """Where the script lists an object that training has replaced."""
         self._homes: dict[int, Later | None] = {}
         self._adopting = False
         self._loose = True
@@ -87,8 +89,9 @@ class RunRestorer(Restorer):
         kind = kind_of(cls) if cls else None
         view = (kind and kind.attributes) or ATTRIBUTES
         if node.tag != "object" or cls is None or not view.can_make(cls):
-            self.to_rebuild = True
-            self.problem(f"is a {node.detail} that training made, and a checkpoint cannot make it")
+            if not self.stock.inexact.covers(self.where()):
+                self.to_rebuild = True
+                self.problem(f"is a {node.detail} from training, and a checkpoint cannot make it")
             return self.objects.setdefault(number, ready(None))
         return self._fill(view.blank(cls), view, number, {})
 
@@ -183,7 +186,7 @@ class RunRestorer(Restorer):
             return ready(live)
         is_object = role is not Role.CONTAINER and attributes_of(live) is not None
         is_pointer = marks.SAME in facts and role is not Role.CONTAINER
-        is_undone = self.rolling_back and saved is None
+        is_undone = saved is None and (self.rolling_back or place_at(self.path) in self.gone)
         if is_pointer or is_undone or (marks.OTHER in facts and not is_object):
             return self.build(saved)
         if role is Role.CONTAINER:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from operator import is_
 from typing import Any
 
-from .._attributes import is_python
+from .._attributes import Searched, is_python
 from .._handles import is_handle
 from .._kinds import Role, role_of
 from .._nodes import PLAIN
@@ -56,6 +56,25 @@ def contents(collection: Any) -> list[Any]:
     return [*collection, *collection.values()] if isinstance(collection, dict) else list(collection)
 
 
+class _Extras:
+    """Shares a container's ``__dict__``."""
+
+
+def extras_of(container: Any) -> Searched | None:
+    """The attributes that a container of the program's own class has beside its items."""
+    cls: type = type(container)
+    own = None if is_handle(cls) else getattr(container, "__dict__", None)
+    if (
+        not own
+        or own is container
+        or (isinstance(container, dict) and own.keys() <= container.keys())
+    ):
+        return None
+    extras = _Extras()
+    extras.__dict__ = own
+    return Searched(extras, skip=getattr(cls, "__dataclass_fields__", ()))
+
+
 def snapshot(value: Any, leaf: Callable[[Any, str], Any], path: str, depth: int = 0) -> Any:
     """``leaf`` is told of all that is neither plain nor a collection, and gives its snapshot."""
     if type(value) in PLAIN:
@@ -63,6 +82,8 @@ def snapshot(value: Any, leaf: Callable[[Any, str], Any], path: str, depth: int 
     if not is_collection(value):
         return leaf(value, path)
     items = contents(value)
+    if extras := extras_of(value):
+        leaf(extras, path)
     if PLAIN.issuperset(map(type, items)):
         return Copy(value, items, True)
     if depth > 16:  # it may well hold itself

@@ -31,6 +31,7 @@ from .snapshots import (
     DATA,
     Copy,
     Fixed,
+    extras_of,
     hides_place,
     is_clock_reading,
     is_collection,
@@ -45,6 +46,10 @@ Place = tuple[Any, str]
 
 def below(place: Place, name: object) -> Place:
     return place[0], f"{place[1]}.{name}" if place[1] else str(name)
+
+
+def place_at(path: list[Any]) -> Place:
+    return path[0], ".".join(map(str, path[1:]))
 
 
 def spell(place: Place) -> str:
@@ -216,6 +221,8 @@ class Stock:
             self.late.append((value, place, keys))
             self._fix(value.target, place)
         elif role is Role.CONTAINER:
+            if extras := extras_of(value):
+                self._add(extras, extras, place, held=extras)
             for key, item in items_of(value).items() if len(keys) < MAX_DEPTH else ():
                 if type(item) not in PLAIN:
                     self._list(item, place if key is None else below(place, key), (*keys, key))
@@ -260,7 +267,7 @@ class Stock:
         view = attributes_of(value)
         view = OF_DATA if enters or (is_data and view is ATTRIBUTES) else view
         if role is Role.DATA and not view:
-            return Fixed.of(value) if is_data else DATA
+            return Fixed.of(value) if is_data and hasattr(value, "shape") else DATA
         if view:
             strict = holder.strict and view is ATTRIBUTES
             self._add(value, view, place, held=value, trusted=holder.trusted, strict=strict)

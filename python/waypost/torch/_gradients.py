@@ -38,6 +38,8 @@ def pending(gradient: torch.Tensor) -> Any:
     if _USED not in vars(gradient):
         return gradient
     version, reused = vars(gradient)[_USED]
+    if gradient.is_sparse:
+        return None if version == gradient._version else gradient
     if version == gradient._version:
         return _ZEROS if reused else None
     return gradient if type(gradient) is not torch.Tensor or gradient.any() else _ZEROS

@@ -202,6 +202,10 @@ def restore(wrapped: nn.Module, saved: Node, plan: Restorer) -> Later:
         return lambda: wrapped
     items = {names.live(key): node for key, node in _strip_wrappers(items, state).items()}
     by_hand = tuple(live for child, live, _ in names.modules if _loads_by_hand(child))
+    # A safetensors file holds a tied tensor under one of its names only.
+    parameters = list(module.named_parameters(remove_duplicate=False))
+    loaded = {id(each) for key, each in parameters if key in items}
+    items = {key: KEEP for key, each in parameters if id(each) in loaded and key in state} | items
     laters = {}
     # A hook must not see a kept tensor: it would convert it as if it came from the file.
     kept = {key for key, node in items.items() if node is KEEP}
