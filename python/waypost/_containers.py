@@ -27,9 +27,9 @@ _FACTORIES: dict[str, type] = {cls.__name__: cls for cls in (int, float, list, d
 
 
 def _has_tensor(live: object) -> bool:
-    if role_of(type(live)) is Role.CONTAINER:
+    if role_of(live) is Role.CONTAINER:
         return any(map(_has_tensor, items_of(live).values()))
-    return role_of(type(live)) is not None and holds_tensor(Encoder(live).encode(live))
+    return role_of(live) is not None and holds_tensor(Encoder(live).encode(live))
 
 
 def _refills(live: object, plan: Restorer, replaced_before: int) -> bool:

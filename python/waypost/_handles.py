@@ -84,7 +84,7 @@ _BOOKKEEPING = {
 def is_handle(cls: type) -> bool:
     """Such as a function, a file, a logger, a dataset, a trainer or a process group."""
     is_standard = cls.__module__.partition(".")[0] in sys.stdlib_module_names
-    return is_standard or issubclass(cls, type) or is_named_handle(cls)
+    return is_standard or is_named_handle(cls) or issubclass(cls, type)
 
 
 @cache

@@ -117,9 +117,14 @@ def builder_of(tag: str) -> "Builder | None":
     return next((module.BUILDERS[tag] for module in modules if tag in module.BUILDERS), None)
 
 
+def role_of(value: object) -> Role | None:
+    """None for a value that has no kind."""
+    cls: type = type(value)
+    return _role_in(cls)
+
+
 @cache
-def role_of(cls: type) -> Role | None:
-    """None for a class that has no kind."""
+def _role_in(cls: type) -> Role | None:
     kind = kind_of(cls)
     return kind and (Role.VALUE if kind.restore is None and kind.role is Role.OBJECT else kind.role)
 
@@ -145,7 +150,8 @@ def find_class(name: object) -> type | None:
 
 def _find_local_class(name: str) -> type | None:
     """A class that a function defined. Of those that its several calls made, the latest."""
-    found, seen, waiting = None, set(), [object]
+    found, seen = None, {id(object)}
+    waiting: list[type] = [object]
     for cls in waiting:
         if cls.__qualname__ in name and class_name(cls) == name:
             found = cls

@@ -140,7 +140,7 @@ def test_memory_that_is_being_copied_is_never_freed(tmp_path, change):
     model(torch.randn(2048)).sum().backward()
     optimizer.step()
     moment = optimizer.state[model.weight]["momentum_buffer"]
-    expected = bits(moment)[3]
+    expected = bits(moment.clone())[3]
     with waypost.Run(tmp_path, {"model": model, "optimizer": optimizer}, overlap=True) as run:
         run.save()
         change(moment)

@@ -1,11 +1,13 @@
 """Flax NNX: modules, optimizers, ``Rngs`` and variables, which are filled in place."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from flax import nnx
 
+from .._attributes import ABSENT, Attributes
 from .._kinds import Builder, Kind, Later
-from .._nodes import Node
+from .._nodes import PLAIN, Node
 from .._restore import Restorer, Turn
 from ._trees import nodes_being_rebuilt
 
@@ -36,11 +38,34 @@ def _restore_object(live: Any, saved: Node, plan: Restorer) -> Later:
     return lambda: live
 
 
+class _Flags(Attributes):
+    """The plain attributes of a module and of those in it, such as what ``eval`` sets."""
+
+    def _places(self, live: Any) -> Iterator[tuple[str, dict[str, Any], str]]:
+        for path, node in nnx.iter_graph(live):
+            for name in vars(node) if isinstance(node, nnx.Module) else ():
+                yield "/".join(map(str, (*path, name))), vars(node), name
+
+    def read(self, live: Any) -> dict[str, Any]:
+        places = self._places(live)
+        return {key: own[name] for key, own, name in places if type(own[name]) in PLAIN}
+
+    def write(self, live: Any, name: str, value: Any) -> None:
+        for key, own, attribute in self._places(live):
+            if key == name and value is not ABSENT:
+                own[attribute] = value
+
+    def can_make(self, cls: type) -> bool:
+        return False
+
+
 def kind_of(cls: type) -> Kind | None:
     if issubclass(cls, nnx.Variable):
         return Kind(lambda live, walk: walk.encode(live.get_raw_value()), _restore_variable)
     if issubclass(cls, getattr(nnx, "Pytree", nnx.Module)):
-        return Kind(lambda live, walk: walk.encode(nnx.state(live)), _restore_object)
+        return Kind(
+            lambda live, walk: walk.encode(nnx.state(live)), _restore_object, attributes=_Flags()
+        )
     return None
 
 

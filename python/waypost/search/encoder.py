@@ -61,7 +61,7 @@ class RunEncoder(Encoder):
         cls: type = type(value)
         if isinstance(value, tuple) and cls is tuple and PLAIN.issuperset(map(type, value)):
             return value
-        role = Role.VALUE if cls in PLAIN else role_of(cls)
+        role = Role.VALUE if cls in PLAIN else role_of(value)
         if self.within is Within.KIND:
             return super().encode(value) if role else self._inner_object(value)
         if role is Role.VALUE or isinstance(value, PerRank):
@@ -179,25 +179,26 @@ class RunEncoder(Encoder):
     def make(self, value: object, view: Attributes) -> Tagged:
         if id(value) not in self.numbers:
             self.numbers[id(value)] = len(self.made)
-            cls, lacks = type(value), []
+            cls, is_whole = type(value), True
             node = Tagged("object", {}, class_name(cls))
             self.made.append((self.path[0], value, node))
             if self.shared(_classes).get(cls) is None:
                 self.shared(_classes)[cls] = find_class(node.detail) is cls and view.can_make(cls)
             if not self.shared(_classes)[cls]:
                 self.lacking.append(UnsavableError(self.where(), value))
-                lacks.append("")
+                is_whole = False
             before, self.within, depth = self.within, Within.ATTRIBUTE, len(self.path)
             for name, item in view.whole(value).items():
                 try:
                     node.value[name] = self.child(name, item)
                 except UsageError as error:
                     del self.path[depth:]
-                    known = isinstance(error, UnsavableError)
-                    self.lacking.append(error if known else UnsavableError(self.where(name), item))
-                    lacks.append(name)
+                    if not isinstance(error, UnsavableError):
+                        error = UnsavableError(self.where(name), item)
+                    self.lacking.append(error)
+                    is_whole = False
             self.within = before
-            if lacks:
+            if not is_whole:
                 node.tag = "part of object"
         return Tagged("reference", self.numbers[id(value)])
 

@@ -45,7 +45,7 @@ class Marker:
             self._blocks[id(memory.block)].append((node, stayed, memory))
         elif not isinstance(value, tuple):
             self._objects[id(value)].append((node, stayed, value))
-        is_container = role_of(type(value)) is Role.CONTAINER
+        is_container = role_of(value) is Role.CONTAINER
         if not is_container:
             self._leaves.add(id(node))
         if origin is None:
@@ -56,7 +56,7 @@ class Marker:
             self.mark(node, NEW)
         elif not stayed and not memory:
             self._displaced.append((node, origin.address))
-        if is_container and origin.keys != items_of(value).keys():
+        if is_container and origin.keys != frozenset(items_of(value)):
             self.mark(node, RESIZED)
 
     def finish(self) -> None:
@@ -74,7 +74,7 @@ class Marker:
     def _join(self, sightings: list[tuple[Node, bool, Any]], home: int) -> None:
         first, *others = sorted(sightings, key=lambda sighting: not sighting[1])
         # A script that listed one model twice may have two by now.
-        is_container = role_of(type(first[2])) is Role.CONTAINER
+        is_container = role_of(first[2]) is Role.CONTAINER
         for node, stayed, _ in others:
             if is_container or not stayed:
                 self.mark(first[0], HOME, home)

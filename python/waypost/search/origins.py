@@ -28,7 +28,7 @@ def memory_of(value: object) -> Memory | None:
 def form_of(value: object) -> tuple[object, ...]:
     """What must be equal for one value to be restored into another."""
     cls: type = type(value)
-    role = role_of(cls)
+    role = role_of(value)
     if role is Role.DATA:
         return cls, getattr(value, "dtype", None), memory_of(value) and getattr(value, "shape", 0)
     return (cls,) if role is Role.CONTAINER else ()
@@ -36,6 +36,8 @@ def form_of(value: object) -> tuple[object, ...]:
 
 class Origin:
     __slots__ = ("_block", "_container", "_layout", "address", "form", "inner", "keys")
+
+    _container: object
 
     def __init__(self, value: Any, inner: "list[Origin]", keys: frozenset[Any] | None) -> None:
         memory = memory_of(value)
@@ -69,7 +71,7 @@ class Origins(dict[Keys, Origin]):
         if isinstance(value, PerRank):
             return self.add(value.value, path, enters)
         inner, keys = [], None
-        if role_of(type(value)) is Role.CONTAINER and enters(value) and len(path) < MAX_DEPTH:
+        if role_of(value) is Role.CONTAINER and enters(value) and len(path) < MAX_DEPTH:
             items = items_of(value)
             keys = frozenset(items)
             inner = [

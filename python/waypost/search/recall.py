@@ -239,7 +239,8 @@ class Recall:
 
     def _find_edits(self) -> None:
         """What an object's state overrules counts as edited only if it follows from an edit."""
-        live, doubtful = self.plan.survey.live, []
+        live = self.plan.survey.live
+        doubtful: list[Edit] = []
         for place, old in self._section("starts"):
             owner, name = self._holder(place)
             if owner is None or owner.start.get(name, DATA) is DATA:

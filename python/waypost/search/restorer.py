@@ -157,7 +157,8 @@ class RunRestorer(Restorer):
 
     def _view(self, own: Later, home: int, *layout: Any) -> Any:
         whole = (self._homes.get(home) or ready(None))()
-        memory, kind = memory_of(whole), kind_of(type(whole))
+        cls: type = type(whole)
+        memory, kind = memory_of(whole), kind_of(cls)
         if not (memory and memory.dense_bytes and kind and kind.arrays):
             return own()
         if (memory.layout[0], *layout[1:]) == memory.layout and not layout[0]:
@@ -174,7 +175,7 @@ class RunRestorer(Restorer):
         return self.alias(saved, later) if self._loose else later
 
     def _into(self, live: object, saved: Node, facts: marks.Facts) -> Later:
-        role = role_of(type(live))
+        role = role_of(live)
         tag = saved.tag if type(saved) is Tagged else None
         whole = self.wholes.get(saved.value) if tag == "reference" else None
         if whole and (self._adopting or whole.tag != "object"):

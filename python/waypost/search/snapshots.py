@@ -46,10 +46,7 @@ class Fixed:
 
 def is_collection(value: object) -> bool:
     """Among attributes, a dataclass or a namespace is an object like any other."""
-    return (
-        isinstance(value, dict | list | tuple | set | deque)
-        and role_of(type(value)) is Role.CONTAINER
-    )
+    return isinstance(value, dict | list | tuple | set | deque) and role_of(value) is Role.CONTAINER
 
 
 def contents(collection: Any) -> list[Any]:
@@ -111,7 +108,7 @@ def is_unchanged(start: Any, now: Any) -> bool:
     cls: type = type(now)
     if start is now or type(start) is not cls:
         return start is now
-    return (cls in PLAIN or role_of(cls) is Role.VALUE) and bool(start == now)
+    return (cls in PLAIN or role_of(now) is Role.VALUE) and bool(start == now)
 
 
 def revive(start: Any) -> Any:
@@ -132,7 +129,7 @@ def revive(start: Any) -> Any:
 
 def _text(value: Any) -> str:
     if type(value) is not Copy:
-        known = type(value) in PLAIN or role_of(type(value)) is Role.VALUE
+        known = type(value) in PLAIN or role_of(value) is Role.VALUE
         return repr(value) if known else UNKNOWN
     texts = [_text(item) for item in value.items]
     if isinstance(value.original, dict):
@@ -161,10 +158,9 @@ def is_clock_reading(value: object) -> bool:
 
 def hides_place(value: object) -> bool:
     """Whether it is an iterator, but not a file or one over a loader that restores itself."""
-    if not isinstance(value, Iterator) or hasattr(value, "fileno") or role_of(type(value)):
+    if not isinstance(value, Iterator) or hasattr(value, "fileno") or role_of(value):
         return False
+    cls: type = type(value)
     frame = getattr(value, "gi_frame", None)
-    module = frame.f_globals.get("__name__", "") if frame else type(value).__module__
-    return not module.startswith("waypost.") and (
-        is_handle(type(value)) or not is_python(type(value))
-    )
+    module = frame.f_globals.get("__name__", "") if frame else cls.__module__
+    return not module.startswith("waypost.") and (is_handle(cls) or not is_python(cls))

@@ -80,7 +80,7 @@ def _hidden_state(value: object, is_strict: bool) -> str | None:
     if hides_place(value):
         return "it is an iterator, whose place is hidden"
     is_opaque = is_strict and not (
-        callable(value) or role_of(cls) or is_python(cls) or is_handle(cls)
+        callable(value) or role_of(value) or is_python(cls) or is_handle(cls)
     )
     if is_opaque and cls.__module__.partition(".")[0] not in ("numpy", "torch"):
         return f"it is a {cls.__qualname__}, whose state is hidden. Give its owner a state_dict"
@@ -93,7 +93,7 @@ def is_set_up(value: object) -> bool:
         items = list(value.values() if isinstance(value, dict) else cast(Any, value))
         return bool(items) and all(map(is_set_up, items))
     cls: type = type(value)
-    role, view = role_of(cls), attributes_of(value)
+    role, view = role_of(value), attributes_of(value)
     if view:
         return view.unwrap(value) is not value
     if role is None:
@@ -216,7 +216,7 @@ class Stock:
         return bool(self.inexact.patterns) and self.inexact.covers(spell(place))
 
     def _list(self, value: Any, place: Place, keys: Keys) -> None:
-        role = role_of(type(value))
+        role = role_of(value)
         if isinstance(value, Searched) and value.late:
             self.late.append((value, place, keys))
             self._fix(value.target, place)
@@ -258,7 +258,7 @@ class Stock:
     def _own(self, holder: Owner, value: Any, path: str) -> Any:
         """Takes in what an attribute holds, and gives its snapshot."""
         cls: type = type(value)
-        role, place, is_data = role_of(cls), (holder.place[0], path), holder.view.is_data
+        role, place, is_data = role_of(value), (holder.place[0], path), holder.view.is_data
         enters = is_data and is_dataset(cls) and role is None
         if enters and self.fixtures.pop(self._fixed.pop(id(value), place), None) is not None:
             del self._known[id(value)]
@@ -386,7 +386,7 @@ def _find_listed(stock: Stock) -> dict[Owner, Any]:
 
 def follow(value: Any, keys: Keys, containers: dict[int, Mapping[Any, Any]]) -> Any:
     for key in keys:
-        if role_of(type(value)) is not Role.CONTAINER:
+        if role_of(value) is not Role.CONTAINER:
             return None
         if id(value) not in containers:
             containers[id(value)] = items_of(value)

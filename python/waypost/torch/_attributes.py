@@ -87,7 +87,7 @@ class _Module(Attributes):
 
     def read(self, live: Any) -> dict[str, Any]:
         found = super().read(live)
-        loose, buffers = found.pop(_LOOSE, ()), found.get("_buffers")
+        loose, buffers = found.pop(_LOOSE, ()), found.get("_buffers", {})
         for name in _MODULE_OWN:
             found.pop(name, None)
         if loose:

@@ -151,7 +151,7 @@ def part(whole: torch.Tensor, offset: int, shape: Shape, strides: Shape, name: s
     view = whole.detach().new_empty(0, dtype=dtype_from_name(name))
     first = (whole.storage_offset() * whole.itemsize + offset) // view.itemsize
     steps = [stride // view.itemsize for stride in strides]
-    return view.set_(whole.untyped_storage(), first, shape, steps)  # type: ignore[call-overload]
+    return view.set_(whole.untyped_storage(), first, shape, steps)
 
 
 def _encode_unusual(tensor: torch.Tensor, walk: Encoder) -> Node:
