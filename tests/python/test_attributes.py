@@ -50,6 +50,24 @@ def test_containers_of_the_programs_own_keep_their_attributes(tmp_path):
     assert_comes_back(tmp_path, make, step)
 
 
+class Labelled(torch.Tensor):
+    pass
+
+
+def test_a_tensor_subclass_comes_back_with_its_class_and_attributes(tmp_path):
+    def step(state, number):
+        state["last"] = torch.randn(2).as_subclass(Labelled)
+        state["last"].label = number
+
+    def look(state):
+        return deep_bits(state), state["last"].label
+
+    assert_comes_back(
+        tmp_path, lambda: {"w": torch.ones(1), "last": None}, step, until=6, stops=(3, 5), look=look
+    )
+    assert waypost.load(tmp_path, step=5)["last"].label == 4
+
+
 def two_layers():
     return nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(), nn.Linear(4, 1))
 

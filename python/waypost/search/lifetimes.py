@@ -1,11 +1,11 @@
 """What a run leaves for the next one in this process that is given the same objects.
 
-Those are no longer as the script made them. Only plain values are kept, so that nothing here
-keeps an object alive.
+Those are no longer as the script made them. Only plain values are kept, and only for as long as
+the listed object lives.
 """
 
-import contextlib
 import weakref
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .._attributes import ABSENT
@@ -14,13 +14,14 @@ from .snapshots import Copy, is_unchanged, snapshot
 
 
 class Ending(NamedTuple):
-    reference: "weakref.ref[Any]"
     changes: dict[str, tuple[Any, Any]]
     """The snapshots of each changed attribute, at the start and at the end."""
     layout: Any
 
 
-_endings: dict[int, Ending] = {}
+# By the id of a listed object, and the path of what it owns.
+_endings: dict[int, dict[str, Ending]] = {}
+_made: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
 _UNTOLD = object()
 
 
@@ -28,25 +29,34 @@ def _is_light(start: Any) -> bool:
     return type(start) in PLAIN or start is ABSENT or (type(start) is Copy and start.flat)
 
 
-def leave(live: object, start: dict[str, Any], changed: dict[str, Any], layout: Any) -> None:
+def leave(
+    listed: object, path: str, start: dict[str, Any], changed: dict[str, Any], layout: Any
+) -> None:
     changes = {}
     for name, value in changed.items():
         if _is_light(first := start.get(name, ABSENT)):
             last = snapshot(value, lambda *_: _UNTOLD, "")
             changes[name] = first, last if _is_light(last) else _UNTOLD
-    key = id(live)
-    with contextlib.suppress(TypeError):  # it has __slots__, and none for weak references
-        _endings[key] = Ending(weakref.ref(live, lambda _: _endings.pop(key, 0)), changes, layout)
+    if id(listed) not in _endings:
+        weakref.finalize(listed, _endings.pop, id(listed))
+    _endings.setdefault(id(listed), {})[path] = Ending(changes, layout)
 
 
-def inherit(live: object, start: dict[str, Any], now: dict[str, Any]) -> Any:
-    """Puts back the starts of what the script has not touched since, and gives the layout's."""
-    ending = _endings.get(id(live))
-    if ending is None:
-        return None
-    for name, (first, last) in ending.changes.items():
-        if last is _UNTOLD or is_unchanged(last, now.get(name, ABSENT)):
-            start[name] = first
-            if first is ABSENT:
-                del start[name]
-    return ending.layout
+def inherit(listed: object, path: str, now: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """The starts of the attributes that the script has not touched since, and of the layout."""
+    changes, layout = _endings.get(id(listed), {}).get(path, ({}, None))
+    return {
+        name: first
+        for name, (first, last) in changes.items()
+        if last is _UNTOLD or is_unchanged(last, now.get(name, ABSENT))
+    }, layout
+
+
+def note_made(value: object) -> None:
+    with suppress(TypeError):  # it has __slots__, and none for weak references
+        _made[id(value)] = value
+
+
+def was_made(value: object) -> bool:
+    """Whether training made it, so that it belongs in no stock."""
+    return id(value) in _made

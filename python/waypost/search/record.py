@@ -22,6 +22,7 @@ from typing import Any
 
 from .._attributes import ABSENT, HOOKS
 from .._nodes import Node, Tagged, holds_tensor
+from . import lifetimes
 from .encoder import RefusedError, RunEncoder, UnsavableError, Within, describe_lack
 from .guards import guards_of
 from .snapshots import DATA, Copy
@@ -159,7 +160,9 @@ class Recorder:
     def _layout(self, owner: Owner, live: Any) -> None:
         def name_of(value: object) -> Any:
             name = self.survey.place_of(value) or self.walk.numbers.get(id(value))
-            was_member = name is None and self.stock.former.get(id(value)) is value
+            was_member = name is None and (
+                id(value) in self.stock.former or lifetimes.was_made(value)
+            )
             if was_member and (view := attributes_of(value)):
                 self.walk.path = list(owner.place)
                 return self.walk.make(value, view).value
@@ -199,7 +202,9 @@ class Recorder:
         walk = self.walk
         for place, cause in walk.lost.items():
             self._put("lost", place, cause)
-        for number, (entry, _, node) in enumerate(walk.made):
+        for number, (entry, made, node) in enumerate(walk.made):
+            if node.tag == "object":
+                lifetimes.note_made(made)
             self.records[entry]["made"][number] = node
         walk.marker.finish()
         walk.path, walk.within = [], Within.KIND

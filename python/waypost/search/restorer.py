@@ -11,7 +11,7 @@ from .._kinds import Later, Role, class_name, kind_of, role_of
 from .._nodes import Node, Tagged
 from .._objects import PerRank
 from .._restore import Restorer, Turn, ready
-from . import ATTRIBUTES_KEY, marks
+from . import ATTRIBUTES_KEY, lifetimes, marks
 from .origins import memory_of
 from .stock import Place, Stock, Survey, attributes_of, follow, place_at, spell
 
@@ -93,7 +93,8 @@ class RunRestorer(Restorer):
                 self.to_rebuild = True
                 self.problem(f"is a {node.detail} from training, and a checkpoint cannot make it")
             return self.objects.setdefault(number, ready(None))
-        return self._fill(view.blank(cls), view, number, {})
+        lifetimes.note_made(blank := view.blank(cls))
+        return self._fill(blank, view, number, {})
 
     def adopt(self, live: object, number: int) -> bool:
         """Takes a live object for one that was saved whole, if it is of that class."""
@@ -117,7 +118,6 @@ class RunRestorer(Restorer):
             return live
 
         self.objects[number] = finish
-        self.stock.note_former(live)
         before = self.rolling_back, self.in_place, self._loose
         self.rolling_back = self.in_place = self._loose = True
         items = self.wholes[number].value.items()

@@ -110,6 +110,8 @@ class Owner:
     view: Attributes
     cls: type
     address: int
+    root: int = 0
+    """The address of the listed object that it is or belongs to."""
     keys: Keys | None = None
     member_of: "tuple[Owner, str] | None" = None
     held: Any = None
@@ -203,11 +205,9 @@ class Stock:
 
     def leave(self) -> None:
         for owner, live in Survey(self).live.items():
-            lifetimes.leave(live, owner.start, owner.differences(live), owner.layout)
-
-    def note_former(self, live: object) -> None:
-        with suppress(TypeError):  # it has __slots__, and none for weak references
-            self.former[id(live)] = live
+            if (listed := self.former.get(owner.root)) is not None:
+                changed = owner.differences(live)
+                lifetimes.leave(listed, owner.place[1], owner.start, changed, owner.layout)
 
     def is_late(self, place: Place) -> bool:
         return any(is_within(place, late) for _, late, _ in self.late)
@@ -217,6 +217,8 @@ class Stock:
 
     def _list(self, value: Any, place: Place, keys: Keys) -> None:
         role = role_of(value)
+        if lifetimes.was_made(value):
+            return
         if isinstance(value, Searched) and value.late:
             self.late.append((value, place, keys))
             self._fix(value.target, place)
@@ -246,14 +248,20 @@ class Stock:
             return
         self._known[id(live)] = live
         owner = Owner(place, view, type(live), id(live), **facts)
+        owner.root = owner.root or owner.address
         owner.trusted = owner.trusted or view is STATEFUL
         self.owners.append(owner)
-        self.note_former(live)
+        with suppress(TypeError):  # it has __slots__, and none for weak references
+            self.former[id(live)] = live
         self._waiting.append((owner, live))
         for name, member in view.members(live).items():
+            if lifetimes.was_made(member):
+                continue
             owner.members[name] = type(member)
             if inner := attributes_of(member, is_member=True):
-                self._add(member, inner, below(place, name), member_of=(owner, name))
+                self._add(
+                    member, inner, below(place, name), root=owner.root, member_of=(owner, name)
+                )
 
     def _own(self, holder: Owner, value: Any, path: str) -> Any:
         """Takes in what an attribute holds, and gives its snapshot."""
@@ -264,13 +272,15 @@ class Stock:
             del self._known[id(value)]
         if id(value) in self._known or role is Role.VALUE:
             return value
+        if lifetimes.was_made(value):
+            return DATA
         view = attributes_of(value)
         view = OF_DATA if enters or (is_data and view is ATTRIBUTES) else view
         if role is Role.DATA and not view:
             return Fixed.of(value) if is_data and hasattr(value, "shape") else DATA
         if view:
-            strict = holder.strict and view is ATTRIBUTES
-            self._add(value, view, place, held=value, trusted=holder.trusted, strict=strict)
+            facts = {"trusted": holder.trusted, "strict": holder.strict and view is ATTRIBUTES}
+            self._add(value, view, place, root=holder.root, held=value, **facts)
         else:
             self._fix(value, place)
         is_foreign_handle = is_handle(cls) and not cls.__module__.startswith("waypost.")
@@ -299,18 +309,21 @@ class Stock:
         self._known = {}
 
     def _read(self, owner: Owner, live: Any) -> None:
-        now, start = owner.view.read(live), {}
+        now = owner.view.read(live)
+        firsts, owner.layout = lifetimes.inherit(self.former.get(owner.root), owner.place[1], now)
+        start = {name: first for name, first in firsts.items() if first is not ABSENT}
         for name, value in now.items():
             place = below(owner.place, name)
             if self.leaves_out(place) or is_clock_reading(value):
                 owner.left_out.add(name)
+                continue
+            if name in firsts:
                 continue
             start[name] = snapshot(value, partial(self._own, owner), place[1])
             if start[name] is DATA or type(start[name]) in (Copy, Fixed):
                 self.origins.add(value, place, is_collection)
             if type(value) not in PLAIN and (cause := _hidden_state(value, owner.strict)):
                 owner.hidden |= {} if owner.trusted else {name: cause}
-        owner.layout = lifetimes.inherit(live, start, now)
         owner.remember(start, now)
         owner.settings = tuple(
             name for name in owner.view.settings(live) if start.get(name, DATA) is not DATA

@@ -149,7 +149,7 @@ def _loads_by_hand(module: nn.Module) -> bool:
 
 
 def _is_composite(saved: Node) -> bool:
-    return _tensors.is_sparse(saved) or _subclasses.is_saved(saved)
+    return _tensors.is_sparse(saved) or _subclasses.is_in_parts(saved)
 
 
 def _plan_value(live: object, saved: Node, by_hand: bool, plan: Restorer) -> Later:

@@ -171,7 +171,7 @@ def _plan_slot(
 def _pattern(saved: Node, parameter: torch.Tensor) -> Any:
     """What puts the tensors within a slot where their parameter is, as LBFGS's history needs."""
     tag = saved.tag if type(saved) is Tagged else None
-    if tag in ("torch", "torch.sparse", _subclasses.TAG):
+    if tag in ("torch", "torch.sparse", _subclasses.PARTS, _subclasses.VALUES):
         return parameter
     if tag == "deque":
         return deque(_pattern(saved.value, parameter), saved.detail)

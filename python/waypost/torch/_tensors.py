@@ -112,8 +112,8 @@ def encode(tensor: torch.Tensor, walk: Encoder, flags: int = 0, placement: int =
         view = tuple.__new__(View, facts)
     elif torch.nn.parameter.is_lazy(tensor):
         return Tagged("torch.lazy", view_of(torch.empty(0), walk))
-    elif _is_subclass(tensor):
-        return _subclasses.encode(tensor, walk)
+    elif _subclasses.has_parts(tensor) and not (_shards.is_distributed(tensor) or tensor.is_nested):
+        return _subclasses.encode_parts(tensor, walk)
     elif (
         tensor.layout is not torch.strided
         or tensor.is_meta
@@ -123,6 +123,8 @@ def encode(tensor: torch.Tensor, walk: Encoder, flags: int = 0, placement: int =
         return _encode_unusual(tensor, walk)
     else:
         view = view_of(tensor, walk, flags, placement)
+        if _is_subclass(tensor):
+            return _subclasses.encode_values(tensor, view, walk)
     if flags & DEFERRED and not view.flags & INDIRECT and not tensor.is_inference():
         local = getattr(tensor, "_local_tensor", tensor)
         walk.shared(Deferred).add(tensor, local.data_ptr(), tuple(walk.path))
@@ -130,10 +132,10 @@ def encode(tensor: torch.Tensor, walk: Encoder, flags: int = 0, placement: int =
 
 
 def _is_subclass(tensor: torch.Tensor) -> bool:
-    """A parameter's subclass with no parts of its own is always filled in place, and so is kept."""
-    if type(tensor) in PLAIN_TYPES or _shards.is_distributed(tensor) or tensor.is_nested:
-        return False
-    return _subclasses.has_parts(tensor) or not isinstance(tensor, torch.nn.Parameter)
+    """One with memory of its own. A parameter is filled in place, and so keeps its class."""
+    cls = type(tensor)
+    is_wrapper = cls.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return not (cls is torch.Tensor or is_wrapper or isinstance(tensor, torch.nn.Parameter))
 
 
 def memory(tensor: torch.Tensor) -> Memory | None:
@@ -196,14 +198,14 @@ def build(saved: Node, plan: Restorer, device: torch.device | str | None = None)
         tensor = torch.empty_permuted(stored.shape, order, dtype=dtype, device=device)
         read_into(tensor, stored, plan, FRESH)
         plan.made[key] = lambda: tensor
-    return plan.made[key]
+    return _subclasses.with_class(plan.made[key], saved, plan)
 
 
 def build_like(pattern: torch.Tensor, saved: Node, plan: Restorer) -> Later:
     """A new tensor on the pattern's device and, if it has the pattern's shape, in its shards."""
     stored = untag(saved)
-    if _subclasses.is_saved(saved):
-        return _subclasses.build(saved, plan, pattern.device)
+    if _subclasses.is_in_parts(saved):
+        return _subclasses.build_parts(saved, plan, pattern.device)
     if type(stored) is not Stored:
         later = plan.build(saved)
         return (lambda: later().to(pattern.device)) if is_sparse(saved) else later
@@ -239,8 +241,8 @@ def restore(live: torch.Tensor, saved: Node, plan: Restorer) -> Later:
     stored = untag(saved)
     if is_sparse(saved) or torch.nn.parameter.is_lazy(live):
         return build_like(live, saved, plan)
-    if _subclasses.is_saved(saved):
-        return _subclasses.restore(live, saved, plan)
+    if _subclasses.is_in_parts(saved):
+        return _subclasses.restore_parts(live, saved, plan)
     if type(stored) is not Stored:
         return plan.instead_of_tensor(saved)
     fits = plan.fits(stored, dtype_name(live.dtype), tuple(live.shape))

@@ -56,6 +56,14 @@ def test_a_state_is_rebuilt_while_a_variable_and_an_abstract_module_are_filled(f
     assert count[...].tolist() == [1]
 
 
+def test_the_mode_that_training_put_a_module_in_comes_back(folder):
+    with waypost.Run(folder / "run", {"model": (model := Net(0))}) as run:
+        model.eval()
+        run.advance()
+    waypost.Run(folder / "run", {"model": (model := Net(1))}).close()
+    assert (model.dropout.deterministic, model.layers[1].use_running_average) == (True, True)
+
+
 def test_load_into_fills_part_of_a_module(folder):
     waypost.save(folder / "a", {"w": jnp.ones((4, 4))})
     model = Net(0)
