@@ -67,8 +67,9 @@ class Fit:
         }
         self.listed = {name: list(state[name]) for name in ("optimizers", "schedulers")}
         searched = _searched.entries(self.saver, trainer, self.datasets)
-        optional = [*names("optional", self.options.get("optional")), *_searched.NAMES]
-        self.run = Run(directory, state | searched, **self.options | {"optional": optional})
+        optional = names("optional", self.options.get("optional"))
+        self.options["optional"] = [*optional, *_searched.NAMES]
+        self.run = Run(directory, state | searched, **self.options)
         self.resuming, self.generators = progress.saved, get_generators()
         return self.run
 

@@ -1,5 +1,6 @@
 """Lightning comes as two packages with the same code, and neither knows the other's classes."""
 
+import sys
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -10,6 +11,7 @@ _NAMES = {"lightning": "lightning.pytorch", "pytorch_lightning": "pytorch_lightn
 
 
 def _installed() -> dict[str, ModuleType]:
+    require(*(library for library in _NAMES if sys.modules.get(library)))
     found, failures = {}, []
     for library, name in _NAMES.items():
         try:
@@ -18,7 +20,7 @@ def _installed() -> dict[str, ModuleType]:
             failures.append(error)
     if not found:
         raise failures[0]
-    # An old one that lies beside a newer one is refused only if the trainer comes from it.
+    # An old one that only lies beside a newer one is refused if the trainer comes from it.
     if all(map(is_too_old, found)):
         require(*found)
     return found

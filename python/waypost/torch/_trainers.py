@@ -78,7 +78,8 @@ class _Batches(data.IterableDataset[Any]):
         self.batches = batches
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.batches)
+        batches: Iterable[Any] = self.batches
+        return iter(batches)
 
     def set_epoch(self, epoch: int) -> None:
         if hasattr(self.batches, "set_epoch"):

@@ -140,7 +140,7 @@ class Model(pl.LightningModule):
         self.record(
             "batch", self.current_epoch, index, self.global_step, samples, rate, loss.item()
         )
-        self.log("loss", loss, on_epoch=True)
+        self.log("loss", loss, on_epoch=True, sync_dist=True)
         return loss
 
     def on_train_start(self):
@@ -296,6 +296,18 @@ class Manual(Model):
         return [torch.optim.Adam(self.net[layer].parameters()) for layer in (0, 3)]
 
 
+class Split(Model):
+    def configure_model(self):
+        from torch.distributed.tensor import Replicate, parallel
+
+        style = parallel.ColwiseParallel(output_layouts=Replicate())
+        parallel.parallelize_module(self.net[0], self.device_mesh["tensor_parallel"], style)
+
+    def on_train_batch_start(self, batch, index):
+        first, second = self.all_gather(batch[1])
+        assert torch.equal(first, second) and type(self.net[0].weight).__name__ == "DTensor"
+
+
 class Interrupter(pl.Callback):
     def __init__(self, saver, kill_after, terminate_in, stop_in):
         self.saver, self.kill_after = saver, kill_after
@@ -387,6 +399,7 @@ def job(
     saves=True,
     ckpt_path=None,
     tune=False,
+    release=None,
     all_ranks=False,
     validate_best=False,
     **options,
@@ -401,6 +414,10 @@ def job(
     extras = [EXTRAS[extra]()] if extra else []
     if model == "Sharded":
         options["strategy"] = pl.strategies.ModelParallelStrategy(options["devices"], 1)
+    if model == "Split":
+        options["strategy"] = pl.strategies.ModelParallelStrategy(1, 2)
+    if release:
+        sys.modules["lightning"].__version__ = release
     if extra == "finetuning":
         module.backbone = module.net[0]
     trainer = pl.Trainer(

@@ -65,12 +65,15 @@ def steps_saved(folder):
         pytest.param([5, 7], {"data": "unseeded", RELOAD: 1}, id="reloaded with no seed"),
         pytest.param([2, 4, 6, 10, 12], {"data": "growing", RELOAD: 1}, id="growing data"),
         pytest.param([4, 6, 8, 11], {"data": "growing", RELOAD: 2}, id="reloaded at times"),
-        pytest.param([2, 4, 8], {"monitor": "loss_epoch"}, id="training average"),
         pytest.param([2, 7], {"model": "Tuned", "tune": True}, id="tuner"),
         pytest.param([2, 7], {"model": "Tuned", "extra": "rate finder"}, id="rate finder"),
         pytest.param([5, 7], {"model": "Tuned", "extra": "later rate finder"}, id="later finder"),
         pytest.param([3, 4], {"data": "plain", **DDP}, id="plain loader on two ranks"),
         pytest.param([3, 4], {"model": "Sharded", "data": "plain", "devices": 2}, id="fsdp2"),
+        pytest.param([7], {"model": "Split", "devices": 2}, id="tensor parallelism"),
+        pytest.param(
+            [7], {"data": "plain", "use_distributed_sampler": False, **DDP}, id="own share"
+        ),
         pytest.param([2, 5, 7, 9], {"model": "Hooked", "data": "plain"}, id="attributes"),
         pytest.param([2, 6], {"model": "Hooked", RELOAD: 1}, id="attributes of reloaded data"),
         pytest.param([5, 7], {"data": "counting"}, id="loader with a state_dict"),
@@ -183,6 +186,11 @@ def test_a_training_average_covers_the_batches_before_a_resume(jobs, tmp_path):
     assert jobs.run(tmp_path).of("metrics") == jobs.straight(tmp_path).of("metrics")
 
 
+def test_a_training_average_covers_all_ranks(jobs, tmp_path):
+    jobs.killed(tmp_path, 7, **DDP)
+    assert jobs.run(tmp_path, **DDP).of("metrics") == jobs.straight(tmp_path, **DDP).of("metrics")
+
+
 @pytest.mark.parametrize(
     ("extra", "run", "steps"),
     [
@@ -285,6 +293,7 @@ def test_a_fast_dev_run_leaves_no_checkpoint(jobs, tmp_path):
     ("options", "message"),
     [
         ({"run": {"keep_lats": 1}}, "keep_lats is not an option"),
+        ({"release": "2.3.3"}, "lightning 2.3.3 is too old"),
     ],
 )
 def test_what_could_not_be_resumed_is_refused_before_training(jobs, tmp_path, options, message):
