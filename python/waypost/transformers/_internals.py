@@ -111,7 +111,11 @@ def _hooks(trainer: Any, training: "Training") -> Iterator[str]:
         if hasattr(trainer, "_init_training_state"):  # 5.0 has one long method, in the right order
             wrappers["_init_training_state"] = prepare_first
         stack.enter_context(replaced(trainer, **wrappers))
-        events = {"on_train_begin": training.begin_training, "on_save": training.saves.put_off}
+        events = {
+            "on_train_begin": training.begin_training,
+            "on_substep_end": training.end_substep,
+            "on_save": training.saves.put_off,
+        }
         stack.enter_context(replaced(trainer.callback_handler, **events))
         # The loader is in its place already. Before 5.26, no method decides how to skip.
         stack.enter_context(replaced(transformers.trainer, skip_first_batches=training.data.skip))

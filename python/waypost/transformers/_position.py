@@ -1,9 +1,7 @@
 """Where a trainer stands in its data, and the check that the loader stands there too."""
 
 import math
-from collections import deque
 from collections.abc import Callable
-from itertools import islice
 from typing import Any
 
 import transformers
@@ -48,27 +46,21 @@ class Position:
         if isinstance(self.loader, TrainerLoader):
             self.loader.keep_original_order()
         self.loader.set_epoch(int(epoch))
-        deque(islice(self.loader, round(epoch % 1 * self._epoch_length(max_steps))), maxlen=0)
+        self.loader.skip(round(epoch % 1 * self._epoch_length(max_steps)))
 
-    def follow_loader(self, mid_epoch: bool) -> None:
+    def follow_loader(self, mid_epoch: bool | None) -> None:
         """The place is the loader's, and not the step's: an epoch may have been cut short."""
         loader, args = self.loader, self.args
         accumulation = args.gradient_accumulation_steps
         self.epoch, self.batches = loader.epoch, loader.batch_index
-        if self.batches and not mid_epoch:
+        if self.batches and not (self.has_more if mid_epoch is None else mid_epoch):
             self.epoch, self.batches = self.epoch + 1, 0
         elif args.ignore_data_skip:
             loader.set_epoch(self.epoch + 1)
             self.batches = 0
-        elif (
-            self.batches
-            and self.length
-            and loader.batch_size
-            and "position" in (state := loader.state_dict())
-        ):
+        elif self.batches and self.length:
             # After a change of batch size, the position may lie within a batch.
-            left = (len(loader.sampler) - state["position"]) / loader.batch_size / args.world_size
-            self.batches = len(loader) - (math.floor if loader.drop_last else math.ceil)(left)
+            self.batches = max(self.length - loader.batches_left, 0)
         loader.set_epoch(self.epoch)
         self.steps_left = math.ceil(((self.length or 0) - self.batches) / accumulation)
         self.batches -= self.batches % accumulation

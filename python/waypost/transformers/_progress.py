@@ -71,12 +71,9 @@ class Progress:
         self.steps_per_epoch: int | None = None
         self.epoch_began: dict[str, Any] | None = None
         """What ``on_epoch_begin`` saw, if a callback has that method."""
-        self.read_at: int | None = None
-        """The step at which a save last read this."""
 
     def state_dict(self) -> dict[str, Any]:
         trainer, scaler = self.trainer, self.trainer.accelerator.scaler
-        self.read_at = trainer.state.global_step
         return {
             "state": {name: getattr(trainer.state, name) for name in STATE_FIELDS},
             "flos": trainer.current_flos,

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from .._load_into import load_into
 from .._run import Run
 from ..torch._trainers import get_generators, set_generators
 from ._progress import Progress, any_handles
+from ._saves import load_weights
 
 
 def _fingerprint(model: Any) -> list[int]:
@@ -45,12 +45,7 @@ class Restored:
 
     def put_back(self, run: Run) -> None:
         if run.restored and self._weights_changed():
-            load_into(
-                self.trainer.model,
-                run.restored,
-                subtree="model",
-                rank=self.trainer.args.process_index,
-            )
+            load_weights(self.trainer, run.restored)
         for parameter, requires_grad, gradient in self.parameters:
             parameter.requires_grad, parameter.grad = requires_grad, gradient
         for group, saved in zip(self.optimizer.param_groups, self.groups, strict=False):

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import transformers
+from torch.utils.data import IterableDataset
 
 from .._errors import UnsupportedError
 from .._inexact import Inexact
@@ -40,7 +41,7 @@ class WaypostMixin:
             return super().train(None, *args, **named)  # type: ignore[misc]
 
     def get_train_dataloader(self) -> Any:
-        return exact_loader(super().get_train_dataloader(), self.args)  # type: ignore[misc]
+        return exact_loader(super().get_train_dataloader(), self)  # type: ignore[misc]
 
 
 class Trainer(WaypostMixin, transformers.Trainer):  # type: ignore[misc]
@@ -51,6 +52,13 @@ class Trainer(WaypostMixin, transformers.Trainer):  # type: ignore[misc]
 
 def _refuse_unsupported(trainer: Any, trial: object) -> None:
     fsdp = trainer.is_fsdp_enabled and trainer.accelerator.state.fsdp_plugin
+    # Tensor parallelism gives several processes one batch. The loader follows accelerate in that.
+    peers = trainer.get_tp_size()
+    known_peers = getattr(trainer.accelerator.parallelism_config, "tp_size", 1)
+    dispatches = trainer.accelerator.dispatch_batches
+    if dispatches is None:
+        dispatches = isinstance(trainer.train_dataset, IterableDataset)
+    undispatch = 'Set accelerator_config={"dispatch_batches": False}.'
     instead = "Do without it, or use transformers.Trainer."
     accept = 'Do without it, or accept other batches with waypost={"inexact": "data"}.'
     exact_data = not Inexact(trainer._run_options.get("inexact")).covers("data")
@@ -58,8 +66,8 @@ def _refuse_unsupported(trainer: Any, trial: object) -> None:
         ("DeepSpeed", trainer.is_deepspeed_enabled, instead),
         ("FSDP on XLA", trainer.is_fsdp_xla_enabled, instead),
         ("FSDP1", fsdp and fsdp.fsdp_version != 2, 'Set fsdp_config={"version": 2}.'),
-        # These give several processes the same batch, and the loader would give each its own.
-        ("tensor parallelism", trainer.get_tp_size() > 1, instead),
+        ("tensor parallelism that accelerate does not know of", peers != known_peers, instead),
+        ("tensor parallelism on a dispatched stream", peers > 1 and dispatches, undispatch),
         ("context parallelism", trainer.get_cp_size() > 1, instead),
         ("a hyperparameter search", trial is not None, instead),
         ("auto_find_batch_size", trainer.args.auto_find_batch_size and exact_data, accept),

@@ -10,15 +10,16 @@ import transformers
 from .._errors import MismatchError
 from .._inexact import Inexact
 from .._log import logger
-from .._options import best_rules, names
+from .._options import best_rules
 from .._run import Run
 from ..torch._trainers import get_generators, set_generators
 from . import _internals, _takeover
 from ._loader import exact_loader
+from ._options import with_arguments, with_searched
 from ._position import Position, refuse_disagreement
 from ._progress import Progress, any_handles, searched_entries
 from ._restored import Restored
-from ._saves import Saves, with_arguments
+from ._saves import Saves
 
 
 class Training(transformers.TrainerCallback):  # type: ignore[misc]
@@ -30,10 +31,10 @@ class Training(transformers.TrainerCallback):  # type: ignore[misc]
         self.options = _takeover.with_source(options, resume_from, self.args.output_dir)
         self.data = Position(self.args, not Inexact(options.get("inexact")).covers("data"))
         self.progress = Progress(trainer)
-        self.saves = Saves(trainer, self.progress)
+        self.saves = Saves(trainer)
         self.restored: Restored | None = None
         """What is put back once the Trainer has reached the place of the save."""
-        self.epoch_ended = False
+        self.epoch_ended = self.interrupted = self.must_stop = False
 
     def __enter__(self) -> Self:
         self.trainer.callback_handler.callbacks.insert(0, self)
@@ -45,7 +46,7 @@ class Training(transformers.TrainerCallback):  # type: ignore[misc]
             self.trainer.run.__exit__(type(error), error, None)
 
     def get_train_dataloader(self, base: Callable[[], Any]) -> Any:
-        self.data.loader = exact_loader(base(), self.args)
+        self.data.loader = exact_loader(base(), self.trainer)
         return self.data.loader
 
     def set_initial_training_values(self, base: Callable[..., Any], *args: Any) -> Any:
@@ -70,15 +71,10 @@ class Training(transformers.TrainerCallback):  # type: ignore[misc]
             "trainer": progress,
         }
         options = with_arguments(self.options, self.args, trainer.state.save_steps)
-        # A checkpoint from before they were searched lacks these. They go with the trainer.
-        searched = searched_entries(trainer)
-        options["optional"] = [*names("optional", options.get("optional")), *searched]
-        if "trainer" in (fresh := names("fresh", options.get("fresh"))):
-            options["fresh"] = list({*fresh, *searched})
-        self._open_run(entries | searched, options)
-        self.step = self.saves.told_of = progress.saved.get("state", {}).get("global_step", 0)
+        self._open_run(entries | searched_entries(trainer), with_searched(options, self.args))
+        self.step = progress.saved.get("state", {}).get("global_step", 0)
         self.counted, self.run_offset = self.step, self.run.step - self.step
-        self.data.follow_loader(progress.saved.get("mid_epoch", self.data.has_more))
+        self.data.follow_loader(progress.saved.get("mid_epoch"))
         self._check_epoch_length()
         self.finished = False
         if progress.saved:
@@ -174,14 +170,23 @@ class Training(transformers.TrainerCallback):  # type: ignore[misc]
         if not self.data.ran_out:
             self.data.check_loader()
             if self._stepped():
-                self._settle(mid_epoch=True)
+                self.progress.mid_epoch = True
+                self._settle(last=False)
                 if self.trainer.control.should_training_stop:  # asked for by on_save
                     return [], None
         batches, item_count = base(*args, **named)
         self.data.count(len(batches))
         return batches, item_count
 
-    def on_step_end(self, args: Any, state: Any, *_: Any, **named: Any) -> None:
+    def end_substep(self, base: Callable[..., Any], *args: Any, **named: Any) -> Any:
+        """A stop within a step waits for its end, as half a step could not be resumed."""
+        control = base(*args, **named)
+        self.must_stop |= control.should_training_stop
+        control.should_training_stop = False
+        return control
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **named: Any) -> None:
+        control.should_training_stop |= self.must_stop
         self.data.check_trainer(state)
         self.step += 1
         self.saves.metrics = {}
@@ -189,31 +194,39 @@ class Training(transformers.TrainerCallback):  # type: ignore[misc]
     def on_log(self, *_: Any, logs: Mapping[str, Any], **named: Any) -> None:
         self.saves.note(logs)
 
-    def on_epoch_end(self, *_: Any, **named: Any) -> None:
-        self.epoch_ended = True
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **named: Any) -> None:
+        stopped = control.should_training_stop and not control.should_epoch_stop
+        self.epoch_ended, self.progress.mid_epoch = True, stopped and self.data.has_more
+        # An unbroken run would not end its epoch here, so what follows is kept out of the save.
+        self.interrupted = self.progress.mid_epoch and self.step < self.max_steps
+        if self.interrupted and self._stepped():
+            self._settle(last=True)
 
     def log_save_evaluate(self, base: Callable[..., None], *args: Any, **named: Any) -> None:
         base(*args, **named)
-        if not self.epoch_ended:
-            return
-        self.epoch_ended, control = False, self.trainer.control
-        stopped = control.should_training_stop and not control.should_epoch_stop
-        self._settle(mid_epoch=stopped and self.data.has_more)
-        self.data.next_epoch()
-        if self.trainer.control.should_training_stop or self.data.epoch >= self.epoch_limit:
-            self._close()
+        if self.interrupted:
+            self.saves.end_without_saving()
+        elif self.epoch_ended:
+            self.epoch_ended = False
+            self.data.next_epoch()
+            self._settle(last=self._is_over())
+            if self._is_over():  # which on_save may have asked for
+                self._close()
+
+    def _is_over(self) -> bool:
+        return self.trainer.control.should_training_stop or self.data.epoch >= self.epoch_limit
 
     def _stepped(self) -> bool:
-        return self.step != self.counted
+        return bool(self.step != self.counted)
 
-    def _settle(self, mid_epoch: bool) -> None:
+    def _settle(self, *, last: bool) -> None:
         step = self.trainer.state.global_step
         if (step, self.run.step) != (self.step, self.counted + self.run_offset):
             refuse_disagreement(f"it is at step {step}, but {self.step} steps were taken")
-        self.progress.mid_epoch = mid_epoch
         stepped, self.counted = self._stepped(), self.step
-        self.saves.settle(stepped)
+        self.saves.settle(stepped=stepped, last=last)
 
     def _close(self) -> None:
         self._end_resume()
-        self.saves.close()
+        self.run.close()
+        self.saves.find_best()

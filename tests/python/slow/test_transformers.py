@@ -18,7 +18,7 @@ SHARDINGS = {
         "fsdp": True,
         "fsdp_config": {"version": 2, "transformer_layer_cls_to_wrap": ["GPT2Block"]},
     },
-    "DistributedConfig": {"model": "sharded at load"},
+    "DistributedConfig": {"model": "fsdp_size"},
 }
 
 
@@ -64,6 +64,7 @@ def samples_in(outcome):
         pytest.param(
             [5, 7], {"callbacks": ["SetsUp"], "eval_on_start": True}, id="work at the start"
         ),
+        pytest.param([5, 7], {"callbacks": ["Averages"]}, id="a callback with state"),
         pytest.param([7], {"callbacks": ["Saved"]}, id="on_save draws"),
         pytest.param([3, 4], {"model": "plain", "ddp_backend": "gloo"}, id="two ranks"),
         pytest.param(
@@ -95,6 +96,26 @@ def test_a_sharded_model_resumes_exactly_and_on_other_ranks(jobs, tmp_path, shar
     assert three.of("types") == straight.of("types")
     assert three.of("weights at")[0] == straight.of("weights at")[1]
     assert sorted(three.of("batch")[0][2]) == sorted(straight.of("batch")[2][2])
+
+
+@pytest.mark.parametrize("data", ["indexed", "stream"])
+def test_tensor_parallel_ranks_take_the_same_batches_and_resume(jobs, tmp_path, data):
+    options = {"model": "tp_size", "data": data, "ddp_backend": "gloo", "max_steps": 4}
+    options["accelerator_config"] = {"dispatch_batches": False}
+    straight = jobs.straight(tmp_path, **options)
+    assert "DTensor" in straight.of("types")[0][1]
+    assert all(samples[:4] == samples[4:] for _, _, samples, *_ in straight.of("batch"))
+    assert jobs.resumed_after_kills(tmp_path, [2], **options) == straight.work
+
+
+def test_a_run_that_a_callback_stopped_in_mid_epoch_goes_on_exactly(jobs, tmp_path):
+    sizes = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
+    options = {"run": {}, "save_strategy": "epoch", "load_best_model_at_end": True, **sizes}
+    paused = jobs.run(tmp_path, callbacks=["Pauses"], **options)
+    assert paused.of("best")[0][1].endswith("step-7")
+    ended, straight = jobs.run(tmp_path, **options), jobs.straight(tmp_path, **sizes)
+    assert paused.of("batch") + ended.of("batch") == straight.of("batch")
+    assert ended.of("log") == straight.of("log")
 
 
 def test_a_resume_loads_no_used_sample_and_keeps_the_log(jobs, tmp_path):

@@ -10,7 +10,7 @@ import time
 import torch
 import torch._dynamo  # optimizers import it on first use, which each job would pay for
 import transformers
-from accelerate import DistributedType, PartialState
+from accelerate import DistributedType, ParallelismConfig, PartialState
 from accelerate.state import AcceleratorState
 
 import waypost.transformers
@@ -170,6 +170,11 @@ class ShortEpochs(Callback):
         control.should_epoch_stop = state.global_step % 3 == 0
 
 
+class Pauses(Callback):
+    def on_step_begin(self, args, state, control, **_):
+        control.should_training_stop |= state.global_step == 6
+
+
 class SkipsAStep(Callback):
     def on_step_end(self, args, state, control, **_):
         state.global_step += state.global_step == 2
@@ -248,10 +253,11 @@ def make_model(kind, folder):
         for module in PRETRAINED.modules():
             if isinstance(module, torch.nn.Dropout):
                 module.p = 0.0
-    if kind == "sharded at load":
+    if kind in ("fsdp_size", "tp_size"):
+        ParallelismConfig._validate_accelerator = lambda *_: None  # it would refuse a CPU
         folder = folder / f"llama-{os.environ['RANK']}"
         tiny_llama(VOCABULARY).save_pretrained(folder)
-        config = transformers.distributed.DistributedConfig(fsdp_size=int(os.environ["WORLD_SIZE"]))
+        config = transformers.distributed.DistributedConfig(**{kind: int(os.environ["WORLD_SIZE"])})
         return transformers.LlamaForCausalLM.from_pretrained(folder, distributed_config=config)
     return PRETRAINED
 
