@@ -1,5 +1,5 @@
 /* The input is a GGUF file. */
-#include "foreign/gguf.h"
+#include "source/gguf.h"
 #include "support.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -1,5 +1,5 @@
 /* MXNet's .params files. */
-#include "foreign/mxnet.h"
+#include "source/mxnet.h"
 #include "support.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

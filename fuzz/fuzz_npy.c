@@ -1,5 +1,5 @@
 /* NumPy's files, alone and in a zip. */
-#include "foreign/npy.h"
+#include "source/npy.h"
 #include "support.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -1,5 +1,5 @@
 /* The pickle reader, with the NumPy, MXNet and torch values that a plain pickle can hold. */
-#include "foreign/mxnet.h"
+#include "source/mxnet.h"
 #include "support.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -1,8 +1,8 @@
 /* What an S3 server may answer: listings and errors. */
 #include "support.h"
 
-#include "mirror/objects.h"
-#include "mirror/xml.h"
+#include "s3/objects.h"
+#include "s3/xml.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* The input is a safetensors file, with a zero byte after the header in the place of its length, so
  * that the header can grow and shrink. */
-#include "foreign/safetensors_file.h"
+#include "source/safetensors_file.h"
 #include "support.h"
 
 #include <string.h>

@@ -1,8 +1,8 @@
 /* The input is a u16 size, a data file of that size, then one block of an index with its
  * compression byte. The rest of the index is built here, so that its checksums hold. */
 #include "base/buffer.h"
-#include "foreign/crc32c.h"
-#include "foreign/tf_table.h"
+#include "source/crc32c.h"
+#include "source/tf_table.h"
 #include "support.h"
 
 #define HANDLE_BYTES 6

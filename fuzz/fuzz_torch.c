@@ -1,5 +1,5 @@
 /* Files from torch.save: legacy ones, and zips whose CRCs are 0 so that changes get past them. */
-#include "foreign/torch.h"
+#include "source/torch.h"
 #include "support.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

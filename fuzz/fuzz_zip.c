@@ -1,5 +1,5 @@
 /* Zip archives. A member that passed its check must give the same bytes in any order of reads. */
-#include "foreign/zip.h"
+#include "source/zip.h"
 
 #include "base/checked.h"
 #include "support.h"

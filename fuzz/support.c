@@ -3,7 +3,7 @@
 #include "base/checked.h"
 #include "format/json.h"
 #include "format/tensor.h"
-#include "store/path.h"
+#include "os/path.h"
 
 #include <stdio.h>
 #include <stdlib.h>

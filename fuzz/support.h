@@ -3,7 +3,7 @@
 #define WP_FUZZ_SUPPORT_H
 
 #include "base/buffer.h"
-#include "foreign/source.h"
+#include "source/source.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

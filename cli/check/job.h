@@ -1,5 +1,5 @@
 /* The job under check: its temporary folder, its processes and its reports.
- * src/engine/probe.h is the other end. */
+ * src/run/probe.h is the other end. */
 #ifndef WP_CLI_CHECK_JOB_H
 #define WP_CLI_CHECK_JOB_H
 

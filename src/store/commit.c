@@ -2,7 +2,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
-#include "store/file.h"
+#include "os/file.h"
 
 #include <string.h>
 
@@ -10,7 +10,7 @@
 
 static wp_status try_claim(const char *directory, uint64_t commit, wp_path *folder,
                            uint64_t *last_commit, wp_error *error) {
-    wp_slots slots;
+    wp_run_entries entries;
     if (commit > WP_MAX_COMMIT) {
         return WP_FAIL(error, WP_UNSUPPORTED, "%s has used up its commit numbers.", directory);
     }
@@ -18,16 +18,17 @@ static wp_status try_claim(const char *directory, uint64_t commit, wp_path *fold
     WP_TRY(wp_path_join(folder, directory, wp_name_unfinished(commit).text, error));
     WP_TRY(wp_folder_create(folder->text, error));
     /* Invariant 7: the number may belong to a commit that has left its unfinished name already. */
-    wp_status status = wp_slots_list(directory, &slots, error);
-    *last_commit = wp_max(slots.last_commit, commit);
-    if (status == WP_OK && (slots.last_commit > commit ||
-                            (slots.count > 1 && slots.items[slots.count - 2].commit == commit))) {
+    wp_status status = wp_run_entries_list(directory, &entries, error);
+    *last_commit = wp_max(entries.last_commit, commit);
+    if (status == WP_OK &&
+        (entries.last_commit > commit ||
+         (entries.count > 1 && entries.items[entries.count - 2].commit == commit))) {
         status = WP_EXISTS;
     }
     if (status != WP_OK) {
         (void)wp_folder_remove(folder->text, NULL);
     }
-    wp_slots_free(&slots);
+    wp_run_entries_free(&entries);
     return status;
 }
 
@@ -192,19 +193,19 @@ wp_status wp_commit_delete(const char *folder, const wp_summary *summary, wp_pat
     return finish_deleting(marked.text, leftover, error);
 }
 
-static wp_status sweep_slot(const char *directory, const wp_slot *slot, size_t *swept,
-                            wp_error *error) {
+static wp_status sweep_entry(const char *directory, const wp_run_entry *entry, size_t *swept,
+                             wp_error *error) {
     wp_path folder;
     wp_path leftover;
-    wp_standing standing = WP_STANDING_GONE;
-    WP_TRY(wp_path_join(&folder, directory, slot->name.text, error));
-    WP_TRY(wp_checkpoint_standing(folder.text, &standing, error));
-    if (slot->kind != WP_SLOT_NAMED && standing != WP_STANDING_GONE) {
+    wp_commit_state state = WP_STATE_GONE;
+    WP_TRY(wp_path_join(&folder, directory, entry->name.text, error));
+    WP_TRY(wp_commit_state_find(folder.text, &state, error));
+    if (entry->kind != WP_ENTRY_NAMED && state != WP_STATE_GONE) {
         /* The mark may come from a writer that was killed before it synced. */
         WP_TRY(wp_folder_sync(directory, error));
         WP_TRY(finish_deleting(folder.text, &leftover, error));
         ++*swept;
-    } else if (standing == WP_STANDING_UNFINISHED) {
+    } else if (state == WP_STATE_UNFINISHED) {
         WP_TRY(wp_commit_delete(folder.text, NULL, &leftover, error));
         ++*swept;
     }
@@ -224,15 +225,15 @@ static void sweep_copies(const char *directory) {
 }
 
 wp_status wp_commit_sweep(const char *directory, size_t *swept, wp_error *error) {
-    wp_slots slots;
+    wp_run_entries entries;
     *swept = 0;
     sweep_copies(directory);
-    wp_status status = wp_slots_list(directory, &slots, error);
-    for (size_t i = 0; i < slots.count; i++) {
+    wp_status status = wp_run_entries_list(directory, &entries, error);
+    for (size_t i = 0; i < entries.count; i++) {
         wp_status outcome =
-            sweep_slot(directory, &slots.items[i], swept, status == WP_OK ? error : NULL);
+            sweep_entry(directory, &entries.items[i], swept, status == WP_OK ? error : NULL);
         status = status == WP_OK ? outcome : status;
     }
-    wp_slots_free(&slots);
+    wp_run_entries_free(&entries);
     return status;
 }

@@ -46,48 +46,48 @@ bool wp_name_is_ours(const char *name) {
 }
 
 /* Only the exact spelling that Waypost writes counts: "12-step-5" is the user's. */
-static bool parse_slot(const char *name, wp_slot *slot) {
+static bool parse_entry(const char *name, wp_run_entry *entry) {
     char *rest = NULL;
-    if (name[0] < '0' || name[0] > '9' || strlen(name) >= sizeof slot->name.text) {
+    if (name[0] < '0' || name[0] > '9' || strlen(name) >= sizeof entry->name.text) {
         return false;
     }
-    *slot = (wp_slot){.kind = WP_SLOT_UNFINISHED, .commit = strtoull(name, &rest, 10)};
-    slot->name = wp_name_unfinished(slot->commit);
+    *entry = (wp_run_entry){.kind = WP_ENTRY_UNFINISHED, .commit = strtoull(name, &rest, 10)};
+    entry->name = wp_name_unfinished(entry->commit);
     if (strncmp(rest, "-step-", 6) == 0) {
-        slot->step = strtoll(rest + 6, &rest, 10);
-        slot->name = wp_name_checkpoint(slot->commit, slot->step);
-        slot->kind = *rest ? WP_SLOT_DELETING : WP_SLOT_NAMED;
-        size_t size = strlen(slot->name.text);
-        (void)snprintf(slot->name.text + size, sizeof slot->name.text - size, "%s",
+        entry->step = strtoll(rest + 6, &rest, 10);
+        entry->name = wp_name_checkpoint(entry->commit, entry->step);
+        entry->kind = *rest ? WP_ENTRY_DELETING : WP_ENTRY_NAMED;
+        size_t size = strlen(entry->name.text);
+        (void)snprintf(entry->name.text + size, sizeof entry->name.text - size, "%s",
                        *rest ? WP_DELETING : "");
     }
-    return slot->commit > 0 && slot->commit <= WP_MAX_COMMIT && slot->step >= 0 &&
-           strcmp(name, slot->name.text) == 0;
+    return entry->commit > 0 && entry->commit <= WP_MAX_COMMIT && entry->step >= 0 &&
+           strcmp(name, entry->name.text) == 0;
 }
 
 bool wp_name_parse(const char *name, uint64_t *commit, int64_t *step) {
-    wp_slot slot;
-    if (!parse_slot(name, &slot) || slot.kind != WP_SLOT_NAMED) {
+    wp_run_entry entry;
+    if (!parse_entry(name, &entry) || entry.kind != WP_ENTRY_NAMED) {
         return false;
     }
-    *commit = slot.commit;
-    *step = slot.step;
+    *commit = entry.commit;
+    *step = entry.step;
     return true;
 }
 
-static int compare_slots(const void *left, const void *right) {
-    const wp_slot *a = left;
-    const wp_slot *b = right;
+static int compare_entries(const void *left, const void *right) {
+    const wp_run_entry *a = left;
+    const wp_run_entry *b = right;
     if (a->commit != b->commit) {
         return a->commit < b->commit ? -1 : 1;
     }
     return (a->step > b->step) - (a->step < b->step);
 }
 
-wp_status wp_slots_list(const char *directory, wp_slots *out, wp_error *error) {
+wp_status wp_run_entries_list(const char *directory, wp_run_entries *out, wp_error *error) {
     wp_status status = WP_OK;
     wp_folder_names names;
-    *out = (wp_slots){0};
+    *out = (wp_run_entries){0};
     WP_CHECK(wp_folder_list(directory, &names, error));
     out->items = calloc(names.count + 1, sizeof *out->items);
     if (!out->items) {
@@ -95,37 +95,37 @@ wp_status wp_slots_list(const char *directory, wp_slots *out, wp_error *error) {
     }
     for (size_t i = 0; i < names.count; i++) {
         const char *name = names.names[i];
-        out->count += parse_slot(name, &out->items[out->count]);
+        out->count += parse_entry(name, &out->items[out->count]);
         out->is_run = out->is_run || out->count || strcmp(name, WP_LOCK_NAME) == 0;
         out->is_checkpoint = out->is_checkpoint || wp_is_data_file_name(name);
         out->has_manifest = out->has_manifest || strcmp(name, WP_MANIFEST_NAME) == 0;
     }
-    qsort(out->items, out->count, sizeof *out->items, compare_slots);
+    qsort(out->items, out->count, sizeof *out->items, compare_entries);
     out->last_commit = out->count ? out->items[out->count - 1].commit : 0;
 done:
     wp_folder_names_free(&names);
     return status;
 }
 
-void wp_slots_free(wp_slots *slots) {
-    free(slots->items);
-    *slots = (wp_slots){0};
+void wp_run_entries_free(wp_run_entries *entries) {
+    free(entries->items);
+    *entries = (wp_run_entries){0};
 }
 
-wp_status wp_checkpoint_standing(const char *folder, wp_standing *out, wp_error *error) {
+wp_status wp_commit_state_find(const char *folder, wp_commit_state *out, wp_error *error) {
     /* A commit may rename the manifest between two looks, so it is looked for twice. */
     static const struct {
         const char *name;
-        wp_standing standing;
-    } signs[] = {{WP_MANIFEST_NAME, WP_STANDING_COMMITTED},
-                 {WP_MANIFEST_NAME WP_UNFINISHED, WP_STANDING_UNFINISHED},
-                 {WP_MANIFEST_NAME, WP_STANDING_COMMITTED},
-                 {".", WP_STANDING_BARE}};
-    *out = WP_STANDING_GONE;
-    for (size_t i = 0; i < WP_COUNT(signs) && *out == WP_STANDING_GONE; i++) {
+        wp_commit_state state;
+    } signs[] = {{WP_MANIFEST_NAME, WP_STATE_COMMITTED},
+                 {WP_MANIFEST_NAME WP_UNFINISHED, WP_STATE_UNFINISHED},
+                 {WP_MANIFEST_NAME, WP_STATE_COMMITTED},
+                 {".", WP_STATE_NO_MANIFEST}};
+    *out = WP_STATE_GONE;
+    for (size_t i = 0; i < WP_COUNT(signs) && *out == WP_STATE_GONE; i++) {
         wp_path_facts facts;
         WP_TRY(wp_path_inspect_in(folder, signs[i].name, &facts, error));
-        *out = facts.kind == WP_PATH_MISSING ? WP_STANDING_GONE : signs[i].standing;
+        *out = facts.kind == WP_PATH_MISSING ? WP_STATE_GONE : signs[i].state;
     }
     return WP_OK;
 }

@@ -2,11 +2,11 @@
 #ifndef WP_STORE_LAYOUT_H
 #define WP_STORE_LAYOUT_H
 
-#include "store/path.h"
+#include "os/lock.h"
+#include "os/path.h"
 
 #define WP_MANIFEST_NAME "manifest.json"
 #define WP_NOTES_NAME "notes.json"
-#define WP_LOCK_NAME ".waypost.lock"
 #define WP_DAMAGE_MARK_NAME ".waypost.damaged"
 #define WP_COPY_PREFIX ".waypost.copy-" /* a data file on its way into a checkpoint */
 #define WP_UPLOAD_NAME ".waypost.upload"
@@ -30,37 +30,41 @@ wp_name wp_name_part(int rank);
 /* Whether Waypost writes a file of this name into a checkpoint. It removes no other. */
 bool wp_name_is_ours(const char *name);
 
-typedef enum wp_slot_kind { WP_SLOT_NAMED, WP_SLOT_UNFINISHED, WP_SLOT_DELETING } wp_slot_kind;
+typedef enum wp_run_entry_kind {
+    WP_ENTRY_NAMED,
+    WP_ENTRY_UNFINISHED,
+    WP_ENTRY_DELETING
+} wp_run_entry_kind;
 
 /* An entry of a run folder that has one of Waypost's names. */
-typedef struct wp_slot {
+typedef struct wp_run_entry {
     wp_name name;
-    wp_slot_kind kind;
+    wp_run_entry_kind kind;
     uint64_t commit;
     int64_t step;
-} wp_slot;
+} wp_run_entry;
 
-typedef struct wp_slots {
-    wp_slot *items; /* by commit */
+typedef struct wp_run_entries {
+    wp_run_entry *items; /* by commit */
     size_t count;
     uint64_t last_commit; /* the highest number in use, or 0 */
     bool is_run;          /* it has a slot or a lock file */
     bool is_checkpoint;   /* it has a data file of Waypost's */
     bool has_manifest;
-} wp_slots;
+} wp_run_entries;
 
 /* One listing of the folder, and no other I/O. Free `out` whatever the result. */
-wp_status wp_slots_list(const char *directory, wp_slots *out, wp_error *error);
-void wp_slots_free(wp_slots *slots);
+wp_status wp_run_entries_list(const char *directory, wp_run_entries *out, wp_error *error);
+void wp_run_entries_free(wp_run_entries *entries);
 
-typedef enum wp_standing {
-    WP_STANDING_GONE,       /* or not a folder */
-    WP_STANDING_UNFINISHED, /* its manifest still has its temporary name */
-    WP_STANDING_BARE,       /* no manifest, and no mark of Waypost's: damage */
-    WP_STANDING_COMMITTED
-} wp_standing;
+typedef enum wp_commit_state {
+    WP_STATE_GONE,        /* or not a folder */
+    WP_STATE_UNFINISHED,  /* its manifest still has its temporary name */
+    WP_STATE_NO_MANIFEST, /* no manifest, and no mark of Waypost's: damage */
+    WP_STATE_COMMITTED
+} wp_commit_state;
 
 /* Gives a true answer even while the writer commits or deletes the checkpoint. */
-wp_status wp_checkpoint_standing(const char *folder, wp_standing *out, wp_error *error);
+wp_status wp_commit_state_find(const char *folder, wp_commit_state *out, wp_error *error);
 
 #endif

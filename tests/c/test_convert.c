@@ -1,7 +1,7 @@
 /* Carrying plans out: into memory, and into files on a disk that fails. */
 #include "base/checked.h"
-#include "store/path.h"
-#include "store/sys.h"
+#include "os/path.h"
+#include "os/sys.h"
 #include "support/models.h"
 #include "support/test.h"
 

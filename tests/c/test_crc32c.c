@@ -1,4 +1,4 @@
-#include "foreign/crc32c.h"
+#include "source/crc32c.h"
 #include "support/test.h"
 
 #include <string.h>

@@ -1,7 +1,7 @@
 /* What only the tree shows of a pickle: Python loads a record as a plain dict. */
-#include "foreign/mxnet.h"
+#include "source/mxnet.h"
 
-#include "store/file.h"
+#include "os/file.h"
 #include "support/test.h"
 
 #include <string.h>

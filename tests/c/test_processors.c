@@ -1,9 +1,9 @@
 /* The kernels that are chosen at run time, and the count of usable processors. */
-#include "base/cpus.h"
 #include "base/kernels.h"
-#include "base/memory.h"
-#include "base/parallel.h"
-#include "store/file.h"
+#include "os/cpus.h"
+#include "os/file.h"
+#include "os/memory.h"
+#include "os/parallel.h"
 #include "support/test.h"
 
 #include <limits.h>

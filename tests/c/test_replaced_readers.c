@@ -1,5 +1,5 @@
 /* A path is replaced, or its checkpoint deleted, before each of a reader's calls in turn. */
-#include "engine/reader.h"
+#include "source/reader.h"
 #include "support/job.h"
 
 #include <stdatomic.h>

@@ -1,9 +1,9 @@
 /* Addresses, signatures and replies. Nothing here opens a socket. */
 #include "support/test.h"
 
-#include "mirror/sha256.h"
-#include "mirror/transfer.h"
-#include "mirror/xml.h"
+#include "s3/sha256.h"
+#include "s3/transfer.h"
+#include "s3/xml.h"
 
 #include <stdio.h>
 #include <string.h>

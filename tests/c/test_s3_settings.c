@@ -2,8 +2,8 @@
 #include "support/test.h"
 
 #include "base/checked.h"
-#include "mirror/credentials.h"
-#include "mirror/http.h"
+#include "s3/credentials.h"
+#include "s3/http.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* Reading arrays of any strides, against a loop that fetches one element at a time. */
-#include "foreign/strided.h"
+#include "source/strided.h"
 
 #include "base/checked.h"
 #include "support/test.h"

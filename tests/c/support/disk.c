@@ -1,6 +1,6 @@
 #include "support/disk.h"
 
-#include "store/sys.h"
+#include "os/sys.h"
 
 #include <errno.h>
 #include <pthread.h>

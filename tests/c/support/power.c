@@ -1,7 +1,7 @@
 #include "support/power.h"
 
 #include "base/buffer.h"
-#include "store/path.h"
+#include "os/path.h"
 #include "support/disk.h"
 #include "support/outside.h"
 

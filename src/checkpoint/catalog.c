@@ -1,0 +1,279 @@
+#include "checkpoint/catalog.h"
+
+#include "base/error.h"
+#include "os/file.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+wp_status wp_checkpoint_lacks(const char *folder, const char *name, wp_error *error) {
+    wp_commit_state state = WP_STATE_GONE;
+    WP_TRY(wp_commit_state_find(folder, &state, error));
+    if (state == WP_STATE_GONE) {
+        return WP_FAIL(error, WP_NOT_FOUND, "%s was deleted while it was being read.", folder);
+    }
+    if (state == WP_STATE_UNFINISHED ||
+        (state == WP_STATE_COMMITTED && strcmp(name, WP_MANIFEST_NAME) == 0)) {
+        return WP_FAIL(error, WP_NOT_FOUND, "%s is a save that was not finished.", folder);
+    }
+    return WP_FAIL(error, WP_CORRUPT, "%s is damaged: %s is missing.", folder, name);
+}
+
+wp_status wp_checkpoint_check_size(const char *folder, const char *name, uint64_t size_bytes,
+                                   uint64_t expected_bytes, wp_error *error) {
+    if (size_bytes == expected_bytes) {
+        return WP_OK;
+    }
+    return WP_FAIL(error, WP_CORRUPT,
+                   "%s is damaged: %s is %s (%" PRIu64 " bytes instead of %" PRIu64 ").", folder,
+                   name, size_bytes < expected_bytes ? "truncated" : "too long", size_bytes,
+                   expected_bytes);
+}
+
+wp_status wp_manifest_load(const char *folder, wp_path *path, wp_buffer *out, wp_error *error) {
+    WP_TRY(wp_path_join(path, folder, WP_MANIFEST_NAME, error));
+    wp_status status = wp_file_load(path->text, WP_MANIFEST_LIMIT_BYTES, out, error);
+    if (status == WP_UNSUPPORTED) {
+        return WP_FAIL(error, WP_CORRUPT, "%s is damaged: it is not a manifest.", path->text);
+    }
+    return status == WP_NOT_FOUND ? wp_checkpoint_lacks(folder, WP_MANIFEST_NAME, error) : status;
+}
+
+static wp_status name_checkpoint(wp_checkpoint *checkpoint, const char *folder, bool trust_step,
+                                 wp_arena *arena, wp_error *error) {
+    int64_t step = 0;
+    /* The name orders a run, so that a checkpoint can be copied in under a new number. */
+    if (wp_name_parse(wp_path_name(folder), &checkpoint->commit, &step) && trust_step) {
+        checkpoint->step = step;
+    }
+    checkpoint->reason = "";
+    checkpoint->path = wp_arena_text(arena, folder);
+    return checkpoint->path ? WP_OK : WP_OUT_OF_MEMORY(error);
+}
+
+wp_status wp_checkpoint_complete(wp_checkpoint *checkpoint, const char *folder, wp_arena *arena,
+                                 wp_error *error) {
+    wp_notes notes;
+    wp_error problem;
+    WP_TRY(name_checkpoint(checkpoint, folder, false, arena, error));
+    wp_status status = wp_notes_load(folder, arena, &notes, &problem);
+    if (status == WP_CORRUPT) {
+        /* The weights are still good, but a pin may be lost: as damage, it is never pruned. */
+        notes = (wp_notes){.damage = wp_arena_text(arena, problem.message)};
+        WP_TRY(notes.damage ? WP_OK : WP_OUT_OF_MEMORY(error));
+    } else if (status != WP_OK) {
+        return wp_error_copy(error, &problem);
+    }
+    return wp_notes_apply(checkpoint, &notes, arena, error);
+}
+
+wp_status wp_catalog_append(wp_catalog *catalog, wp_summary **out, wp_error *error) {
+    WP_TRY(WP_RESERVE(catalog->items, catalog->capacity, catalog->count + 1, error));
+    *out = wp_arena_allocate(&catalog->arena, 1, sizeof **out);
+    if (!*out) {
+        return WP_OUT_OF_MEMORY(error);
+    }
+    catalog->items[catalog->count++] = &(*out)->about;
+    return WP_OK;
+}
+
+static wp_status check_files(const char *folder, wp_summary *summary, wp_error *error) {
+    wp_status first = WP_OK;
+    for (size_t i = 0; i < summary->file_count; i++) {
+        wp_file_size *file = &summary->files[i];
+        wp_path_facts facts;
+        WP_TRY(wp_path_inspect_in(folder, file->name, &facts, error));
+        file->inode = facts.inode;
+        if (first == WP_OK && facts.kind != WP_PATH_FILE) {
+            first = wp_checkpoint_lacks(folder, file->name, error);
+        } else if (first == WP_OK) {
+            first = wp_checkpoint_check_size(folder, file->name, facts.size_bytes, file->size_bytes,
+                                             error);
+        }
+    }
+    return first;
+}
+
+static wp_status describe(const char *folder, wp_arena *arena, wp_summary *out, wp_error *error) {
+    wp_buffer text = {0};
+    wp_path path;
+    wp_status status = wp_manifest_load(folder, &path, &text, error);
+    if (status == WP_OK) {
+        status = wp_summary_read(text.data, text.size, path.text, arena, out, error);
+    }
+    wp_buffer_free(&text);
+    if (status != WP_OK) {
+        *out = (wp_summary){0};
+        return status;
+    }
+    WP_TRY(wp_checkpoint_complete(&out->about, folder, arena, error));
+    return check_files(folder, out, error);
+}
+
+wp_status wp_catalog_add_checkpoint(wp_catalog *catalog, const char *folder, wp_error *error) {
+    wp_summary *summary = NULL;
+    wp_error problem;
+    WP_TRY(wp_catalog_append(catalog, &summary, error));
+    wp_status status = describe(folder, &catalog->arena, summary, &problem);
+    if (status == WP_CORRUPT || status == WP_TOO_NEW) {
+        wp_checkpoint *about = &summary->about;
+        about->damage = wp_arena_text(&catalog->arena, problem.message);
+        WP_TRY(about->damage ? WP_OK : WP_OUT_OF_MEMORY(error));
+        return about->path ? WP_OK : name_checkpoint(about, folder, true, &catalog->arena, error);
+    }
+    catalog->count -= status != WP_OK;
+    return status == WP_OK || status == WP_NOT_FOUND ? WP_OK : wp_error_copy(error, &problem);
+}
+
+/* A listing can fall between the commit of one checkpoint and the deletion of the one before it.
+ * So an empty result holds only if the folder did not move on meanwhile. */
+static wp_status list_again(const char *directory, wp_run_entries *entries, bool *moved,
+                            wp_error *error) {
+    wp_run_entries again;
+    wp_status status = wp_run_entries_list(directory, &again, error);
+    *moved = again.count != entries->count;
+    for (size_t i = 0; !*moved && i < again.count; i++) {
+        *moved = strcmp(again.items[i].name.text, entries->items[i].name.text) != 0;
+    }
+    wp_run_entries_free(entries);
+    *entries = again;
+    return status;
+}
+
+wp_status wp_catalog_add_run(wp_catalog *catalog, const char *directory, wp_error *error) {
+    wp_status status = WP_OK;
+    wp_run_entries entries;
+    wp_path folder;
+    size_t before = catalog->count;
+    WP_CHECK(wp_run_entries_list(directory, &entries, error));
+    for (bool moved = true; moved;) {
+        for (size_t i = 0; i < entries.count; i++) {
+            if (entries.items[i].kind == WP_ENTRY_NAMED) {
+                WP_CHECK(wp_path_join(&folder, directory, entries.items[i].name.text, error));
+                WP_CHECK(wp_catalog_add_checkpoint(catalog, folder.text, error));
+            }
+        }
+        moved = false;
+        if (catalog->count == before) {
+            WP_CHECK(list_again(directory, &entries, &moved, error));
+        }
+    }
+done:
+    wp_run_entries_free(&entries);
+    return status;
+}
+
+wp_status wp_catalog_check_one_run(const wp_catalog *catalog, const char *directory,
+                                   wp_error *error) {
+    const wp_checkpoint *last = NULL;
+    for (size_t i = 0; i < catalog->count; i++) {
+        const wp_checkpoint *one = catalog->items[i];
+        if (last && *one->run_id && strcmp(one->run_id, last->run_id) != 0) {
+            return WP_FAIL(error, WP_EXISTS,
+                           "%s holds checkpoints of two runs, such as %s and %s. Move those of one "
+                           "run to another folder; `waypost ls` tells them apart.",
+                           directory, wp_path_name(last->path), wp_path_name(one->path));
+        }
+        last = *one->run_id ? one : last;
+    }
+    return WP_OK;
+}
+
+void wp_catalog_free(wp_catalog *catalog) {
+    free((void *)catalog->items);
+    wp_arena_free(&catalog->arena);
+    *catalog = (wp_catalog){0};
+}
+
+static wp_status find_in(const char *directory, const wp_run_entries *entries, const int64_t *step,
+                         wp_path *out, bool *found, wp_error *error) {
+    for (size_t i = entries->count; i > 0 && !*found; i--) {
+        const wp_run_entry *entry = &entries->items[i - 1];
+        wp_commit_state state = WP_STATE_GONE;
+        if (entry->kind == WP_ENTRY_NAMED && (!step || entry->step == *step)) {
+            WP_TRY(wp_path_join(out, directory, entry->name.text, error));
+            WP_TRY(wp_commit_state_find(out->text, &state, error));
+        }
+        *found = state == WP_STATE_COMMITTED || state == WP_STATE_NO_MANIFEST;
+    }
+    return WP_OK;
+}
+
+static wp_status explain_absence(const char *directory, const wp_run_entries *entries,
+                                 const int64_t *step, wp_error *error) {
+    enum { SHOWN = 8 };
+    if (!step) {
+        return WP_FAIL(error, WP_NOT_FOUND, "%s holds no checkpoint yet.", directory);
+    }
+    wp_error_set(error, WP_NOT_FOUND, "%s holds no checkpoint of step %" PRId64 ".", directory,
+                 *step);
+    size_t shown = 0;
+    for (size_t i = entries->count; i > 0 && shown < SHOWN; i--) {
+        if (entries->items[i - 1].kind == WP_ENTRY_NAMED) {
+            wp_error_append(error, "%s%" PRId64, shown++ ? ", " : " Its latest steps are ",
+                            entries->items[i - 1].step);
+        }
+    }
+    wp_error_append(error, "%s", shown ? "." : "");
+    return WP_NOT_FOUND;
+}
+
+wp_status wp_run_find(const char *directory, const int64_t *step, wp_path *out, wp_error *error) {
+    wp_status status = WP_OK;
+    wp_run_entries entries;
+    bool found = false;
+    WP_CHECK(wp_run_entries_list(directory, &entries, error));
+    for (bool moved = true; moved && !found;) {
+        WP_CHECK(find_in(directory, &entries, step, out, &found, error));
+        if (!found) {
+            WP_CHECK(list_again(directory, &entries, &moved, error));
+        }
+    }
+    status = found ? WP_OK : explain_absence(directory, &entries, step, error);
+done:
+    wp_run_entries_free(&entries);
+    return status;
+}
+
+/* Other tools write a manifest.json too. */
+static wp_status has_our_manifest(const char *folder, bool *ours, wp_error *error) {
+    static const char opening[] = "{\"waypost\":";
+    char start[sizeof opening - 1] = {0};
+    wp_path path;
+    wp_file file;
+    WP_TRY(wp_path_join(&path, folder, WP_MANIFEST_NAME, error));
+    wp_status status = wp_file_open(&file, path.text, error);
+    if (status == WP_OK && file.size_bytes >= sizeof start) {
+        status = wp_file_read(&file, 0, start, sizeof start, error);
+    }
+    wp_file_close(&file);
+    *ours = memcmp(start, opening, sizeof start) == 0;
+    return status == WP_UNSUPPORTED ? WP_OK : status;
+}
+
+wp_status wp_place_identify(const char *path, wp_place *out, wp_error *error) {
+    wp_status status = WP_OK;
+    wp_path_facts facts;
+    wp_run_entries entries;
+    uint64_t commit = 0;
+    int64_t step = 0;
+    *out = WP_PLACE_OTHER;
+    WP_TRY(wp_path_inspect(path, &facts, error));
+    if (facts.kind != WP_PATH_FOLDER) {
+        return WP_OK;
+    }
+    WP_CHECK(wp_run_entries_list(path, &entries, error));
+    /* In a run, a file with a data file's name is the user's. */
+    bool checkpoint = entries.is_checkpoint && !entries.is_run;
+    if (!checkpoint && entries.has_manifest) {
+        WP_CHECK(has_our_manifest(path, &checkpoint, error));
+    }
+    if (entries.is_run && !checkpoint) {
+        *out = WP_PLACE_RUN;
+    } else if (checkpoint || wp_name_parse(wp_path_name(path), &commit, &step)) {
+        *out = WP_PLACE_CHECKPOINT;
+    }
+done:
+    wp_run_entries_free(&entries);
+    return status;
+}

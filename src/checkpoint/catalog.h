@@ -1,0 +1,69 @@
+/* What a folder holds, read with no lock while a writer may commit and delete. */
+#ifndef WP_CHECKPOINT_CATALOG_H
+#define WP_CHECKPOINT_CATALOG_H
+
+#include "format/manifest.h"
+#include "format/notes.h"
+#include "store/layout.h"
+
+/* Starts as {0}. Each item is the `about` of a wp_summary in the arena. */
+typedef struct wp_catalog {
+    wp_checkpoint **items; /* by commit */
+    size_t count;
+    size_t capacity;
+    wp_arena arena;
+} wp_catalog;
+
+static inline wp_summary *wp_catalog_summary(const wp_catalog *catalog, size_t index) {
+    return (wp_summary *)catalog->items[index];
+}
+
+/* Appends a zeroed summary for the caller to fill. */
+wp_status wp_catalog_append(wp_catalog *catalog, wp_summary **out, wp_error *error);
+
+/* Appends a run's checkpoints. Those whose manifest or file sizes are wrong are listed as damaged;
+ * a failed read is an error. Free `catalog` whatever the result. */
+wp_status wp_catalog_add_run(wp_catalog *catalog, const char *directory, wp_error *error);
+/* Appends one checkpoint, unless it is unfinished or gone. */
+wp_status wp_catalog_add_checkpoint(wp_catalog *catalog, const char *folder, wp_error *error);
+/* WP_EXISTS if the checkpoints come from more than one run. */
+wp_status wp_catalog_check_one_run(const wp_catalog *catalog, const char *directory,
+                                   wp_error *error);
+void wp_catalog_free(wp_catalog *catalog);
+
+typedef enum wp_place {
+    WP_PLACE_OTHER, /* nothing of Waypost's, or nothing at all */
+    WP_PLACE_RUN,
+    WP_PLACE_CHECKPOINT /* whole or damaged */
+} wp_place;
+
+wp_status wp_place_identify(const char *path, wp_place *out, wp_error *error);
+
+/* The folder of a run's newest checkpoint, or of the latest commit of `step` unless that is NULL.
+ */
+wp_status wp_run_find(const char *directory, const int64_t *step, wp_path *out, wp_error *error);
+
+/* Reads a checkpoint's manifest into an empty buffer and gives its path. A missing one is
+ * WP_CORRUPT, or WP_NOT_FOUND if the checkpoint is unfinished or gone. */
+wp_status wp_manifest_load(const char *folder, wp_path *path, wp_buffer *out, wp_error *error);
+
+/* For a data file that is not there: WP_CORRUPT, or WP_NOT_FOUND if the checkpoint is gone. */
+wp_status wp_checkpoint_lacks(const char *folder, const char *name, wp_error *error);
+wp_status wp_checkpoint_check_size(const char *folder, const char *name, uint64_t size_bytes,
+                                   uint64_t expected_bytes, wp_error *error);
+
+/* Absent notes are empty ones. */
+wp_status wp_notes_load(const char *folder, wp_arena *arena, wp_notes *out, wp_error *error);
+/* Merges a change in, atomically and durably, against other processes too. */
+wp_status wp_notes_update(const char *folder, const wp_notes *change, wp_error *error);
+
+/* Whoever finds a large file of a run's checkpoint damaged leaves a mark in the run's folder, as
+ * far as the disk allows. The writer takes it before it links anything. */
+void wp_damage_mark(const char *checkpoint);
+bool wp_damage_take_mark(const char *directory);
+
+/* Completes a summary that was just read: its path, the commit in its name, and its notes. */
+wp_status wp_checkpoint_complete(wp_checkpoint *checkpoint, const char *folder, wp_arena *arena,
+                                 wp_error *error);
+
+#endif

@@ -1,0 +1,257 @@
+/* Listing, pruning, pinning and annotating from outside a run. */
+#include "base/error.h"
+#include "checkpoint/retire.h"
+#include "os/anchor.h"
+#include "os/lock.h"
+#include "policy/retention.h"
+#include "run/mirror.h"
+#include "source/reader.h"
+#include "store/commit.h"
+
+#include <stdlib.h>
+
+struct wp_listing {
+    wp_catalog catalog;
+    wp_keep keep;
+    const char *path; /* only while it is being opened */
+    bool alone;       /* the path was one checkpoint */
+};
+
+static wp_status decide(wp_listing *listing, wp_error *error) {
+    wp_catalog *catalog = &listing->catalog;
+    WP_TRY(wp_retention_decide(&listing->keep, catalog->items, catalog->count, &catalog->arena,
+                               error));
+    bool mixed = wp_catalog_check_one_run(catalog, "", NULL) != WP_OK;
+    for (size_t i = 0; mixed && i < catalog->count; i++) {
+        catalog->items[i]->keep = WP_KEEP_NO_RULE;
+        catalog->items[i]->reason = "runs are mixed";
+    }
+    /* The rules compare checkpoints, so they would call any that is listed alone the newest. */
+    wp_checkpoint *only = listing->alone && catalog->count ? catalog->items[0] : NULL;
+    if (only && !only->damage) {
+        only->keep = only->pinned ? WP_KEEP_PINNED : WP_KEEP_NO_RULE;
+        only->reason = only->pinned ? "pinned" : only->commit ? "unknown: list its run" : "no rule";
+    }
+    return WP_OK;
+}
+
+/* For a path that is neither a run nor a checkpoint. An empty folder passes as a run. */
+static wp_status explain_other(const char *path, wp_error *error) {
+    wp_path_facts facts;
+    WP_TRY(wp_path_inspect(path, &facts, error));
+    if (facts.kind == WP_PATH_MISSING) {
+        return wp_path_explain_missing(path, error);
+    }
+    if (facts.kind != WP_PATH_FOLDER) {
+        return WP_FAIL(error, WP_UNSUPPORTED, "%s is a file, not a run or a checkpoint folder.",
+                       path);
+    }
+    return WP_OK;
+}
+
+static wp_status fill(void *context, wp_error *error) {
+    wp_listing *listing = context;
+    const char *path = listing->path;
+    wp_path clean;
+    wp_place place = WP_PLACE_OTHER;
+    listing->catalog.count = 0;
+    WP_TRY(wp_path_clean(&clean, path, error));
+    if (strstr(path, "://")) {
+        return wp_mirror_list(path, &listing->catalog, error);
+    }
+    WP_TRY(wp_place_identify(clean.text, &place, error));
+    if (place == WP_PLACE_CHECKPOINT) {
+        listing->alone = true;
+        return wp_catalog_add_checkpoint(&listing->catalog, clean.text, error);
+    }
+    if (place == WP_PLACE_OTHER) {
+        WP_TRY(explain_other(clean.text, error));
+    }
+    return wp_catalog_add_run(&listing->catalog, clean.text, error);
+}
+
+wp_status wp_listing_open(const char *path, const wp_keep *keep, wp_listing **out,
+                          wp_error *error) {
+    wp_status status = WP_OK;
+    wp_listing *listing = calloc(1, sizeof *listing);
+    *out = NULL;
+    if (!listing) {
+        return WP_OUT_OF_MEMORY(error);
+    }
+    WP_CHECK(wp_keep_copy(keep, &listing->catalog.arena, &listing->keep, error));
+    listing->path = path;
+    WP_CHECK(path && !strstr(path, "://") ? wp_anchor_read(path, fill, listing, error)
+                                          : fill(listing, error));
+    for (size_t i = 0; !keep && i < listing->catalog.count; i++) {
+        const wp_summary *summary = wp_catalog_summary(&listing->catalog, i);
+        listing->keep = summary->file_count ? summary->keep : listing->keep;
+    }
+    WP_CHECK(decide(listing, error));
+    *out = listing;
+    return WP_OK;
+done:
+    wp_listing_free(listing);
+    return status;
+}
+
+size_t wp_listing_count(const wp_listing *listing) {
+    return listing->catalog.count;
+}
+
+const wp_checkpoint *wp_listing_get(const wp_listing *listing, size_t index) {
+    return index < listing->catalog.count ? listing->catalog.items[index] : NULL;
+}
+
+const wp_checkpoint *wp_listing_best(const wp_listing *listing, const wp_best *best) {
+    const wp_catalog *catalog = &listing->catalog;
+    return best && best->metric
+               ? wp_listing_get(listing, wp_retention_best(best, catalog->items, catalog->count))
+               : NULL;
+}
+
+void wp_listing_free(wp_listing *listing) {
+    if (listing) {
+        wp_catalog_free(&listing->catalog);
+        free(listing);
+    }
+}
+
+static wp_status verify_one(wp_listing *listing, wp_checkpoint *checkpoint, const wp_io *io,
+                            wp_error *error) {
+    wp_reader *reader = NULL;
+    wp_error problem;
+    wp_status status = wp_reader_open_checkpoint(checkpoint->path, 0, &reader, &problem);
+    if (status == WP_OK) {
+        status = wp_reader_verify(reader, io, &problem);
+    }
+    wp_reader_close(reader);
+    if (status != WP_CORRUPT) {
+        return status == WP_OK ? WP_OK : wp_error_copy(error, &problem);
+    }
+    checkpoint->damage = wp_arena_text(&listing->catalog.arena, problem.message);
+    return checkpoint->damage ? WP_OK : WP_OUT_OF_MEMORY(error);
+}
+
+/* Each damaged survivor frees a place for another, which must be read in its turn. */
+static wp_status verify_survivors(wp_listing *listing, const wp_io *io, wp_error *error) {
+    wp_catalog *catalog = &listing->catalog;
+    bool *verified = wp_arena_allocate(&catalog->arena, catalog->count, sizeof *verified);
+    bool any_goes = false;
+    WP_TRY(verified ? WP_OK : WP_OUT_OF_MEMORY(error));
+    for (size_t i = 0; i < catalog->count; i++) {
+        any_goes = any_goes || !catalog->items[i]->keep;
+    }
+    for (bool again = any_goes; again;) {
+        again = false;
+        for (size_t i = 0; i < catalog->count; i++) {
+            wp_checkpoint *checkpoint = catalog->items[i];
+            if (checkpoint->keep && !checkpoint->damage && !verified[i]) {
+                WP_TRY(verify_one(listing, checkpoint, io, error));
+                verified[i] = true;
+                again = again || checkpoint->damage;
+            }
+        }
+        WP_TRY(decide(listing, error));
+    }
+    return WP_OK;
+}
+
+static wp_status require_run(const char *directory, wp_error *error) {
+    wp_place place = WP_PLACE_OTHER;
+    WP_TRY(wp_place_identify(directory, &place, error));
+    if (place == WP_PLACE_RUN) {
+        return WP_OK;
+    }
+    WP_TRY(explain_other(directory, error));
+    return WP_FAIL(error, WP_NOT_FOUND, "%s is %s.", directory,
+                   place == WP_PLACE_CHECKPOINT ? "one checkpoint, not a run"
+                                                : "not a run: it holds no checkpoint");
+}
+
+static wp_status delete_released(const wp_catalog *catalog, const char *directory, const wp_io *io,
+                                 wp_error *error) {
+    wp_status status = WP_OK;
+    wp_path leftover;
+    size_t deleted = 0;
+    /* A writer that was killed may have left the newest commit one sync short of durable. */
+    WP_TRY(wp_folder_sync(catalog->items[catalog->count - 1]->path, error));
+    /* Pruning is how a full disk gets room, so it goes ahead even where a spare cannot be had. */
+    WP_TRY(wp_keep_spares(catalog, directory, &(wp_progress){.io = io}, error) == WP_CANCELLED
+               ? WP_CANCELLED
+               : WP_OK);
+    for (size_t i = 0; i < catalog->count; i++) {
+        if (!catalog->items[i]->keep) {
+            wp_status outcome = wp_retire(wp_catalog_summary(catalog, i), &leftover,
+                                          status == WP_OK ? error : NULL);
+            deleted += outcome == WP_OK && !catalog->items[i]->keep;
+            status = status == WP_OK ? outcome : status;
+        }
+    }
+    if (status != WP_OK) {
+        wp_error_append(error, " %zu other checkpoints were deleted.", deleted);
+    }
+    return status;
+}
+
+wp_status wp_prune(const char *directory, const wp_keep *keep, bool dry_run, const wp_io *io,
+                   wp_listing **out, wp_error *error) {
+    static const wp_keep no_rule = {.struct_size = sizeof no_rule};
+    wp_status status = WP_OK;
+    wp_lock *lock = NULL;
+    wp_listing *listing = NULL;
+    wp_path path;
+    size_t swept = 0;
+    *out = NULL;
+    WP_TRY(wp_path_clean(&path, directory, error));
+    WP_TRY(require_run(path.text, error));
+    if (!dry_run) {
+        WP_TRY(wp_lock_run(path.text, &lock, error));
+    }
+    if (lock && wp_lock_is_real(lock)) {
+        (void)wp_commit_sweep(path.text, &swept, NULL);
+    }
+    WP_CHECK(wp_listing_open(path.text, keep ? keep : &no_rule, &listing, error));
+    WP_CHECK(wp_catalog_check_one_run(&listing->catalog, path.text, error));
+    WP_CHECK(verify_survivors(listing, io, error));
+    WP_CHECK(dry_run || !listing->catalog.count
+                 ? WP_OK
+                 : delete_released(&listing->catalog, path.text, io, error));
+    *out = listing;
+    listing = NULL;
+done:
+    wp_listing_free(listing);
+    wp_lock_release(lock);
+    return status;
+}
+
+static wp_status change_notes(const char *path, const wp_notes *change, wp_error *error) {
+    wp_path clean;
+    wp_path folder;
+    wp_place place = WP_PLACE_OTHER;
+    wp_commit_state state = WP_STATE_GONE;
+    WP_TRY(wp_path_clean(&clean, path, error));
+    WP_TRY(wp_place_identify(clean.text, &place, error));
+    if (place == WP_PLACE_OTHER) {
+        WP_TRY(explain_other(clean.text, error));
+        return WP_FAIL(error, WP_NOT_FOUND, "%s is neither a run nor a checkpoint.", clean.text);
+    }
+    folder = clean;
+    if (place == WP_PLACE_RUN) {
+        WP_TRY(wp_run_find(clean.text, NULL, &folder, error));
+    }
+    WP_TRY(wp_commit_state_find(folder.text, &state, error));
+    if (state != WP_STATE_COMMITTED) {
+        return wp_checkpoint_lacks(folder.text, WP_MANIFEST_NAME, error);
+    }
+    return wp_notes_update(folder.text, change, error);
+}
+
+wp_status wp_checkpoint_pin(const char *path, bool pinned, wp_error *error) {
+    return change_notes(path, &(wp_notes){.sets_pin = true, .pinned = pinned}, error);
+}
+
+wp_status wp_checkpoint_annotate(const char *path, const wp_metric *metrics, size_t count,
+                                 wp_error *error) {
+    WP_TRY(wp_metrics_check(metrics, count, error));
+    return change_notes(path, &(wp_notes){.metrics = metrics, .metric_count = count}, error);
+}

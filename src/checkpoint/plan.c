@@ -1,0 +1,301 @@
+#include "checkpoint/plan.h"
+
+#include "base/error.h"
+#include "format/safetensors.h"
+#include "format/tensor.h"
+#include "os/file.h"
+#include "store/layout.h"
+
+#include <stdlib.h>
+
+/* A file is the unit of linking, and of staging under a limit. */
+#define FILE_BYTES (256 * WP_MIB)
+#define HEADER_BYTES (32 * WP_MIB)
+/* A state with more large top-level entries than this is packed without regard to them. */
+enum { MAX_GROUPS = 16 };
+
+/* Why a tensor is expected to stay the same. Each kind gets files of its own, so that a wrong guess
+ * spoils no file of the surer kind. */
+typedef enum outlook { CHANGING, LOOKS_STEADY, FROZEN, OUTLOOKS } outlook;
+
+typedef struct member {
+    const wp_leaf *leaf;
+    uint64_t size_bytes;
+    outlook outlook;
+    size_t group;
+    size_t file; /* WP_ABSENT until it is placed */
+    size_t rank; /* its place within the file, among tensors of its width */
+} member;
+
+typedef struct packing {
+    wp_plan *plan;
+    const wp_previous_files *previous_files;
+    member *members;
+    size_t count;
+    size_t *member_of_leaf;
+} packing;
+
+wp_status wp_plan_begin(wp_plan *plan, wp_node *tree, const wp_io *io, wp_error *error) {
+    WP_TRY(tree ? WP_OK : WP_FAIL(error, WP_INVALID, "There is no tree to save."));
+    WP_TRY(wp_leaves_collect(tree, &plan->leaves, error));
+    if (plan->leaves.count == 0) {
+        return WP_FAIL(error, WP_INVALID,
+                       "The state holds no tensors, so a checkpoint of it would hold no weights. "
+                       "Add the model to the state.");
+    }
+    plan->shares = wp_arena_allocate(&plan->arena, plan->leaves.count, sizeof *plan->shares);
+    WP_TRY(plan->shares ? WP_OK : WP_OUT_OF_MEMORY(error));
+    for (size_t i = 0; i < plan->leaves.count; i++) {
+        const wp_leaf *leaf = &plan->leaves.items[i];
+        const wp_tensor *tensor = leaf->node->tensor;
+        if (tensor->flags & WP_INDIRECT && !io->transfer) {
+            return WP_FAIL(error, WP_INVALID, "%s is WP_INDIRECT, so it needs wp_io.transfer.",
+                           leaf->name);
+        }
+        if (leaf->tied_to == i && !(tensor->flags & WP_SPARE)) {
+            plan->shares[i] = tensor->placement == WP_SHARDED ? WP_SHARDED : WP_REPLICATED;
+        }
+        plan->any_sharded =
+            plan->any_sharded || tensor->placement == WP_SHARDED || tensor->flags & WP_SPARE;
+    }
+    return WP_OK;
+}
+
+static outlook outlook_of(const member *item, const wp_previous_files *previous_files,
+                          const wp_samples *samples) {
+    const wp_tensor *tensor = item->leaf->node->tensor;
+    const wp_past_piece *past =
+        wp_previous_piece(previous_files, item->leaf->name, item->size_bytes);
+    wp_trend trend = past ? past->trend : WP_TREND_UNKNOWN;
+    if (trend == WP_TREND_CHANGED) {
+        return CHANGING;
+    }
+    if (tensor->flags & WP_FROZEN) {
+        return FROZEN;
+    }
+    return trend == WP_TREND_SAME || wp_samples_match(samples, item->leaf->name, tensor)
+               ? LOOKS_STEADY
+               : CHANGING;
+}
+
+static member *member_for(const packing *job, const wp_past_piece *past) {
+    size_t leaf = wp_table_get(&job->plan->leaves.by_name, past->name, strlen(past->name));
+    size_t at = leaf == WP_ABSENT ? WP_ABSENT : job->member_of_leaf[leaf];
+    return at != WP_ABSENT && job->members[at].size_bytes == past->size_bytes ? &job->members[at]
+                                                                              : NULL;
+}
+
+/* A file that is not known to have changed keeps its tensors, or it could not be linked. */
+static void keep_past_files(packing *job) {
+    for (size_t f = 0; f < job->previous_files->file_count; f++) {
+        const wp_past_file *file = &job->previous_files->files[f];
+        bool intact = file->size_bytes >= WP_LINK_FROM_BYTES;
+        for (size_t i = 0; intact && i < file->piece_count; i++) {
+            const member *item = member_for(job, &file->pieces[i]);
+            intact = item && item->file == WP_ABSENT && file->pieces[i].trend != WP_TREND_CHANGED;
+        }
+        for (size_t i = 0; intact && i < file->piece_count; i++) {
+            member *item = member_for(job, &file->pieces[i]);
+            item->file = job->plan->file_count;
+            item->rank = i;
+        }
+        job->plan->file_count += intact;
+    }
+}
+
+/* Groups the rest by top-level entry and outlook. Groups too small to link share a file. */
+static wp_status group_members(packing *job, wp_error *error) {
+    wp_status status = WP_OK;
+    wp_table entries = {0};
+    size_t large = 0;
+    uint64_t *sizes = calloc((job->count + 1) * OUTLOOKS, sizeof *sizes);
+    WP_CHECK(sizes ? WP_OK : WP_OUT_OF_MEMORY(error));
+    for (size_t i = 0; i < job->count; i++) {
+        member *item = &job->members[i];
+        size_t next = entries.count + 1;
+        size_t known = WP_ABSENT;
+        if (item->file == WP_ABSENT) {
+            const char *name = item->leaf->name;
+            WP_CHECK(wp_table_add(&entries, name, strcspn(name, "/"), next, &known, error));
+            item->group = wp_min(next, known) * OUTLOOKS + item->outlook;
+            large += sizes[item->group] < WP_LINK_FROM_BYTES &&
+                     sizes[item->group] + item->size_bytes >= WP_LINK_FROM_BYTES;
+            sizes[item->group] += item->size_bytes;
+        }
+    }
+    for (size_t i = 0; i < job->count; i++) {
+        member *item = &job->members[i];
+        if (item->file == WP_ABSENT &&
+            (large > MAX_GROUPS || sizes[item->group] < WP_LINK_FROM_BYTES)) {
+            item->group = item->outlook;
+            sizes[item->group] += item->size_bytes;
+        }
+    }
+    for (size_t i = 0; i < job->count; i++) {
+        member *item = &job->members[i];
+        item->group = sizes[item->group] < WP_LINK_FROM_BYTES ? CHANGING : item->group;
+    }
+done:
+    wp_table_free(&entries);
+    free(sizes);
+    return status;
+}
+
+static int compare(size_t a, size_t b) {
+    return (a > b) - (a < b);
+}
+
+static int by_group(const void *left, const void *right) {
+    const member *a = left;
+    const member *b = right;
+    return a->group != b->group ? compare(a->group, b->group) : compare(a->rank, b->rank);
+}
+
+/* Wider elements go first, so that every tensor is aligned though the format allows no padding. */
+static int by_file(const void *left, const void *right) {
+    const member *a = left;
+    const member *b = right;
+    int order = compare(a->file, b->file);
+    order = order ? order
+                  : compare(wp_dtype_bytes(b->leaf->node->tensor->dtype),
+                            wp_dtype_bytes(a->leaf->node->tensor->dtype));
+    return order ? order : compare(a->rank, b->rank);
+}
+
+static void place_members(packing *job) {
+    const member *last = NULL;
+    uint64_t data_bytes = 0;
+    uint64_t header_bytes = 0;
+    qsort(job->members, job->count, sizeof *job->members, by_group);
+    for (size_t i = 0; i < job->count; i++) {
+        member *item = &job->members[i];
+        if (item->file != WP_ABSENT) {
+            continue;
+        }
+        uint64_t listing = 2 * strlen(item->leaf->name) + 20 * item->leaf->node->tensor->ndim + 100;
+        if (!last || last->group != item->group || header_bytes + listing > HEADER_BYTES ||
+            (data_bytes >= WP_LINK_FROM_BYTES && data_bytes + item->size_bytes > FILE_BYTES)) {
+            job->plan->file_count++;
+            data_bytes = header_bytes = 0;
+        }
+        item->file = job->plan->file_count - 1;
+        data_bytes += item->size_bytes;
+        header_bytes += listing;
+        last = item;
+    }
+    qsort(job->members, job->count, sizeof *job->members, by_file);
+}
+
+static wp_status add_piece(wp_plan *plan, wp_planned_file *planned, const member *item,
+                           wp_error *error) {
+    const wp_tensor *tensor = item->leaf->node->tensor;
+    wp_data_file *file = planned->data;
+    wp_piece *piece = &file->pieces[file->piece_count++];
+    uint8_t order[WP_MAX_DIMS];
+    *piece = (wp_piece){item->leaf->name, *tensor, .offset = file->size_bytes,
+                        .size_bytes = item->size_bytes};
+    piece->tensor.placement = plan->shares[item->leaf - plan->leaves.items];
+    piece->hashes = wp_arena_allocate(
+        &plan->arena, wp_chunk_count(piece->size_bytes, WP_CHUNK_BYTES), sizeof(wp_hash));
+    if (!piece->hashes ||
+        (wp_tensor_order(tensor, order) &&
+         !(piece->order = wp_arena_copy(&plan->arena, order, (size_t)tensor->ndim)))) {
+        return WP_OUT_OF_MEMORY(error);
+    }
+    if (!wp_add(file->size_bytes, piece->size_bytes, &file->size_bytes)) {
+        return WP_FAIL(error, WP_INVALID, "%s is too large to store.", piece->name);
+    }
+    planned->steady = planned->steady && item->outlook != CHANGING;
+    planned->indirect = planned->indirect || tensor->flags & WP_INDIRECT;
+    planned->deferred = planned->deferred && wp_is_deferred(tensor);
+    plan->any_deferred = plan->any_deferred || wp_is_deferred(tensor);
+    return WP_OK;
+}
+
+wp_status wp_data_file_header(const wp_data_file *file, wp_buffer *header, wp_error *error) {
+    wp_safetensors_begin(header, "{\"writer\":\"waypost\"}");
+    for (size_t i = 0; i < file->piece_count; i++) {
+        const wp_piece *piece = &file->pieces[i];
+        wp_safetensors_add(header, piece->name, &piece->tensor, piece->offset - file->header_bytes);
+    }
+    return wp_safetensors_end(header, WP_BLOCK_BYTES, error);
+}
+
+static wp_status lay_out_file(const packing *job, wp_planned_file *planned, const member *members,
+                              size_t count, wp_error *error) {
+    wp_data_file *file = planned->data;
+    file->pieces = wp_arena_allocate(&job->plan->arena, count, sizeof *file->pieces);
+    WP_TRY(file->pieces && file->name ? WP_OK : WP_OUT_OF_MEMORY(error));
+    planned->steady = planned->deferred = true;
+    for (size_t i = 0; i < count; i++) {
+        WP_TRY(add_piece(job->plan, planned, &members[i], error));
+    }
+    WP_TRY(wp_data_file_header(file, &planned->header, error));
+    file->header_bytes = planned->header.size;
+    file->header_hash = wp_hash_bytes(planned->header.data, planned->header.size);
+    file->size_bytes += file->header_bytes;
+    for (size_t i = 0; i < count; i++) {
+        file->pieces[i].offset += file->header_bytes;
+    }
+    if (file->size_bytes >= WP_LINK_FROM_BYTES) {
+        planned->previous = wp_previous_file(job->previous_files, file->header_hash);
+    }
+    return WP_OK;
+}
+
+static wp_status lay_out_files(const packing *job, int rank, int world_size, wp_error *error) {
+    wp_plan *plan = job->plan;
+    plan->files = wp_arena_allocate(&plan->arena, plan->file_count, sizeof *plan->files);
+    plan->planned_files =
+        wp_arena_allocate(&plan->arena, plan->file_count, sizeof *plan->planned_files);
+    WP_TRY(plan->files && plan->planned_files ? WP_OK : WP_OUT_OF_MEMORY(error));
+    for (size_t f = 0, first = 0, end = 0; f < plan->file_count; f++, first = end) {
+        while (end < job->count && job->members[end].file == f) {
+            end++;
+        }
+        plan->files[f].rank = rank;
+        plan->files[f].name =
+            wp_arena_text(&plan->arena, wp_name_data_file(rank, world_size, f).text);
+        plan->planned_files[f].data = &plan->files[f];
+        WP_TRY(
+            lay_out_file(job, &plan->planned_files[f], job->members + first, end - first, error));
+    }
+    return WP_OK;
+}
+
+wp_status wp_plan_files(wp_plan *plan, const wp_previous_files *previous_files,
+                        const wp_samples *samples, int rank, int world_size, wp_error *error) {
+    wp_status status = WP_OK;
+    size_t leaves = plan->leaves.count;
+    packing job = {plan, previous_files, calloc(leaves, sizeof(member)), 0,
+                   calloc(leaves, sizeof(size_t))};
+    WP_CHECK(job.members && job.member_of_leaf ? WP_OK : WP_OUT_OF_MEMORY(error));
+    for (size_t i = 0; i < leaves; i++) {
+        const wp_leaf *leaf = &plan->leaves.items[i];
+        job.member_of_leaf[i] = plan->shares[i] == WP_AUTO ? WP_ABSENT : job.count;
+        if (plan->shares[i] != WP_AUTO) {
+            member *item = &job.members[job.count++];
+            *item =
+                (member){leaf, wp_tensor_bytes(leaf->node->tensor), .file = WP_ABSENT, .rank = i};
+            item->outlook = outlook_of(item, previous_files, samples);
+        }
+    }
+    plan->piece_count = job.count;
+    keep_past_files(&job);
+    WP_CHECK(group_members(&job, error));
+    place_members(&job);
+    status = lay_out_files(&job, rank, world_size, error);
+done:
+    free(job.members);
+    free(job.member_of_leaf);
+    return status;
+}
+
+void wp_plan_free(wp_plan *plan) {
+    for (size_t i = 0; plan->planned_files && i < plan->file_count; i++) {
+        wp_buffer_free(&plan->planned_files[i].header);
+    }
+    wp_leaves_free(&plan->leaves);
+    wp_arena_free(&plan->arena);
+    *plan = (wp_plan){0};
+}

@@ -1,0 +1,60 @@
+/* Which tensors go into which data file. No I/O. */
+#ifndef WP_CHECKPOINT_PLAN_H
+#define WP_CHECKPOINT_PLAN_H
+
+#include "checkpoint/previous_files.h"
+#include "os/parallel.h"
+
+#include <stdatomic.h>
+
+/* How one data file gets to the disk. */
+typedef struct wp_planned_file {
+    wp_data_file *data;
+    wp_buffer header;
+    wp_past_file *previous; /* a file of the last checkpoint that this one may equal */
+    bool steady;            /* it probably does */
+    bool indirect;          /* some tensor is WP_INDIRECT */
+    bool deferred;          /* every tensor is WP_DEFERRED */
+    char *staged;           /* room for its tensors in the staging area, or NULL */
+    wp_gate *filling;       /* its level is the address up to which that area is filled */
+    bool compared;
+    atomic_bool differs; /* from the last checkpoint, once compared */
+    bool done;           /* written and synced, or linked */
+} wp_planned_file;
+
+/* Starts as {0}. */
+typedef struct wp_plan {
+    wp_arena arena;
+    wp_leaves leaves;
+    /* For each leaf: WP_REPLICATED, WP_SHARDED or WP_OWN if this rank writes it, else WP_AUTO. */
+    wp_placement *shares;
+    wp_data_file *files;
+    wp_planned_file *planned_files;
+    size_t file_count;
+    size_t piece_count;
+    bool any_deferred;
+    bool any_sharded;
+} wp_plan;
+
+/* Names the tree's tensors, and gives all of them to this process. The tree must outlive the plan.
+ * One with no tensors is refused. */
+wp_status wp_plan_begin(wp_plan *plan, wp_node *tree, const wp_io *io, wp_error *error);
+
+/* Lays this rank's share out in files, so that tensors that stay the same sit together. */
+wp_status wp_plan_files(wp_plan *plan, const wp_previous_files *previous_files,
+                        const wp_samples *samples, int rank, int world_size, wp_error *error);
+void wp_plan_free(wp_plan *plan);
+
+/* Builds the header that lists the file's pieces, in an empty buffer. */
+wp_status wp_data_file_header(const wp_data_file *file, wp_buffer *header, wp_error *error);
+
+static inline uint64_t wp_planned_bytes(const wp_planned_file *planned) {
+    return planned->data->size_bytes - planned->data->header_bytes;
+}
+
+/* Whether a tensor is copied by the writer's thread. One in a device's memory never is. */
+static inline bool wp_is_deferred(const wp_tensor *tensor) {
+    return (tensor->flags & (WP_DEFERRED | WP_INDIRECT)) == WP_DEFERRED;
+}
+
+#endif

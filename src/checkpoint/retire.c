@@ -1,0 +1,34 @@
+#include "checkpoint/retire.h"
+
+#include "base/error.h"
+#include "policy/retention.h"
+#include "store/commit.h"
+
+wp_status wp_keep_copy(const wp_keep *given, wp_arena *arena, wp_keep *out, wp_error *error) {
+    WP_TRY(wp_options_copy(out, sizeof *out, given, "wp_keep", error));
+    WP_TRY(wp_retention_check(out, error));
+    wp_best *best = wp_arena_copy(arena, out->best, out->best_count * sizeof *best);
+    WP_TRY(best ? WP_OK : WP_OUT_OF_MEMORY(error));
+    out->best = best;
+    for (size_t i = 0; i < out->best_count; i++) {
+        best[i].metric = wp_arena_text(arena, best[i].metric);
+        WP_TRY(best[i].metric ? WP_OK : WP_OUT_OF_MEMORY(error));
+    }
+    return WP_OK;
+}
+
+wp_status wp_retire(wp_summary *summary, wp_path *leftover, wp_error *error) {
+    wp_checkpoint *checkpoint = &summary->about;
+    wp_arena arena = {0};
+    wp_notes notes;
+    wp_status status = wp_notes_load(checkpoint->path, &arena, &notes, error);
+    wp_arena_free(&arena);
+    WP_TRY(status);
+    if (notes.pinned && !checkpoint->pinned) {
+        checkpoint->pinned = true;
+        checkpoint->keep = WP_KEEP_PINNED;
+        checkpoint->reason = "pinned";
+        return WP_OK;
+    }
+    return wp_commit_delete(checkpoint->path, summary, leftover, error);
+}

@@ -1,0 +1,313 @@
+#include "checkpoint/writer.h"
+
+#include "base/error.h"
+#include "format/tensor.h"
+#include "os/file.h"
+
+#include <stdlib.h>
+
+#define UNIT_BYTES (4 * WP_MIB)
+#define UNIT_ROOM_BYTES (UNIT_BYTES + 2 * WP_BLOCK_BYTES)
+enum { WINDOW_UNITS = 8, FILES_AT_ONCE = 32 };
+
+/* A run of whole chunks. Chunks follow tensors and not disk blocks, so a unit writes from the block
+ * boundary before its beginning to the one before its end, and the last unit also writes the tail.
+ */
+typedef struct unit {
+    wp_planned_file *planned;
+    const wp_file *file;
+    uint64_t begin;
+    uint64_t end;
+    char *blocks; /* its bytes from the boundary before `begin`, if they lie ready */
+    atomic_bool hashed;
+} unit;
+
+typedef struct pass {
+    const wp_previous_files *previous_files; /* set to compare, and NULL to write */
+    bool surveying; /* with `previous_files`: to hash all, and compare nothing */
+    wp_progress *progress;
+    unit *units;
+    size_t count;
+    size_t capacity;
+    size_t running; /* the count when the threads started */
+    bool needs_scratch;
+    char *window;
+} pass;
+
+static uint64_t block_before(uint64_t offset) {
+    return wp_round_down(offset, WP_BLOCK_BYTES);
+}
+
+/* The end of the chunk that begins at `at`. Moves `piece` on to the one that holds it. */
+static uint64_t chunk_end(const wp_piece **piece, uint64_t at) {
+    while ((*piece)->offset + (*piece)->size_bytes <= at) {
+        ++*piece;
+    }
+    return wp_min(at + WP_CHUNK_BYTES, (*piece)->offset + (*piece)->size_bytes);
+}
+
+static void await_blocks(const unit *item) {
+    if (item->planned->staged) {
+        wp_gate_wait(item->planned->filling,
+                     (uintptr_t)item->blocks + (item->end - block_before(item->begin)));
+    }
+}
+
+static void hash_chunk(const wp_piece *piece, uint64_t at, uint64_t end, const char *bytes) {
+    unsigned holds = WP_FINITE;
+    piece->hashes[(at - piece->offset) / WP_CHUNK_BYTES] =
+        wp_hash_values(piece->tensor.dtype, bytes, end - at, &holds);
+    __atomic_fetch_or((unsigned *)&piece->holds, holds, __ATOMIC_RELAXED);
+}
+
+static wp_status compare_unit(void *context, size_t index, void *scratch, wp_error *error) {
+    const pass *job = context;
+    const unit *item = &job->units[index];
+    const wp_data_file *data = item->planned->data;
+    const wp_piece *piece = data->pieces + wp_file_piece_at(data, item->begin);
+    (void)error;
+    await_blocks(item);
+    for (uint64_t at = item->begin, end; at < item->end && !item->planned->differs; at = end) {
+        end = chunk_end(&piece, at);
+        const char *bytes = scratch;
+        if (item->blocks) {
+            bytes = item->blocks + (at - block_before(item->begin));
+        } else if (wp_tensor_is_contiguous(&piece->tensor)) {
+            bytes = (const char *)piece->tensor.data + (at - piece->offset);
+        } else {
+            wp_tensor_gather(&piece->tensor, at - piece->offset, end - at, scratch);
+        }
+        if (job->surveying) {
+            hash_chunk(piece, at, end, bytes);
+            continue;
+        }
+        const wp_past_piece *past =
+            wp_previous_piece(job->previous_files, piece->name, piece->size_bytes);
+        size_t chunk = (at - piece->offset) / WP_CHUNK_BYTES;
+        piece->hashes[chunk] = wp_hash_bytes(bytes, end - at);
+        if (!past || !wp_hash_equal(piece->hashes[chunk], past->hashes[chunk])) {
+            item->planned->differs = true;
+        }
+    }
+    return WP_OK;
+}
+
+static void hash_unit(unit *item, const char *blocks) {
+    const wp_data_file *data = item->planned->data;
+    const wp_piece *piece = data->pieces + wp_file_piece_at(data, item->begin);
+    if (atomic_exchange(&item->hashed, true)) {
+        return;
+    }
+    for (uint64_t at = item->begin, end; at < item->end; at = end) {
+        end = chunk_end(&piece, at);
+        hash_chunk(piece, at, end, blocks + (at - block_before(item->begin)));
+    }
+}
+
+/* The disk starts on the staging area while training still waits for the rest to be copied. Hashing
+ * would slow that copy, so it is left to a second round of tasks. Otherwise it follows the write,
+ * which then does not wait for it. */
+static wp_status write_unit(void *context, size_t index, void *scratch, wp_error *error) {
+    const pass *job = context;
+    unit *item = &job->units[index % job->running];
+    const wp_planned_file *planned = item->planned;
+    uint64_t first = block_before(item->begin);
+    uint64_t last = block_before(item->end);
+    char *blocks = item->blocks ? item->blocks : scratch;
+    await_blocks(item);
+    if (index >= job->running) {
+        if (planned->staged) {
+            hash_unit(item, blocks);
+        }
+        return WP_OK;
+    }
+    if (!item->blocks) {
+        wp_file_gather(planned->data, first, item->end, blocks);
+    }
+    if (item->end == planned->data->size_bytes) {
+        last = wp_round_up(item->end, WP_BLOCK_BYTES);
+        memset(blocks + (item->end - first), 0, last - item->end);
+    }
+    WP_TRY(wp_file_write(item->file, first, blocks, last - first, error));
+    if (!planned->staged || planned->filling->level == WP_GATE_OPEN) {
+        hash_unit(item, blocks);
+    }
+    job->progress->done_bytes += item->end - item->begin;
+    return WP_OK;
+}
+
+static wp_status run_units(pass *job, wp_error *error) {
+    const wp_io *io = job->progress->io;
+    int threads = (int)wp_min(wp_threads_for_disk(io), job->count);
+    wp_work work = {write_unit, job, 2 * job->count, threads, 0, job->progress};
+    work.scratch_bytes = job->needs_scratch ? UNIT_ROOM_BYTES : 0;
+    if (job->previous_files) {
+        work = (wp_work){compare_unit,
+                         job,
+                         job->count,
+                         wp_threads_for_memory(io),
+                         job->needs_scratch ? WP_CHUNK_BYTES : 0,
+                         job->progress};
+    }
+    job->running = job->count;
+    job->count = 0;
+    job->needs_scratch = false;
+    return wp_parallel(&work, error);
+}
+
+/* Adds the unit that begins at `*at`, and moves that past it. */
+static wp_status add_unit(pass *job, wp_planned_file *planned, const wp_file *file, uint64_t *at,
+                          wp_error *error) {
+    const wp_data_file *data = planned->data;
+    const wp_piece *piece = data->pieces + wp_file_piece_at(data, *at);
+    unit item = {planned, file, *at, *at, NULL, false};
+    while (item.end < data->size_bytes && chunk_end(&piece, item.end) - *at <= UNIT_BYTES) {
+        item.end = chunk_end(&piece, item.end);
+    }
+    if (planned->staged) {
+        item.blocks = planned->staged + (block_before(*at) - data->header_bytes);
+    }
+    job->needs_scratch = job->needs_scratch || (!planned->staged && !planned->indirect);
+    WP_TRY(WP_RESERVE(job->units, job->capacity, job->count + 1, error));
+    job->units[job->count++] = item;
+    *at = item.end;
+    return WP_OK;
+}
+
+/* Only the calling thread may fetch WP_INDIRECT tensors, so it fills a window for the others. Each
+ * byte is fetched once and in order, which is all that a compressed source can do cheaply. */
+static wp_status run_windows(pass *job, wp_planned_file *planned, const wp_file *file,
+                             wp_error *error) {
+    const wp_data_file *data = planned->data;
+    if (!job->window && !(job->window = wp_io_memory_allocate(WINDOW_UNITS * UNIT_ROOM_BYTES))) {
+        return WP_OUT_OF_MEMORY(error);
+    }
+    for (uint64_t at = data->header_bytes; at < data->size_bytes;) {
+        uint64_t begin = at;
+        uint64_t base = block_before(begin);
+        /* A comparison mostly ends in its first unit. */
+        size_t units = job->previous_files && begin == data->header_bytes ? 1 : WINDOW_UNITS;
+        if (job->previous_files && planned->differs) {
+            break;
+        }
+        while (at < data->size_bytes && job->count < units) {
+            char *blocks = job->window + (block_before(at) - base);
+            WP_TRY(add_unit(job, planned, file, &at, error));
+            job->units[job->count - 1].blocks = blocks;
+        }
+        wp_copier copier = {0};
+        wp_status status = wp_copier_add(&copier, data, begin, at, WP_PICK_ALL,
+                                         job->window + (begin - base), error);
+        WP_TRY(wp_copier_run(&copier, status, job->progress, error));
+        WP_TRY(run_units(job, error));
+        memmove(job->window, job->window + (block_before(at) - base), at - block_before(at));
+    }
+    return WP_OK;
+}
+
+/* `files` is NULL to compare. */
+static wp_status run_files(pass *job, wp_planned_file *const *planned_files, const wp_file *files,
+                           size_t count, wp_error *error) {
+    for (size_t i = 0; i < count; i++) {
+        const wp_data_file *data = planned_files[i]->data;
+        const wp_file *file = files ? &files[i] : NULL;
+        if (planned_files[i]->indirect && !planned_files[i]->staged) {
+            WP_TRY(run_units(job, error));
+            WP_TRY(run_windows(job, planned_files[i], file, error));
+            continue;
+        }
+        for (uint64_t at = data->header_bytes; at < data->size_bytes;) {
+            WP_TRY(add_unit(job, planned_files[i], file, &at, error));
+        }
+    }
+    return run_units(job, error);
+}
+
+bool wp_writer_sees_change(const wp_planned_file *planned,
+                           const wp_previous_files *previous_files) {
+    const wp_data_file *data = planned->data;
+    size_t first = wp_file_piece_at(data, data->header_bytes);
+    if (first == data->piece_count) {
+        return false;
+    }
+    const wp_piece *piece = &data->pieces[first];
+    if (piece->tensor.flags & WP_INDIRECT || !wp_tensor_is_contiguous(&piece->tensor)) {
+        return false;
+    }
+    const wp_past_piece *past = wp_previous_piece(previous_files, piece->name, piece->size_bytes);
+    wp_hash hash = wp_hash_bytes(piece->tensor.data, wp_min(piece->size_bytes, WP_CHUNK_BYTES));
+    return !past || !wp_hash_equal(hash, past->hashes[0]);
+}
+
+wp_status wp_writer_compare(wp_planned_file *const *planned_files, size_t count,
+                            const wp_previous_files *previous_files, wp_progress *progress,
+                            wp_error *error) {
+    static const wp_previous_files none;
+    pass job = {.previous_files = previous_files ? previous_files : &none,
+                .surveying = !previous_files,
+                .progress = progress};
+    wp_status status = run_files(&job, planned_files, NULL, count, error);
+    for (size_t i = 0; i < count; i++) {
+        planned_files[i]->compared = status == WP_OK;
+    }
+    free(job.units);
+    free(job.window);
+    return status;
+}
+
+static wp_status begin_file(const wp_planned_file *planned, const char *folder, wp_file *file,
+                            wp_error *error) {
+    wp_path path;
+    WP_TRY(wp_path_join(&path, folder, planned->data->name, error));
+    WP_TRY(wp_file_create(file, path.text, error));
+    /* With the space in place, direct writes do not extend the file and so run side by side. */
+    WP_TRY(wp_file_reserve(file, wp_round_up(planned->data->size_bytes, WP_BLOCK_BYTES), error));
+    WP_TRY(wp_file_write(file, 0, planned->header.data, planned->header.size, error));
+    wp_file_prefer_direct(file);
+    return WP_OK;
+}
+
+static wp_status finish_file(void *files, size_t index, void *scratch, wp_error *error) {
+    (void)scratch;
+    return wp_file_finish((wp_file *)files + index, error);
+}
+
+static wp_status write_some(pass *job, wp_planned_file *const *planned_files, size_t count,
+                            const char *folder, wp_error *error) {
+    wp_status status = WP_OK;
+    wp_file files[FILES_AT_ONCE] = {0};
+    for (size_t i = 0; i < count; i++) {
+        WP_CHECK(begin_file(planned_files[i], folder, &files[i], error));
+    }
+    WP_CHECK(run_files(job, planned_files, files, count, error));
+    for (size_t i = 0; i < count; i++) {
+        WP_CHECK(wp_file_truncate(&files[i], planned_files[i]->data->size_bytes, error));
+    }
+    /* Syncs that arrive together share one journal commit and one flush. */
+    wp_work syncs = {finish_file, files, count, wp_threads_for_disk(job->progress->io), 0, NULL};
+    WP_CHECK(wp_parallel(&syncs, error));
+    for (size_t i = 0; i < count; i++) {
+        planned_files[i]->done = true;
+    }
+done:
+    for (size_t i = 0; i < count; i++) {
+        wp_file_close(&files[i]);
+    }
+    return status;
+}
+
+wp_status wp_writer_write(wp_planned_file *const *planned_files, size_t count, const char *folder,
+                          wp_progress *progress, wp_error *error) {
+    wp_status status = WP_OK;
+    pass job = {.progress = progress};
+    for (size_t i = 0; i < count; i++) {
+        progress->total_bytes += wp_planned_bytes(planned_files[i]);
+    }
+    for (size_t i = 0; status == WP_OK && i < count; i += FILES_AT_ONCE) {
+        status =
+            write_some(&job, planned_files + i, wp_min(count - i, FILES_AT_ONCE), folder, error);
+    }
+    free(job.units);
+    free(job.window);
+    return status;
+}

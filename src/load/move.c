@@ -1,0 +1,190 @@
+#include "load/move.h"
+
+#include "base/error.h"
+#include "format/tree.h"
+#include "os/file.h"
+#include "source/reader.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define RULE_FILE_LIMIT (64 * WP_MIB)
+
+wp_status wp_rules_load(wp_rules *rules, const char *path, wp_error *error) {
+    wp_buffer text = {0};
+    wp_status status = wp_file_load(path, RULE_FILE_LIMIT, &text, error);
+    /* As a failed redirection leaves it. A file that is meant to hold no rules can say so in a
+     * comment. */
+    if (status == WP_OK && !text.size) {
+        status = WP_FAIL(error, WP_INVALID, "The rule file %s is empty.", path);
+    }
+    if (status == WP_OK) {
+        status = wp_rules_parse(rules, text.data, text.size, path, error);
+    }
+    wp_buffer_free(&text);
+    return status;
+}
+
+static const wp_node *find_generators(const wp_reader *reader) {
+    const wp_node *node = wp_node_find(wp_reader_tree(reader), "__rng__");
+    return node && !node->holds_tensor ? node : NULL;
+}
+
+static wp_status side_of(const wp_reader *reader, wp_arena *arena, wp_side *side, wp_error *error) {
+    size_t count = wp_reader_count(reader);
+    const wp_entry **entries = wp_arena_allocate(arena, count + 1, sizeof *entries);
+    if (!entries) {
+        return WP_OUT_OF_MEMORY(error);
+    }
+    for (size_t i = 0; i < count; i++) {
+        entries[i] = wp_reader_entry(reader, i);
+    }
+    *side = (wp_side){wp_reader_path(reader), wp_reader_tree(reader), entries, count,
+                      find_generators(reader)};
+    return WP_OK;
+}
+
+wp_status wp_match_open(wp_reader *source, const wp_reader *target, const wp_rules *rules,
+                        bool for_writing, wp_match **out, wp_error *error) {
+    *out = NULL;
+    wp_match *plan = calloc(1, sizeof *plan);
+    if (!plan) {
+        return WP_OUT_OF_MEMORY(error);
+    }
+    wp_side from;
+    wp_side to = {0};
+    wp_status status;
+    plan->reader = source;
+    plan->for_writing = for_writing;
+    WP_CHECK(side_of(source, &plan->arena, &from, error));
+    if (target) {
+        WP_CHECK(side_of(target, &plan->arena, &to, error));
+    }
+    from.omitted = for_writing ? NULL : from.omitted;
+    WP_CHECK(wp_match_build(plan, &from, &to, rules, error));
+    WP_CHECK(wp_match_check_rules(plan, error));
+    *out = plan;
+    return WP_OK;
+done:
+    wp_match_free(plan);
+    return status;
+}
+
+wp_status wp_match_new(wp_reader *source, const wp_reader *target, const wp_rules *rules,
+                       wp_match **out, wp_error *error) {
+    return wp_match_open(source, target, rules, false, out, error);
+}
+
+wp_tensor wp_move_result(const wp_move *move) {
+    wp_tensor result = {.dtype = move->pair.dtype,
+                        .ndim = move->pair.ndim,
+                        .shape = move->pair.shape,
+                        .flags = WP_INDIRECT};
+    if (result.dtype == WP_OPAQUE) {
+        result.opaque_type = move->from->dtype_name;
+        result.opaque_bytes = move->from->size_bytes;
+    }
+    return result;
+}
+
+wp_read wp_move_request(const wp_move *move, const int64_t *start, const wp_tensor *target,
+                        int64_t *dims) {
+    wp_read read = {.entry = wp_node_entry(move->pair.source), .start = start, .target = *target};
+    read.target.placement = WP_AUTO;
+    const uint8_t *axes = move->pair.axes;
+    if (!axes) {
+        return read;
+    }
+    int ndim = target->ndim;
+    int64_t dense[WP_MAX_DIMS];
+    wp_strides_dense(ndim, target->shape, NULL, wp_dtype_bytes(target->dtype), dense);
+    for (int d = 0; d < ndim; d++) {
+        dims[axes[d]] = target->shape[d];
+        dims[ndim + axes[d]] = target->strides_bytes ? target->strides_bytes[d] : dense[d];
+        dims[2 * ndim + axes[d]] = start ? start[d] : 0;
+    }
+    read.target.shape = dims;
+    read.target.strides_bytes = dims + ndim;
+    read.start = start ? dims + 2 * ndim : NULL;
+    return read;
+}
+
+wp_status wp_mover_open(wp_mover *mover, wp_reader *reader, const wp_io *io, wp_error *error) {
+    *mover = (wp_mover){.reader = reader};
+    WP_TRY(wp_options_copy(&mover->io, sizeof mover->io, io, "wp_io", error));
+    mover->io.struct_size = sizeof mover->io;
+    /* Pages that are never touched cost nothing. */
+    mover->uncast = malloc(2 * WP_PIECE_BYTES);
+    if (!mover->uncast) {
+        return WP_OUT_OF_MEMORY(error);
+    }
+    mover->piece = mover->uncast + WP_PIECE_BYTES;
+    return WP_OK;
+}
+
+void wp_mover_free(wp_mover *mover) {
+    free(mover->uncast);
+    *mover = (wp_mover){0};
+}
+
+static wp_status read_uncast(wp_mover *mover, const wp_move *move, const wp_box *box, void *host,
+                             wp_error *error) {
+    int64_t dims[3 * WP_MAX_DIMS];
+    wp_tensor target = {
+        .dtype = move->from->dtype, .ndim = box->ndim, .shape = box->shape, .data = host};
+    wp_read read = wp_move_request(move, box->start, &target, dims);
+    wp_io quiet = {.struct_size = sizeof quiet, .threads = mover->io.threads};
+    wp_status status = wp_reader_read(mover->reader, &read, 1, &quiet, error);
+    /* What the reader overwrote was only a buffer. */
+    char *remark = status != WP_OK && error ? strstr(error->message, WP_OVERWRITTEN) : NULL;
+    if (remark) {
+        *remark = '\0';
+    }
+    return status;
+}
+
+wp_status wp_mover_read(wp_mover *mover, const wp_move *move, const wp_box *box, void *host,
+                        wp_error *error) {
+    wp_dtype from = move->from->dtype;
+    wp_dtype to = move->pair.dtype;
+    uint64_t count = wp_box_elements(box);
+    if (from == WP_OPAQUE) {
+        return wp_reader_read_bytes(mover->reader, wp_node_entry(move->pair.source),
+                                    (uint64_t)box->start[0], host, count, error);
+    }
+    if (from == to) {
+        return read_uncast(mover, move, box, host, error);
+    }
+    for (uint64_t done = 0; done < count;) {
+        wp_box part;
+        uint64_t most = wp_min(count - done, WP_PIECE_BYTES / wp_dtype_bytes(from));
+        uint64_t taken = wp_box_part(box, done, most, &part);
+        WP_TRY(read_uncast(mover, move, &part, mover->uncast, error));
+        WP_TRY(wp_dtype_convert(from, mover->uncast, to, (char *)host + done * wp_dtype_bytes(to),
+                                taken, error));
+        done += taken;
+    }
+    return WP_OK;
+}
+
+wp_status wp_mover_next(wp_mover *mover, const wp_move *move, uint64_t offset, char *piece,
+                        uint64_t most_bytes, uint64_t *size_bytes, wp_error *error) {
+    wp_tensor result = wp_move_result(move);
+    uint64_t item_bytes = result.dtype == WP_OPAQUE ? 1 : wp_dtype_bytes(result.dtype);
+    uint64_t count = wp_min(wp_tensor_bytes(&result) - offset, most_bytes) / item_bytes;
+    wp_box whole;
+    wp_box part;
+    wp_box_of(&result, &whole);
+    *size_bytes = wp_box_part(&whole, offset / item_bytes, count, &part) * item_bytes;
+    return wp_mover_read(mover, move, &part, piece, error);
+}
+
+wp_status wp_mover_advance(wp_mover *mover, uint64_t size_bytes, wp_error *error) {
+    mover->done_bytes += size_bytes;
+    if (mover->io.progress &&
+        !mover->io.progress(mover->io.context, mover->done_bytes, mover->total_bytes)) {
+        return WP_FAIL(error, WP_CANCELLED, "Reading %s was cancelled.",
+                       wp_reader_path(mover->reader));
+    }
+    return WP_OK;
+}

@@ -1,0 +1,24 @@
+/* How much more memory this process may take. */
+#ifndef WP_OS_MEMORY_H
+#define WP_OS_MEMORY_H
+
+#include <stdint.h>
+
+/* One way of counting a process's memory. */
+typedef struct wp_memory_use {
+    uint64_t now_bytes;
+    uint64_t peak_bytes;
+    uint64_t free_bytes; /* under the tightest limit; UINT64_MAX for none */
+} wp_memory_use;
+
+typedef struct wp_memory {
+    wp_memory_use mapped;   /* under the limits on address space and data */
+    wp_memory_use resident; /* under the machine and the cgroups, which other processes share */
+} wp_memory;
+
+wp_memory wp_memory_measure(void);
+
+/* What the cgroups leave, given as for wp_cgroup_tightest. Cached files count as free. */
+uint64_t wp_memory_free_in_cgroups(const char *membership, const char *mount);
+
+#endif

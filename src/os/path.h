@@ -1,0 +1,74 @@
+/* Paths and folders. A missing path gives WP_NOT_FOUND, and other failures WP_STORAGE. */
+#ifndef WP_OS_PATH_H
+#define WP_OS_PATH_H
+
+#include "base/buffer.h"
+
+typedef struct wp_path {
+    char text[4096];
+} wp_path;
+
+wp_status wp_path_format(wp_path *path, wp_error *error, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+wp_status wp_path_join(wp_path *path, const char *folder, const char *name, wp_error *error);
+/* Copies a user's path without its trailing slashes. An empty one is refused. */
+wp_status wp_path_clean(wp_path *path, const char *text, wp_error *error);
+/* The same, made absolute, so that it survives a change of the working directory. */
+wp_status wp_path_absolute(wp_path *path, const char *text, wp_error *error);
+/* Both take a path with no trailing slash. The parent of a bare name is ".". */
+void wp_path_parent(wp_path *parent, const char *path);
+const char *wp_path_name(const char *path);
+
+typedef enum wp_path_kind {
+    WP_PATH_MISSING,
+    WP_PATH_FILE,
+    WP_PATH_FOLDER,
+    WP_PATH_OTHER
+} wp_path_kind;
+
+typedef struct wp_path_facts {
+    wp_path_kind kind;
+    uint64_t size_bytes;
+    uint64_t inode;
+    int64_t modified_ns;
+} wp_path_facts;
+
+/* Follows symbolic links. A missing path is no error. */
+wp_status wp_path_inspect(const char *path, wp_path_facts *facts, wp_error *error);
+wp_status wp_path_inspect_in(const char *folder, const char *name, wp_path_facts *facts,
+                             wp_error *error);
+bool wp_path_is_symlink(const char *path);
+
+/* WP_NOT_FOUND with the first part of `path` that is missing, and a likely spelling of it. */
+wp_status wp_path_explain_missing(const char *path, wp_error *error);
+
+wp_status wp_path_rename(const char *from, const char *to, wp_error *error);
+/* WP_EXISTS if `to` is there. */
+wp_status wp_path_rename_new(const char *from, const char *to, wp_error *error);
+/* WP_UNSUPPORTED on a file system that cannot swap two names atomically. */
+wp_status wp_path_exchange(const char *a, const char *b, wp_error *error);
+wp_status wp_path_link(const char *from, const char *to, wp_error *error);
+/* Removes a file. One that is already gone is no error. */
+wp_status wp_path_remove(const char *path, wp_error *error);
+
+/* WP_EXISTS if the name is taken. */
+wp_status wp_folder_create(const char *path, wp_error *error);
+/* Creates the folder and its parents where they are missing, durably. */
+wp_status wp_folder_ensure(const char *path, wp_error *error);
+wp_status wp_folder_sync(const char *path, wp_error *error);
+/* WP_EXISTS if it is not empty. One that is already gone is no error. */
+wp_status wp_folder_remove(const char *path, wp_error *error);
+wp_status wp_folder_free_bytes(const char *path, uint64_t *free_bytes, wp_error *error);
+
+typedef struct wp_folder_names {
+    const char **names; /* sorted, without "." and ".." */
+    size_t count;
+    size_t capacity;
+    wp_arena arena;
+} wp_folder_names;
+
+/* Free `out` whatever the result. */
+wp_status wp_folder_list(const char *path, wp_folder_names *out, wp_error *error);
+void wp_folder_names_free(wp_folder_names *names);
+
+#endif

@@ -1,0 +1,425 @@
+/* Choosing the checkpoint to restore, and falling back past damage. Rank 0 chooses for all. */
+#include "base/error.h"
+#include "run/run.h"
+#include "source/reader.h"
+
+#include <inttypes.h>
+
+typedef struct search {
+    wp_run *run;
+    wp_call call;
+    const int64_t *step;
+    bool live;
+    wp_run_entry tried; /* the last candidate; only older ones remain */
+    bool refetched;     /* it came from the mirror in place of a damaged one */
+    wp_buffer damage;   /* a line for each that was passed over */
+    bool overwrote;
+    int64_t next_sign_ns; /* of life, from rank 0 while it is busy with the mirror */
+    wp_error lost_touch;
+    wp_mirror_wait_state wait;
+    bool after_rollback; /* only what was saved after the rollback in the options will do */
+} search;
+
+/* What rank 0 says of its search. The other ranks say at most that there was damage. */
+enum { MET_DAMAGE = 1, STILL_FETCHING };
+
+/* A download can take longer than the other ranks would wait in silence. */
+static bool give_sign_of_life(void *context, uint64_t done_bytes, uint64_t total_bytes) {
+    search *job = context;
+    wp_run *run = job->run;
+    if (wp_clock_steady_ns() >= job->next_sign_ns) {
+        job->lost_touch.status =
+            wp_ranks_agree(&run->ranks, job->call, run->step, WP_OK,
+                           &(wp_agreement){.highest = STILL_FETCHING}, &job->lost_touch);
+        job->next_sign_ns =
+            wp_clock_steady_ns() + (int64_t)wp_min(run->ranks.group.timeout_ns / 4, WP_SECOND_NS);
+    }
+    return job->lost_touch.status == WP_OK &&
+           wp_mirror_wait_poll(&job->wait, done_bytes, total_bytes);
+}
+
+static bool is_older(const wp_run_entry *a, const wp_run_entry *b) {
+    return a->commit < b->commit || (a->commit == b->commit && a->step < b->step);
+}
+
+static wp_status find_local(const search *job, const wp_run_entry *before, wp_run_entry *out,
+                            wp_error *error) {
+    wp_status status = WP_OK;
+    wp_run_entries entries;
+    *out = (wp_run_entry){0};
+    WP_CHECK(wp_run_entries_list(job->run->directory, &entries, error));
+    for (size_t i = entries.count; i > 0 && !out->commit; i--) {
+        const wp_run_entry *entry = &entries.items[i - 1];
+        wp_commit_state state = WP_STATE_GONE;
+        wp_path folder;
+        if (entry->kind == WP_ENTRY_NAMED && is_older(entry, before) &&
+            (!job->step || entry->step == *job->step)) {
+            WP_CHECK(wp_path_join(&folder, job->run->directory, entry->name.text, error));
+            WP_CHECK(wp_commit_state_find(folder.text, &state, error));
+        }
+        if (state == WP_STATE_COMMITTED || state == WP_STATE_NO_MANIFEST) {
+            *out = *entry;
+        }
+    }
+done:
+    wp_run_entries_free(&entries);
+    return status;
+}
+
+static void add_damage(search *job, const wp_error *error) {
+    wp_buffer_printf(&job->damage, "%s\n", error->message);
+}
+
+static bool follows_rollback(const wp_run *run, const wp_summary *summary) {
+    return summary->rolled_back && summary->resume_step == run->options.resume_step;
+}
+
+/* One whose manifest is damaged does not say, and is passed over as any other damaged one. */
+static wp_status drop_unless_after_rollback(const wp_run *run, wp_run_entry *entry,
+                                            wp_error *error) {
+    wp_catalog one = {0};
+    wp_path folder;
+    WP_TRY(wp_path_join(&folder, run->directory, entry->name.text, error));
+    wp_status status = wp_catalog_add_checkpoint(&one, folder.text, error);
+    const wp_summary *summary = status == WP_OK && one.count ? wp_catalog_summary(&one, 0) : NULL;
+    if (summary && summary->file_count && !follows_rollback(run, summary)) {
+        *entry = (wp_run_entry){0};
+    }
+    wp_catalog_free(&one);
+    return status;
+}
+
+/* A checkpoint that cannot be read says nothing here, and matters only if it is tried. */
+static wp_status check_one_run(const wp_run *run, wp_error *error) {
+    wp_catalog catalog = {0};
+    wp_status status = wp_catalog_add_run(&catalog, run->directory, error);
+    status =
+        status == WP_NO_MEMORY ? status : wp_catalog_check_one_run(&catalog, run->directory, error);
+    wp_catalog_free(&catalog);
+    return status;
+}
+
+/* The mirror may have something newer than the local candidate, or a good copy of the last one. */
+static wp_status find_next(search *job, wp_run_entry *out, wp_error *error) {
+    wp_run *run = job->run;
+    bool fetched = false;
+    WP_TRY(find_local(job, &job->tried, out, error));
+    if (!run->mirror) {
+        return WP_OK;
+    }
+    const wp_summary *there = job->after_rollback ? wp_mirror_newest(run->mirror) : NULL;
+    if (there && there->about.commit > out->commit && !follows_rollback(run, there)) {
+        *out = (wp_run_entry){0};
+        return WP_OK;
+    }
+    wp_run_entry before = {.commit = job->tried.commit + !job->refetched};
+    const wp_io io = {sizeof io, run->io.threads, .context = job, .progress = give_sign_of_life};
+    wp_status status =
+        wp_mirror_fetch(run->mirror, out->commit, before.commit, job->step, &io, &fetched, error);
+    if (status == WP_CORRUPT) {
+        add_damage(job, error);
+        return WP_OK;
+    }
+    WP_TRY(status);
+    job->refetched = fetched;
+    if (!fetched) {
+        return WP_OK;
+    }
+    /* A fetch of an older commit leaves the damaged folder where it is. */
+    WP_TRY(find_local(job, &before, out, error));
+    wp_reader *reader = NULL;
+    wp_path folder;
+    WP_TRY(wp_path_join(&folder, run->directory, out->name.text, error));
+    if (out->commit == job->tried.commit) {
+        status = wp_reader_open_checkpoint(folder.text, 0, &reader, error);
+        status = status == WP_OK ? wp_chunks_verify(reader, 0, 1, &io, error) : status;
+        wp_reader_close(reader);
+    }
+    return status == WP_CORRUPT ? find_local(job, &job->tried, out, error) : status;
+}
+
+static wp_status remember_damage(wp_run *run, const char *folder, const char *message,
+                                 wp_error *error) {
+    wp_summary *summary = NULL;
+    const char *path = wp_arena_text(&run->found_damaged.arena, folder);
+    const char *damage = wp_arena_text(&run->found_damaged.arena, message);
+    WP_TRY(path && damage ? WP_OK : WP_OUT_OF_MEMORY(error));
+    WP_TRY(wp_catalog_append(&run->found_damaged, &summary, error));
+    summary->about = (wp_checkpoint){.path = path, .damage = damage};
+    return WP_OK;
+}
+
+static void forget_damage(wp_run *run, const char *folder) {
+    for (size_t i = 0; i < run->found_damaged.count; i++) {
+        if (strcmp(run->found_damaged.items[i]->path, folder) == 0) {
+            run->found_damaged.items[i]->path = "";
+        }
+    }
+}
+
+/* This rank's files become what the next save may link to, if the same ranks wrote them. */
+static wp_status recall_files(const wp_run *run, const wp_reader *reader, wp_previous_files *out,
+                              wp_error *error) {
+    const wp_manifest *manifest = &reader->manifest;
+    size_t first = 0;
+    size_t count = 0;
+    bool usable = manifest->summary.about.world_size == run->ranks.group.world_size &&
+                  manifest->summary.chunk_bytes == WP_CHUNK_BYTES;
+    for (size_t i = 0; usable && i < manifest->file_count; i++) {
+        first += manifest->files[i].rank < run->ranks.group.rank;
+        count += manifest->files[i].rank == run->ranks.group.rank;
+    }
+    return wp_previous_files_record(manifest->files + first, count, &(wp_previous_files){0},
+                                    reader->path, reader->path, out, error);
+}
+
+static wp_status recall_poisons(const wp_checkpoint *about, wp_poisons *out, wp_error *error) {
+    for (size_t i = 0; i < about->poison_count; i++) {
+        WP_TRY(wp_poisons_add(out, &about->poisons[i], error));
+    }
+    return WP_OK;
+}
+
+static void adopt(wp_run *run, wp_reader *reader, wp_previous_files *previous_files,
+                  wp_poisons *poisons) {
+    const wp_summary *summary = &reader->manifest.summary;
+    const wp_checkpoint *about = &summary->about;
+    wp_error problem;
+    wp_previous_files_free(&run->previous_files);
+    run->previous_files = *previous_files;
+    *previous_files = (wp_previous_files){0};
+    wp_poisons_free(&run->poisons);
+    run->poisons = *poisons;
+    *poisons = (wp_poisons){0};
+    run->identity = summary->run;
+    run->parent_commit = about->commit;
+    run->step = run->parent_step = about->step;
+    forget_damage(run, about->path);
+    if (!wp_ranks_lead(&run->ranks)) {
+        return;
+    }
+    if (about->damage && wp_reader_verify(reader, &run->io, &problem) == WP_OK) {
+        (void)wp_notes_update(about->path, &(wp_notes){.damage = ""}, NULL); /* it was mended */
+    } else if (about->damage) {
+        wp_inbox_post(&run->inbox, WP_DAMAGE, "%s What was restored is intact.", problem.message);
+    }
+    if (about->world_size != run->ranks.group.world_size) {
+        wp_inbox_post(&run->inbox, WP_WARNING,
+                      "%s was saved by %d rank%s and is restored by %d. Replicated and sharded "
+                      "tensors are exact. What each rank had of its own, such as random generators "
+                      "and buffers, cannot carry over exactly: rank r takes that of rank r mod %d.",
+                      about->path, about->world_size, about->world_size == 1 ? "" : "s",
+                      run->ranks.group.world_size, about->world_size);
+    }
+}
+
+/* With fewer ranks than saved, nobody restores what the others had of their own. That is part of
+ * the checkpoint too, so each rank checks a share of it. */
+static wp_status verify_orphans(const wp_run *run, const wp_reader *reader, wp_error *error) {
+    const wp_group *group = &run->ranks.group;
+    wp_progress progress = {.io = &run->io};
+    for (size_t f = 0; f < reader->manifest.file_count; f++) {
+        const wp_data_file *file = &reader->manifest.files[f];
+        if (file->rank < group->world_size || file->rank % group->world_size != group->rank) {
+            continue;
+        }
+        wp_data_file stretch = *file;
+        for (size_t first = 0; first < file->piece_count; first += stretch.piece_count + 1) {
+            stretch.pieces = &file->pieces[first];
+            stretch.piece_count = 0;
+            while (first + stretch.piece_count < file->piece_count &&
+                   stretch.pieces[stretch.piece_count].tensor.placement == WP_OWN) {
+                stretch.piece_count++;
+            }
+            WP_TRY(stretch.piece_count
+                       ? wp_data_file_verify(reader->path, &stretch, &progress, error)
+                       : WP_OK);
+        }
+    }
+    return WP_OK;
+}
+
+static wp_status try_checkpoint(search *job, const char *folder, wp_error *error) {
+    wp_run *run = job->run;
+    const wp_group *group = &run->ranks.group;
+    wp_reader *reader = NULL;
+    wp_previous_files previous_files = {0};
+    wp_poisons poisons = {0};
+    wp_catalog earlier = run->restored;
+    run->restored = (wp_catalog){0};
+    wp_status status = wp_reader_open_checkpoint(folder, group->rank, &reader, error);
+    status = status == WP_OK ? wp_catalog_add_checkpoint(&run->restored, folder, error) : status;
+    status = status == WP_OK ? recall_files(run, reader, &previous_files, error) : status;
+    status =
+        status == WP_OK ? recall_poisons(&reader->manifest.summary.about, &poisons, error) : status;
+    if (status == WP_OK && job->live) {
+        status = wp_chunks_verify(reader, (size_t)group->rank, (size_t)group->world_size, &run->io,
+                                  error);
+    } else if (status == WP_OK) {
+        status = verify_orphans(run, reader, error);
+    }
+    WP_CHECK(wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error));
+    /* Every rank has come this far, and a capture may need them all. */
+    if (!job->live) {
+        status = wp_run_survey(run, &previous_files, error);
+        WP_CHECK(wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error));
+    }
+    reader->falling_back = true;
+    status = run->state.restore(run->state.context, reader, error);
+    job->overwrote = job->overwrote || reader->overwrote || status == WP_OK;
+    WP_CHECK(wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error));
+    adopt(run, reader, &previous_files, &poisons);
+done:
+    wp_catalog_free(status == WP_OK ? &earlier : &run->restored);
+    run->restored = status == WP_OK ? run->restored : earlier;
+    wp_previous_files_free(&previous_files);
+    wp_poisons_free(&poisons);
+    wp_reader_close(reader);
+    return status;
+}
+
+static wp_status choose_next(search *job, wp_run_entry *entry, wp_error *error) {
+    WP_TRY(job->tried.commit > WP_MAX_COMMIT ? check_one_run(job->run, error) : WP_OK);
+    WP_TRY(find_next(job, entry, error));
+    return job->after_rollback && entry->commit ? drop_unless_after_rollback(job->run, entry, error)
+                                                : WP_OK;
+}
+
+static wp_status try_or_heal(search *job, const char *folder, wp_error *error) {
+    wp_error problem;
+    bool healed = false;
+    wp_status status = try_checkpoint(job, folder, error);
+    if (status == WP_CORRUPT &&
+        wp_run_heal(job->run, job->call, folder, &healed, &problem) != WP_OK) {
+        return wp_error_copy(error, &problem);
+    }
+    return healed ? try_checkpoint(job, folder, error) : status;
+}
+
+static wp_status agree_on_next(search *job, wp_agreement *agreement, wp_error *error) {
+    wp_run *run = job->run;
+    wp_run_entry entry = {0};
+    wp_status status = wp_ranks_lead(&run->ranks) ? choose_next(job, &entry, error) : WP_OK;
+    if (job->lost_touch.status != WP_OK) {
+        return wp_error_copy(error, &job->lost_touch);
+    }
+    do {
+        *agreement = (wp_agreement){.leader = {entry.commit, (uint64_t)entry.step},
+                                    .highest = job->damage.size ? MET_DAMAGE : 0};
+        WP_TRY(wp_ranks_agree(&run->ranks, job->call, run->step, status, agreement, error));
+    } while (agreement->highest == STILL_FETCHING);
+    return WP_OK;
+}
+
+static wp_status search_back(search *job, bool *found, wp_error *error) {
+    wp_run *run = job->run;
+    while (!*found) {
+        wp_path folder;
+        wp_agreement agreement = {0};
+        WP_TRY(agree_on_next(job, &agreement, error));
+        if (!agreement.leader[0]) {
+            return agreement.highest ? WP_CORRUPT : WP_OK;
+        }
+        /* A step means its latest commit: an earlier one belongs to another history. */
+        if (job->step && agreement.highest && agreement.leader[0] != job->tried.commit) {
+            return WP_CORRUPT;
+        }
+        job->tried =
+            (wp_run_entry){.commit = agreement.leader[0], .step = (int64_t)agreement.leader[1]};
+        WP_TRY(wp_path_join(&folder, run->directory,
+                            wp_name_checkpoint(job->tried.commit, job->tried.step).text, error));
+        wp_status status = try_or_heal(job, folder.text, error);
+        if (status != WP_CORRUPT) {
+            *found = status == WP_OK;
+            return status;
+        }
+        add_damage(job, error);
+        WP_TRY(wp_buffer_check(&job->damage, error));
+        WP_TRY(remember_damage(run, folder.text, error->message, error));
+    }
+    return WP_OK;
+}
+
+static wp_status go_back(wp_run *run, const int64_t *step, bool live, bool after_rollback,
+                         bool *found, wp_error *error) {
+    search job = {run,
+                  live ? WP_CALL_RESTORE : WP_CALL_RESUME,
+                  step,
+                  live,
+                  .tried.commit = WP_MAX_COMMIT + 1,
+                  .wait = wp_mirror_wait_begin(run),
+                  .after_rollback = after_rollback};
+    wp_path unused;
+    *found = false;
+    wp_status status = search_back(&job, found, error);
+    const char *damage = wp_buffer_string(&job.damage);
+    if (status == WP_CORRUPT && after_rollback) {
+        status = WP_OK;
+        if (wp_ranks_lead(&run->ranks)) {
+            wp_inbox_post(&run->inbox, WP_DAMAGE, "%.6000sRolling back to step %" PRId64 ".",
+                          damage, run->options.resume_step);
+        }
+    } else if (status == WP_CORRUPT && step) {
+        wp_error_set(error, status, "Step %" PRId64 " cannot be restored. %.3000s", *step, damage);
+    } else if (status == WP_CORRUPT) {
+        wp_error_set(error, status,
+                     "No checkpoint in %s is usable, and starting from step 0 would hide that.\n"
+                     "%.3000sMend them from a copy, or use another folder to start afresh.",
+                     run->directory, damage);
+    } else if (status == WP_OK && !*found && step) {
+        status = wp_run_find(run->directory, step, &unused, error);
+    } else if (*found && wp_ranks_lead(&run->ranks)) {
+        if (*damage) {
+            wp_inbox_post(&run->inbox, WP_DAMAGE, "%.6000sResuming from step %" PRId64 " instead.",
+                          damage, run->step);
+        }
+        wp_inbox_post(&run->inbox, WP_INFO, "Resumed from step %" PRId64 " (%s).", run->step,
+                      run->previous_files.folder);
+    }
+    if (status != WP_OK && job.overwrote) {
+        wp_error_append(error, WP_OVERWRITTEN);
+    }
+    wp_buffer_free(&job.damage);
+    return status;
+}
+
+wp_status wp_run_go_back(wp_run *run, const int64_t *step, bool live, bool *found,
+                         wp_error *error) {
+    return go_back(run, step, live, false, found, error);
+}
+
+wp_status wp_run_go_on_after_rollback(wp_run *run, bool *found, wp_error *error) {
+    return go_back(run, NULL, false, true, found, error);
+}
+
+/* Other tools' training checkpoints keep the step under one of these names. */
+static int64_t step_of(const wp_reader *reader) {
+    static const char *const names[] = {"global_step", "step"};
+    for (size_t i = 0; !reader->files && i < WP_COUNT(names); i++) {
+        const wp_node *node = wp_node_find(reader->tree, names[i]);
+        if (node && wp_node_integer(node) > 0) {
+            return wp_node_integer(node);
+        }
+    }
+    return reader->manifest.summary.about.step;
+}
+
+wp_status wp_run_start_from(wp_run *run, const char *path, wp_error *error) {
+    wp_reader *reader = NULL;
+    wp_reader_options options = {sizeof options, .rank = run->ranks.group.rank};
+    wp_status status = wp_run_survey(run, NULL, error);
+    status = status == WP_OK ? wp_reader_open(path, &options, &reader, error) : status;
+    WP_CHECK(wp_ranks_agree(&run->ranks, WP_CALL_RESUME, 0, status, NULL, error));
+    run->registry.extras_allowed = true;
+    status = run->state.restore(run->state.context, reader, error);
+    run->registry.extras_allowed = false;
+    WP_CHECK(wp_ranks_agree(&run->ranks, WP_CALL_RESUME, 0, status, NULL, error));
+    run->step = step_of(reader);
+    if (wp_ranks_lead(&run->ranks)) {
+        wp_inbox_post(&run->inbox, WP_INFO, "Started from %s, at step %" PRId64 ".", reader->path,
+                      run->step);
+    }
+done:
+    wp_reader_close(reader);
+    return status;
+}

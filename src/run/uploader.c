@@ -1,0 +1,392 @@
+#include "run/uploader.h"
+
+#include "base/error.h"
+#include "checkpoint/mirror_move.h"
+#include "checkpoint/tidy.h"
+#include "policy/retention.h"
+#include "run/mirror.h"
+#include "s3/crew.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define RETRY_PAUSE_NS (30 * WP_SECOND_NS)
+/* Verifying runs beside training, and need only outpace the network. */
+#define VERIFY_THREADS 2
+
+struct wp_uploader {
+    const char *directory;
+    const wp_keep *keep;
+    pthread_t thread;
+    atomic_bool closing;
+    atomic_uint_fast64_t done_bytes;
+    atomic_uint_fast64_t total_bytes;
+
+    /* The thread's own. */
+    wp_io io;
+    wp_remote remote;
+    uint64_t known_commit;
+    wp_buffer arrived_seals; /* of all that it saw whole in the bucket */
+    wp_error last_warning;
+    wp_path state_path; /* empty unless other ranks read it */
+    uint64_t settled_commit;
+    int64_t next_state_ns;
+
+    pthread_mutex_t lock; /* guards the rest */
+    pthread_cond_t changed;
+    wp_buffer own_seals; /* of all that was submitted or uploaded */
+    wp_name queued;
+    wp_name uploading;
+    int64_t not_before_ns; /* when `queued` is one that failed */
+    wp_name submitted;     /* the last */
+    uint64_t waits;        /* calls of wp_uploader_wait */
+    uint64_t waits_served;
+    wp_error outcome; /* of the last attempt at `submitted` */
+};
+
+static void publish_state(wp_uploader *uploader) {
+    wp_upload_state state = {uploader->settled_commit, wp_http_activity() + uploader->done_bytes};
+    wp_file file;
+    uploader->next_state_ns = wp_clock_steady_ns() + WP_SECOND_NS;
+    if (*uploader->state_path.text &&
+        wp_file_open_shared(&file, uploader->state_path.text, NULL) == WP_OK) {
+        (void)wp_file_write(&file, 0, &state, sizeof state, NULL);
+        wp_file_close(&file);
+    }
+}
+
+void wp_uploader_publish_state(wp_uploader *uploader) {
+    (void)wp_path_join(&uploader->state_path, uploader->directory, WP_UPLOAD_NAME, NULL);
+    publish_state(uploader);
+}
+
+static bool go_on(void *context, uint64_t done_bytes, uint64_t total_bytes) {
+    wp_uploader *uploader = context;
+    uploader->done_bytes = done_bytes;
+    uploader->total_bytes = total_bytes;
+    if (wp_clock_steady_ns() >= uploader->next_state_ns) {
+        publish_state(uploader);
+    }
+    return !uploader->closing;
+}
+
+/* A missing permission would otherwise be reported at every commit. */
+static void warn_once(wp_uploader *uploader, const wp_error *problem, const char *consequence) {
+    if (problem->status != WP_CANCELLED &&
+        strcmp(problem->message, uploader->last_warning.message) != 0) {
+        wp_remote_say(&uploader->remote, problem->status == WP_CORRUPT ? WP_DAMAGE : WP_WARNING,
+                      "%s %s", problem->message, consequence);
+        uploader->last_warning = *problem;
+    }
+}
+
+static bool has_seal(const wp_buffer *seals, wp_hash seal) {
+    return seals->size && memmem(seals->data, seals->size, &seal, sizeof seal);
+}
+
+static wp_status add_seal(wp_buffer *seals, wp_hash seal, wp_error *error) {
+    if (!has_seal(seals, seal)) {
+        wp_buffer_add(seals, &seal, sizeof seal);
+    }
+    return wp_buffer_check(seals, error);
+}
+
+bool wp_uploader_owns(wp_uploader *uploader, wp_hash seal) {
+    pthread_mutex_lock(&uploader->lock);
+    bool owns = has_seal(&uploader->own_seals, seal);
+    pthread_mutex_unlock(&uploader->lock);
+    return owns;
+}
+
+static wp_status claim(wp_uploader *uploader, wp_hash seal, wp_error *error) {
+    pthread_mutex_lock(&uploader->lock);
+    wp_status status = add_seal(&uploader->own_seals, seal, error);
+    pthread_mutex_unlock(&uploader->lock);
+    return status;
+}
+
+static wp_status check_sole_writer(wp_uploader *uploader, const wp_watch *watch, wp_error *error) {
+    wp_remote *remote = &uploader->remote;
+    wp_remote_folder *newest = wp_remote_newest(remote);
+    if (!newest || newest->commit <= uploader->known_commit) {
+        return WP_OK;
+    }
+    WP_TRY(wp_remote_describe(remote, newest, watch, error));
+    if (!newest->manifest || wp_uploader_owns(uploader, newest->facts->summary.seal) ||
+        wp_remote_has_twin(newest, uploader->directory)) {
+        uploader->known_commit = newest->commit;
+        return WP_OK;
+    }
+    return WP_FAIL(error, WP_EXISTS,
+                   "%s holds %s, which did not come from %s: the run is being continued "
+                   "elsewhere, or was while the mirror could not be reached.",
+                   wp_remote_url(remote), newest->name.text, uploader->directory);
+}
+
+static wp_status upload(wp_uploader *uploader, const char *name, wp_moved *moved, wp_error *error) {
+    wp_status status = WP_OK;
+    wp_remote *remote = &uploader->remote;
+    wp_watch watch = wp_watch_from(&uploader->io);
+    wp_parcel parcel = {0};
+    char size[32];
+    WP_CHECK(wp_parcel_load(&parcel, uploader->directory, name, error));
+    const wp_summary *summary = &parcel.manifest.summary;
+    WP_CHECK(wp_remote_refresh(remote, &watch, error));
+    WP_CHECK(wp_remote_check_run(remote, summary->run, uploader->directory, &watch, error));
+    WP_CHECK(check_sole_writer(uploader, &watch, error));
+    WP_CHECK(claim(uploader, summary->seal, error));
+    WP_CHECK(wp_mirror_upload(remote, &parcel, &uploader->io, moved, error));
+    WP_CHECK(add_seal(&uploader->arrived_seals, summary->seal, error));
+    if (!moved->was_present) {
+        wp_remote_say(remote, WP_INFO, "Mirrored %s to %s (%s sent).", name, wp_remote_url(remote),
+                      wp_size_format(moved->moved_bytes, size));
+    }
+done:
+    wp_parcel_free(&parcel);
+    return status;
+}
+
+/* Invariant 3: `fresh` has just been confirmed whole. Pins go first, so that they count. */
+static wp_status tidy(wp_uploader *uploader, const char *fresh, wp_error *error) {
+    wp_remote *remote = &uploader->remote;
+    wp_watch watch = wp_watch_from(&uploader->io);
+    WP_TRY(wp_tidy_notes(remote, uploader->directory, &watch, error));
+    const wp_remote_folder *whole = fresh ? wp_remote_find(remote, fresh) : NULL;
+    if (whole) {
+        WP_TRY(wp_tidy_retire(remote, uploader->keep, whole, &watch, error));
+        WP_TRY(wp_tidy_sweep(remote, whole->commit, &watch, error));
+    }
+    return WP_OK;
+}
+
+/* Sets what is uploading, unless a commit waits. An empty name always succeeds. */
+static bool hold_if_idle(wp_uploader *uploader, const char *name) {
+    pthread_mutex_lock(&uploader->lock);
+    bool idle = !*name || !*uploader->queued.text;
+    if (idle) {
+        (void)snprintf(uploader->uploading.text, sizeof uploader->uploading.text, "%s", name);
+    }
+    pthread_mutex_unlock(&uploader->lock);
+    return idle;
+}
+
+static bool is_missing(const wp_uploader *uploader, const char *name) {
+    const wp_remote_folder *there = wp_remote_find(&uploader->remote, name);
+    return !there || !there->manifest;
+}
+
+/* Spares reading every manifest after every commit. */
+static wp_status any_missing(const wp_uploader *uploader, bool *missing, wp_error *error) {
+    wp_run_entries entries;
+    wp_status status = wp_run_entries_list(uploader->directory, &entries, error);
+    for (size_t i = 0; status == WP_OK && i < entries.count && !*missing; i++) {
+        const wp_run_entry *entry = &entries.items[i];
+        *missing = entry->kind == WP_ENTRY_NAMED && is_missing(uploader, entry->name.text);
+    }
+    wp_run_entries_free(&entries);
+    return status;
+}
+
+/* Skipping ahead must not cost the checkpoints that the user singled out. */
+static wp_status catch_up(wp_uploader *uploader, wp_error *error) {
+    wp_status status = WP_OK;
+    wp_catalog local = {0};
+    bool missing = false;
+    WP_TRY(any_missing(uploader, &missing, error));
+    WP_CHECK(missing ? wp_catalog_add_run(&local, uploader->directory, error) : WP_OK);
+    WP_CHECK(wp_retention_decide(uploader->keep, local.items, local.count, &local.arena, error));
+    /* The newest is left to its own submission. */
+    for (size_t i = 0; i + 1 < local.count; i++) {
+        const wp_checkpoint *checkpoint = local.items[i];
+        const char *name = wp_path_name(checkpoint->path);
+        const wp_remote_folder *there = wp_remote_find(&uploader->remote, name);
+        bool just_retired = there && !there->object_count;
+        bool had_arrived = has_seal(&uploader->arrived_seals, wp_catalog_summary(&local, i)->seal);
+        bool wanted = checkpoint->keep &&
+                      (checkpoint->pinned || (checkpoint->keep & (WP_KEEP_BEST | WP_KEEP_HEALTHY)));
+        if (wanted && !checkpoint->damage && is_missing(uploader, name) && !just_retired &&
+            (checkpoint->pinned || !had_arrived) && hold_if_idle(uploader, name)) {
+            WP_CHECK(upload(uploader, name, &(wp_moved){0}, error));
+        }
+    }
+done:
+    (void)hold_if_idle(uploader, "");
+    wp_catalog_free(&local);
+    return status;
+}
+
+/* Uploads `name` if the bucket lacks it, and returns how that went. Trouble with the upkeep that
+ * follows loses nothing, so it is only a warning. */
+static wp_status serve(wp_uploader *uploader, const char *name, wp_error *error) {
+    wp_moved moved = {0};
+    wp_error problem;
+    WP_TRY(upload(uploader, name, &moved, error));
+    (void)hold_if_idle(uploader, "");
+    if (tidy(uploader, moved.was_present ? NULL : name, &problem) != WP_OK) {
+        warn_once(uploader, &problem, "The mirror may keep more than the rules ask for.");
+    }
+    if (catch_up(uploader, &problem) != WP_OK) {
+        warn_once(uploader, &problem, "A pinned or best checkpoint may be missing in the mirror.");
+    }
+    return WP_OK;
+}
+
+static bool may_pass(wp_status status) {
+    return status == WP_STORAGE || status == WP_NOT_FOUND || status == WP_INVALID ||
+           status == WP_NO_MEMORY;
+}
+
+/* Takes the queued checkpoint. It is called, and returns, with the lock held. */
+static void take_turn(wp_uploader *uploader) {
+    wp_name name = uploader->queued;
+    uint64_t waits = uploader->waits;
+    uploader->uploading = name;
+    uploader->queued = (wp_name){0};
+    pthread_mutex_unlock(&uploader->lock);
+
+    wp_error outcome;
+    wp_status status = serve(uploader, name.text, &outcome);
+    if (status != WP_OK) {
+        warn_once(uploader, &outcome,
+                  may_pass(status) ? "Training goes on, and the upload will be tried again."
+                                   : "Training goes on, but this checkpoint is not mirrored.");
+    }
+    (void)wp_name_parse(name.text, &uploader->settled_commit, &(int64_t){0});
+    publish_state(uploader);
+
+    pthread_mutex_lock(&uploader->lock);
+    uploader->uploading = (wp_name){0};
+    if (strcmp(name.text, uploader->submitted.text) == 0) {
+        uploader->outcome = status == WP_OK ? (wp_error){0} : outcome;
+        uploader->waits_served = waits;
+    }
+    if (may_pass(status) && !*uploader->queued.text) {
+        uploader->queued = name;
+        uploader->not_before_ns = wp_clock_steady_ns() + RETRY_PAUSE_NS;
+    }
+    pthread_cond_broadcast(&uploader->changed);
+}
+
+static void *work(void *context) {
+    wp_uploader *uploader = context;
+    pthread_mutex_lock(&uploader->lock);
+    while (!uploader->closing) {
+        int64_t pause_ns = uploader->not_before_ns - wp_clock_steady_ns();
+        if (!*uploader->queued.text) {
+            pthread_cond_wait(&uploader->changed, &uploader->lock);
+        } else if (pause_ns > 0) {
+            wp_crew_wait(&uploader->changed, &uploader->lock, pause_ns);
+        } else {
+            take_turn(uploader);
+        }
+    }
+    pthread_mutex_unlock(&uploader->lock);
+    return NULL;
+}
+
+static void free_uploader(wp_uploader *uploader) {
+    wp_remote_free(&uploader->remote);
+    wp_buffer_free(&uploader->arrived_seals);
+    wp_buffer_free(&uploader->own_seals);
+    pthread_cond_destroy(&uploader->changed);
+    pthread_mutex_destroy(&uploader->lock);
+    free(uploader);
+}
+
+wp_status wp_uploader_start(const wp_remote *remote, const char *directory, const wp_keep *keep,
+                            uint64_t known_commit, wp_uploader **out, wp_error *error) {
+    wp_uploader *uploader = calloc(1, sizeof *uploader);
+    if (!uploader) {
+        return WP_OUT_OF_MEMORY(error);
+    }
+    uploader->directory = directory;
+    uploader->keep = keep;
+    uploader->known_commit = known_commit;
+    uploader->remote =
+        (wp_remote){.s3 = remote->s3, .say = remote->say, .context = remote->context};
+    uploader->io = (wp_io){sizeof(wp_io), VERIFY_THREADS, .context = uploader, .progress = go_on};
+    pthread_mutex_init(&uploader->lock, NULL);
+    wp_crew_condition_init(&uploader->changed);
+    if (!wp_thread_start(&uploader->thread, work, uploader)) {
+        free_uploader(uploader);
+        return WP_FAIL(error, WP_NO_MEMORY, "Could not start a thread.");
+    }
+    *out = uploader;
+    return WP_OK;
+}
+
+/* Called with the lock held. */
+static void queue_submitted(wp_uploader *uploader) {
+    uploader->queued = uploader->submitted;
+    uploader->not_before_ns = 0;
+    pthread_cond_broadcast(&uploader->changed);
+}
+
+/* One that is skipped and then pruned may still reach the bucket, by `waypost push`. */
+static void claim_by_name(wp_uploader *uploader, const char *name) {
+    wp_path path;
+    wp_catalog one = {0};
+    if (wp_path_join(&path, uploader->directory, name, NULL) == WP_OK &&
+        wp_catalog_add_checkpoint(&one, path.text, NULL) == WP_OK && one.count) {
+        (void)claim(uploader, wp_catalog_summary(&one, 0)->seal, NULL);
+    }
+    wp_catalog_free(&one);
+}
+
+wp_name wp_uploader_submit(wp_uploader *uploader, const char *name) {
+    claim_by_name(uploader, name);
+    pthread_mutex_lock(&uploader->lock);
+    wp_name skipped = uploader->queued;
+    (void)snprintf(uploader->submitted.text, sizeof uploader->submitted.text, "%s", name);
+    queue_submitted(uploader);
+    pthread_mutex_unlock(&uploader->lock);
+    return strcmp(skipped.text, name) == 0 ? (wp_name){0} : skipped;
+}
+
+bool wp_uploader_holds(wp_uploader *uploader, const char *name) {
+    pthread_mutex_lock(&uploader->lock);
+    bool holds =
+        strcmp(name, uploader->queued.text) == 0 || strcmp(name, uploader->uploading.text) == 0;
+    pthread_mutex_unlock(&uploader->lock);
+    return holds;
+}
+
+/* Asks for a turn that starts after the call, so that an earlier failure is tried again at once,
+ * and the latest pins and metrics are carried over. */
+wp_status wp_uploader_wait(wp_uploader *uploader, const wp_io *io, wp_error *error) {
+    wp_status status = WP_OK;
+    wp_watch watch = wp_watch_from(io);
+    pthread_mutex_lock(&uploader->lock);
+    uint64_t ticket = *uploader->submitted.text ? ++uploader->waits : 0;
+    queue_submitted(uploader);
+    while (status == WP_OK && uploader->waits_served < ticket) {
+        wp_crew_wait(&uploader->changed, &uploader->lock, WP_WATCH_INTERVAL_NS);
+        pthread_mutex_unlock(&uploader->lock);
+        watch.total_bytes = uploader->total_bytes;
+        watch.done_bytes = wp_min(uploader->done_bytes, watch.total_bytes);
+        status = wp_watch_poll(&watch, error);
+        pthread_mutex_lock(&uploader->lock);
+    }
+    if (status == WP_OK && uploader->outcome.status != WP_OK) {
+        status = wp_error_copy(error, &uploader->outcome);
+        wp_error_append(error, " The mirror lacks %s; `waypost push` can send it later.",
+                        uploader->submitted.text);
+    }
+    pthread_mutex_unlock(&uploader->lock);
+    return status;
+}
+
+void wp_uploader_close(wp_uploader *uploader) {
+    if (!uploader) {
+        return;
+    }
+    pthread_mutex_lock(&uploader->lock);
+    uploader->closing = true;
+    pthread_cond_broadcast(&uploader->changed);
+    pthread_mutex_unlock(&uploader->lock);
+    pthread_join(uploader->thread, NULL);
+    if (*uploader->state_path.text) {
+        (void)wp_path_remove(uploader->state_path.text, NULL);
+    }
+    free_uploader(uploader);
+}

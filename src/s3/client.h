@@ -1,0 +1,41 @@
+/* Signed requests to one bucket, tried again with back-off. Any number of threads may share it. */
+#ifndef WP_S3_CLIENT_H
+#define WP_S3_CLIENT_H
+
+#include "s3/http.h"
+#include "s3/sign.h"
+
+typedef struct wp_s3 wp_s3;
+
+typedef struct wp_s3_request {
+    const char *action; /* for "Could not <action> s3://..." */
+    const char *method;
+    const char *name; /* below the prefix; NULL for the bucket itself */
+    wp_field query[WP_MAX_FIELDS];
+    wp_field headers[WP_MAX_FIELDS];
+    wp_span body;
+    wp_span target;
+    /* The root element of a successful reply, if it is XML. S3 may send status 200 at once, and
+     * only later an error or half a document. */
+    const char *root;
+} wp_s3_request;
+
+/* Reads the settings. It sends nothing and needs no credentials yet. */
+wp_status wp_s3_open(const char *url, wp_s3 **out, wp_error *error);
+void wp_s3_close(wp_s3 *s3);
+
+/* Has `say` told, on any thread, when the server falls silent. Call it before the first request. */
+void wp_s3_report_silence(wp_s3 *s3,
+                          void (*say)(void *context, wp_level level, const char *message),
+                          void *context);
+
+const wp_location *wp_s3_location(const wp_s3 *s3);
+bool wp_s3_is_aws(const wp_s3 *s3);
+int wp_s3_connections(const wp_s3 *s3);
+
+/* A missing bucket, object or upload gives WP_NOT_FOUND, and a condition that does not hold
+ * WP_EXISTS. Free the reply's body whatever the result. */
+wp_status wp_s3_send(wp_s3 *s3, const wp_s3_request *request, const wp_watch *watch,
+                     wp_http_reply *reply, wp_error *error);
+
+#endif

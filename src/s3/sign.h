@@ -1,0 +1,33 @@
+/* AWS Signature Version 4. No I/O and no clock.
+ *
+ * libcurl can sign too, but what it signs depends on its version: 7.88, in Debian 12, leaves the
+ * query unsorted and puts x-amz-copy-source-range before x-amz-copy-source. */
+#ifndef WP_S3_SIGN_H
+#define WP_S3_SIGN_H
+
+#include "s3/credentials.h"
+
+#define WP_MAX_FIELDS 6
+
+/* A query parameter, or a header with its name in lower case. One with no value is left out. */
+typedef struct wp_field {
+    const char *name;
+    const char *value;
+} wp_field;
+
+typedef struct wp_unsigned_request {
+    const char *method;
+    const wp_endpoint *endpoint;
+    const char *key;         /* NULL for the bucket itself */
+    const wp_field *query;   /* WP_MAX_FIELDS of them, in any order */
+    const wp_field *headers; /* likewise */
+    const char *payload_hash;
+    const char *region;
+    time_t time;
+} wp_unsigned_request;
+
+/* Appends the URL, and every header to send as "name:value\n". */
+wp_status wp_sign(const wp_unsigned_request *request, const wp_credentials *credentials,
+                  wp_buffer *url, wp_buffer *headers, wp_error *error);
+
+#endif

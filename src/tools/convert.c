@@ -1,0 +1,243 @@
+/* Chooses the format, refuses what it cannot hold before anything is written, and says afterwards
+ * what was left behind. */
+#include "base/error.h"
+#include "format/json.h"
+#include "format/safetensors.h"
+#include "source/reader.h"
+#include "tools/writers.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+typedef struct format {
+    const char *name;
+    wp_status (*write)(wp_conversion *job, wp_error *error);
+    /* Both are NULL for the format that holds everything. */
+    const char *(*dtype_name)(wp_dtype dtype);
+    const char *(*name_problem)(const char *name);
+} format;
+
+enum { CHECKPOINT, SAFETENSORS, NPZ, FORMAT_COUNT };
+
+static const format FORMATS[FORMAT_COUNT] = {
+    [CHECKPOINT] = {"waypost", wp_write_checkpoint, NULL, NULL},
+    [SAFETENSORS] = {"safetensors", wp_write_safetensors, wp_safetensors_dtype_name,
+                     wp_safetensors_name_problem},
+    [NPZ] = {"npz", wp_write_npz, wp_npy_descriptor, wp_npz_name_problem},
+};
+
+/* A folder called best.pt is not what anybody who typed that name had in mind. */
+static bool is_foreign_ending(const char *ending) {
+    static const char *const endings[] = {
+        "pt",   "pth",  "bin",  "ckpt", "pkl",        "npy", "h5", "hdf5",    "keras", "params",
+        "gguf", "onnx", "json", "zip",  "safetensor", "tar", "pb", "msgpack", "pickle"};
+    for (size_t i = 0; i < WP_COUNT(endings); i++) {
+        if (strcasecmp(ending, endings[i]) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static const format *find_format(const char *name) {
+    for (size_t i = 0; i < FORMAT_COUNT; i++) {
+        if (strcasecmp(name, FORMATS[i].name) == 0) {
+            return &FORMATS[i];
+        }
+    }
+    return NULL;
+}
+
+static wp_status choose_format(const wp_conversion *job, const format **out, wp_error *error) {
+    const char *path = job->path.text;
+    const char *asked = job->options.format;
+    const char *dot = strrchr(wp_path_name(path), '.');
+    const char *ending = dot ? dot + 1 : "";
+    bool sharded = job->options.shard_bytes;
+    *out = find_format(asked ? asked : ending);
+    if (!*out && (asked || is_foreign_ending(ending))) {
+        return WP_FAIL(error, WP_INVALID,
+                       "Cannot write %s as %s. End the name with .safetensors or .npz, or give it "
+                       "no ending for a Waypost checkpoint.",
+                       path, asked ? asked : ending);
+    }
+    if (sharded && *out && (*out != &FORMATS[SAFETENSORS] || !asked)) {
+        return WP_FAIL(
+            error, WP_INVALID,
+            "Cannot shard %s: shards are safetensors files in a folder. Name the folder.", path);
+    }
+    *out = *out ? *out : &FORMATS[sharded ? SAFETENSORS : CHECKPOINT];
+    return WP_OK;
+}
+
+static wp_status check_fits(const format *to, const wp_move *move, wp_error *error) {
+    const char *name = move->pair.target_name;
+    wp_dtype dtype = move->pair.dtype;
+    if (!to->dtype_name) {
+        return WP_OK;
+    }
+    if (!to->dtype_name(dtype)) {
+        const char *cure = dtype == WP_OPAQUE ? ""
+                           : wp_dtype_family(dtype) == wp_dtype_family(WP_COMPLEX64)
+                               ? "cast it to complex64, "
+                               : "cast it to float32, ";
+        return WP_FAIL(error, WP_UNSUPPORTED,
+                       "Nothing was written: %s is %s, which %s cannot hold. Either %sskip it, or "
+                       "write a Waypost checkpoint.",
+                       name, dtype == WP_OPAQUE ? move->from->dtype_name : wp_dtype_name(dtype),
+                       to->name, cure);
+    }
+    const char *problem =
+        wp_utf8_is_valid(name, strlen(name)) ? to->name_problem(name) : "the name is not UTF-8";
+    if (problem) {
+        return WP_FAIL(error, WP_UNSUPPORTED,
+                       "Nothing was written: %s cannot hold %.300s, as %s. Rename it.", to->name,
+                       name, problem);
+    }
+    return WP_OK;
+}
+
+/* Every checkpoint of TensorFlow 2 has a tensor of strings, which is bookkeeping and no weight. */
+static bool is_left_out(const format *to, const wp_move *move) {
+    return to->dtype_name && move->pair.outcome == WP_LOADED &&
+           (!move->from || strcmp(move->from->dtype_name, "string") == 0);
+}
+
+static wp_status list_tensors(wp_conversion *job, const format *to, wp_error *error) {
+    wp_match *plan = job->plan;
+    job->tensors = wp_arena_allocate(&plan->arena, plan->count + 1, sizeof *job->tensors);
+    if (!job->tensors) {
+        return WP_OUT_OF_MEMORY(error);
+    }
+    for (size_t i = 0; i < plan->count; i++) {
+        const wp_move *move = &plan->moves[i];
+        if (move->from && move->pair.outcome == WP_LOADED && !is_left_out(to, move)) {
+            wp_tensor result = wp_move_result(move);
+            WP_TRY(wp_tensor_check(&result, error));
+            WP_TRY(check_fits(to, move, error));
+            if (!wp_add(job->mover.total_bytes, wp_tensor_bytes(&result),
+                        &job->mover.total_bytes)) {
+                return WP_FAIL(error, WP_UNSUPPORTED, "%s is too large to write.",
+                               plan->source.label);
+            }
+            job->tensors[job->count++] = move;
+        }
+    }
+    if (!job->count) {
+        return WP_FAIL(error, WP_MISMATCH, "Nothing was written: %s %s.", plan->source.label,
+                       plan->tally[WP_SKIPPED] ? "has no tensor that the filters leave"
+                                               : "holds no tensors");
+    }
+    return WP_OK;
+}
+
+static void tell(const wp_conversion *job, wp_level level, wp_buffer *text) {
+    if (!text->failed) {
+        job->options.on_message(job->options.context, level, wp_buffer_string(text));
+    }
+    wp_buffer_free(text);
+}
+
+static void tell_of_values(const wp_conversion *job, const format *to) {
+    enum { SHOWN = 5 };
+    const wp_match *plan = job->plan;
+    size_t count = plan->tally[WP_LOADED] - job->count;
+    if (!count) {
+        return;
+    }
+    wp_buffer text = {0};
+    wp_buffer_printf(&text,
+                     "%s holds only numeric tensors, so %zu other value%s left out: ", to->name,
+                     count, count == 1 ? " was" : "s were");
+    for (size_t i = 0, shown = 0; i < plan->count && shown < SHOWN; i++) {
+        if (is_left_out(to, &plan->moves[i])) {
+            wp_buffer_text(&text, shown++ ? ", " : "");
+            wp_name_write(&text, plan->moves[i].pair.source_name);
+        }
+    }
+    wp_buffer_text(&text, count > SHOWN ? ", ..." : ".");
+    tell(job, WP_WARNING, &text);
+}
+
+static void tell_of_ties(const wp_conversion *job, const format *to) {
+    const wp_move *example = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < job->count; i++) {
+        const wp_move *move = job->tensors[i];
+        if (move->from->stored_as != wp_node_entry(move->pair.source)) {
+            example = count++ ? example : move;
+        }
+    }
+    if (example) {
+        wp_buffer text = {0};
+        wp_buffer_printf(&text, "%s cannot tie tensors, so ", to->name);
+        wp_name_write(&text, example->pair.target_name);
+        if (count > 1) {
+            wp_buffer_printf(&text, " and %zu more", count - 1);
+        }
+        wp_buffer_text(&text, count > 1 ? " got copies of their own." : " got a copy of its own.");
+        tell(job, WP_WARNING, &text);
+    }
+}
+
+static void tell_of_metadata(const wp_conversion *job) {
+    const wp_source *source = job->mover.reader->source;
+    if (source && source->unread_key) {
+        wp_buffer text = {0};
+        wp_buffer_text(&text, "The source's __metadata__, such as ");
+        wp_name_write(&text, source->unread_key);
+        wp_buffer_text(&text, ", was left out.");
+        tell(job, WP_WARNING, &text);
+    }
+}
+
+static void tell_result(const wp_conversion *job, const format *to) {
+    wp_buffer text = {0};
+    tell_of_metadata(job);
+    if (to != &FORMATS[CHECKPOINT]) {
+        tell_of_values(job, to);
+        tell_of_ties(job, to);
+    }
+    const wp_checkpoint *checkpoint = wp_reader_checkpoint(job->mover.reader);
+    if (checkpoint && checkpoint->world_size > 1) {
+        wp_buffer_printf(&text,
+                         "%d ranks saved this. Shards were joined; of what each rank has for "
+                         "itself, one rank's was written.",
+                         checkpoint->world_size);
+        tell(job, WP_WARNING, &text);
+    }
+    char size[32];
+    wp_buffer_printf(&text, "Wrote %zu tensor%s (%s) to %s as %s.", job->count,
+                     job->count == 1 ? "" : "s", wp_size_format(job->mover.total_bytes, size),
+                     job->path.text,
+                     to == &FORMATS[CHECKPOINT] ? "a Waypost checkpoint" : to->name);
+    tell(job, WP_INFO, &text);
+}
+
+wp_status wp_convert(wp_reader *source, const char *path, const wp_convert_options *options,
+                     wp_error *error) {
+    wp_conversion job = {0};
+    const format *to;
+    wp_status status;
+    WP_TRY(wp_options_copy(&job.options, sizeof job.options, options, "wp_convert_options", error));
+    WP_TRY(wp_path_clean(&job.path, path, error));
+    if (strstr(path, "://")) {
+        return WP_FAIL(error, WP_INVALID,
+                       "%s is a URL, so nothing was written. Convert to a local path, and upload "
+                       "that.",
+                       path);
+    }
+    WP_TRY(choose_format(&job, &to, error));
+    WP_CHECK(wp_mover_open(&job.mover, source, job.options.io, error));
+    WP_CHECK(wp_match_open(source, NULL, job.options.rules, true, &job.plan, error));
+    WP_CHECK(list_tensors(&job, to, error));
+    WP_CHECK(to->write(&job, error));
+    if (job.options.on_message) {
+        tell_result(&job, to);
+    }
+done:
+    wp_mover_free(&job.mover);
+    wp_match_free(job.plan);
+    return status;
+}

@@ -1,0 +1,61 @@
+/* Writes a Waypost checkpoint. wp_save pulls each tensor from the source as it needs it. */
+#include "base/error.h"
+#include "checkpoint/destination.h"
+#include "tools/writers.h"
+
+static wp_status pull(void *context, const wp_transfer *items, size_t count, wp_error *error) {
+    for (const wp_transfer *item = items; item < items + count; item++) {
+        wp_box box = {.ndim = item->ndim};
+        for (int d = 0; d < item->ndim; d++) {
+            box.start[d] = item->start[d];
+            box.shape[d] = item->shape[d];
+        }
+        WP_TRY(wp_mover_read(context, item->token, &box, item->host, error));
+    }
+    return WP_OK;
+}
+
+static bool relay_progress(void *context, uint64_t done_bytes, uint64_t total_bytes) {
+    const wp_mover *mover = context;
+    return !mover->io.progress || mover->io.progress(mover->io.context, done_bytes, total_bytes);
+}
+
+static wp_status check_free(const char *path, wp_error *error) {
+    wp_path_facts facts;
+    /* First, so that overwriting is not advised where it would be refused. */
+    WP_TRY(wp_destination_check(path, error));
+    WP_TRY(wp_path_inspect(path, &facts, error));
+    if (facts.kind != WP_PATH_FOLDER) {
+        return facts.kind == WP_PATH_MISSING ? WP_OK : wp_output_refuse(path, error);
+    }
+    wp_folder_names list = {0};
+    wp_status status = wp_folder_list(path, &list, error);
+    if (status == WP_OK && list.count) {
+        status = wp_output_refuse(path, error);
+    }
+    wp_folder_names_free(&list);
+    return status;
+}
+
+wp_status wp_write_checkpoint(wp_conversion *job, wp_error *error) {
+    if (!job->options.overwrite) {
+        WP_TRY(check_free(job->path.text, error));
+    }
+    wp_io io = {.struct_size = sizeof io,
+                .threads = job->mover.io.threads,
+                .context = &job->mover,
+                .transfer = pull,
+                .progress = relay_progress};
+    wp_save_options options = {.struct_size = sizeof options, .io = &io};
+    const wp_checkpoint *checkpoint = wp_reader_checkpoint(job->mover.reader);
+    if (checkpoint) {
+        options.step = checkpoint->step;
+        options.metrics = checkpoint->metrics;
+        options.metric_count = checkpoint->metric_count;
+    }
+    wp_node *tree;
+    WP_TRY(wp_match_tree(job->plan, &tree, error));
+    wp_status status = wp_save(job->path.text, tree, &options, error);
+    wp_node_free(tree);
+    return status;
+}
