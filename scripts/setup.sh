@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a kind of work needs and the machine lacks: system packages with apt, and Python
-# packages into .venv. Usage: setup.sh build|test|slow|lint|fuzz|wheel
+# packages into .venv. Usage: setup.sh build|test|slow|oldest|lint|fuzz|wheel
 source "$(dirname "$0")/common.sh"
 
 apt_install() {
@@ -53,6 +53,25 @@ pip_install() {
     fi
 }
 
+# old_environment NAME COMMAND... makes build/NAME with the command, which is given that folder, and
+# installs requirements/NAME.txt into it.
+old_environment() {
+    local folder=$PWD/build/$1 pins=requirements/$1.txt
+    cmp -s "$pins" "$folder/pins.txt" && return
+    say "Creating build/$1"
+    rm -rf "$folder"
+    "${@:2}" "$folder"
+    "$folder/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile -r "$pins"
+    cp "$pins" "$folder/pins.txt"
+}
+
+conda_with_old_torch() {
+    command -v micromamba >/dev/null || die "The slow tests need micromamba on the PATH."
+    micromamba create --yes --quiet --prefix "$1" --override-channels -c conda-forge \
+        python=3.11 pip "$(grep '^numpy==' requirements/oldest-torch.txt)" \
+        "py$(grep '^torch==' requirements/oldest-torch.txt)=cpu_generic*"
+}
+
 need_cmake() {
     local found
     found=$(cmake --version 2>/dev/null | awk 'NR == 1 { print $3 }') || found=0
@@ -78,6 +97,10 @@ slow)
     apt_install openmpi-bin libopenmpi-dev openssl
     pip_install test slow wheel
     ;;
+oldest)
+    old_environment oldest-torch conda_with_old_torch
+    old_environment oldest-jax python -m venv
+    ;;
 lint)
     apt_install clang-format clang-tidy libopenmpi-dev
     ;;
@@ -89,6 +112,6 @@ wheel)
     pip_install wheel
     ;;
 *)
-    die "Usage: $0 build|test|slow|lint|fuzz|wheel"
+    die "Usage: $0 build|test|slow|oldest|lint|fuzz|wheel"
     ;;
 esac

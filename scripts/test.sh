@@ -14,6 +14,7 @@ quick)
     ;;
 slow)
     scripts/setup.sh slow
+    scripts/setup.sh oldest
     c_tests build --label-regex slow
     python_tests -m slow
     ;;

@@ -9,13 +9,14 @@ from ._errors import UnsupportedError
 # By the name that is imported. pyproject.toml declares the same, and the slow tests run on them.
 FLOORS = {
     "jax": "0.10",
+    "jaxlib": "0.10",
     "keras": "3.0",
     "lightning": "2.4",
     "ml_dtypes": "0.5",
     "mxnet": "1.9.1",
     "numpy": "1.23.5",
     "pytorch_lightning": "2.4",
-    "tensorflow": "2.18",
+    "tensorflow": "2.18.1",
     "torch": "2.4",
     "transformers": "5.0",
 }
