@@ -4,17 +4,18 @@ import json
 import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+
+from environments import python_of
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 FENCE = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 SLOW_IMPORT = re.compile(
     r"\b(import|from) +(waypost\.)?"
-    r"(tensorflow|jax|flax|optax|keras|lightning|transformers|peft|orbax)\b"
+    r"(tensorflow|jax|flax|optax|keras|lightning|transformers|mxnet|peft|orbax)\b"
 )
 
 # A page's Python blocks share the main module, as if a reader had pasted them into one script.
@@ -42,10 +43,12 @@ def examples(page):
 
 
 def run_examples(page, folder):
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    needs_mxnet = any("import mxnet" in code for _, _, code in examples(page))
+    python = python_of("oldest-torch" if needs_mxnet else "newest")
+    path = os.pathsep.join([str(python.parent), os.environ["PATH"]])
     page_facts = {"PAGE": str(page), "PAGE_BLOCKS": json.dumps(examples(page))}
     return subprocess.run(
-        [sys.executable, "-c", RUNNER],
+        [python, "-c", RUNNER],
         cwd=folder,
         env={**os.environ, **page_facts, "PATH": path},
         stdin=subprocess.DEVNULL,

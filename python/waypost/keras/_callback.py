@@ -1,30 +1,37 @@
 """``waypost.keras.Callback``."""
 
-import numbers
-import warnings
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from types import TracebackType
 from typing import Any, Self
 
 import keras
 
-from .._errors import UsageError, WaypostWarning
-from .._nodes import Node
-from .._options import PathLike
+from .._errors import UsageError
+from .._inexact import Inexact
+from .._options import Best, PathLike, names
 from .._run import Run
-from ._batches import Batches
+from ._arrays import are_arrays, map_leaves, take_loader
+from ._attributes import CallbackMemory, by_label
+from ._batches import Batches, is_loader
+from ._best import both_ways, with_modes
+from ._fit import FitCallbacks, intercept, keras_fit
+from ._internals import first_batch
 from ._progress import Progress
+from ._steps import Steps, torch_generators
+from ._undo import attributes_kept, undone
 
-Logs = Mapping[str, Any] | None
+_OWN_ENTRIES = ("fit", "model", "optimizer", "data", "callbacks")
+_RANDOM_OPS = "model/random_ops"
 
 
 class Callback(keras.callbacks.Callback):  # type: ignore[misc]
-    """Saves while ``fit`` runs. Making it restores the newest good checkpoint, if there is one.
+    """Makes ``fit`` save as it goes, and go on from where it was.
 
-        saver = Callback("runs/a", model, loader, every_steps=100)
-        model.fit(saver.data, shuffle=False, initial_epoch=saver.epoch, epochs=9, callbacks=[saver])
+        saver = Callback("runs/a", model, every_steps=100)
+        model.fit(x, y, epochs=9, callbacks=[saver])
 
-    List it last. ``callbacks`` are others whose memory is saved too, ``state`` gains the model's
+    Making it restores the newest good checkpoint, if there is one. ``state`` gains the model's
     entries and may bring more, and the remaining options are those of ``waypost.Run``.
     """
 
@@ -43,148 +50,183 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
         super().__init__()
         if not isinstance(getattr(model, "optimizer", None), keras.Optimizer):
             raise UsageError("The model has no Keras optimizer. Call compile first.")
-        self.set_model(model)
-        self._trainee = model
-        self._data = None if loader is None else Batches(loader)
-        if not model.built and loader is not None:
-            model(keras.utils.unpack_x_y_sample_weight(loader.peek())[0])
-        # On JAX, reading self.model brings the variables up to date. So this is saved first.
-        self._others = list(callbacks)
-        self._progress = Progress(lambda: self.model, self._others)
-        own = {"fit": self._progress, "model": model, "optimizer": model.optimizer}
-        self.run = Run(directory, self._join(own, {} if state is None else state), **options)
-        self._judges_epochs = bool(options.get("keep_best"))
-        self._first_batch = 0
-        self._epoch_is_starting = self._step_is_uncounted = self._ended = False
-        self._generators = _torch_generators()
-
-    def _join(
-        self, own: dict[str, Any], state: MutableMapping[str, Any]
-    ) -> MutableMapping[str, Any]:
-        if self._data is not None:
-            own["data"] = self._data
-        if taken := [name for name in own if name in state]:
+        self._state = {} if state is None else state
+        if taken := [name for name in _OWN_ENTRIES if name in self._state]:
             raise UsageError(f"The callback adds {taken} to the state itself. Use other names.")
-        entries = own | dict(state)
-        state.clear()
-        state.update(entries)
-        return state
+        self.set_model(model)
+        self._data = Batches()
+        if loader is not None:
+            self._data.attach(loader)
+            if not model.built:
+                model(keras.utils.unpack_x_y_sample_weight(loader.peek())[0])
+        self._listed = list(callbacks)
+        self._progress = Progress(self._current_model)
+        self._memory = CallbackMemory({}, set(), late=True)
+        own = self._progress, model, model.optimizer, self._data, self._memory
+        entries = {**dict(zip(_OWN_ENTRIES, own, strict=True)), **self._state}
+        self._state.clear()
+        self._state.update(entries)
+
+        self._inexact = Inexact(options.pop("inexact", None))
+        self._rules = with_modes(options.pop("keep_best", None), model, self._listed)
+        fresh = names("fresh", options.pop("fresh", None))
+        if "fit" in fresh:
+            fresh += ["callbacks", *["data"] * (loader is None)]
+        optional = [*names("optional", options.pop("optional", None)), "callbacks", "data"]
+        self._options = dict(options, directory=directory, fresh=fresh, optional=optional)
+        self._open(both_ways(self._rules))
+        self._ended = False
+
+    def _open(self, rules: list[Best]) -> None:
+        self.run = Run(
+            state=self._state, inexact=self._inexact.patterns, keep_best=rules, **self._options
+        )
+        self._generators = torch_generators()
+
+    def _current_model(self) -> Any:
+        """``fit`` is saved first, and so this comes before all else. On JAX, reading
+        ``self.model`` brings the variables up to date. A callback may have compiled it anew."""
+        self._state["optimizer"] = self.model.optimizer
+        return self.model
 
     @property
     def epoch(self) -> int:
-        """The epoch to go on with: ``fit``'s ``initial_epoch``."""
+        """The epoch that ``fit`` goes on with."""
         return self._progress.epoch
 
     @property
     def data(self) -> Any:
         """The loader's batches from the saved position on: ``fit``'s first argument."""
-        if self._data is None:
+        if self._data.loader is None:
             raise UsageError("The callback was given no loader, so it has no data.")
         return self._data
 
-    def set_params(self, params: Mapping[str, Any]) -> None:
-        """``fit`` gives the same dict to its callbacks in turn, which shows their order."""
-        super().set_params(params)
-        for other in self._others:
-            if isinstance(other, keras.callbacks.Callback) and other.params is not params:
-                raise UsageError(
-                    f"{type(other).__name__} is in callbacks=, so fit needs it too, and before "
-                    "this callback: otherwise a resume would lose its memory. List this one last."
-                )
+    def on_train_begin(self, logs: Any = None) -> None:
+        raise UsageError("This callback works only with Keras's own fit, which was not called.")
 
-    def on_train_begin(self, logs: Logs = None) -> None:
-        self._progress.is_fitting = True
-        if self._ended or self.model is not self._trainee:
+    def _fit(self, model: Any, others: list[Any], arguments: dict[str, Any]) -> Any:
+        if self._ended or model is not self.model:
             raise UsageError("A callback serves one call of fit, on the model that it was given.")
-        self._progress.remind_callbacks()
-        if self._data is None:
-            self._warn_of_unknown_position()
-        else:
-            self._data.fitting = True
+        with self:
+            if missing := [type(each).__name__ for each in self._listed if each not in others]:
+                raise UsageError(f"{missing[0]} is in callbacks=, so fit needs it too.")
+            if any(rule.mode is None for rule in self._rules):
+                self.run.abandon()
+                self._open(with_modes(self._rules, model, others))
+            self._choose_epoch(arguments.get("initial_epoch", 0))
+            data = self._take_data(arguments)
+            callbacks = self._gather_callbacks(others, data, arguments)
+            self._progress.is_fitting = True
+            sample = None if data is None else _sample(data, arguments.get("class_weight"))
+            self._refuse_random_ops(sample)
+            callbacks.around_train_begin = self._beginning(sample)
+            if self._progress.batch:
+                callbacks.around_epoch_begin = self._undone()
+            is_over = self.epoch >= callbacks.params["epochs"] or _has_stopped_early(others)
+            if is_over and self._progress.was_restored:
+                return _finish_again(model, callbacks)
+            arguments |= {"callbacks": callbacks, "initial_epoch": self.epoch}
+            return keras_fit(model, **arguments)
 
-    def _warn_of_unknown_position(self) -> None:
-        progress = self._progress
-        repeat = f" The first {progress.batch} batches of epoch {progress.epoch + 1} are repeated."
-        warnings.warn(
-            "With no loader, Waypost knows neither the order nor the position of fit's data. A "
-            "resume restores the weights, the optimizer and the seeds, but starts the epoch again, "
-            "and fit shuffles it differently. For an exact resume, give the callback a "
-            "waypost.data.DataLoader." + (repeat if progress.batch else ""),
-            WaypostWarning,
-            stacklevel=2,
-        )
-
-    def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
-        if epoch != self.epoch:
+    def _choose_epoch(self, initial_epoch: int) -> None:
+        if not self._progress.was_restored:
+            self._progress.epoch = initial_epoch
+        elif initial_epoch > self.epoch:
             raise UsageError(
-                f"fit starts at epoch {epoch}, but the run is at epoch {self.epoch}. "
-                "Pass the callback's epoch to fit as initial_epoch."
+                f"fit starts at epoch {initial_epoch}, but the run is at epoch {self.epoch}. "
+                "Leave initial_epoch out."
             )
-        if self._data is not None:
-            if self.params["steps"] != self._data.epoch_length:
-                raise UsageError(
-                    f"fit takes {self.params['steps']} steps in every epoch, but the loader has "
-                    f"{self._data.epoch_length}. Pass the callback's data, and no steps_per_epoch."
-                )
-            self._first_batch = self._data.first
-        self._epoch_is_starting = True
 
-    def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
-        if self._epoch_is_starting:
-            self._epoch_is_starting = False
-            self._progress.catch_up(None if self._data is None else lambda: self.data[0])
-            self._rewind_generators()
-
-    def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
-        length = self.params["steps"]
-        done = self._first_batch + batch + 1
-        self._progress.batch = min(done, length) if length else done
-        if self._data is not None:
-            self._data.trained(self._progress.batch)
-        if self._progress.batch == length:
-            # An epoch's last step is counted once validation and the other callbacks have run, so
-            # that no checkpoint lies between them and nothing is left to do twice or not at all.
-            self._step_is_uncounted = True
-            self._generators = _torch_generators()
+    def _take_data(self, arguments: dict[str, Any]) -> Batches | None:
+        """Puts batches that can be resumed in place of ``fit``'s data, if it can."""
+        data, given = self._data, arguments.get("x")
+        if data.loader is not None:
+            if given is not data and given is not data.loader:
+                raise UsageError("fit is training on other data. Pass it the callback's data.")
+        elif is_loader(given):
+            data.attach(given)
+        elif are_arrays([given, arguments.get("y"), arguments.get("sample_weight")]):
+            data.attach(take_loader(arguments))
+        elif self._inexact.covers("data"):
+            return None
         else:
-            self.run.advance(_numbers(logs))
+            raise UsageError(
+                f"Waypost cannot find its place again in a {type(given).__name__}. Pass fit arrays "
+                "or a waypost.data.DataLoader, which takes a PyDataset with batch_size=None. To "
+                "have a resume begin its epoch again instead, pass inexact=['data']."
+            )
+        if steps := arguments.pop("steps_per_epoch", None):
+            data.cut_epochs(steps, self._progress.batch)
+        arguments |= {"x": data, "shuffle": False}
+        return data
 
-    def on_test_begin(self, logs: Logs = None) -> None:
-        if self._step_is_uncounted:
-            self._rewind_generators()
+    def _gather_callbacks(
+        self, others: list[Any], data: Batches | None, arguments: dict[str, Any]
+    ) -> FitCallbacks:
+        """Gives them their memory back, and adds the one that saves."""
+        steps = arguments.get("steps_per_epoch")
+        with suppress(TypeError, NotImplementedError):  # data of no known length
+            steps = steps or len(arguments["x"])
+        verbose = arguments.get("verbose", "auto")
+        counter = Steps(
+            self.run, self._progress, data, self._generators, saves_epochs=bool(self._rules)
+        )
+        callbacks = FitCallbacks(
+            [*others, counter],
+            add_history=True,
+            add_progbar=verbose != 0,
+            model=self.model,
+            verbose=verbose,
+            epochs=arguments.get("epochs", 1),
+            steps=steps,
+        )
+        callbacks.callbacks.remove(counter)
+        labels = (type(each).__name__ for each in callbacks.callbacks)
+        self._memory.callbacks = by_label(callbacks.callbacks, labels)
+        callbacks.callbacks.append(counter)
+        callbacks.first_batch = 0 if data is None else data.first
 
-    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
-        stopping = self.model.stop_training
-        if self._step_is_uncounted or not stopping:
-            self._progress.epoch, self._progress.batch = epoch + 1, 0
-        wanted = stopping or epoch + 1 == self.params["epochs"] or self._judges_epochs
-        if self._step_is_uncounted:
-            self._step_is_uncounted = False
-            self._rewind_generators()
-            if wanted:
-                self.run.request_save()
-            self.run.advance(_numbers(logs))
-        else:
-            self._generators = _torch_generators()
-            if wanted:
-                self.run.save(_numbers(logs))
+        with attributes_kept(self.model):  # the script may have set some since the run opened
+            self.run._state.search_late()
+        self._progress.remind(self._memory.callbacks, self._listed)
+        return callbacks
 
-    def on_train_end(self, logs: Logs = None) -> None:
-        self.close()
+    def _refuse_random_ops(self, sample: Any) -> None:
+        model = self.model
+        traces = keras.backend.backend() == "tensorflow" and not model.run_eagerly
+        if not traces or sample is None or self._inexact.covers(_RANDOM_OPS):
+            return
+        from ..tensorflow._graphs import random_ops
 
-    def _rewind_generators(self) -> None:
-        """Torch's dropout shares a generator with every iterator that ``fit`` makes of its data,
-        and a resumed ``fit`` makes another number of those."""
-        if self._generators and self._data is not None:
-            from ..torch._kinds import restore_globals
+        if found := random_ops(lambda: model.distribute_strategy.run(model.train_step, (sample,))):
+            raise UsageError(
+                f"The training step draws from {found[0]}, a tf.random op whose state cannot be "
+                "read. Use keras.random instead. If it need not come back exactly, pass "
+                f"inexact=[{_RANDOM_OPS!r}]."
+            )
 
-            restore_globals(self._generators)
+    @contextmanager
+    def _undone(self) -> Iterator[None]:
+        entries = {name: self._state[name] for name in self._state.keys() - _OWN_ENTRIES}
+        entries["callbacks"] = CallbackMemory(self._memory.callbacks, self._memory.clocks)
+        with self._progress.undone(), undone(self.model, entries, self._inexact.patterns):
+            yield
+        del entries["callbacks"]
+        self._state.update(entries)
+
+    @contextmanager
+    def _beginning(self, sample: Any) -> Iterator[None]:
+        with self._undone() if self._progress.was_restored else nullcontext():
+            yield
+            self._memory.leave_out_clocks()
+            if sample is not None and self._progress.lacks_metrics():
+                self.model.train_step(sample)
 
     def close(self) -> None:
         """Waits for the save in flight and frees the folder. The end of ``fit`` does this."""
         # No save here: fit may have swapped in averaged or earlier weights, or be in mid-step.
         self._ended = True
-        self.run._end(saving=False)
+        self.run.abandon()
 
     def __enter__(self) -> Self:
         return self
@@ -198,13 +240,29 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
         self.close()
 
 
-def _torch_generators() -> dict[str, Node]:
-    if keras.backend.backend() != "torch":
-        return {}
-    from ..torch._kinds import capture_globals
-
-    return capture_globals()
+intercept(Callback, Callback._fit)
 
 
-def _numbers(logs: Logs) -> dict[str, Any]:
-    return {name: value for name, value in (logs or {}).items() if isinstance(value, numbers.Real)}
+def _sample(data: Batches, class_weight: Any) -> Any:
+    """A batch as ``train_step`` gets it. On JAX, Keras builds all that it needs by itself."""
+    if keras.backend.backend() == "jax":
+        return None
+    return map_leaves(keras.ops.convert_to_tensor, first_batch(data, class_weight=class_weight))
+
+
+def _has_stopped_early(callbacks: list[Any]) -> bool:
+    """A callback whose patience the script has raised goes on."""
+    stopped = [each for each in callbacks if getattr(each, "stopped_epoch", 0)]
+    if any(getattr(each, "wait", 0) >= getattr(each, "patience", 0) for each in stopped):
+        return True
+    for each in stopped:
+        each.stopped_epoch = 0
+    return False
+
+
+def _finish_again(model: Any, callbacks: FitCallbacks) -> Any:
+    """What ``fit`` does around its epochs. Early releases fail if they have none to run."""
+    callbacks.on_train_begin()
+    model.optimizer.finalize_variable_values(model.trainable_weights)
+    callbacks.on_train_end({name: row[-1] for name, row in model.history.history.items()})
+    return model.history

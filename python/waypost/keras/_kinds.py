@@ -1,37 +1,40 @@
 """Keras's kinds of state: variables, and the layers, optimizers and metrics that own them."""
 
+import json
 import re
 import sys
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import keras
+import numpy as np
 
 from .._containers import plan_same_names
 from .._encode import Encoder, Walk
 from .._kinds import Builder, Kind, Later
 from .._nodes import Node, Tagged, untag
 from .._restore import Restorer, Turn
-from .._variables import plan_assignment
+from .._variables import plan_assignment, scale_rates
+from ..search.recall import Recall
+from ._attributes import LAYERS, OPTIMIZER, RATE, by_label
+from ._internals import Variable, global_seeds, set_global_seeds, trained_by
 
 _OPTIMIZER = "slots"
+_LAYER = "layer"
 
 
 def _restore_variable(live: Any, saved: Node, plan: Restorer) -> Later:
-    return plan_assignment(live, live.dtype, tuple(live.shape), saved, plan)
+    # A backend may stand another dtype in for one that it lacks.
+    dtype = keras.backend.standardize_dtype(live.value.dtype)
+    return plan_assignment(live, dtype, tuple(live.shape), saved, plan)
 
 
 def _named(owner: Any) -> dict[str, Any]:
     """Its variables by their paths. A layer's include the seed states, unlike its weights."""
     if isinstance(owner, keras.random.SeedGenerator):
         return {"state": owner.state}
-    named, counts = {}, Counter[str]()
-    for variable in {id(variable): variable for variable in owner.variables}.values():
-        name = variable.path.removeprefix(f"{owner.name}/")
-        counts[name] += 1
-        named[name if counts[name] == 1 else f"{name}#{counts[name]}"] = variable
-    return named
+    variables = {id(variable): variable for variable in owner.variables}.values()
+    return by_label(variables, (each.path.removeprefix(f"{owner.name}/") for each in variables))
 
 
 def _unnumbered(names: Any) -> list[str]:
@@ -57,13 +60,27 @@ def _restore_owner(live: Any, saved: Node, plan: Restorer) -> Later:
     return lambda: live
 
 
+def _encode_layer(layer: Any, walk: Encoder) -> Node:
+    """With what Keras needs to build it again, if ``fit`` or a first call built it."""
+    return Tagged(
+        _LAYER, _encode_owner(layer, walk), json.dumps(layer.get_build_config(), default=list)
+    )
+
+
+def _restore_layer(live: Any, saved: Node, plan: Restorer) -> Later:
+    is_ours = type(saved) is Tagged and saved.tag == _LAYER
+    if plan.in_place and is_ours and not live.built and (config := json.loads(saved.detail)):
+        live.build_from_config(config)
+    return _restore_owner(live, saved, plan)
+
+
 class _Catalog(Encoder):
     """The variables in a state, by addresses that do not depend on Keras's numbered names."""
 
     def __init__(self, walk: Walk) -> None:
         super().__init__(walk.root)
         self.variables: dict[str, Any] = {}
-        self._variable_types: tuple[type, ...] = (keras.Variable,)
+        self._variable_types: tuple[type, ...] = (Variable,)
         self._owner_types: tuple[type, ...] = (Mapping, list, tuple)
         if tf := sys.modules.get("tensorflow"):
             self._variable_types += (tf.Variable,)
@@ -81,14 +98,9 @@ class _Catalog(Encoder):
         return None
 
 
-def _trained_by(optimizer: Any) -> list[Any]:
-    """Keras has no public name for this list. Without it, the user has to build the optimizer."""
-    return list(getattr(optimizer, "_trainable_variables", []))
-
-
 def _encode_optimizer(optimizer: Any, walk: Encoder) -> Node:
     addresses = walk.shared(_Catalog).addresses
-    trained = [addresses.get(id(variable)) for variable in _trained_by(optimizer)]
+    trained = [addresses.get(id(variable)) for variable in trained_by(optimizer)]
     return Tagged(_OPTIMIZER, _encode_owner(optimizer, walk), trained if optimizer.built else None)
 
 
@@ -106,7 +118,7 @@ def _restore_optimizer(live: Any, saved: Node, plan: Restorer) -> Later:
             )
             return lambda: live
         live.build(trained)
-    here, there = list(map(id, _trained_by(live))), list(map(id, trained))
+    here, there = list(map(id, trained_by(live))), list(map(id, trained))
     if found and here != there and sorted(here) == sorted(there):
         plan.problem("was built with its variables in another order. Leave it unbuilt")
     return _restore_owner(live, saved, plan)
@@ -118,7 +130,7 @@ def _restore_unbuilt(live: Any, saved: Tagged, plan: Restorer) -> Later:
     _restore_owner(twin, saved, plan)
 
     def reset() -> None:
-        twin.build(_trained_by(live))
+        twin.build(trained_by(live))
         for variable, initial in zip(live.variables, twin.variables, strict=True):
             variable.assign(initial)
 
@@ -126,15 +138,33 @@ def _restore_unbuilt(live: Any, saved: Tagged, plan: Restorer) -> Later:
     return lambda: live
 
 
+def settle_edits(recall: Recall) -> None:
+    scale_rates(recall, lambda edit: edit.owner.view is OPTIMIZER and edit.name == RATE)
+
+
+def capture_globals() -> dict[str, Node]:
+    seeds = global_seeds()
+    return {"keras": seeds and seeds.state.numpy().tolist()}
+
+
+def restore_globals(states: dict[str, Node]) -> None:
+    if states.get("keras"):
+        set_global_seeds(global_seeds() or keras.random.SeedGenerator(0))
+        global_seeds().state.assign(np.array(states["keras"], global_seeds().state.dtype))
+    elif "keras" in states:
+        set_global_seeds(None)
+
+
 def kind_of(cls: type) -> Kind | None:
-    if not hasattr(keras, "Variable"):  # Keras 2
-        return None
-    if issubclass(cls, keras.Variable):
-        return Kind(lambda live, walk: walk.encode(live.value), _restore_variable)
-    if issubclass(cls, keras.Optimizer):
-        return Kind(_encode_optimizer, _restore_optimizer)
-    owners = (keras.Layer, keras.Metric, keras.random.SeedGenerator)
-    return Kind(_encode_owner, _restore_owner) if issubclass(cls, owners) else None
+    owner = Kind(_encode_owner, _restore_owner)
+    table = [
+        (Variable, Kind(lambda live, walk: walk.encode(live.value), _restore_variable)),
+        (keras.Optimizer, Kind(_encode_optimizer, _restore_optimizer, attributes=OPTIMIZER)),
+        (keras.Layer, Kind(_encode_layer, _restore_layer, attributes=LAYERS)),
+        (keras.Metric, owner),
+        (keras.random.SeedGenerator, owner),
+    ]
+    return next((kind for base, kind in table if issubclass(cls, base)), None)
 
 
 BUILDERS: dict[str, Builder] = {}

@@ -1,53 +1,43 @@
-"""What ``fit`` knows besides its model, and forgets or does again when it is called anew."""
+"""What ``fit`` knows besides its model, and forgets when it is called anew."""
 
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import keras
 import numpy as np
 
-from .._errors import MismatchError, UsageError, WaypostWarning
-
-# Where EarlyStopping, ReduceLROnPlateau and ModelCheckpoint keep what they have seen.
-_MEMORY = ("best", "best_epoch", "best_weights", "cooldown_counter", "stopped_epoch", "wait")
+from .._errors import MismatchError, UsageError
+from .._log import logger
 
 
-def _values(variables: Sequence[Any]) -> list[Any]:
+def values_of(variables: Sequence[Any]) -> list[Any]:
     return [np.array(keras.ops.convert_to_numpy(variable)) for variable in variables]
 
 
-def _assign(variables: Sequence[Any], values: Sequence[Any]) -> None:
+def assign(variables: Sequence[Any], values: Sequence[Any]) -> None:
     for variable, value in zip(variables, values, strict=True):
         variable.assign(value)
 
 
-def _memory(callback: Any) -> Any:
-    if hasattr(callback, "state_dict"):
-        return callback.state_dict()
-    return {name: getattr(callback, name) for name in _MEMORY if hasattr(callback, name)}
-
-
 class Progress:
-    def __init__(self, model: Callable[[], Any], callbacks: Sequence[Any]) -> None:
+    def __init__(self, model: Callable[[], Any]) -> None:
         self.epoch = 0
         self.batch = 0
         self.is_fitting = False
+        self.was_restored = False
         self._model = model
-        self._callbacks = callbacks
+        self._callbacks: Mapping[str, Any] = {}
         self._pending: dict[str, Any] = {}
 
     def state_dict(self) -> dict[str, Any]:
-        if self._pending:
-            return self._pending
         model = self._model()
-        rate = model.optimizer.learning_rate
-        return {
+        return self._pending or {
             "epoch": self.epoch,
             "batch": self.batch,
-            "learning_rate": _values([rate] if isinstance(rate, keras.Variable) else []),
-            "metrics": _values(model.metrics_variables if self.batch else []),
-            "callbacks": [_memory(callback) for callback in self._callbacks],
+            "metrics": values_of(model.metrics_variables if self.batch else []),
+            "callbacks": {label: each.state_dict() for label, each in self._callbacks.items()},
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -56,58 +46,45 @@ class Progress:
                 "A running fit cannot go back to a checkpoint. Make a new callback with "
                 "resume=STEP, and call fit again."
             )
-        if len(state["callbacks"]) != len(self._callbacks):
-            raise MismatchError(
-                f"The checkpoint holds {len(state['callbacks'])} callbacks, "
-                f"but callbacks= lists {len(self._callbacks)}."
-            )
         self.epoch, self.batch = state["epoch"], state["batch"]
-        self._pending = dict(state)
+        self._pending, self.was_restored = dict(state), True
 
-    def remind_callbacks(self) -> None:
-        """The start of ``fit`` resets them, and its end needs them even if no epoch is left."""
-        if not self._pending:
+    def remind(self, callbacks: Mapping[str, Any], listed: Sequence[Any]) -> None:
+        """Restores the callbacks that have a ``state_dict``."""
+        self._callbacks = {k: v for k, v in callbacks.items() if hasattr(v, "state_dict")}
+        saved = self._pending.get("callbacks", {})
+        if not isinstance(saved, list):
+            for label in saved.keys() & self._callbacks.keys():
+                self._callbacks[label].load_state_dict(saved[label])
             return
-        for callback, memory in zip(self._callbacks, self._pending["callbacks"], strict=True):
-            if hasattr(callback, "load_state_dict"):
-                callback.load_state_dict(memory)
-            else:
-                vars(callback).update((name, memory[name]) for name in _MEMORY if name in memory)
-
-    def catch_up(self, sample: Callable[[], Any] | None) -> None:
-        """Undoes what starting the epoch again has changed. ``sample`` gives a batch."""
-        state, self._pending = self._pending, {}
-        if not state:
-            return
-        for callback in self._callbacks:
-            if isinstance(callback, keras.callbacks.EarlyStopping) and callback.stopped_epoch:
-                warnings.warn(
-                    f"EarlyStopping ended this run in epoch {callback.stopped_epoch + 1}, but a "
-                    "callback cannot keep fit from starting. It trains until it is stopped again.",
-                    WaypostWarning,
-                    stacklevel=2,
-                )
-                callback.stopped_epoch = 0
-        if self.batch and state["learning_rate"]:
-            # A scheduler has just made this epoch's change for the second time.
-            self._model().optimizer.learning_rate.assign(state["learning_rate"][0])
-        if self.batch and sample:
-            self._put_metrics(state["metrics"], sample)
-
-    def _put_metrics(self, values: list[Any], sample: Callable[[], Any]) -> None:
-        model = self._model()
-        try:
-            if len(model.metrics_variables) != len(values):
-                # On TensorFlow, metrics get their variables only when they first see a batch.
-                before = _values(model.non_trainable_variables)
-                model.test_on_batch(*keras.utils.unpack_x_y_sample_weight(sample()))
-                _assign(model.non_trainable_variables, before)
-            _assign(model.metrics_variables, values)
-        except Exception as error:  # a model's own test_step may raise anything
-            model.reset_metrics()
-            warnings.warn(
-                f"The running metrics could not be restored ({error}), so this epoch's logs cover "
-                "only the batches from here on. The weights are exact.",
-                WaypostWarning,
-                stacklevel=2,
+        # The first release saved the memory of those in callbacks=, in their order.
+        if len(saved) != len(listed):
+            raise MismatchError(
+                f"The checkpoint holds {len(saved)} callbacks, but callbacks= lists {len(listed)}."
             )
+        for callback, memory in zip(listed, saved, strict=True):
+            getattr(callback, "load_state_dict", vars(callback).update)(memory)
+
+    def lacks_metrics(self) -> bool:
+        """Some metrics get their variables only when they first see a batch."""
+        return len(self._model().metrics_variables) < len(self._pending.get("metrics", ()))
+
+    @contextmanager
+    def undone(self) -> Iterator[None]:
+        """For what the callbacks with a ``state_dict`` do meanwhile."""
+        before = [(each, copy.deepcopy(each.state_dict())) for each in self._callbacks.values()]
+        yield
+        for callback, state in before:
+            callback.load_state_dict(state)
+
+    def begin_epoch(self, batch: int) -> None:
+        """In mid-epoch, puts back the running metrics, which Keras has just reset."""
+        saved, self._pending = self._pending.get("metrics", []), {}
+        if self.batch != batch:
+            logger.warning("Epoch %d goes on from batch %d, not %d.", self.epoch, batch, self.batch)
+        self.batch = batch
+        variables = self._model().metrics_variables if batch else []
+        if [tuple(each.shape) for each in variables] == [each.shape for each in saved]:
+            assign(variables, saved)
+        elif batch:
+            logger.warning("The metrics have changed, so this epoch's cover only its last batches.")

@@ -13,23 +13,22 @@ from .._kinds import Builder, Kind, Later
 from .._nodes import Node, Stored, Tagged, untag
 from .._restore import Restorer, Turn, describe
 from .._variables import plan_assignment
+from . import _session
+from ._internals import capture_globals as capture_globals
+from ._internals import restore_globals as restore_globals
+from ._session import STRINGS, encode_value
 
-_STRINGS = "tensorflow.strings"
 _GENERATOR = "tensorflow.Generator"
 
 
 def _encode_tensor(value: Any, walk: Encoder) -> Node:
     if not tf.executing_eagerly() or tf.is_symbolic_tensor(value):
-        walk.refuse("it belongs to a graph", "Save outside tf.function, in eager mode.")
+        walk.refuse("it belongs to a graph", "Save outside tf.function, or list its Session.")
     if not value.dtype.is_numpy_compatible or value.dtype.is_quantized:
         walk.refuse(f"its dtype is {value.dtype.name}")
     tensor = tf.convert_to_tensor(value)
-    if tensor.dtype == tf.string:
-        strings = np.array(tensor.numpy(), object)
-        return Tagged(_STRINGS, strings.ravel().tolist(), strings.shape)
-    # On the CPU this is a view of the variable's own buffer.
-    array = np.asarray(tensor, order="C")
-    return Tagged("tensorflow", _arrays.view_of(array, 0, walk.placement))
+    # On the CPU, this array is a view of the variable's own buffer.
+    return encode_value(tensor.numpy() if tensor.dtype == tf.string else np.asarray(tensor), walk)
 
 
 def _build_tensor(saved: Node, plan: Restorer, device: str | None = None) -> Later:
@@ -61,7 +60,7 @@ def _restore_tensor(live: Any, saved: Node, plan: Restorer) -> Later:
 
 
 def _restore_variable(live: Any, saved: Node, plan: Restorer) -> Later:
-    if live.dtype == tf.string and plan.in_place and getattr(saved, "tag", None) == _STRINGS:
+    if live.dtype == tf.string and plan.in_place and getattr(saved, "tag", None) == STRINGS:
         strings = plan.build(saved)
         plan.then(Turn.MODULES, lambda: live.assign(strings()))
         return lambda: live
@@ -151,20 +150,24 @@ def _table() -> list[tuple[Any, Kind]]:
         ),
         (
             tf.compat.v1.train.Optimizer,
-            _refusal("its slots cannot be made before a step", "Use tf.keras.optimizers."),
+            _refusal(
+                "its slots cannot be made before a step",
+                "Use tf.keras.optimizers, or list only the Session.",
+            ),
         ),
+        *_session.KINDS,
     ]
 
 
 def kind_of(cls: type) -> Kind | None:
     # Spares the programs in which some library merely imported TensorFlow.
-    if not any(base.__module__.startswith("tensorflow.") for base in cls.__mro__):
+    if not any("tensorflow." in base.__module__ for base in cls.__mro__):
         return None
     return next((kind for bases, kind in _table() if issubclass(cls, bases)), None)
 
 
 BUILDERS: dict[str, Builder] = {
     "tensorflow": _build_tensor,
-    _STRINGS: _build_strings,
+    STRINGS: _build_strings,
     _GENERATOR: _build_generator,
 }

@@ -6,9 +6,10 @@ import pytest
 import tensorflow as tf
 
 import waypost
+from waypost.keras import Callback
 
-from .forks import run_example
-from .jobs import assert_survives_kills, loop, resume, save
+from .forks import KILLED, in_new_process, run_example
+from .jobs import assert_survives_kills, loop, make_loader, options, resume, save
 
 
 class Dense(tf.Module):
@@ -127,3 +128,52 @@ def test_a_saver_checkpoint_fills_variables_under_other_names(folder):
 def test_the_example_runs(folder):
     run_example("tensorflow_regression.py", folder)
     assert waypost.checkpoints(folder)[-1].metrics["loss"] < 0.1
+
+
+def test_eager_random_ops_go_on_where_they_were(folder):
+    tf.random.set_seed(3)
+    tf.random.normal([2])
+    save(folder, {"w": np.ones(1)})
+    expected = bits([tf.random.normal([2])])
+    resume(folder, {"w": np.ones(1)})
+    assert bits([tf.random.normal([2])]) == expected
+
+
+class OwnStep(keras.Sequential):
+    """It has a training step of its own, which builds its metric, and no working test step."""
+
+    def __init__(self, noise):
+        super().__init__([keras.Input((4,)), keras.layers.Dense(1)])
+        self.noise, self.tracker = noise, keras.metrics.R2Score()
+
+    def train_step(self, data):
+        x, y = data
+        with tf.GradientTape() as tape:
+            predicted = self(x + self.noise(tf.shape(x)))
+            loss = tf.reduce_mean((predicted - y) ** 2)
+        self.optimizer.apply(tape.gradient(loss, self.trainable_weights), self.trainable_weights)
+        self.tracker.update_state(y, predicted)
+        return {"r2": self.tracker.result()}
+
+
+def fit_noisy(folder, noise, eager=False, **settings):
+    keras.utils.set_random_seed(0)
+    model = OwnStep(noise)
+    model.compile("adam", run_eagerly=eager)
+    saver = Callback(folder, model, **settings)
+    history = model.fit(make_loader(), callbacks=[saver], verbose=0).history
+    return float(history["r2"][0]), bits(model.weights)
+
+
+def test_fit_refuses_random_ops_in_a_graph_with_advice_that_works(folder):
+    with pytest.raises(waypost.UsageError, match=r"Use keras\.random.*model/random_ops"):
+        fit_noisy(folder, tf.random.normal, every_steps=1)
+    assert waypost.checkpoints(folder) == []
+    fit_noisy(folder, tf.random.normal, inexact=["model/random_ops"])
+
+
+def test_a_training_step_of_ones_own_survives_a_kill(folder):
+    for name, job in ("a", [keras.random.normal]), ("b", [tf.random.normal, True]):
+        assert in_new_process(fit_noisy, folder / name, *job, **options(2)) == KILLED
+        resumed = in_new_process(fit_noisy, folder / name, *job)
+        assert resumed == in_new_process(fit_noisy, folder / f"{name}-unbroken", *job)
