@@ -111,6 +111,10 @@ class Attributes:
         """Gives it that layout, and gives the way to undo that."""
         raise NotImplementedError
 
+    def renewed(self, live: Any) -> Any:
+        """For mere data: one like it, with memory of its own."""
+        raise NotImplementedError
+
     def whole(self, live: Any) -> dict[str, Any]:
         """All that an equal object is made from."""
         return Attributes.read(self, live)

@@ -155,7 +155,8 @@ def _find_local_class(name: str) -> type | None:
     for cls in waiting:
         if cls.__qualname__ in name and class_name(cls) == name:
             found = cls
-        fresh = [each for each in type.__subclasses__(cls) if id(each) not in seen]
+        below: list[type] = type.__subclasses__(cls)
+        fresh = [each for each in below if id(each) not in seen]
         seen.update(map(id, fresh))
         waiting += fresh
     return found

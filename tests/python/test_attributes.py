@@ -4,6 +4,7 @@ import copy
 import itertools
 import logging
 import time
+import weakref
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -123,6 +124,34 @@ class StatefulAgent(Agent):
 @pytest.mark.parametrize("cls", [Agent, StatefulAgent])
 def test_what_an_object_owns_comes_back(tmp_path, cls):
     assert_comes_back(tmp_path, lambda: {"agent": cls()}, lambda state, _: state["agent"].learn())
+
+
+class Average:
+    """As torch_ema's: it refers to the parameters weakly, and loading replaces its list."""
+
+    def __init__(self, model):
+        self.sources, self.updates = [weakref.ref(each) for each in model.parameters()], 0
+        self.shadows = [each.detach().clone() for each in model.parameters()]
+
+    def state_dict(self):
+        return {"shadows": self.shadows}
+
+    def load_state_dict(self, state):
+        self.shadows = copy.deepcopy(state["shadows"])
+
+
+def test_an_average_keeps_its_warm_up(tmp_path):
+    def make():
+        model = nn.Linear(4, 1)
+        return with_adam(model, average=Average(model))
+
+    def step(state, number):
+        descend(state)
+        (average := state["average"]).updates += 1
+        for shadow, source in zip(average.shadows, average.sources, strict=True):
+            shadow.lerp_(source().detach(), 1 / average.updates)
+
+    assert_comes_back(tmp_path, make, step)
 
 
 def test_a_parameter_that_only_the_optimizer_holds_comes_back(tmp_path):
@@ -462,6 +491,13 @@ def test_attributes_follow_a_renamed_layer(tmp_path):
     train(maker("old"), step, 3, tmp_path)
     resumed = train(maker("new"), step, 6, tmp_path, rename={"old.*": "new.*"})
     assert deep_bits(resumed) == deep_bits(expected)
+
+
+def test_parameters_can_still_be_swapped_while_a_run_is_open(tmp_path):
+    with waypost.Run(tmp_path, state := with_adam(nn.Linear(4, 1))) as run:
+        run.save()
+        torch.utils.swap_tensors(state["model"].bias, nn.Parameter(torch.ones(1)))
+    assert state["model"].bias == 1
 
 
 class Finalized:

@@ -146,3 +146,13 @@ def test_a_checkpoint_with_no_starting_values_wins(tmp_path):
     waypost.save(tmp_path / "old", train(maker(), step, 2), step=2)
     state = train(maker(lr=0.5), step, 3, tmp_path / "new", start_from=tmp_path / "old")
     assert state["rates"][2][0] == 0.01
+
+
+def test_text_that_a_state_dict_leaves_out_is_not_written(tmp_path):
+    class Client(Annealer):
+        def state_dict(self):
+            return {"temperature": self.temperature}
+
+    (client := Client()).login = {"password": "hunter2"}
+    train(lambda: {"w": torch.ones(1), "annealer": client}, anneal, 1, tmp_path)
+    assert not any(b"hunter2" in each.read_bytes() for each in tmp_path.glob("*/*"))

@@ -9,7 +9,7 @@ from torch import nn
 
 import waypost
 from exactness import bits, train
-from resuming import Sample, assert_comes_back
+from resuming import Sample, assert_comes_back, descend
 
 LIBRARIES = pytest.mark.parametrize("zeros", [np.zeros, torch.zeros])
 
@@ -127,3 +127,38 @@ def test_an_entry_that_points_at_another_module_follows(tmp_path):
         state["current"] = state["nets"][number % 3]
 
     assert_comes_back(tmp_path, make, step)
+
+
+def test_a_buffer_that_began_as_a_view_of_the_data_leaves_it_alone(tmp_path):
+    rows = torch.randn(9, 2)
+    before = bits(rows)
+
+    def make():
+        model = nn.Linear(1, 1)
+        model.register_buffer("centre", rows[0])
+        return {"model": model}
+
+    def step(state, number):
+        state["model"].centre = rows[number] if number % 2 else state["model"].centre + 1
+
+    assert_comes_back(tmp_path, make, step)
+    assert bits(rows) == before
+
+
+class Lagging(torch.optim.Optimizer):
+    def step(self):
+        for parameter in self.param_groups[0]["params"]:
+            slots = self.state[parameter]
+            slots["count"] = slots.get("count", 0) + 1
+            slots["old"] = slots.get("new", torch.zeros_like(parameter))
+            slots["new"] = parameter.grad if slots["count"] % 2 else slots["old"]
+            parameter.data -= 0.01 * slots["old"].mul_(0.5) + 0.01 * slots["new"]
+
+
+def test_slots_that_are_one_tensor_only_at_times_come_back_so(tmp_path):
+    def make():
+        model = nn.Linear(4, 1)
+        return {"model": model, "optimizer": Lagging(model.parameters(), {})}
+
+    assert_comes_back(tmp_path, make, descend, stops=(3, 4))
+    assert_comes_back(tmp_path / "even", make, descend, stops=(4, 5), until=7)

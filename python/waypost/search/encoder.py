@@ -123,13 +123,14 @@ class RunEncoder(Encoder):
         return node
 
     def _attribute(self, value: object, role: Role | None) -> Node:
+        cls: type = type(value)
         if place := self.survey.place_of(value):
             return Tagged("reference", place)
         view = attributes_of(value, is_member=id(value) in self.numbers)
-        is_record = role is Role.CONTAINER and view and not view.can_make(type(value))
+        is_record = role is Role.CONTAINER and view and not view.can_make(cls)
         if view and view.unwrap(value) is value and not is_record:
             return self.make(value, view)
-        if role in (None, Role.OBJECT) or (role is Role.CONTAINER and is_named_handle(type(value))):
+        if role in (None, Role.OBJECT) or (role is Role.CONTAINER and is_named_handle(cls)):
             raise UnsavableError(self.where(), value)
         return self._noted(value, role)
 

@@ -9,7 +9,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .._attributes import ABSENT
+from .._kinds import Role, role_of
 from .._nodes import PLAIN
+from .origins import memory_of
 from .snapshots import Copy, is_unchanged, snapshot
 
 
@@ -53,10 +55,16 @@ def inherit(listed: object, path: str, now: dict[str, Any]) -> tuple[dict[str, A
 
 
 def note_made(value: object) -> None:
-    with suppress(TypeError):  # it has __slots__, and none for weak references
-        _made[id(value)] = value
+    with suppress(TypeError):  # it takes no weak references
+        _made[id(value)] = _witness(value)
 
 
 def was_made(value: object) -> bool:
     """Whether training made it, so that it belongs in no stock."""
-    return id(value) in _made
+    return id(value) in _made and _made.get(id(value)) is _witness(value)
+
+
+def _witness(value: object) -> object:
+    """torch cannot swap a tensor that has a weak reference, so its memory stands in for it."""
+    memory = memory_of(value)
+    return memory.block if memory else None if role_of(value) is Role.DATA else value

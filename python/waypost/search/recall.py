@@ -15,7 +15,17 @@ from .._nodes import PLAIN, Node, Tagged, holds_tensor
 from .._restore import Turn
 from .record import REBUILD, waiver
 from .restorer import RunRestorer
-from .snapshots import DATA, UNKNOWN, Copy, hides_place, revive, snapshot, summary
+from .snapshots import (
+    DATA,
+    UNKNOWN,
+    Copy,
+    contents,
+    hides_place,
+    is_collection,
+    revive,
+    snapshot,
+    summary,
+)
 from .stock import Owner, Place, Survey, below, is_set_up, is_within, spell
 
 _SHOWN_EDITS = 8
@@ -61,6 +71,7 @@ class Recall:
         self.values = dict([*self._section("values"), *self._section("repeated")])
         self.edits: list[Edit] = []
         self._advice: dict[str, None] = {}
+        self._starts = dict(self._section("starts"))
         self._with_handles = dict(self._section("handles"))
         self._left_as_loaded: set[Owner] = set()
         self._survey_after: Survey | None = None
@@ -128,6 +139,11 @@ class Recall:
                     members.setdefault(below(owner.place, name), None)
         for place, node in members.items():
             self._put_member(place, node, undo)
+        moved = dict(self._section("moved"))
+        for owner, live in self._live_owners():
+            is_moved = owner.origin and (owner.place in moved or not owner.origin.holds(live))
+            if is_moved and owner.place not in members:
+                self._renew(owner, live, undo)
         layouts = dict(self._section("layouts"))
         for owner, live in self._live_owners():
             layout = layouts.get(owner.place, owner.layout)
@@ -154,6 +170,13 @@ class Recall:
         if len(plan.problems) == problems:
             undo.callback(owner.view.put_member(plan.survey.live[owner], name, later()))
 
+    def _renew(self, owner: Owner, live: Any, undo: ExitStack) -> None:
+        """Gives a buffer memory of its own, in place of what may be another's."""
+        if owner.member_of:
+            survey, (holder, name) = self.plan.survey, owner.member_of
+            survey.live[owner] = survey.objects[owner.place] = renewed = owner.view.renewed(live)
+            undo.callback(holder.view.put_member(survey.live[holder], name, renewed))
+
     def plan_parts(self) -> None:
         for place, node in self._section("parts"):
             if place in self.stock.parts:
@@ -167,10 +190,11 @@ class Recall:
         for framework in frameworks_in_use():
             if self.edits and hasattr(framework, "settle_edits"):
                 framework.settle_edits(self)
-        deleted, starts = dict(self._section("deleted")), dict(self._section("starts"))
+        deleted = dict(self._section("deleted"))
         for owner, live in self._live_owners():
             if owner.view is STATEFUL:
-                self.plan.then(Turn.ATTRIBUTES, partial(self._after_loading, owner, live, starts))
+                check = partial(self._after_loading, owner, live, owner.view.read(live))
+                self.plan.then(Turn.ATTRIBUTES, check)
             for name, value in owner.differences(live).items():
                 place = below(owner.place, name)
                 if place not in self.values and owner.goes_back(name, value):
@@ -181,20 +205,23 @@ class Recall:
         for edit in self.edits:
             self._plan_edit(edit)
 
-    def _after_loading(self, owner: Owner, live: Any, starts: Mapping[Place, Any]) -> None:
+    def _after_loading(self, owner: Owner, live: Any, before: Mapping[str, Any]) -> None:
         """``load_state_dict`` may leave an object otherwise than it was, such as with a count of
         items to skip. If that may concern a handle it stands, and otherwise it is undone."""
         strays = {}
         for name, value in owner.differences(live).items():
             place = below(owner.place, name)
             if place in self.values:
-                if type(value) in PLAIN and value == value and value != self.values[place]:
+                was_set = type(value) in PLAIN and value is not before.get(name)
+                if was_set and repr(value) != repr(self.values[place]):
                     strays[name] = value
             elif owner.goes_back(name, value):
-                began_alike = name not in owner.start or starts.get(place) == owner.summary(name)
+                began_alike = name not in owner.start or self._starts.get(place) == owner.summary(
+                    name
+                )
                 strays |= {name: revive(owner.start_of(name))} if began_alike else {}
-        handles = (each for each in owner.view.read(live).values() if not callable(each))
-        if strays and (owner.place in self._with_handles or any(map(_is_live_handle, handles))):
+        attributes = owner.view.read(live).values()
+        if strays and (owner.place in self._with_handles or any(map(_has_place, attributes))):
             self._left_as_loaded.add(owner)
             return
         for name, value in strays.items():
@@ -230,18 +257,18 @@ class Recall:
 
         self.plan.then(turn, write)
 
-    def _trained(self, place: Place) -> Any:
+    def _trained(self, owner: Owner, place: Place) -> Any:
         if place not in self.values:
             return ABSENT
         node = self.values[place]
         value = UNKNOWN if holds_tensor(node) else self.plan.value(node)
-        return summary(snapshot(value, lambda leaf, _: leaf, ""))
+        return summary(snapshot(value, lambda leaf, _: leaf, ""), owner.view is STATEFUL)
 
     def _find_edits(self) -> None:
         """What an object's state overrules counts as edited only if it follows from an edit."""
         live = self.plan.survey.live
         doubtful: list[Edit] = []
-        for place, old in self._section("starts"):
+        for place, old in self._starts.items():
             owner, name = self._holder(place)
             if owner is None or owner.start.get(name, DATA) is DATA:
                 continue
@@ -249,7 +276,7 @@ class Recall:
             if self.late is not None and place in self.values:
                 continue
             if old != (new := owner.summary(name)) and UNKNOWN not in (old, new):
-                edit = Edit(owner, name, old, new, self._trained(place))
+                edit = Edit(owner, name, old, new, self._trained(owner, place))
                 (doubtful if owner.view.overrules(live[owner], name) else self.edits).append(edit)
         edited = {id(live[edit.owner]) for edit in self.edits if type(edit.new) in (int, float)}
         for edit in doubtful:
@@ -330,5 +357,9 @@ class Recall:
             logger.warning("The script has changed %s%s. Training goes on with that.", shown, more)
 
 
-def _is_live_handle(value: object) -> bool:
-    return hides_place(value) or (is_set_up(value) and not isinstance(value, logging.Logger))
+def _has_place(value: object) -> bool:
+    """Whether it is a handle that loading may have moved, such as a file or an iterator."""
+    if is_collection(value):
+        return any(map(_has_place, contents(value))) if is_set_up(value) else False
+    is_inert = callable(value) or isinstance(value, logging.Logger)
+    return hides_place(value) or (is_set_up(value) and not is_inert)

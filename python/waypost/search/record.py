@@ -6,6 +6,7 @@ A record has these sections, each by the path within its entry:
   starts   what the script made of those that changed, and of all settings
   deleted  attributes that are gone
   gone     listed objects that training has replaced
+  moved    buffers that training has replaced, where the first is still in use
   parts    owned objects that have a kind, such as modules
   members  what an object gained, or None for what it lost
   layouts  shapes of tensors and groups of optimizers, where they changed
@@ -32,7 +33,7 @@ REBUILD = (
     "To resume, have the script make the same change before it opens the run, whenever the run "
     "has got that far (waypost.checkpoints tells)."
 )
-_NOTES = ("repeated", "starts", "layouts", "handles", "gone")
+_NOTES = ("repeated", "starts", "layouts", "handles", "gone", "moved")
 
 
 class Recorder:
@@ -58,6 +59,8 @@ class Recorder:
                 self._attribute(owner, name, value)
             for name in owner.settings:
                 self._put("starts", below(owner.place, name), owner.summary(name))
+            if owner.origin and not owner.origin.holds(live) and owner.origin.is_in_use():
+                self._put("moved", owner.place, True)
             for name, cause in owner.hidden.items():
                 self._lose(below(owner.place, name), cause)
         self._hold_back_flags()
@@ -161,7 +164,7 @@ class Recorder:
         def name_of(value: object) -> Any:
             name = self.survey.place_of(value) or self.walk.numbers.get(id(value))
             was_member = name is None and (
-                id(value) in self.stock.former or lifetimes.was_made(value)
+                lifetimes.was_made(value) or any(o.address == id(value) for o in self.stock.owners)
             )
             if was_member and (view := attributes_of(value)):
                 self.walk.path = list(owner.place)

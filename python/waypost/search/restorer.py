@@ -93,7 +93,8 @@ class RunRestorer(Restorer):
                 self.to_rebuild = True
                 self.problem(f"is a {node.detail} from training, and a checkpoint cannot make it")
             return self.objects.setdefault(number, ready(None))
-        lifetimes.note_made(blank := view.blank(cls))
+        blank = view.blank(cls)
+        self.then(Turn.GENERATORS, lambda: lifetimes.note_made(blank))
         return self._fill(blank, view, number, {})
 
     def adopt(self, live: object, number: int) -> bool:

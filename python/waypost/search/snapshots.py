@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from operator import is_
+from pathlib import PurePath
 from typing import Any
 
 from .._attributes import Searched, is_python
@@ -127,11 +128,13 @@ def revive(start: Any) -> Any:
     return live
 
 
-def _text(value: Any) -> str:
+def _text(value: Any, is_private: bool) -> str:
+    if is_private and isinstance(value, str | bytes | PurePath):
+        return f"a text ({_checksum(repr(value))})"
     if type(value) is not Copy:
         known = type(value) in PLAIN or role_of(value) is Role.VALUE
         return repr(value) if known else UNKNOWN
-    texts = [_text(item) for item in value.items]
+    texts = [_text(item, is_private) for item in value.items]
     if isinstance(value.original, dict):
         texts = [": ".join(pair) for pair in zip(texts, texts[len(texts) // 2 :], strict=False)]
     if isinstance(value.original, dict | set):
@@ -139,14 +142,21 @@ def _text(value: Any) -> str:
     return f"[{', '.join(texts)}]"
 
 
-def summary(start: Any) -> Any:
-    """A number or a short text that is the same in every process, to compare and to show."""
+def _checksum(text: str) -> str:
+    return f"{zlib.crc32(text.encode(errors='replace')):08x}"
+
+
+def summary(start: Any, is_private: bool) -> Any:
+    """A number or a short text that is the same in every process, to compare and to show.
+
+    A private one does not give away any text in it, which may be a password.
+    """
     if type(start) in (bool, int, float) and start == start:
         return start
-    text = _text(start)
+    text = _text(start, is_private)
     if len(text) <= _LONGEST_TEXT:
         return text
-    return f"{text[:_LONGEST_TEXT]}... ({zlib.crc32(text.encode(errors='replace')):08x})"
+    return f"{text[:_LONGEST_TEXT]}... ({_checksum(text)})"
 
 
 def is_clock_reading(value: object) -> bool:

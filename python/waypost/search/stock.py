@@ -26,7 +26,7 @@ from .._inexact import Inexact
 from .._kinds import Role, kind_of, role_of
 from .._nodes import PLAIN
 from . import lifetimes
-from .origins import MAX_DEPTH, Keys, Origins
+from .origins import MAX_DEPTH, Keys, Origin, Origins, memory_of
 from .snapshots import (
     DATA,
     Copy,
@@ -120,6 +120,8 @@ class Owner:
     left_out: set[str] = field(default_factory=set)
     members: dict[str, type] = field(default_factory=dict)
     layout: Any = None
+    origin: Origin | None = None
+    """Where it lay, if it is mere data, such as a buffer."""
     settings: tuple[str, ...] = ()
     flags_seen: set[str] = field(default_factory=set)
     """The flags that had changed by the last search."""
@@ -161,7 +163,7 @@ class Owner:
 
     def summary(self, name: str) -> Any:
         if name not in self._summaries:
-            self._summaries[name] = summary(self.start[name])
+            self._summaries[name] = summary(self.start[name], self.view is STATEFUL)
         return self._summaries[name]
 
     def goes_back(self, name: str, value: object) -> bool:
@@ -179,8 +181,8 @@ class Stock:
         """Objects with a kind, such as modules, that are owned but not listed."""
         self.fixtures: dict[Place, Any] = {}
         """What is neither searched nor replaced, but may be pointed at: handles, mostly."""
-        self.former: WeakValueDictionary[int, Any] = WeakValueDictionary()
-        """The objects that have been in the state, by their ids, for as long as they live."""
+        self.listed: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        """The objects that the script listed, by their ids, for as long as they live."""
         self.origins = Origins()
         self.digests: dict[Any, dict[bytes, tuple[str, str]]] = {}
         """For each entry, three bytes for all the numbers of one name, that name, and a text."""
@@ -205,7 +207,7 @@ class Stock:
 
     def leave(self) -> None:
         for owner, live in Survey(self).live.items():
-            if (listed := self.former.get(owner.root)) is not None:
+            if (listed := self.listed.get(owner.root)) is not None:
                 changed = owner.differences(live)
                 lifetimes.leave(listed, owner.place[1], owner.start, changed, owner.layout)
 
@@ -248,11 +250,15 @@ class Stock:
             return
         self._known[id(live)] = live
         owner = Owner(place, view, type(live), id(live), **facts)
+        if not view.is_object(live) and memory_of(live):
+            owner.origin = Origin(live, [], None)
         owner.root = owner.root or owner.address
         owner.trusted = owner.trusted or view is STATEFUL
         self.owners.append(owner)
-        with suppress(TypeError):  # it has __slots__, and none for weak references
-            self.former[id(live)] = live
+        # Some objects take no weak references, and torch cannot swap a tensor that has one.
+        with suppress(TypeError):
+            if owner.root == owner.address and role_of(live) is not Role.DATA:
+                self.listed[id(live)] = live
         self._waiting.append((owner, live))
         for name, member in view.members(live).items():
             if lifetimes.was_made(member):
@@ -310,7 +316,7 @@ class Stock:
 
     def _read(self, owner: Owner, live: Any) -> None:
         now = owner.view.read(live)
-        firsts, owner.layout = lifetimes.inherit(self.former.get(owner.root), owner.place[1], now)
+        firsts, owner.layout = lifetimes.inherit(self.listed.get(owner.root), owner.place[1], now)
         start = {name: first for name, first in firsts.items() if first is not ABSENT}
         for name, value in now.items():
             place = below(owner.place, name)
@@ -393,7 +399,7 @@ def _find_listed(stock: Stock) -> dict[Owner, Any]:
     stayed = {id(live) for owner, live in found.items() if id(live) == owner.address}
     for owner, live in found.items():
         if id(live) != owner.address and id(live) in stayed:
-            found[owner] = stock.former.get(owner.address)
+            found[owner] = stock.listed.get(owner.address)
     return found
 
 

@@ -62,6 +62,9 @@ class _Tensor(Attributes):
         put(data.new_empty(layout[0], dtype=_tensors.dtype_from_name(layout[1])), None)
         return partial(put, data, gradient)
 
+    def renewed(self, live: Any) -> Any:
+        return live.detach().clone()
+
     def whole(self, live: Any) -> dict[str, Any]:
         return {"data": live.detach(), **self.read(live)}
 

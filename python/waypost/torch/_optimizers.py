@@ -159,7 +159,11 @@ def _plan_slot(
         return plan.like(_pattern(saved, parameter), saved)
     if key == "step" and not (group.get("fused") or group.get("capturable")):
         return _tensors.build(saved, plan, "cpu")
-    if isinstance(live, torch.Tensor) and _is_same_layout(live, stored):
+    if (
+        isinstance(live, torch.Tensor)
+        and _is_same_layout(live, stored)
+        and _is_own(live, stored, parameter, plan)
+    ):
         return _tensors.restore(live, saved, plan)
     congruent = not torch.nn.parameter.is_lazy(parameter) and stored.shape == tuple(parameter.shape)
     # A fused kernel takes a moment to lie in memory as its parameter does.
@@ -180,6 +184,21 @@ def _pattern(saved: Node, parameter: torch.Tensor) -> Any:
     if type(saved) is dict:
         return {key: _pattern(item, parameter) for key, item in saved.items()}
     return None
+
+
+def _storages_filled(walk: Walk) -> set[int]:
+    return set()
+
+
+def _is_own(live: torch.Tensor, stored: Stored, parameter: torch.Tensor, plan: Restorer) -> bool:
+    """A slot may be another slot, its parameter or its gradient, now or at the save."""
+    memory, filled = _tensors.memory(live), plan.shared(_storages_filled)
+    if memory is None:
+        return True
+    others = [_tensors.memory(each) for each in (parameter, parameter.grad) if each is not None]
+    is_taken = live.data_ptr() in filled or any(o and o.block is memory.block for o in others)
+    filled.add(live.data_ptr())
+    return not is_taken and ("torch", stored.stored_as) not in plan.filled
 
 
 def _is_same_layout(live: torch.Tensor, stored: Stored) -> bool:

@@ -44,10 +44,11 @@ def settle_edits(recall: Recall) -> None:
 
 def _settle(recall: Recall, optimizer: Owner, schedulers: list[Owner], edits: list[Edit]) -> None:
     live = recall.plan.survey.live
+    same_groups = len(live[optimizer].param_groups) == len(optimizer.layout)
     if any(each.place[0] not in recall.restored for each in schedulers):
         rates = {name: optimizer.start[name] for name in optimizer.settings if name[:4] == "lr ("}
         results = {optimizer: rates} if any(_key(edit).endswith("lr") for edit in edits) else {}
-    elif steps := _steps_to_replay(recall, schedulers):
+    elif same_groups and (steps := _steps_to_replay(recall, schedulers)):
         results = _replay(recall, optimizer, schedulers, steps)
     else:
         results = {optimizer: _scaled_rates(recall, optimizer, edits)}
