@@ -85,7 +85,7 @@ need_cmake() {
 case ${1:-} in
 build)
     apt_install gcc libc6-dev cmake ninja-build pkg-config libxxhash-dev libjansson-dev zlib1g-dev \
-        libsnappy-dev libpcre2-dev libcurl4-openssl-dev libcmocka-dev
+        libsnappy-dev libpcre2-dev libcurl4-openssl-dev libssl-dev libexpat1-dev libcmocka-dev
     need_cmake 3.25
     ;;
 test)

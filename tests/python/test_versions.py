@@ -1,4 +1,4 @@
-"""The floors that are declared, enforced and tested are the same, and older releases are refused."""
+"""The declared, enforced and tested floors are the same, and older releases are refused."""
 
 import re
 import tomllib

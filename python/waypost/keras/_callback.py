@@ -74,14 +74,15 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
             fresh += ["callbacks", *["data"] * (loader is None)]
         optional = [*names("optional", options.pop("optional", None)), "callbacks", "data"]
         self._options = dict(options, directory=directory, fresh=fresh, optional=optional)
-        self._open(both_ways(self._rules))
+        self.run = self._open(both_ways(self._rules))
         self._ended = False
 
-    def _open(self, rules: list[Best]) -> None:
-        self.run = Run(
+    def _open(self, rules: list[Best]) -> Run:
+        run = Run(
             state=self._state, inexact=self._inexact.patterns, keep_best=rules, **self._options
         )
         self._generators = torch_generators()
+        return run
 
     def _current_model(self) -> Any:
         """``fit`` is saved first, and so this comes before all else. On JAX, reading
@@ -112,7 +113,7 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
                 raise UsageError(f"{missing[0]} is in callbacks=, so fit needs it too.")
             if any(rule.mode is None for rule in self._rules):
                 self.run.abandon()
-                self._open(with_modes(self._rules, model, others))
+                self.run = self._open(with_modes(self._rules, model, others))
             self._choose_epoch(arguments.get("initial_epoch", 0))
             data = self._take_data(arguments)
             callbacks = self._gather_callbacks(others, data, arguments)
