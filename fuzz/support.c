@@ -108,11 +108,11 @@ const char *fuzz_write_folder(const uint8_t *data, size_t size) {
 }
 
 /* The buffer has the exact size, so that ASan sees a write past it. NULL if the read fails. */
-static char *read_range(wp_source *source, void *token, uint64_t offset, size_t size) {
+static char *read_range(wp_source *source, const wp_tensor *tensor, uint64_t offset, size_t size) {
     wp_error error = {0};
     char *bytes = malloc(size);
     FUZZ_REQUIRE(bytes);
-    wp_status status = source->read(source, token, offset, bytes, size, &error);
+    wp_status status = source->read_range(source, tensor, offset, bytes, size, &error);
     fuzz_check_error(status, &error);
     if (status != WP_OK) {
         free(bytes);
@@ -129,12 +129,12 @@ static void read_tensor(wp_source *source, const wp_tensor *tensor) {
     if (!size) {
         return;
     }
-    char *middle = third ? read_range(source, tensor->data, third, third) : NULL;
-    char *start = read_range(source, tensor->data, 0, size);
+    char *middle = third ? read_range(source, tensor, third, third) : NULL;
+    char *start = read_range(source, tensor, 0, size);
     FUZZ_REQUIRE(!start || !middle || memcmp(start + third, middle, third) == 0);
     free(middle);
     free(start);
-    free(read_range(source, tensor->data, total - width, width));
+    free(read_range(source, tensor, total - width, width));
 }
 
 static void read_tree(wp_source *source, const wp_node *node, size_t *left) {

@@ -1,13 +1,15 @@
-/* Verified reads from a checkpoint's data files. */
+#include "checkpoint/chunks.h"
+
 #include "base/error.h"
 #include "checkpoint/catalog.h"
-#include "source/reader.h"
+#include "format/stored.h"
+#include "format/tree.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* A disk wants large requests. Cached bytes should stay in the core's cache from the read, through
- * the hash, to the copy. */
+/* A disk requests large requests. Cached bytes should stay in the core's cache from the read,
+ * through the hash, to the copy. */
 #define DIRECT_SPAN_BYTES (4 * WP_MIB)
 #define CACHED_SPAN_BYTES (256 * WP_KIB)
 #define DIRECT_FROM_BYTES (2 * WP_MIB)
@@ -18,7 +20,7 @@ typedef struct need {
     size_t file;
     uint64_t at; /* in the file */
     const wp_piece *piece;
-    const wp_want *want; /* NULL to check it only */
+    const wp_read_request *request; /* NULL to check it only */
 } need;
 
 /* Needs that one system call serves. */
@@ -99,8 +101,9 @@ static wp_status read_span(void *context, size_t index, void *scratch, wp_error 
                            "%s: %s is damaged (%s, bytes %" PRIu64 "-%" PRIu64 ").", job->folder,
                            piece->name, job->data[needs->file].name, needs[i].at, end - 1);
         }
-        if (needs[i].want) {
-            wp_want_fill(needs[i].want, &piece->tensor, offset, bytes, end - needs[i].at);
+        if (needs[i].request) {
+            wp_read_request_fill(needs[i].request, &piece->tensor, offset, bytes,
+                                 end - needs[i].at);
         }
         job->progress->done_bytes += end - needs[i].at;
     }
@@ -193,40 +196,42 @@ static wp_status run(reading *job, wp_status status, wp_error *error) {
     return status;
 }
 
-static wp_status add_needs(reading *job, size_t file, const wp_piece *piece, const wp_want *want,
-                           wp_error *error) {
+static wp_status add_needs(reading *job, size_t file, const wp_piece *piece,
+                           const wp_read_request *request, wp_error *error) {
     uint64_t begin = 0;
     uint64_t end = piece->size_bytes;
-    if (want && !wp_want_range(want, &piece->tensor, &begin, &end)) {
+    if (request && !wp_read_request_range(request, &piece->tensor, &begin, &end)) {
         return WP_OK;
     }
     for (uint64_t at = wp_round_down(begin, job->chunk_bytes); at < end; at += job->chunk_bytes) {
         WP_TRY(WP_RESERVE(job->needs, job->need_capacity, job->need_count + 1, error));
-        job->needs[job->need_count++] = (need){file, piece->offset + at, piece, want};
+        job->needs[job->need_count++] = (need){file, piece->offset + at, piece, request};
     }
     return WP_OK;
 }
 
-static reading job_for(wp_reader *reader, wp_progress *progress) {
-    return (reading){.folder = reader->path,
-                     .data = reader->manifest.files,
-                     .files = reader->files,
-                     .chunk_bytes = reader->manifest.summary.chunk_bytes,
+static reading job_for(const char *folder, const wp_manifest *manifest, wp_file *files,
+                       wp_progress *progress) {
+    return (reading){.folder = folder,
+                     .data = manifest->files,
+                     .files = files,
+                     .chunk_bytes = manifest->summary.chunk_bytes,
                      .progress = progress};
 }
 
-wp_status wp_chunks_read(wp_reader *reader, const wp_want *wants, size_t count,
-                         wp_progress *progress, wp_error *error) {
+wp_status wp_chunks_read(const char *folder, const wp_manifest *manifest, wp_file *files,
+                         const wp_read_request *requests, size_t count, wp_progress *progress,
+                         wp_error *error) {
     wp_status status = WP_OK;
-    reading job = job_for(reader, progress);
+    reading job = job_for(folder, manifest, files, progress);
     for (size_t i = 0; i < count; i++) {
-        const wp_stored *stored = wants[i].entry->node->tensor->data;
+        const wp_stored *stored = requests[i].entry->node->tensor->data;
         for (const wp_shard *shard = stored->shards; shard && status == WP_OK;
              shard = shard->next) {
-            status = add_needs(&job, shard->file, shard->piece, &wants[i], error);
+            status = add_needs(&job, shard->file, shard->piece, &requests[i], error);
         }
     }
-    return wp_reader_judge(reader, run(&job, status, error), error);
+    return run(&job, status, error);
 }
 
 /* Opening checks the header, also of a file that holds only empty tensors and so has no need. */
@@ -242,16 +247,16 @@ static wp_status add_file(reading *job, size_t index, wp_error *error) {
     return WP_OK;
 }
 
-wp_status wp_chunks_verify(wp_reader *reader, size_t first, size_t stride, const wp_io *io,
-                           wp_error *error) {
+wp_status wp_chunks_verify(const char *folder, const wp_manifest *manifest, wp_file *files,
+                           size_t first, size_t stride, const wp_io *io, wp_error *error) {
     wp_status status = WP_OK;
     wp_progress progress = {.io = io};
-    reading job = job_for(reader, &progress);
-    for (size_t i = first; status == WP_OK && i < reader->manifest.file_count; i += stride) {
+    reading job = job_for(folder, manifest, files, &progress);
+    for (size_t i = first; status == WP_OK && i < manifest->file_count; i += stride) {
         progress.total_bytes += job.data[i].size_bytes - job.data[i].header_bytes;
         status = add_file(&job, i, error);
     }
-    return wp_reader_judge(reader, run(&job, status, error), error);
+    return run(&job, status, error);
 }
 
 wp_status wp_data_file_verify(const char *folder, const wp_data_file *data, wp_progress *progress,

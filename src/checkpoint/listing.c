@@ -1,11 +1,11 @@
 /* Listing, pruning, pinning and annotating from outside a run. */
 #include "base/error.h"
+#include "checkpoint/opened.h"
 #include "checkpoint/retire.h"
 #include "os/anchor.h"
 #include "os/lock.h"
 #include "policy/retention.h"
 #include "run/mirror.h"
-#include "source/reader.h"
 #include "store/commit.h"
 
 #include <stdlib.h>
@@ -118,13 +118,13 @@ void wp_listing_free(wp_listing *listing) {
 
 static wp_status verify_one(wp_listing *listing, wp_checkpoint *checkpoint, const wp_io *io,
                             wp_error *error) {
-    wp_reader *reader = NULL;
+    wp_opened_checkpoint *opened = NULL;
     wp_error problem;
-    wp_status status = wp_reader_open_checkpoint(checkpoint->path, 0, &reader, &problem);
+    wp_status status = wp_checkpoint_open(checkpoint->path, 0, &opened, &problem);
     if (status == WP_OK) {
-        status = wp_reader_verify(reader, io, &problem);
+        status = wp_checkpoint_verify(opened, io, &problem);
     }
-    wp_reader_close(reader);
+    wp_checkpoint_close(opened);
     if (status != WP_CORRUPT) {
         return status == WP_OK ? WP_OK : wp_error_copy(error, &problem);
     }

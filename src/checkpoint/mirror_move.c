@@ -1,10 +1,10 @@
 #include "checkpoint/mirror_move.h"
 
 #include "base/error.h"
+#include "checkpoint/chunks.h"
 #include "checkpoint/previous_files.h"
 #include "checkpoint/tidy.h"
 #include "s3/transfer.h"
-#include "source/reader.h"
 #include "store/commit.h"
 
 #include <stdlib.h>
@@ -29,18 +29,11 @@ wp_status wp_parcel_load(wp_parcel *parcel, const char *directory, const char *n
 }
 
 wp_status wp_parcel_verify(const wp_parcel *parcel, const wp_io *io, wp_error *error) {
-    size_t count = parcel->manifest.file_count;
-    wp_reader reader = {.path = parcel->folder.text,
-                        .manifest = parcel->manifest,
-                        .files = calloc(count + 1, sizeof(wp_file))};
-    if (!reader.files) {
-        return WP_OUT_OF_MEMORY(error);
-    }
-    wp_status status = wp_chunks_verify(&reader, 0, 1, io, error);
-    for (size_t i = 0; i < count; i++) {
-        wp_file_close(&reader.files[i]);
-    }
-    free(reader.files);
+    wp_file *files = calloc(parcel->manifest.file_count + 1, sizeof *files);
+    wp_status status =
+        files ? wp_chunks_verify(parcel->folder.text, &parcel->manifest, files, 0, 1, io, error)
+              : WP_OUT_OF_MEMORY(error);
+    free(files);
     return status;
 }
 

@@ -2,9 +2,9 @@
  * program cannot supply those, one of them gets a copy of its own: the spare. It passes from
  * checkpoint to checkpoint as they are deleted, and so is written only once. */
 #include "base/error.h"
+#include "checkpoint/chunks.h"
 #include "checkpoint/rebuild.h"
 #include "checkpoint/retire.h"
-#include "source/reader.h"
 
 #include <errno.h>
 #include <stdlib.h>

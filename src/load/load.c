@@ -193,8 +193,8 @@ wp_status wp_reader_read_as(wp_reader *reader, const wp_read_as *reads, size_t c
             status = load_in_pieces(&mover, &reads[i], error);
         }
     }
-    if (status != WP_OK && !reader->falling_back) {
-        wp_error_append(error, WP_OVERWRITTEN);
+    if (status != WP_OK) {
+        wp_reader_note_overwritten(reader, error);
     }
 done:
     wp_arena_free(&arena);

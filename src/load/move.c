@@ -134,13 +134,7 @@ static wp_status read_uncast(wp_mover *mover, const wp_move *move, const wp_box 
         .dtype = move->from->dtype, .ndim = box->ndim, .shape = box->shape, .data = host};
     wp_read read = wp_move_request(move, box->start, &target, dims);
     wp_io quiet = {.struct_size = sizeof quiet, .threads = mover->io.threads};
-    wp_status status = wp_reader_read(mover->reader, &read, 1, &quiet, error);
-    /* What the reader overwrote was only a buffer. */
-    char *remark = status != WP_OK && error ? strstr(error->message, WP_OVERWRITTEN) : NULL;
-    if (remark) {
-        *remark = '\0';
-    }
-    return status;
+    return wp_reader_read_buffers(mover->reader, &read, 1, &quiet, error);
 }
 
 wp_status wp_mover_read(wp_mover *mover, const wp_move *move, const wp_box *box, void *host,

@@ -1,10 +1,10 @@
 /* Getting a flight's data files into its folder: by a link where the content allows, else by
  * writing them. */
 #include "base/error.h"
+#include "checkpoint/chunks.h"
 #include "checkpoint/writer.h"
 #include "policy/retention.h"
 #include "run/run.h"
-#include "source/reader.h"
 #include "store/commit.h"
 
 #include <errno.h>

@@ -1,9 +1,9 @@
 /* Healing a checkpoint's damaged files from the live state and from other checkpoints. Each rank
  * heals the files that it wrote. */
 #include "base/error.h"
+#include "checkpoint/chunks.h"
 #include "checkpoint/rebuild.h"
 #include "run/run.h"
-#include "source/reader.h"
 
 /* A file and its spare are two. Where nothing is linked there is one in each checkpoint. */
 enum { MOST_COPIES = 3 };

@@ -127,13 +127,13 @@ static wp_status find_next(search *job, wp_run_entry *out, wp_error *error) {
     }
     /* A fetch of an older commit leaves the damaged folder where it is. */
     WP_TRY(find_local(job, &before, out, error));
-    wp_reader *reader = NULL;
+    wp_opened_checkpoint *opened = NULL;
     wp_path folder;
     WP_TRY(wp_path_join(&folder, run->directory, out->name.text, error));
     if (out->commit == job->tried.commit) {
-        status = wp_reader_open_checkpoint(folder.text, 0, &reader, error);
-        status = status == WP_OK ? wp_chunks_verify(reader, 0, 1, &io, error) : status;
-        wp_reader_close(reader);
+        status = wp_checkpoint_open(folder.text, 0, &opened, error);
+        status = status == WP_OK ? wp_checkpoint_verify_files(opened, 0, 1, &io, error) : status;
+        wp_checkpoint_close(opened);
     }
     return status == WP_CORRUPT ? find_local(job, &job->tried, out, error) : status;
 }
@@ -158,9 +158,9 @@ static void forget_damage(wp_run *run, const char *folder) {
 }
 
 /* This rank's files become what the next save may link to, if the same ranks wrote them. */
-static wp_status recall_files(const wp_run *run, const wp_reader *reader, wp_previous_files *out,
-                              wp_error *error) {
-    const wp_manifest *manifest = &reader->manifest;
+static wp_status recall_files(const wp_run *run, const wp_opened_checkpoint *opened,
+                              wp_previous_files *out, wp_error *error) {
+    const wp_manifest *manifest = &opened->manifest;
     size_t first = 0;
     size_t count = 0;
     bool usable = manifest->summary.about.world_size == run->ranks.group.world_size &&
@@ -170,7 +170,7 @@ static wp_status recall_files(const wp_run *run, const wp_reader *reader, wp_pre
         count += manifest->files[i].rank == run->ranks.group.rank;
     }
     return wp_previous_files_record(manifest->files + first, count, &(wp_previous_files){0},
-                                    reader->path, reader->path, out, error);
+                                    opened->path, opened->path, out, error);
 }
 
 static wp_status recall_poisons(const wp_checkpoint *about, wp_poisons *out, wp_error *error) {
@@ -180,9 +180,9 @@ static wp_status recall_poisons(const wp_checkpoint *about, wp_poisons *out, wp_
     return WP_OK;
 }
 
-static void adopt(wp_run *run, wp_reader *reader, wp_previous_files *previous_files,
+static void adopt(wp_run *run, wp_opened_checkpoint *opened, wp_previous_files *previous_files,
                   wp_poisons *poisons) {
-    const wp_summary *summary = &reader->manifest.summary;
+    const wp_summary *summary = &opened->manifest.summary;
     const wp_checkpoint *about = &summary->about;
     wp_error problem;
     wp_previous_files_free(&run->previous_files);
@@ -198,7 +198,7 @@ static void adopt(wp_run *run, wp_reader *reader, wp_previous_files *previous_fi
     if (!wp_ranks_lead(&run->ranks)) {
         return;
     }
-    if (about->damage && wp_reader_verify(reader, &run->io, &problem) == WP_OK) {
+    if (about->damage && wp_checkpoint_verify(opened, &run->io, &problem) == WP_OK) {
         (void)wp_notes_update(about->path, &(wp_notes){.damage = ""}, NULL); /* it was mended */
     } else if (about->damage) {
         wp_inbox_post(&run->inbox, WP_DAMAGE, "%s What was restored is intact.", problem.message);
@@ -215,11 +215,12 @@ static void adopt(wp_run *run, wp_reader *reader, wp_previous_files *previous_fi
 
 /* With fewer ranks than saved, nobody restores what the others had of their own. That is part of
  * the checkpoint too, so each rank checks a share of it. */
-static wp_status verify_orphans(const wp_run *run, const wp_reader *reader, wp_error *error) {
+static wp_status verify_orphans(const wp_run *run, const wp_opened_checkpoint *opened,
+                                wp_error *error) {
     const wp_group *group = &run->ranks.group;
     wp_progress progress = {.io = &run->io};
-    for (size_t f = 0; f < reader->manifest.file_count; f++) {
-        const wp_data_file *file = &reader->manifest.files[f];
+    for (size_t f = 0; f < opened->manifest.file_count; f++) {
+        const wp_data_file *file = &opened->manifest.files[f];
         if (file->rank < group->world_size || file->rank % group->world_size != group->rank) {
             continue;
         }
@@ -232,7 +233,7 @@ static wp_status verify_orphans(const wp_run *run, const wp_reader *reader, wp_e
                 stretch.piece_count++;
             }
             WP_TRY(stretch.piece_count
-                       ? wp_data_file_verify(reader->path, &stretch, &progress, error)
+                       ? wp_data_file_verify(opened->path, &stretch, &progress, error)
                        : WP_OK);
         }
     }
@@ -242,21 +243,24 @@ static wp_status verify_orphans(const wp_run *run, const wp_reader *reader, wp_e
 static wp_status try_checkpoint(search *job, const char *folder, wp_error *error) {
     wp_run *run = job->run;
     const wp_group *group = &run->ranks.group;
+    wp_opened_checkpoint *opened = NULL; /* the reader takes it over */
     wp_reader *reader = NULL;
     wp_previous_files previous_files = {0};
     wp_poisons poisons = {0};
     wp_catalog earlier = run->restored;
     run->restored = (wp_catalog){0};
-    wp_status status = wp_reader_open_checkpoint(folder, group->rank, &reader, error);
-    status = status == WP_OK ? wp_catalog_add_checkpoint(&run->restored, folder, error) : status;
-    status = status == WP_OK ? recall_files(run, reader, &previous_files, error) : status;
+    wp_status status = wp_checkpoint_open(folder, group->rank, &opened, error);
     status =
-        status == WP_OK ? recall_poisons(&reader->manifest.summary.about, &poisons, error) : status;
+        status == WP_OK ? wp_reader_of_checkpoint(opened, &job->overwrote, &reader, error) : status;
+    status = status == WP_OK ? wp_catalog_add_checkpoint(&run->restored, folder, error) : status;
+    status = status == WP_OK ? recall_files(run, opened, &previous_files, error) : status;
+    status =
+        status == WP_OK ? recall_poisons(&opened->manifest.summary.about, &poisons, error) : status;
     if (status == WP_OK && job->live) {
-        status = wp_chunks_verify(reader, (size_t)group->rank, (size_t)group->world_size, &run->io,
-                                  error);
+        status = wp_checkpoint_verify_files(opened, (size_t)group->rank, (size_t)group->world_size,
+                                            &run->io, error);
     } else if (status == WP_OK) {
-        status = verify_orphans(run, reader, error);
+        status = verify_orphans(run, opened, error);
     }
     WP_CHECK(wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error));
     /* Every rank has come this far, and a capture may need them all. */
@@ -264,11 +268,10 @@ static wp_status try_checkpoint(search *job, const char *folder, wp_error *error
         status = wp_run_survey(run, &previous_files, error);
         WP_CHECK(wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error));
     }
-    reader->falling_back = true;
     status = run->state.restore(run->state.context, reader, error);
-    job->overwrote = job->overwrote || reader->overwrote || status == WP_OK;
+    job->overwrote = job->overwrote || status == WP_OK;
     WP_CHECK(wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error));
-    adopt(run, reader, &previous_files, &poisons);
+    adopt(run, opened, &previous_files, &poisons);
 done:
     wp_catalog_free(status == WP_OK ? &earlier : &run->restored);
     run->restored = status == WP_OK ? run->restored : earlier;
@@ -395,13 +398,14 @@ wp_status wp_run_go_on_after_rollback(wp_run *run, bool *found, wp_error *error)
 /* Other tools' training checkpoints keep the step under one of these names. */
 static int64_t step_of(const wp_reader *reader) {
     static const char *const names[] = {"global_step", "step"};
-    for (size_t i = 0; !reader->files && i < WP_COUNT(names); i++) {
-        const wp_node *node = wp_node_find(reader->tree, names[i]);
+    const wp_checkpoint *about = wp_reader_checkpoint(reader);
+    for (size_t i = 0; !about && i < WP_COUNT(names); i++) {
+        const wp_node *node = wp_node_find(wp_reader_tree(reader), names[i]);
         if (node && wp_node_integer(node) > 0) {
             return wp_node_integer(node);
         }
     }
-    return reader->manifest.summary.about.step;
+    return about ? about->step : 0;
 }
 
 wp_status wp_run_start_from(wp_run *run, const char *path, wp_error *error) {
@@ -416,8 +420,8 @@ wp_status wp_run_start_from(wp_run *run, const char *path, wp_error *error) {
     WP_CHECK(wp_ranks_agree(&run->ranks, WP_CALL_RESUME, 0, status, NULL, error));
     run->step = step_of(reader);
     if (wp_ranks_lead(&run->ranks)) {
-        wp_inbox_post(&run->inbox, WP_INFO, "Started from %s, at step %" PRId64 ".", reader->path,
-                      run->step);
+        wp_inbox_post(&run->inbox, WP_INFO, "Started from %s, at step %" PRId64 ".",
+                      wp_reader_path(reader), run->step);
     }
 done:
     wp_reader_close(reader);

@@ -9,10 +9,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-static wp_status read_tensor(wp_source *source, void *opaque, uint64_t offset, void *target,
-                             size_t size, wp_error *error) {
+static wp_status read_tensor(wp_source *source, const wp_tensor *tensor, uint64_t offset,
+                             void *target, size_t size, wp_error *error) {
     wp_flat *flat = (wp_flat *)source;
-    wp_flat_token *token = opaque;
+    wp_flat_token *token = tensor->data;
     WP_TRY(token->read
                ? token->read(flat, token, offset, target, size, error)
                : wp_flat_read(flat, token->file, token->offset + offset, target, size, error));
@@ -54,7 +54,12 @@ wp_status wp_flat_new(const char *format, wp_flat **out, wp_error *error) {
         wp_node_free(tree);
         return WP_OUT_OF_MEMORY(error);
     }
-    flat->source = (wp_source){format, tree, read_tensor, verify_inner, close_flat, NULL};
+    flat->source = (wp_source){&wp_read_by_ranges,
+                               format,
+                               .tree = tree,
+                               .read_range = read_tensor,
+                               .verify_rest = verify_inner,
+                               .close = close_flat};
     *out = flat;
     return WP_OK;
 }

@@ -1,133 +1,91 @@
-/* Turning callers' requests into wants, for any kind of reader. */
+/* Turning callers' reads into read requests, for any kind of reader. */
 #include "base/error.h"
-#include "checkpoint/catalog.h"
 #include "source/reader.h"
 
 #include <stdlib.h>
 
-#define STEP_BYTES (8 * WP_MIB)
 /* Host memory on the way to WP_INDIRECT targets. */
 #define WINDOW_BYTES (32 * WP_MIB)
 
-typedef struct request {
+typedef struct reading {
     wp_reader *reader;
     wp_io io;
     wp_progress progress;
     wp_arena arena;
-    wp_want *wants;
-    size_t want_count;
-    size_t want_capacity;
+    wp_read_request *requests;
+    size_t request_count;
+    size_t request_capacity;
     wp_transfer *transfers;
     size_t transfer_count;
     size_t transfer_capacity;
     char *window;
     uint64_t window_used;
-    char *step; /* for sources that are read in order */
-} request;
+} reading;
 
-static void request_free(request *job) {
+static void reading_free(reading *job) {
     wp_arena_free(&job->arena);
-    free(job->wants);
+    free(job->requests);
     free(job->transfers);
     free(job->window);
-    free(job->step);
 }
 
-static wp_status fetch(wp_reader *reader, const wp_entry *entry, uint64_t offset, char *target,
-                       uint64_t size, wp_error *error) {
-    const wp_tensor *tensor = entry->node->tensor;
-    if (reader->source) {
-        return reader->source->read(reader->source, tensor->data, offset, target, size, error);
-    }
-    if (tensor->flags & WP_INDIRECT || wp_tensor_bytes(tensor) != entry->size_bytes) {
-        return WP_FAIL(error, WP_INVALID, "%s: %s is not whole in host memory.", reader->path,
-                       entry->name);
-    }
-    wp_tensor_gather(tensor, offset, size, target);
-    return WP_OK;
-}
-
-static wp_status read_in_order(request *job, const wp_want *want, wp_error *error) {
-    const wp_tensor *tensor = want->entry->node->tensor;
-    bool straight = !want->shape && want->target;
-    uint64_t begin = 0;
-    uint64_t end = 0;
-    if (!wp_want_range(want, tensor, &begin, &end)) {
-        return WP_OK;
-    }
-    if (!straight && !job->step && !(job->step = malloc(STEP_BYTES))) {
-        return WP_OUT_OF_MEMORY(error);
-    }
-    for (uint64_t at = begin; at < end; at += STEP_BYTES) {
-        uint64_t size = wp_min(STEP_BYTES, end - at);
-        char *bytes = straight ? want->target + (at - begin) : job->step;
-        WP_TRY(fetch(job->reader, want->entry, at, bytes, size, error));
-        if (want->shape) {
-            wp_want_fill(want, tensor, at, bytes, size);
-        }
-        job->progress.done_bytes += size;
-        WP_TRY(wp_progress_poll(&job->progress, error));
-    }
-    return WP_OK;
-}
-
-static wp_status flush(request *job, wp_error *error) {
-    if (job->reader->files) {
-        WP_TRY(wp_chunks_read(job->reader, job->wants, job->want_count, &job->progress, error));
-    }
-    for (size_t i = 0; !job->reader->files && i < job->want_count; i++) {
-        WP_TRY(read_in_order(job, &job->wants[i], error));
-    }
+static wp_status flush(reading *job, wp_error *error) {
+    wp_source *source = job->reader->source;
+    WP_TRY(source->calls->read(source, job->requests, job->request_count, &job->progress, error));
     if (job->transfer_count) {
         WP_TRY(job->io.transfer(job->io.context, job->transfers, job->transfer_count, error));
     }
-    job->want_count = job->transfer_count = 0;
+    job->request_count = job->transfer_count = 0;
     job->window_used = 0;
     wp_arena_free(&job->arena);
     return WP_OK;
 }
 
+static wp_storage_facts facts_of(const wp_reader *reader, const wp_entry *entry) {
+    return reader->source->calls->describe(reader->source, entry->node->tensor);
+}
+
 static bool is_one_piece(const wp_reader *reader, const wp_entry *entry) {
-    return !reader->files || !((const wp_stored *)entry->node->tensor->data)->shards->next;
+    return !facts_of(reader, entry).in_pieces;
 }
 
 /* A packed box that is one run of bytes in the tensor is read as such. */
-static wp_status add_want(request *job, wp_want want, wp_error *error) {
+static wp_status add_request(reading *job, wp_read_request request, wp_error *error) {
     uint64_t begin = 0;
     uint64_t end = 0;
-    if (want.shape && !want.strides && is_one_piece(job->reader, want.entry) &&
-        wp_want_range(&want, want.entry->node->tensor, &begin, &end) &&
-        end - begin == want.size_bytes) {
-        want.shape = NULL;
-        want.offset = begin;
+    if (request.shape && !request.strides && is_one_piece(job->reader, request.entry) &&
+        wp_read_request_range(&request, request.entry->node->tensor, &begin, &end) &&
+        end - begin == request.size_bytes) {
+        request.shape = NULL;
+        request.offset = begin;
     }
-    WP_TRY(WP_RESERVE(job->wants, job->want_capacity, job->want_count + 1, error));
-    job->wants[job->want_count++] = want;
+    WP_TRY(WP_RESERVE(job->requests, job->request_capacity, job->request_count + 1, error));
+    job->requests[job->request_count++] = request;
     return WP_OK;
 }
 
-static const int64_t *keep_dims(request *job, int ndim, const int64_t *dims) {
+static const int64_t *keep_dims(reading *job, int ndim, const int64_t *dims) {
     return wp_arena_copy(&job->arena, dims, (size_t)ndim * sizeof *dims);
 }
 
-static wp_status add_box(request *job, const wp_entry *entry, const wp_box *box, char *target,
+static wp_status add_box(reading *job, const wp_entry *entry, const wp_box *box, char *target,
                          wp_error *error) {
-    wp_want want = {entry, target,
-                    .size_bytes = wp_box_elements(box) * wp_dtype_bytes(entry->dtype)};
+    wp_read_request request = {entry, target,
+                               .size_bytes = wp_box_elements(box) * wp_dtype_bytes(entry->dtype)};
     if (entry->dtype == WP_OPAQUE) {
-        want.offset = (uint64_t)box->start[0];
-    } else if (!(want.start = keep_dims(job, box->ndim, box->start)) ||
-               !(want.shape = keep_dims(job, box->ndim, box->shape))) {
+        request.offset = (uint64_t)box->start[0];
+    } else if (!(request.start = keep_dims(job, box->ndim, box->start)) ||
+               !(request.shape = keep_dims(job, box->ndim, box->shape))) {
         return WP_OUT_OF_MEMORY(error);
     }
-    return add_want(job, want, error);
+    return add_request(job, request, error);
 }
 
 static const int64_t *start_of(const wp_read *read) {
     return read->start || read->target.placement != WP_SHARDED ? read->start : read->target.start;
 }
 
-static wp_status add_indirect(request *job, const wp_read *read, wp_error *error) {
+static wp_status add_indirect(reading *job, const wp_read *read, wp_error *error) {
     const wp_entry *entry = &job->reader->entries[read->entry];
     const int64_t *start = start_of(read);
     size_t item_bytes = wp_dtype_bytes(entry->dtype);
@@ -164,21 +122,21 @@ static wp_status add_indirect(request *job, const wp_read *read, wp_error *error
     return WP_OK;
 }
 
-static wp_status add_direct(request *job, const wp_read *read, wp_error *error) {
+static wp_status add_direct(reading *job, const wp_read *read, wp_error *error) {
     const wp_tensor *target = &read->target;
-    wp_want want = {&job->reader->entries[read->entry], target->data,
-                    .size_bytes = wp_tensor_bytes(target)};
-    if (want.size_bytes == 0) {
+    wp_read_request request = {&job->reader->entries[read->entry], target->data,
+                               .size_bytes = wp_tensor_bytes(target)};
+    if (request.size_bytes == 0) {
         return WP_OK;
     }
     if (target->dtype != WP_OPAQUE && target->ndim > 0) {
-        want.start = start_of(read);
-        want.shape = target->shape;
-        want.strides = wp_tensor_is_contiguous(target) ? NULL : target->strides_bytes;
-    } else if (!is_one_piece(job->reader, want.entry)) {
-        want.shape = want.entry->shape;
+        request.start = start_of(read);
+        request.shape = target->shape;
+        request.strides = wp_tensor_is_contiguous(target) ? NULL : target->strides_bytes;
+    } else if (!is_one_piece(job->reader, request.entry)) {
+        request.shape = request.entry->shape;
     }
-    return add_want(job, want, error);
+    return add_request(job, request, error);
 }
 
 static bool fits(const wp_entry *entry, const wp_read *read) {
@@ -201,7 +159,7 @@ static bool fits(const wp_entry *entry, const wp_read *read) {
     return true;
 }
 
-static wp_status check_read(const request *job, const wp_read *read, wp_error *error) {
+static wp_status check_read(const reading *job, const wp_read *read, wp_error *error) {
     const wp_entry *entry = wp_reader_entry(job->reader, read->entry);
     const wp_tensor *target = &read->target;
     char stored[128];
@@ -243,20 +201,15 @@ static bool same_view(const wp_read *a, const wp_read *b) {
     return wp_shape_equal(x->ndim, x->strides_bytes, y->strides_bytes);
 }
 
-/* Only a checkpoint's hashes can tell without a read. */
 static bool known_to_differ(const wp_reader *reader, const wp_entry *a, const wp_entry *b) {
-    if (!reader->files || !is_one_piece(reader, a) || !is_one_piece(reader, b)) {
-        return false;
-    }
-    const wp_piece *x = ((const wp_stored *)a->node->tensor->data)->shards->piece;
-    const wp_piece *y = ((const wp_stored *)b->node->tensor->data)->shards->piece;
-    uint64_t chunks = wp_chunk_count(x->size_bytes, reader->manifest.summary.chunk_bytes);
-    return x->size_bytes == y->size_bytes &&
-           memcmp(x->hashes, y->hashes, chunks * sizeof(wp_hash)) != 0;
+    wp_storage_facts x = facts_of(reader, a);
+    wp_storage_facts y = facts_of(reader, b);
+    return x.hash_count && y.hash_count && a->size_bytes == b->size_bytes &&
+           memcmp(x.hashes, y.hashes, x.hash_count * sizeof(wp_hash)) != 0;
 }
 
 /* Tied targets are filled once, so that no two threads write the same bytes. */
-static wp_status check_reads(request *job, const wp_read *reads, size_t count, bool *repeated,
+static wp_status check_reads(reading *job, const wp_read *reads, size_t count, bool *repeated,
                              wp_error *error) {
     wp_status status = WP_OK;
     wp_table targets = {0};
@@ -285,7 +238,7 @@ done:
     return status;
 }
 
-static wp_status fill_targets(request *job, const wp_read *reads, size_t count,
+static wp_status fill_targets(reading *job, const wp_read *reads, size_t count,
                               const bool *repeated, wp_error *error) {
     for (size_t i = 0; i < count; i++) {
         if (!repeated[i]) {
@@ -296,28 +249,45 @@ static wp_status fill_targets(request *job, const wp_read *reads, size_t count,
     return flush(job, error);
 }
 
-wp_status wp_reader_read(wp_reader *reader, const wp_read *reads, size_t count, const wp_io *io,
-                         wp_error *error) {
+void wp_reader_note_overwritten(const wp_reader *reader, wp_error *error) {
+    if (reader->overwrote) {
+        *reader->overwrote = true;
+    } else {
+        wp_error_append(error, WP_OVERWRITTEN);
+    }
+}
+
+static wp_status read_all(wp_reader *reader, const wp_read *reads, size_t count, const wp_io *io,
+                          bool only_buffers, wp_error *error) {
     wp_status status = WP_OK;
-    request job = {.reader = reader, .progress.io = &job.io};
+    reading job = {.reader = reader, .progress.io = &job.io};
     WP_TRY(wp_options_copy(&job.io, sizeof job.io, io, "wp_io", error));
     bool *repeated = calloc(count + 1, sizeof *repeated);
     WP_CHECK(repeated ? check_reads(&job, reads, count, repeated, error) : WP_OUT_OF_MEMORY(error));
     status = fill_targets(&job, reads, count, repeated, error);
-    if (status != WP_OK) {
-        reader->overwrote = true;
-        wp_error_append(error, "%s", reader->falling_back ? "" : WP_OVERWRITTEN);
+    if (status != WP_OK && !only_buffers) {
+        wp_reader_note_overwritten(reader, error);
     }
 done:
     free(repeated);
-    request_free(&job);
+    reading_free(&job);
     return status;
+}
+
+wp_status wp_reader_read(wp_reader *reader, const wp_read *reads, size_t count, const wp_io *io,
+                         wp_error *error) {
+    return read_all(reader, reads, count, io, false, error);
+}
+
+wp_status wp_reader_read_buffers(wp_reader *reader, const wp_read *reads, size_t count,
+                                 const wp_io *io, wp_error *error) {
+    return read_all(reader, reads, count, io, true, error);
 }
 
 wp_status wp_reader_read_bytes(wp_reader *reader, size_t entry, uint64_t offset_bytes, void *target,
                                size_t size_bytes, wp_error *error) {
     wp_status status = WP_OK;
-    request job = {.reader = reader};
+    reading job = {.reader = reader};
     const wp_entry *found = wp_reader_entry(reader, entry);
     size_t item_bytes = found ? wp_dtype_bytes(found->dtype) : 1;
     if (!found || !wp_within(offset_bytes, size_bytes, found->size_bytes) ||
@@ -326,8 +296,8 @@ wp_status wp_reader_read_bytes(wp_reader *reader, size_t entry, uint64_t offset_
                        reader->path, entry);
     }
     if (is_one_piece(reader, found)) {
-        WP_CHECK(add_want(&job, (wp_want){found, target, offset_bytes, .size_bytes = size_bytes},
-                          error));
+        WP_CHECK(add_request(
+            &job, (wp_read_request){found, target, offset_bytes, .size_bytes = size_bytes}, error));
     } else {
         wp_box whole;
         wp_box part;
@@ -340,31 +310,13 @@ wp_status wp_reader_read_bytes(wp_reader *reader, size_t entry, uint64_t offset_
     }
     status = flush(&job, error);
 done:
-    request_free(&job);
+    reading_free(&job);
     return status;
 }
 
 wp_status wp_reader_verify(wp_reader *reader, const wp_io *io, wp_error *error) {
-    wp_status status = WP_OK;
-    wp_notes notes;
-    request job = {.reader = reader, .progress.io = &job.io};
-    WP_TRY(wp_options_copy(&job.io, sizeof job.io, io, "wp_io", error));
-    if (reader->files) {
-        WP_CHECK(wp_chunks_verify(reader, 0, 1, &job.io, error));
-        WP_CHECK(wp_notes_load(reader->path, &job.arena, &notes, error));
-    }
-    for (size_t i = 0; reader->source && i < reader->leaves.count; i++) {
-        const wp_entry *entry = &reader->entries[i];
-        if (entry->stored_as == i) {
-            job.progress.total_bytes += entry->size_bytes;
-            WP_CHECK(add_want(&job, (wp_want){entry, .size_bytes = entry->size_bytes}, error));
-        }
-    }
-    WP_CHECK(flush(&job, error));
-    if (reader->source && reader->source->verify_rest) {
-        status = reader->source->verify_rest(reader->source, error);
-    }
-done:
-    request_free(&job);
-    return status;
+    wp_source *source = reader->source;
+    wp_io options;
+    WP_TRY(wp_options_copy(&options, sizeof options, io, "wp_io", error));
+    return source->calls->verify(source, reader->entries, reader->leaves.count, &options, error);
 }

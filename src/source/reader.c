@@ -6,36 +6,18 @@
 
 #include <stdlib.h>
 
-static wp_status new_reader(const char *path, wp_reader **out, wp_error *error) {
-    *out = calloc(1, sizeof **out);
-    if (*out) {
-        (*out)->path = wp_arena_text(&(*out)->arena, path);
-    }
-    return *out && (*out)->path ? WP_OK : WP_OUT_OF_MEMORY(error);
-}
-
 void wp_reader_close(wp_reader *reader) {
-    if (!reader) {
-        return;
-    }
-    for (size_t i = 0; reader->files && i < reader->manifest.file_count; i++) {
-        wp_file_close(&reader->files[i]);
-    }
-    if (reader->source) {
+    if (reader) {
         reader->source->close(reader->source);
-    } else {
-        wp_node_free(reader->tree);
+        wp_leaves_free(&reader->leaves);
+        wp_arena_free(&reader->arena);
+        free(reader);
     }
-    wp_anchor_release(&reader->anchor);
-    wp_leaves_free(&reader->leaves);
-    wp_stored_index_free(&reader->stored);
-    wp_manifest_free(&reader->manifest);
-    wp_arena_free(&reader->arena);
-    free(reader);
 }
 
 static wp_status list_entries(wp_reader *reader, wp_error *error) {
-    WP_TRY(wp_leaves_collect(reader->tree, &reader->leaves, error));
+    const wp_source *source = reader->source;
+    WP_TRY(wp_leaves_collect(source->tree, &reader->leaves, error));
     reader->entries = wp_arena_allocate(&reader->arena, reader->leaves.count, sizeof(wp_entry));
     if (!reader->entries) {
         return WP_OUT_OF_MEMORY(error);
@@ -54,11 +36,8 @@ static wp_status list_entries(wp_reader *reader, wp_error *error) {
                             .shape = whole.shape,
                             .size_bytes = wp_tensor_bytes(&whole),
                             .stored_as = leaf->tied_to,
-                            .placement = tensor->placement,
+                            .placement = source->calls->describe(source, tensor).placement,
                             .node = leaf->node};
-        if (reader->files) {
-            entry->placement = ((const wp_stored *)tensor->data)->shards->piece->tensor.placement;
-        }
         if (wp_tensor_order(tensor, order)) {
             entry->order = wp_arena_copy(&reader->arena, order, (size_t)tensor->ndim);
             WP_TRY(entry->order ? WP_OK : WP_OUT_OF_MEMORY(error));
@@ -67,70 +46,42 @@ static wp_status list_entries(wp_reader *reader, wp_error *error) {
     return WP_OK;
 }
 
-/* Ends every way of opening: hands the reader over, or frees it. */
-static wp_status finish(wp_status status, wp_reader **reader, wp_error *error) {
-    status = status == WP_OK ? list_entries(*reader, error) : status;
-    if (status != WP_OK) {
-        wp_reader_close(*reader);
-        *reader = NULL;
+/* Takes over `source`, even when it fails. */
+static wp_status new_reader(wp_source *source, const char *path, wp_reader **out, wp_error *error) {
+    wp_reader *reader = calloc(1, sizeof *reader);
+    if (!reader) {
+        source->close(source);
+        return WP_OUT_OF_MEMORY(error);
+    }
+    reader->source = source;
+    reader->path = wp_arena_text(&reader->arena, path);
+    wp_status status = reader->path ? list_entries(reader, error) : WP_OUT_OF_MEMORY(error);
+    if (status == WP_OK) {
+        *out = reader;
+    } else {
+        wp_reader_close(reader);
     }
     return status;
 }
 
-static wp_status load_checkpoint(wp_reader *reader, int rank, wp_error *error) {
-    wp_manifest *manifest = &reader->manifest;
-    wp_buffer text = {0};
-    wp_path label;
-    WP_TRY(wp_anchor_hold(&reader->anchor, reader->path, error));
-    wp_status status = wp_manifest_load(reader->path, &label, &text, error);
-    if (status == WP_OK) {
-        status = wp_manifest_read(text.data, text.size, label.text, rank, manifest, error);
-    }
-    wp_buffer_free(&text);
-    WP_TRY(status);
-    reader->files = wp_arena_allocate(&reader->arena, manifest->file_count, sizeof(wp_file));
-    WP_TRY(reader->files ? WP_OK : WP_OUT_OF_MEMORY(error));
-    for (size_t i = 0; manifest->file_count <= WP_OPEN_FILES && i < manifest->file_count; i++) {
-        WP_TRY(wp_data_file_open(reader->path, &manifest->files[i], &reader->files[i], error));
-    }
-    WP_TRY(wp_checkpoint_complete(&manifest->summary.about, reader->path, &reader->arena, error));
-    WP_TRY(wp_stored_index_build(manifest, rank, label.text, &reader->stored, error));
-    WP_TRY(wp_stored_tree(manifest, &reader->stored, label.text, &reader->tree, error));
-    json_decref(manifest->tree);
-    manifest->tree = NULL;
+wp_status wp_reader_of_checkpoint(wp_opened_checkpoint *checkpoint, bool *overwrote,
+                                  wp_reader **out, wp_error *error) {
+    wp_source *source = NULL;
+    WP_TRY(wp_checkpoint_source(checkpoint, &source, error));
+    WP_TRY(new_reader(source, checkpoint->path, out, error));
+    (*out)->overwrote = overwrote;
     return WP_OK;
 }
 
-wp_status wp_reader_judge(const wp_reader *reader, wp_status status, wp_error *error) {
-    return status == WP_CORRUPT && wp_anchor_moved(&reader->anchor, reader->path)
-               ? wp_anchor_lost(reader->path, error)
-               : status;
-}
-
-wp_status wp_reader_open_checkpoint(const char *folder, int rank, wp_reader **out,
-                                    wp_error *error) {
-    wp_status status = new_reader(folder, out, error);
-    return finish(status == WP_OK ? load_checkpoint(*out, rank, error) : status, out, error);
-}
-
-/* For a reader that holds no lock. A file that cannot be opened is left for a read to report. */
 static wp_status open_and_hold(const char *folder, int rank, wp_reader **out, wp_error *error) {
-    WP_TRY(wp_reader_open_checkpoint(folder, rank, out, error));
-    wp_reader *reader = *out;
-    for (size_t i = 0; i < reader->manifest.file_count && !reader->files[i].path; i++) {
-        wp_file *file = &reader->files[i];
-        wp_status status = wp_data_file_open(folder, &reader->manifest.files[i], file, error);
-        if (status == WP_NOT_FOUND) {
-            wp_reader_close(reader);
-            *out = NULL;
-            return status;
-        }
-        if (status == WP_OK && !wp_file_may_stay_open(file)) {
-            wp_file_close(file);
-            break;
-        }
+    wp_opened_checkpoint *checkpoint = NULL;
+    WP_TRY(wp_checkpoint_open(folder, rank, &checkpoint, error));
+    wp_status status = wp_checkpoint_hold_files(checkpoint, error);
+    if (status != WP_OK) {
+        wp_checkpoint_close(checkpoint);
+        return status;
     }
-    return WP_OK;
+    return wp_reader_of_checkpoint(checkpoint, NULL, out, error);
 }
 
 /* Retention may delete the newest checkpoint between finding and opening it, but only after it has
@@ -149,14 +100,9 @@ static wp_status open_run(const char *directory, const wp_reader_options *option
 }
 
 static wp_status open_foreign(const char *path, wp_reader **out, wp_error *error) {
-    wp_status status = new_reader(path, out, error);
-    if (status == WP_OK) {
-        status = wp_source_open(path, &(*out)->source, error);
-    }
-    if (status == WP_OK) {
-        (*out)->tree = (*out)->source->tree;
-    }
-    return finish(status, out, error);
+    wp_source *source = NULL;
+    WP_TRY(wp_source_open(path, &source, error));
+    return new_reader(source, path, out, error);
 }
 
 typedef struct opening {
@@ -210,13 +156,10 @@ wp_status wp_reader_open(const char *path, const wp_reader_options *options, wp_
 
 wp_status wp_reader_wrap(wp_node *tree, const char *label, wp_reader **out, wp_error *error) {
     *out = NULL;
-    wp_status status = tree ? new_reader(label ? label : "", out, error) : WP_OUT_OF_MEMORY(error);
-    if (*out) {
-        (*out)->tree = tree;
-    } else {
-        wp_node_free(tree);
-    }
-    return finish(status, out, error);
+    wp_source *source = NULL;
+    label = label ? label : "";
+    WP_TRY(wp_memory_source(tree, label, &source, error));
+    return new_reader(source, label, out, error);
 }
 
 const char *wp_reader_path(const wp_reader *reader) {
@@ -224,18 +167,15 @@ const char *wp_reader_path(const wp_reader *reader) {
 }
 
 const char *wp_reader_format(const wp_reader *reader) {
-    if (reader->source) {
-        return reader->source->format;
-    }
-    return reader->files ? "waypost" : "memory";
+    return reader->source->format;
 }
 
 const wp_checkpoint *wp_reader_checkpoint(const wp_reader *reader) {
-    return reader->files ? &reader->manifest.summary.about : NULL;
+    return reader->source->about;
 }
 
 const wp_node *wp_reader_tree(const wp_reader *reader) {
-    return reader->tree;
+    return reader->source->tree;
 }
 
 size_t wp_reader_count(const wp_reader *reader) {

@@ -24,14 +24,14 @@ typedef struct plan {
 typedef struct inner_token {
     wp_flat_token base;
     wp_source *source;
-    void *token;
+    const wp_tensor *tensor;
 } inner_token;
 
 static wp_status read_inner(wp_flat *flat, wp_flat_token *token, uint64_t offset, void *target,
                             size_t size, wp_error *error) {
     (void)flat;
     inner_token *inner = (inner_token *)token;
-    return inner->source->read(inner->source, inner->token, offset, target, size, error);
+    return inner->source->read_range(inner->source, inner->tensor, offset, target, size, error);
 }
 
 static wp_status adopt_tensors(wp_flat *flat, wp_source *source, const char *path,
@@ -50,9 +50,9 @@ static wp_status adopt_tensors(wp_flat *flat, wp_source *source, const char *pat
             continue;
         }
         wp_tensor tensor = *wp_node_tensor(node);
-        tokens[i] = (inner_token){{.read = read_inner}, source, tensor.data};
+        tokens[i] = (inner_token){{.read = read_inner}, source, wp_node_tensor(node)};
         size_t first = WP_ABSENT;
-        WP_CHECK(wp_table_add(&tied, &tokens[i].token, sizeof tokens[i].token, i, &first, error));
+        WP_CHECK(wp_table_add(&tied, &tokens[i].tensor->data, sizeof(void *), i, &first, error));
         tensor.data = &tokens[first == WP_ABSENT ? i : first];
         size_t name_bytes = 0;
         const char *name = wp_node_data(key, &name_bytes);

@@ -1,35 +1,64 @@
-/* The one interface behind which each outside format is read. */
+/* The one table behind which everything readable lies: a checkpoint, another tool's file or a tree
+ * in memory. */
 #ifndef WP_SOURCE_SOURCE_H
 #define WP_SOURCE_SOURCE_H
 
-#include "waypost.h"
+#include "checkpoint/opened.h"
 
 typedef struct wp_source wp_source;
 
-/* A format's own struct starts with this one. Its calls come from one thread at a time. */
-struct wp_source {
-    const char *format; /* "torch", "safetensors", ... */
+/* How a tensor is stored, where the tree does not tell. */
+typedef struct wp_storage_facts {
+    wp_placement placement;
+    bool in_pieces;        /* so it takes requests for boxes, but none for a range of bytes */
+    const wp_hash *hashes; /* of its bytes, if they are known without a read */
+    size_t hash_count;
+} wp_storage_facts;
 
-    /* Everything in the file. Each tensor is WP_INDIRECT, and its token is the format's own record
-     * of it. Two tensors with one token are tied. Strides are optional, and only tell the order
+/* They are called from one thread at a time. */
+typedef struct wp_source_calls {
+    /* Where the format has a checksum, no byte is handed out unchecked. */
+    wp_status (*read)(wp_source *source, const wp_read_request *requests, size_t count,
+                      wp_progress *progress, wp_error *error);
+    /* Checks every byte. `entries` are all the tensors of the tree. */
+    wp_status (*verify)(wp_source *source, const wp_entry *entries, size_t count, const wp_io *io,
+                        wp_error *error);
+    wp_storage_facts (*describe)(const wp_source *source, const wp_tensor *tensor);
+} wp_source_calls;
+
+/* A format's own struct starts with this one. */
+struct wp_source {
+    const wp_source_calls *calls;
+    const char *format;         /* "waypost", "torch", "safetensors", ... */
+    const wp_checkpoint *about; /* of a checkpoint */
+    const char *unread_key;     /* of metadata that the file holds and the tree does not */
+
+    /* Everything in the file. A file's tensors are WP_INDIRECT, and the token is the format's own
+     * record. Two tensors with one token are tied. Strides are optional, and only tell the order
      * in which the dimensions lay in memory. The source frees the tree. */
     wp_node *tree;
 
-    /* Copies whole elements from the tensor's little-endian bytes in C order. The range is valid
-     * and not empty. Callers mostly go through a tensor in order, some megabytes at a time, and
-     * memory must stay bounded. Where the format has a checksum, no byte is handed out unchecked:
-     * a read that does not cover all that a checksum covers checks the rest too, once. */
-    wp_status (*read)(wp_source *source, void *token, uint64_t offset, void *target, size_t size,
-                      wp_error *error);
-
-    /* Optional. Checks what reading every tensor would not, such as a zip's other members. */
+    /* For wp_read_by_ranges. Copies whole elements from the tensor's little-endian bytes in C
+     * order. The range is valid and not empty. Callers mostly go through a tensor in order, some
+     * megabytes at a time, and memory must stay bounded. A read that does not cover all that a
+     * checksum covers checks the rest too, once. */
+    wp_status (*read_range)(wp_source *source, const wp_tensor *tensor, uint64_t offset,
+                            void *target, size_t size, wp_error *error);
+    /* For wp_read_by_ranges, optional. Checks what no tensor covers, as a zip's other members. */
     wp_status (*verify_rest)(wp_source *source, wp_error *error);
 
     void (*close)(wp_source *source);
-
-    /* Optional. One key of the metadata that the file holds and the tree does not. */
-    const char *unread_key;
 };
+
+/* The calls of a source that serves one range of a tensor at a time. */
+extern const wp_source_calls wp_read_by_ranges;
+wp_status wp_ranges_read(wp_source *source, const wp_read_request *requests, size_t count,
+                         wp_progress *progress, wp_error *error);
+wp_storage_facts wp_ranges_describe(const wp_source *source, const wp_tensor *tensor);
+
+/* Each takes over its first argument, even when it fails. */
+wp_status wp_checkpoint_source(wp_opened_checkpoint *checkpoint, wp_source **out, wp_error *error);
+wp_status wp_memory_source(wp_node *tree, const char *label, wp_source **out, wp_error *error);
 
 /* Finds the format of a file, a folder or a TensorFlow prefix by its content, and opens it. */
 wp_status wp_source_open(const char *path, wp_source **out, wp_error *error);

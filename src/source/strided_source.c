@@ -16,9 +16,10 @@ typedef struct identity {
     wp_strided array;
 } identity;
 
-static wp_status read_array(wp_source *base, void *token, uint64_t offset, void *target,
+static wp_status read_array(wp_source *base, const wp_tensor *tensor, uint64_t offset, void *target,
                             size_t size, wp_error *error) {
-    return wp_strided_read(token, &((wp_strided_source *)base)->cache, offset, target, size, error);
+    return wp_strided_read(tensor->data, &((wp_strided_source *)base)->cache, offset, target, size,
+                           error);
 }
 
 static wp_status verify_zip(wp_source *base, wp_error *error) {
@@ -45,7 +46,8 @@ wp_status wp_strided_source_open(const char *path, const char *format,
     if (!source) {
         return WP_OUT_OF_MEMORY(error);
     }
-    source->base = (wp_source){.format = format, .read = read_array, .close = close_source};
+    source->base =
+        (wp_source){&wp_read_by_ranges, format, .read_range = read_array, .close = close_source};
     wp_status status = wp_file_open(&source->file, path, error);
     if (status == WP_OK) {
         source->path = source->file.path;

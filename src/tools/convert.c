@@ -183,7 +183,7 @@ static void tell_of_ties(const wp_conversion *job, const format *to) {
 
 static void tell_of_metadata(const wp_conversion *job) {
     const wp_source *source = job->mover.reader->source;
-    if (source && source->unread_key) {
+    if (source->unread_key) {
         wp_buffer text = {0};
         wp_buffer_text(&text, "The source's __metadata__, such as ");
         wp_name_write(&text, source->unread_key);

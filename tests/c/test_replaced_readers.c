@@ -1,5 +1,5 @@
 /* A path is replaced, or its checkpoint deleted, before each of a reader's calls in turn. */
-#include "source/reader.h"
+#include "checkpoint/opened.h"
 #include "support/job.h"
 
 #include <stdatomic.h>
@@ -83,13 +83,13 @@ static void shards_that_are_replaced_load_whole(void **state) {
 /* As when a checkpoint has more data files than the process has descriptors. */
 static void a_file_that_is_opened_late_is_not_called_damaged(void **state) {
     (void)state;
-    wp_reader *reader = NULL;
+    wp_opened_checkpoint *opened = NULL;
     save(1);
-    assert_ok(wp_reader_open("model", NULL, &reader, &test_error));
-    wp_file_close(&reader->files[0]);
+    assert_ok(wp_checkpoint_open("model", 0, &opened, &test_error));
+    wp_file_close(&opened->files[0]);
     save(2);
-    assert_int_equal(wp_reader_verify(reader, NULL, &test_error), WP_NOT_FOUND);
-    wp_reader_close(reader);
+    assert_int_equal(wp_checkpoint_verify(opened, NULL, &test_error), WP_NOT_FOUND);
+    wp_checkpoint_close(opened);
 }
 
 static void save_another_size(int64_t version) {

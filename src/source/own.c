@@ -1,0 +1,104 @@
+/* Waypost's own sources: a checkpoint, and a tree in memory. */
+#include "base/error.h"
+#include "format/tree.h"
+#include "source/source.h"
+
+#include <stdlib.h>
+
+typedef struct checkpoint_source {
+    wp_source base;
+    wp_opened_checkpoint *checkpoint;
+} checkpoint_source;
+
+static wp_opened_checkpoint *checkpoint_of(const wp_source *source) {
+    return ((const checkpoint_source *)source)->checkpoint;
+}
+
+static wp_status read_checkpoint(wp_source *source, const wp_read_request *requests, size_t count,
+                                 wp_progress *progress, wp_error *error) {
+    return wp_checkpoint_read(checkpoint_of(source), requests, count, progress, error);
+}
+
+static wp_status verify_checkpoint(wp_source *source, const wp_entry *entries, size_t count,
+                                   const wp_io *io, wp_error *error) {
+    (void)entries, (void)count;
+    return wp_checkpoint_verify(checkpoint_of(source), io, error);
+}
+
+static wp_storage_facts describe_stored(const wp_source *source, const wp_tensor *tensor) {
+    const wp_shard *shard = ((const wp_stored *)tensor->data)->shards;
+    const wp_piece *piece = shard->piece;
+    uint64_t chunk_bytes = checkpoint_of(source)->manifest.summary.chunk_bytes;
+    return (wp_storage_facts){piece->tensor.placement, shard->next != NULL, piece->hashes,
+                              shard->next ? 0 : wp_chunk_count(piece->size_bytes, chunk_bytes)};
+}
+
+static void close_checkpoint(wp_source *source) {
+    wp_checkpoint_close(checkpoint_of(source));
+    free(source);
+}
+
+wp_status wp_checkpoint_source(wp_opened_checkpoint *checkpoint, wp_source **out, wp_error *error) {
+    static const wp_source_calls calls = {read_checkpoint, verify_checkpoint, describe_stored};
+    checkpoint_source *source = malloc(sizeof *source);
+    if (!source) {
+        wp_checkpoint_close(checkpoint);
+        return WP_OUT_OF_MEMORY(error);
+    }
+    *source = (checkpoint_source){{&calls, "waypost", .about = &checkpoint->manifest.summary.about,
+                                   .tree = checkpoint->tree, .close = close_checkpoint},
+                                  checkpoint};
+    *out = &source->base;
+    return WP_OK;
+}
+
+typedef struct memory_source {
+    wp_source base;
+    char label[];
+} memory_source;
+
+static wp_status gather(wp_source *source, const wp_tensor *tensor, uint64_t offset, void *target,
+                        size_t size, wp_error *error) {
+    (void)source, (void)error;
+    wp_tensor_gather(tensor, offset, size, target);
+    return WP_OK;
+}
+
+static wp_status read_memory(wp_source *source, const wp_read_request *requests, size_t count,
+                             wp_progress *progress, wp_error *error) {
+    for (size_t i = 0; i < count; i++) {
+        const wp_entry *entry = requests[i].entry;
+        const wp_tensor *tensor = entry->node->tensor;
+        if (requests[i].size_bytes &&
+            (tensor->flags & WP_INDIRECT || wp_tensor_bytes(tensor) != entry->size_bytes)) {
+            return WP_FAIL(error, WP_INVALID, "%s: %s is not whole in host memory.",
+                           ((memory_source *)source)->label, entry->name);
+        }
+    }
+    return wp_ranges_read(source, requests, count, progress, error);
+}
+
+static wp_status verify_nothing(wp_source *source, const wp_entry *entries, size_t count,
+                                const wp_io *io, wp_error *error) {
+    (void)source, (void)entries, (void)count, (void)io, (void)error;
+    return WP_OK;
+}
+
+static void close_memory(wp_source *source) {
+    wp_node_free(source->tree);
+    free(source);
+}
+
+wp_status wp_memory_source(wp_node *tree, const char *label, wp_source **out, wp_error *error) {
+    static const wp_source_calls calls = {read_memory, verify_nothing, wp_ranges_describe};
+    memory_source *source = tree ? malloc(sizeof *source + strlen(label) + 1) : NULL;
+    if (!source) {
+        wp_node_free(tree);
+        return WP_OUT_OF_MEMORY(error);
+    }
+    source->base =
+        (wp_source){&calls, "memory", .tree = tree, .read_range = gather, .close = close_memory};
+    memcpy(source->label, label, strlen(label) + 1);
+    *out = &source->base;
+    return WP_OK;
+}
