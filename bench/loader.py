@@ -4,13 +4,19 @@ The dataset does no work, so that all of the time is the loader's own.
 """
 
 import argparse
+import itertools
+import json
 import statistics
+import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import torch
 
 import waypost.torch
+
+SHARD_LINES = 10_000
 
 
 class Numbers(torch.utils.data.Dataset[int]):
@@ -53,6 +59,41 @@ def seek_ms(batch: int, batch_size: int) -> float:
     return (time.perf_counter() - start) * 1e3
 
 
+def read_lines(path: Path, start: int) -> Iterator[str]:
+    with path.open() as file:
+        yield from itertools.islice(file, start, None)
+
+
+def stream_resume_ms(paths: list[Path], sample: int, batches: int) -> float:
+    """From loading a state to having taken some batches of 50."""
+    stream = waypost.torch.ShuffledStream(
+        paths, read_lines, lengths=[SHARD_LINES] * len(paths), transform=json.loads
+    )
+    loader = waypost.torch.DataLoader(stream, 50, collate_fn=list, seed=0)
+    state = loader.state_dict() | {"position": sample}
+    start = time.perf_counter()
+    loader.load_state_dict(state)
+    list(itertools.islice(loader, batches))
+    return (time.perf_counter() - start) * 1e3
+
+
+def print_stream_resumes(rounds: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, f"{shard}.jsonl") for shard in range(120)]
+        for path in paths:
+            path.write_text((json.dumps({"text": "word " * 20}) + "\n") * SHARD_LINES)
+        print(
+            "Resume a ShuffledStream at sample  10,000  1,000,000  (ms; the target is a ratio of 2)"
+        )
+        for batches, until in [(1, "the first batch"), (64, "every window is back")]:
+            times = [
+                [stream_resume_ms(paths, sample, batches) for sample in (10_000, 1_000_000)]
+                for _ in range(rounds)
+            ]
+            near, far = map(statistics.median, zip(*times, strict=True))
+            print(f"  until {until:25}{near:8.2f}{far:11.2f}  ratio {far / near:.2f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=int, default=20_000, help="in an epoch")
@@ -65,6 +106,7 @@ def main() -> None:
         print(f"{batch_size:5}  {workers:7}  {theirs:6.1f}  {ours:7.1f}  {ours - theirs:6.1f}")
     seek = statistics.median(seek_ms(1_000_000, 64) for _ in range(arguments.rounds))
     print(f"Seek to batch 1,000,000 and load it: {seek:.2f} ms (the target is 10)")
+    print_stream_resumes(arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Datasets for the loaders' tests. Spawned workers import them from here, with no torch."""
 
 import itertools
+import os
 import random
 
 import numpy as np
@@ -21,6 +22,16 @@ class Draws:
     def __getitem__(self, index):
         self.fetched.append(index)
         return index, random.random(), np.random.standard_normal(), sample_seed()
+
+
+class Ids(Draws):
+    """Each sample is the id of the process that loaded it."""
+
+    def __init__(self):
+        super().__init__(20)
+
+    def __getitem__(self, index):
+        return os.getpid()
 
 
 def plain(batch):

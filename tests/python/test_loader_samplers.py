@@ -149,3 +149,32 @@ def test_ranks_take_a_batch_samplers_batches_in_turn():
     assert [len(loader) for loader in loaders] == [2, 2]
     taken = [[batch[0].tolist() for batch in loader] for loader in loaders]
     assert taken == [[[0, 1], [3, 4, 5]], [[2], [0, 1]]]
+
+
+def test_a_sampler_whose_weights_follow_the_loss_resumes(tmp_path):
+    def train(directory, stop=None):
+        sampler = data.WeightedRandomSampler([1.0] * 6, 6)
+        loader = DataLoader(range(6), 2, sampler=sampler, seed=0)
+        state = {"weights": torch.ones(1), "data": loader, "seen": []}
+        with waypost.Run(directory, state, background=False) as run:
+            for _ in range(loader.epoch, 3):
+                for batch in loader:
+                    sampler.weights[batch] /= 100
+                    state["seen"] += batch.tolist()
+                    run.advance()
+                    if run.step == stop:
+                        return None
+        return state["seen"]
+
+    for stop in range(1, 9):
+        train(tmp_path / "cut", stop)
+    assert train(tmp_path / "cut") == train(tmp_path / "whole")
+
+
+def test_a_sampler_that_shuffles_in_place_rolls_back_and_resumes_from_the_first_release():
+    loader, resumed = (DataLoader(Draws(10), 4, sampler=InPlace(), seed=0) for _ in range(2))
+    record(loader, 4, 9)
+    state, expected = loader.state_dict(), record(loader, 4)
+    loader.load_state_dict(state)
+    resumed.load_state_dict({name: value for name, value in state.items() if name != "memory"})
+    assert record(loader, 4) == record(resumed, 4) == expected

@@ -1,5 +1,8 @@
 """The torch loader on iterable datasets."""
 
+import os
+import random
+
 import pytest
 import torch
 from torch.utils import data
@@ -150,3 +153,109 @@ def test_a_data_pipe_is_sharded_and_shuffled():
     events = assert_resumes(make, epochs=2, stops=[6])
     order = [x for event in events[:4] for x in event[2]]
     assert sorted(order) == list(range(12)) != order
+
+
+class Forgetful(Saved):
+    """Its state leaves out the buffer."""
+
+    def state_dict(self):
+        return self.state | {"buffer": []}
+
+
+class OwnBuffer(Saved):
+    """Nor does loading a state touch the buffer."""
+
+    def __init__(self, length):
+        super().__init__(length)
+        self.buffer = []
+
+    def __iter__(self):
+        for item in super().__iter__():
+            self.buffer.append(item)
+            if len(self.buffer) == 4:
+                yield self.buffer.pop(0)
+
+
+@pytest.mark.parametrize("dataset", [Forgetful, OwnBuffer])
+@pytest.mark.parametrize("size", [None, 3])
+def test_a_state_that_leaves_out_a_buffer_is_found_out_and_replayed(dataset, size, caplog):
+    assert_resumes(lambda: DataLoader(dataset(20), size, seed=0), epochs=1)
+    assert "its state_dict leaves something out" in caplog.text
+
+
+def test_a_forgetful_stream_resumes_twice_on_workers():
+    def make():
+        return DataLoader(Forgetful(30), 3, num_workers=2, seed=0)
+
+    events, loader = [], make()
+    for stop in (13, 3, None):
+        events += record(loader, 2, stop)
+        state, loader = loader.state_dict(), make()
+        loader.load_state_dict(state)
+    assert events == record(make(), 2)
+
+
+class Remembering(data.IterableDataset):
+    """Each epoch depends on those before, and it has no state_dict."""
+
+    def __init__(self):
+        self.passes, self.files = 0, list("abcde")
+
+    def __iter__(self):
+        self.passes += 1
+        random.shuffle(self.files)
+        return (f"{name}{self.passes}" for name in self.files)
+
+
+def test_a_stream_that_counts_its_passes_and_shuffles_in_place_resumes():
+    assert_resumes(lambda: DataLoader(Remembering(), 2, seed=0))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_stream_that_never_rewinds_still_has_epochs_on_workers(workers):
+    class Once(data.IterableDataset, Counter):
+        def __iter__(self):
+            return self
+
+    loader = DataLoader(Once(), 5, num_workers=workers)
+    assert [len(list(loader)) for _ in range(2)] == [1, workers]
+
+
+def test_an_epoch_that_is_cut_short_hands_on_the_streams_state():
+    loader = DataLoader(Saved(20), 3, seed=0)
+    first = next(iter(loader))[0].tolist()
+    loader.set_epoch(1)
+    assert sorted(first + [x for batch in loader for x in batch[0].tolist()]) == list(range(20))
+
+
+class Unrepeatable(data.IterableDataset):
+    def __iter__(self):
+        return ({"bytes": os.urandom(8)} for _ in range(6))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_stream_that_does_not_repeat_itself_is_refused_unless_named_inexact(tmp_path, workers):
+    def train(**options):
+        loader = DataLoader(Unrepeatable(), 2, num_workers=workers)
+        with waypost.Run(tmp_path, {"weights": torch.ones(1), "data": loader}, **options) as run:
+            next(iter(loader))
+            run.advance()
+        return loader.batch_index
+
+    assert train() == 1
+    with pytest.raises(waypost.MismatchError, match=r'not repeat its samples.*inexact=\["data"\]'):
+        train()
+    assert train(inexact=["data"]) == 2
+
+
+@pytest.mark.parametrize("dataset", [Shuffled, Saved])
+def test_a_state_of_the_first_release_resumes_and_can_be_saved_again(dataset):
+    first, second, third = (DataLoader(dataset(20), 3, seed=0) for _ in range(3))
+    record(first, 1, 2)
+    state = {name: value for name, value in first.state_dict().items() if name != "memory"}
+    names = ("samples", "ended", "dataset", "iterator")
+    state["lanes"] = [{name: lane[name] for name in names} for lane in state["lanes"]]
+    second.load_state_dict(state)
+    taken = record(second, 2, 1)
+    third.load_state_dict(second.state_dict())
+    assert taken + record(third, 2) == record(first, 2)

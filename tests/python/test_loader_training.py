@@ -84,9 +84,9 @@ def test_changed_data_is_refused_and_the_advice_works(tmp_path):
 
 
 @contextlib.contextmanager
-def job(directory, pause, sender="the test"):
+def started(*arguments):
     with subprocess.Popen(
-        [sys.executable, loader_job.__file__, directory, str(pause), sender],
+        [sys.executable, *arguments],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
@@ -97,6 +97,10 @@ def job(directory, pause, sender="the test"):
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
+
+
+def job(directory, pause, sender="the test"):
+    return started(loader_job.__file__, directory, str(pause), sender)
 
 
 def test_a_killed_job_leaves_no_worker_and_resumes_in_a_new_process(tmp_path, expected):
@@ -126,3 +130,29 @@ def test_a_signal_to_the_whole_group_leads_to_one_more_step_and_a_save(
     assert signalled.returncode in (-number, 128 + number)
     assert [checkpoint.step for checkpoint in waypost.checkpoints(tmp_path)] == [2]
     assert train(tmp_path, seed=1, loader=seeded()) == expected
+
+
+UNDER_A_FORK_SERVER = """
+import multiprocessing, os, signal, sys
+from loader_datasets import Ids
+from waypost.{} import DataLoader
+
+multiprocessing.set_start_method("forkserver")
+signal.signal(signal.SIGTERM, lambda *_: None)
+batches = iter(DataLoader(Ids(), None, num_workers=1, multiprocessing_context="forkserver"))
+print(next(batches), flush=True)
+sys.stdin.readline()
+print(*set(batches), flush=True)
+with multiprocessing.Pool(1) as pool:
+    print(len(pool.apply(signal.pthread_sigmask, (signal.SIG_BLOCK, ()))), flush=True)
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+@pytest.mark.parametrize("package", ["data", pytest.param("torch", marks=pytest.mark.slow)])
+def test_under_a_fork_server_workers_outlast_a_groups_signal_but_not_the_job(package):
+    with started("-c", UNDER_A_FORK_SERVER.format(package)) as process:
+        worker = process.stdout.readline().strip()
+        os.killpg(process.pid, signal.SIGTERM)
+        # The output ends only when the worker and its server, which inherited it, are gone too.
+        assert process.communicate("\n", 120)[0].split() == [worker, "0"]

@@ -1,30 +1,49 @@
 """One loop over a loader."""
 
+import gc
+import itertools
 import logging
 import weakref
 from typing import TYPE_CHECKING, Any
 
 from .._errors import UsageError
 from ._source import END, Place
-from ._zips import holders_of
 
 if TYPE_CHECKING:
     from ._cursor import Cursor
 
 _log = logging.getLogger("waypost")
 
-# Iterators that were made and not yet asked. zip makes all of its own before it asks one.
-_waiting: "weakref.WeakSet[Batches]" = weakref.WeakSet()
+# Iterators that were made and not yet looked at. zip makes all of its own before it asks one.
+_new: "weakref.WeakSet[Batches]" = weakref.WeakSet()
+
+
+def _unwrapped(iterator: Any) -> Any:
+    while type(iterator) is enumerate:
+        iterator = iterator.__reduce__()[1][0]
+    return iterator
+
+
+def _find_holders() -> None:
+    """Tells new iterators of the ``zip`` or ``itertools.cycle`` that holds them. Nothing shows that
+    but a look through all objects, so a loader asks only as a loop begins, and with a reason."""
+    for holder in [each for each in gc.get_objects() if type(each) in (zip, itertools.cycle)]:
+        is_zip = type(holder) is zip
+        held = map(_unwrapped, holder.__reduce__()[1] if is_zip else gc.get_referents(holder))
+        ours = [each for each in held if issubclass(type(each), Batches)]
+        for each in ours:
+            each._zipped_with.update(ours)
+            each._is_cycled |= not is_zip
+    _new.clear()
 
 
 class Batches:
     def __init__(self, cursor: "Cursor") -> None:
         self._cursor = cursor
-        self._ended = self._is_held = False
+        self._began = self._ended = self._is_held = self._is_cycled = False
         self._failure: tuple[Place, Place | None] | None = None
         self._zipped_with: weakref.WeakSet[Batches] = weakref.WeakSet()
-        self._has_company = bool(_waiting)
-        _waiting.add(self)
+        _new.add(self)
 
     def __iter__(self) -> "Batches":
         # The script holds this iterator, and may go on with it after a zip has ended.
@@ -35,7 +54,7 @@ class Batches:
         return len(self._cursor)
 
     def __next__(self) -> Any:
-        cursor, is_first = self._cursor, self in _waiting
+        cursor, is_first = self._cursor, not self._began
         if is_first:
             self._begin()
         cursor._reader = id(self)
@@ -65,21 +84,19 @@ class Batches:
         raise StopIteration
 
     def _begin(self) -> None:
-        _waiting.discard(self)
-        cursor = self._cursor
+        cursor, self._began = self._cursor, True
         must_be_exact = cursor._is_listed and not cursor._source.plan.inexact
-        if _waiting or self._has_company or (must_be_exact and not cursor.batches_taken):
-            zipped, cycled = holders_of(self)
-            self._zipped_with.update(other for other in zipped if isinstance(other, Batches))
-            if cycled and must_be_exact:
-                raise UsageError(
-                    "itertools.cycle keeps one epoch's batches and repeats them, which no resume "
-                    "could do. Use loader.cycle() in its place."
-                )
+        if self in _new and (len(_new) > 1 or (must_be_exact and not cursor.batches_taken)):
+            _find_holders()
+        _new.discard(self)
+        if self._is_cycled and must_be_exact:
+            raise UsageError(
+                "itertools.cycle keeps one epoch's batches and repeats them, which no resume "
+                "could do. Use loader.cycle() in its place."
+            )
 
     def _end(self) -> None:
-        self._ended = True
-        _waiting.discard(self)
+        self._began = self._ended = True
 
     def _tell_of_empty_loop(self, place: Place) -> None:
         """After a resume an empty loop is as it should be. Otherwise it costs the job an epoch."""

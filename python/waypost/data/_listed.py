@@ -7,9 +7,10 @@ from typing import Any
 from .._encode import Encoder
 from .._errors import UsageError
 from .._inexact import Inexact
-from .._kinds import Kind
+from .._kinds import Kind, Later
 from .._nodes import Node
 from .._objects import restore_stateful
+from .._restore import Restorer, ready
 from ._cursor import Cursor
 
 # A longer list is data, not a list of loaders.
@@ -38,7 +39,7 @@ def _enlist(loader: Any, seeds: set[int], *, inexact: bool) -> str | None:
         return Cursor._enlist(loader, seeds, inexact=inexact)
     from ..torch._foreign import take_over
 
-    cursor = take_over(loader, inexact=inexact)
+    cursor = take_over(loader)
     return cursor._enlist(seeds, inexact=inexact) if isinstance(cursor, Cursor) else cursor
 
 
@@ -61,5 +62,10 @@ def _encode(loader: Any, walk: Encoder) -> Node:
     return walk.encode(loader.state_dict()) if hasattr(loader, "state_dict") else None
 
 
+def _restore(loader: Any, saved: Node, plan: Restorer) -> Later:
+    has_state = saved is not None and hasattr(loader, "load_state_dict")
+    return restore_stateful(loader, saved, plan) if has_state else ready(loader)
+
+
 def kind_of(cls: type) -> Kind | None:
-    return Kind(_encode, restore_stateful) if is_loader(cls) else None
+    return Kind(_encode, _restore) if is_loader(cls) else None

@@ -52,6 +52,7 @@ class Memory:
             if value is not skip and _is_plain(value)
         }
         self._first = copy.deepcopy(self._values())
+        self._recalled: Mapping[str, Any] = {}
         self._begun: tuple[int, Mapping[str, Any]] | None = None
 
     def _values(self) -> dict[str, Any]:
@@ -76,19 +77,25 @@ class Memory:
             else:
                 held[name] = copy.deepcopy(value)
 
-    def recall(self, changes: Mapping[str, Any]) -> None:
-        self.put(changes)
-        self._begun = None
-
-    def at_start(self, epoch: int) -> Mapping[str, Any]:
+    def _at_start(self, epoch: int) -> Mapping[str, Any]:
         """As it is now, unless that epoch has begun, as it does for ``peek``."""
         return self._begun[1] if self._begun and self._begun[0] == epoch else self.changes()
 
+    def describe(self, epoch: int, start: Mapping[str, Any] | None) -> dict[str, Any]:
+        return {"start": start, "now": self._at_start(epoch) if start is None else self.changes()}
+
+    def recall(self, saved: Mapping[str, Any] | None) -> Any:
+        """Takes what ``describe`` gave, and returns its start. The first release saved None."""
+        self._recalled, self._begun = saved["now"] if saved else {}, None
+        self.put(self._recalled)
+        return saved["start"] if saved else None
+
     def begin(self, epoch: int, start: Mapping[str, Any] | None) -> Mapping[str, Any]:
         """Goes back to how the epoch began, if it has, and returns that."""
-        start = self.at_start(epoch) if start is None else start
-        if self._begun:
-            self.put(start)
+        if start is None:
+            start = self._at_start(epoch)
+        now = {} if self._begun else self.changes()
+        self.put({path: now[path] for path in now.keys() - self._recalled.keys()} | dict(start))
         self._begun = epoch, start
         return start
 

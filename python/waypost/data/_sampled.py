@@ -150,8 +150,9 @@ class SampledSource(IndexedSource):
         return _native.order_batches(count, self.size, self._takers, self.plan.drop_last)
 
     def describe(self, place: Position) -> dict[str, Any]:
-        now = self.memory.changes() if place.position else self.memory.at_start(place.epoch)
-        memory = {"start": place.memory, "now": now} if self._memory_is_current else None
+        memory = (
+            self.memory.describe(place.epoch, place.memory) if self._memory_is_current else None
+        )
         own = {"last_index": place.last_index, "passes": place.passes, "memory": memory}
         return super().describe(place) | own
 
@@ -159,6 +160,5 @@ class SampledSource(IndexedSource):
         place = super().recall(state)
         last_index = None if self.shards_itself else state["last_index"]
         self._memory_is_current = bool(state.get("memory"))
-        memory = state.get("memory") or {"start": None, "now": {}}
-        self.memory.recall(memory["now"])
-        return Position(place.epoch, place.position, last_index, state["passes"], memory["start"])
+        memory = self.memory.recall(state.get("memory"))
+        return Position(place.epoch, place.position, last_index, state["passes"], memory)

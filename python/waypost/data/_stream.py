@@ -8,7 +8,7 @@ the worker has read ahead.
 import copy
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .. import _native
@@ -65,11 +65,11 @@ class StreamSource(Source[Lanes]):
 
     def feed(self, place: Lanes, run: Runner) -> Iterator[tuple[Any, Lanes]]:
         lanes, batches = self._lanes(place), place.batches
-        memory = self.memory.begin(place.epoch, place.memory)
         if _libraries.is_of_datasets(self.fetcher.dataset):
             # It keeps the epoch in memory that the workers share, and adds to it with no lock.
             self.fetcher.dataset.set_epoch(place.epoch)
         if not all(lane.ended for lane in lanes):
+            memory = self.memory.begin(place.epoch, place.memory)
             results = run(self._jobs(place, tuple(lanes)))
             workers = itertools.cycle(range(len(lanes)))
             while not all(lane.ended for lane in lanes):
@@ -96,25 +96,21 @@ class StreamSource(Source[Lanes]):
             "turn": place.turn,
             "lanes": [copy.deepcopy(vars(lane)) for lane in place.lanes],
             "world_size": self.plan.world_size,
-            "memory": dict(
-                self.memory.at_start(place.epoch) if place.memory is None else place.memory
-            ),
+            "memory": self.memory.describe(place.epoch, place.memory),
         }
 
     def recall(self, state: Mapping[str, Any]) -> Lanes:
         place = Lanes(state["epoch"])
         if state["world_size"] == self.plan.world_size:
             lanes = tuple(map(_recall_lane, state["lanes"]))
-            memory = state.get("memory") if state["batches"] else None
-            place = Lanes(state["epoch"], lanes, state["turn"], state["batches"], memory)
+            place = Lanes(state["epoch"], lanes, state["turn"], state["batches"])
             self._lanes(place)
         elif state["batches"]:
             refuse_change(
                 "an iterable dataset needs the same number of ranks until its epoch ends, and that "
                 f"was {state['world_size']} and is {self.plan.world_size}"
             )
-        self.memory.recall(state.get("memory", {}))
-        return place
+        return replace(place, memory=self.memory.recall(state.get("memory")))
 
 
 def _recall_lane(saved: Mapping[str, Any]) -> Lane:

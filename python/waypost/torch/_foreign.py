@@ -73,14 +73,14 @@ class _Exact:
     def cycle(self) -> Iterator[Any]:
         return (_to_device(self, batch) for batch in self._exact.cycle())
 
-    def load_state_dict(self, state: Mapping[str, Any] | None) -> None:
-        if state and "order" not in state:
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if "order" not in state:
             logger.info(
                 "The checkpoint has the loader's own state, so it goes on in its own order."
             )
             _set_class(self, type(self).__bases__[0])
             self.load_state_dict(state)
-        elif state:
+        else:
             self._exact.load_state_dict(state)
 
 
@@ -247,8 +247,8 @@ def _copies_of(original: DataLoader[Any]) -> list[Any]:
 
 def why_not_followed(loader: Any) -> str | None:
     """At a save, for a loader that came too late for ``take_over``, or that it never saw."""
-    if not hasattr(loader, "state_dict"):
-        return "torch's DataLoader cannot resume. Use waypost.torch.DataLoader in its place"
+    if is_foreign(type(loader)) and "_exact" not in vars(loader):
+        return _doubt(loader) or "it was not in the state when the run opened. List it before"
     if type(loader) is DataLoader and not loader.batches_taken and _copies_of(loader):
         return "the loop reads a prepared copy of it. Prepare it before the run opens"
     return None
@@ -259,7 +259,7 @@ def _put_in_front(loader: Any, exact: DataLoader[Any]) -> None:
     _set_class(loader, _exact_class(type(loader)))
 
 
-def take_over(loader: Any, *, inexact: bool) -> Any:
+def take_over(loader: Any) -> Any:
     """The Waypost loader that gives this one's batches from now on, or else why none can."""
     if isinstance(loader, _Exact):
         return loader._exact
@@ -275,8 +275,8 @@ def take_over(loader: Any, *, inexact: bool) -> Any:
     inner = _inner(loader)
     if issubclass(type(inner), DataLoader):
         _put_in_front(loader, inner)
-    elif inexact or (doubt := _doubt(loader)):
-        return None if inexact else doubt
+    elif doubt := _doubt(loader):
+        return doubt
     else:
         _put_in_front(loader, _make_exact(inner, None))
     return loader._exact
