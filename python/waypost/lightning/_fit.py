@@ -49,8 +49,11 @@ class Fit:
         self.mid_epoch = self.accumulating = self.scored = self.save_due = self.closed = False
         # The trainer's step when the run last counted one.
         self.counted = 0
+        # How often the run has read the state, and whether it has counted a step.
         self.reads, self.advanced = 0, False
         self.metrics: dict[str, Any] = {}
+        # The settings of optimizers that the hooks for the start of training change.
+        self.set_at_start: set[str] = set()
         # What is still to be put back once Lightning has reached the place of the save.
         self.resuming: dict[str, Any] | None = None
 
@@ -67,6 +70,7 @@ class Fit:
         }
         self.listed = {name: list(state[name]) for name in ("optimizers", "schedulers")}
         searched = _searched.entries(self.saver, trainer, self.datasets)
+        # A checkpoint of the first release has none of these.
         optional = names("optional", self.options.get("optional"))
         self.options["optional"] = [*optional, *_searched.NAMES]
         self.run = Run(directory, state | searched, **self.options)
@@ -92,6 +96,7 @@ class Fit:
             self.loops.wrap(place, partial(self._unless_tuning, wrapper))
         if self.resuming:
             self.mid_epoch = self.resuming["mid_epoch"]
+            self.set_at_start = set(self.resuming.get("set_at_start", ()))
             _state.load(self.loops, self.resuming["checkpoint"])
             self.trainer.should_stop = self.resuming["stopped_early"]
 
@@ -141,6 +146,7 @@ class Fit:
             "metrics": dict(trainer.callback_metrics),
             "logged": dict(trainer.logged_metrics),
             "averages": self.loops.averages(),
+            "set_at_start": sorted(self.set_at_start),
             "tickets": self.builtins.tickets(),
             # Any other stop is taken to be for this process only.
             "stopped_early": trainer.should_stop and self.builtins.have_stopped_early(),
@@ -177,8 +183,15 @@ class Fit:
 
     def _begin_fit(self, method: Method) -> None:
         """Hooks for the start of training run again in a resume, and may undo part of it."""
-        method()
         trainer, restored = self.trainer, self.run.restored
+        groups = [group for each in trainer.optimizers for group in each.param_groups]
+        before = [dict(group) for group in groups]
+        method()
+        for group, values in zip(groups, before, strict=True):
+            if not self.resuming:
+                self.set_at_start |= {key for key in values if group[key] is not values[key]}
+            else:  # what only this script's hooks set is an edit, and stays
+                group.update({key: values[key] for key in self.set_at_start & values.keys()})
         as_saved = not (self.options.get("fresh") or self.options.get("rename"))
         if restored and as_saved and _searched.has_start_hooks(trainer):
             rank = trainer.global_rank if trainer.global_rank < restored.world_size else 0

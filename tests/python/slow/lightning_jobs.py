@@ -220,6 +220,7 @@ class Hooked(Model):
     def on_train_start(self):
         self.losses = []
         nn.init.normal_(self.net[3].weight)
+        self.optimizers().param_groups[0]["lr"] *= 2
 
     def on_train_epoch_start(self):
         self.trainer.train_dataloader.dataset.shift += 1
