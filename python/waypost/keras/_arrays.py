@@ -48,7 +48,12 @@ class _Rows:
         return _length(self._arrays)
 
     def __getitem__(self, index: Any) -> Any:
-        return map_leaves(lambda array: array[index], self._arrays)
+        def take(array: Any) -> Any:
+            # Keras knows text only as a tensor.
+            is_text = array.dtype.hasobject
+            return keras.ops.convert_to_tensor(array[index], "string") if is_text else array[index]
+
+        return map_leaves(take, self._arrays)
 
     __getitems__ = __getitem__
 

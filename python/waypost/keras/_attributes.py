@@ -74,6 +74,7 @@ def _is_structure(value: Any) -> bool:
     traces = keras.backend.backend() != "torch"
     return any(
         isinstance(leaf, (*parts, keras.random.SeedGenerator))
+        or getattr(leaf, "is_meta", False) is True
         or (traces and keras.ops.is_tensor(leaf) and not hasattr(leaf, "assign"))
         for leaf in leaves(value)
         if type(leaf) not in PLAIN

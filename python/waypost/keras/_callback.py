@@ -15,6 +15,7 @@ from ._arrays import are_arrays, map_leaves, take_loader
 from ._attributes import CallbackMemory, by_label
 from ._batches import Batches, is_loader
 from ._best import both_ways, with_modes
+from ._building import note_inputs
 from ._fit import FitCallbacks, intercept, keras_fit
 from ._internals import first_batch
 from ._progress import Progress
@@ -60,7 +61,8 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
             if not model.built:
                 model(keras.utils.unpack_x_y_sample_weight(loader.peek())[0])
         self._listed = list(callbacks)
-        self._progress = Progress(self._current_model)
+        # On JAX, reading self.model brings the variables up to date. So this is saved first.
+        self._progress = Progress(lambda: self.model)
         self._memory = CallbackMemory({}, set(), late=True)
         own = self._progress, model, model.optimizer, self._data, self._memory
         entries = {**dict(zip(_OWN_ENTRIES, own, strict=True)), **self._state}
@@ -83,12 +85,6 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
         )
         self._generators = torch_generators()
         return run
-
-    def _current_model(self) -> Any:
-        """``fit`` is saved first, and so this comes before all else. On JAX, reading
-        ``self.model`` brings the variables up to date. A callback may have compiled it anew."""
-        self._state["optimizer"] = self.model.optimizer
-        return self.model
 
     @property
     def epoch(self) -> int:
@@ -118,7 +114,7 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
             data = self._take_data(arguments)
             callbacks = self._gather_callbacks(others, data, arguments)
             self._progress.is_fitting = True
-            sample = None if data is None else _sample(data, arguments.get("class_weight"))
+            sample = None if data is None else _sample(model, data, arguments.get("class_weight"))
             self._refuse_random_ops(sample)
             callbacks.around_train_begin = self._beginning(sample)
             if self._progress.batch:
@@ -170,7 +166,7 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
             steps = steps or len(arguments["x"])
         verbose = arguments.get("verbose", "auto")
         counter = Steps(
-            self.run, self._progress, data, self._generators, saves_epochs=bool(self._rules)
+            self.run, self._state, data, self._generators, saves_epochs=bool(self._rules)
         )
         callbacks = FitCallbacks(
             [*others, counter],
@@ -244,11 +240,12 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
 intercept(Callback, Callback._fit)
 
 
-def _sample(data: Batches, class_weight: Any) -> Any:
+def _sample(model: Any, data: Batches, class_weight: Any) -> Any:
     """A batch as ``train_step`` gets it. On JAX, Keras builds all that it needs by itself."""
-    if keras.backend.backend() == "jax":
-        return None
-    return map_leaves(keras.ops.convert_to_tensor, first_batch(data, class_weight=class_weight))
+    batch = first_batch(data, class_weight=class_weight)
+    note_inputs(model, keras.utils.unpack_x_y_sample_weight(batch)[0])
+    is_jax = keras.backend.backend() == "jax"
+    return None if is_jax else map_leaves(keras.ops.convert_to_tensor, batch)
 
 
 def _has_stopped_early(callbacks: list[Any]) -> bool:

@@ -1,6 +1,5 @@
 """Keras's kinds of state: variables, and the layers, optimizers and metrics that own them."""
 
-import json
 import re
 import sys
 from collections.abc import Mapping
@@ -16,6 +15,7 @@ from .._nodes import Node, Tagged, untag
 from .._restore import Restorer, Turn
 from .._variables import plan_assignment, scale_rates
 from ..search.recall import Recall
+from . import _building
 from ._attributes import LAYERS, OPTIMIZER, RATE, by_label
 from ._internals import Variable, global_seeds, set_global_seeds, trained_by
 
@@ -61,16 +61,13 @@ def _restore_owner(live: Any, saved: Node, plan: Restorer) -> Later:
 
 
 def _encode_layer(layer: Any, walk: Encoder) -> Node:
-    """With what Keras needs to build it again, if ``fit`` or a first call built it."""
-    return Tagged(
-        _LAYER, _encode_owner(layer, walk), json.dumps(layer.get_build_config(), default=list)
-    )
+    return Tagged(_LAYER, _encode_owner(layer, walk), _building.recipe(layer))
 
 
 def _restore_layer(live: Any, saved: Node, plan: Restorer) -> Later:
     is_ours = type(saved) is Tagged and saved.tag == _LAYER
-    if plan.in_place and is_ours and not live.built and (config := json.loads(saved.detail)):
-        live.build_from_config(config)
+    if plan.in_place and is_ours and len(_named(live)) < len(saved.value):
+        _building.build(live, saved.detail)
     return _restore_owner(live, saved, plan)
 
 

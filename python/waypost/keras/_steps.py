@@ -1,7 +1,7 @@
 """Counts the steps of one ``fit`` in its run, and checks that Keras counts the same."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 import keras
@@ -21,14 +21,15 @@ class Steps(keras.callbacks.Callback):  # type: ignore[misc]
     def __init__(
         self,
         run: Run,
-        progress: Progress,
+        state: MutableMapping[str, Any],
         data: Batches | None,
         generators: dict[str, Node],
         *,
         saves_epochs: bool,
     ) -> None:
         super().__init__()
-        self._run, self._progress, self._data = run, progress, data
+        self._run, self._state, self._data = run, state, data
+        self._progress: Progress = state["fit"]
         self._generators, self._saves_epochs = generators, saves_epochs
         self._epoch_is_starting = self._step_is_uncounted = False
 
@@ -96,6 +97,7 @@ class Steps(keras.callbacks.Callback):  # type: ignore[misc]
             self._run.save(_numbers(logs))
 
     def _advance(self, logs: Logs, *, saving: bool) -> None:
+        self._state["optimizer"] = self._trainee.optimizer  # a callback may have compiled anew
         if saving:
             self._run.request_save()
         self._run.advance(_numbers(logs))

@@ -10,6 +10,7 @@ import numpy as np
 from .._attributes import Attributes, Searched
 from .._run import Run
 from ._attributes import LAYERS, OPTIMIZER
+from ._internals import trained_by
 from ._progress import assign, values_of
 
 
@@ -47,8 +48,8 @@ def attributes_kept(model: Any) -> Iterator[None]:
 @contextmanager
 def undone(model: Any, entries: dict[str, Any], inexact: list[str]) -> Iterator[None]:
     """For the model and its optimizer, the global generators, and these entries."""
-    variables = [*model.variables, *model.optimizer.variables]
-    values, state = values_of(variables), _views(model) | entries
+    optimizer, state = model.optimizer, _views(model) | entries
+    values = values_of([*model.variables, *optimizer.variables])
     state["fit"] = np.zeros(1)  # a run refuses a state with no tensor
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -57,5 +58,7 @@ def undone(model: Any, entries: dict[str, Any], inexact: list[str]) -> Iterator[
         scratch.save()
         yield
         scratch.restore()
-    assign(variables, values)
+    if optimizer.built and not model.optimizer.built:  # a callback has compiled it anew
+        model.optimizer.build(trained_by(optimizer))
+    assign([*model.variables, *model.optimizer.variables], values)
     entries.update((name, state[name]) for name in entries)

@@ -161,6 +161,54 @@ def test_epochs_that_are_shorter_than_the_data_resume(folder):
     assert train("resumed") == train("unbroken")
 
 
+def assert_survives_a_crash(folder, make, *data):
+    """``make`` gives a model and its callbacks."""
+
+    def train(name, *crash):
+        keras.utils.set_random_seed(0)
+        model, *others = make()
+        saver = Callback(folder / name, model, every_steps=1)
+        model.fit(*data, 6, 2, verbose=0, callbacks=[*others, *crash, saver])
+        return bits(model, model.optimizer)
+
+    with pytest.raises(KeyboardInterrupt):
+        train("resumed", Crash())
+    assert train("resumed") == train("unbroken")
+
+
+def test_a_model_that_only_fit_builds_resumes(folder):
+    class Late(keras.Model):
+        def build(self, shapes):
+            self.dense, self.table = keras.layers.Dense(1), keras.layers.Embedding(2, 1)
+
+        def call(self, x):
+            self.last = self.dense(x["rows"])
+            return self.last + self.table(x["ids"])
+
+    def make():
+        model = Late()
+        model.compile("adam", "mse")
+        return [model]
+
+    assert_survives_a_crash(folder, make, {"rows": ROWS, "ids": LABELS}, LABELS)
+
+
+def test_a_callback_may_unfreeze_a_layer_and_compile_anew(folder):
+    def make():
+        model = make_model(0)
+        model.layers[0].trainable = False
+
+        def unfreeze(epoch, logs):
+            model.layers[0].trainable = True
+            model.compile(keras.optimizers.Adam(0.1), "mse")
+            model.optimizer.build(model.trainable_variables)
+            model.make_train_function(force=True)
+
+        return model, keras.callbacks.LambdaCallback(on_epoch_begin=unfreeze)
+
+    assert_survives_a_crash(folder, make, ROWS, LABELS)
+
+
 def test_data_with_no_position_is_refused_unless_it_is_called_inexact(folder):
     class Pairs(keras.utils.PyDataset):
         def __len__(self):

@@ -8,6 +8,7 @@ import tensorflow as tf
 import waypost
 from waypost.keras import Callback
 
+from .fit_cases import LABELS, assert_survives_a_crash
 from .forks import KILLED, in_new_process, run_example
 from .jobs import assert_survives_kills, loop, make_loader, options, resume, save
 
@@ -177,3 +178,19 @@ def test_a_training_step_of_ones_own_survives_a_kill(folder):
         assert in_new_process(fit_noisy, folder / name, *job, **options(2)) == KILLED
         resumed = in_new_process(fit_noisy, folder / name, *job)
         assert resumed == in_new_process(fit_noisy, folder / f"{name}-unbroken", *job)
+
+
+def test_fit_takes_text(folder):
+    def make():
+        words = keras.layers.TextVectorization(vocabulary=["a", "b"], output_sequence_length=2)
+        layers = [
+            words,
+            keras.layers.Embedding(4, 2),
+            keras.layers.GlobalAveragePooling1D(),
+            keras.layers.Dense(1),
+        ]
+        model = keras.Sequential([keras.Input((1,), dtype="string"), *layers])
+        model.compile("adam", "mse")
+        return [model]
+
+    assert_survives_a_crash(folder, make, tf.constant([["a b"], ["b"]] * 12), LABELS)
