@@ -2,8 +2,6 @@
 
 #include "base/checked.h"
 #include "base/error.h"
-#include "s3/sha256.h"
-#include "s3/xml.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -153,32 +151,10 @@ static wp_status get_identity(wp_s3 *s3, const wp_credentials *refused, const wp
     return status;
 }
 
-/* TLS already protects a body on its way, so a file's is hashed only over plain HTTP. */
-static wp_status hash_body(const wp_span *body, bool secure, const wp_watch *watch,
-                           wp_sha256_text *hash, wp_error *error) {
-    if (!body->file || secure) {
-        *hash = body->file ? (wp_sha256_text){"UNSIGNED-PAYLOAD"}
-                           : wp_sha256_of(body->data, body->size);
-        return WP_OK;
-    }
-    wp_sha256 state;
-    wp_sha256_start(&state);
-    uint8_t chunk[32 * WP_KIB];
-    for (uint64_t at = 0; at < body->size; at += sizeof chunk) {
-        size_t size = wp_min(sizeof chunk, body->size - at);
-        WP_TRY(wp_watch_poll(watch, error));
-        WP_TRY(wp_file_read(body->file, body->offset + at, chunk, size, error));
-        wp_sha256_add(&state, chunk, size);
-    }
-    wp_sha256_finish(&state, chunk);
-    *hash = wp_sha256_hex(chunk);
-    return WP_OK;
-}
-
 static wp_status send_signed(wp_s3 *s3, const wp_s3_request *request, const identity *signer,
                              const wp_watch *watch, wp_http_reply *reply, wp_error *error) {
     wp_endpoint endpoint;
-    wp_sha256_text hash;
+    wp_sha256_text hash = {"UNSIGNED-PAYLOAD"};
     char key[WP_S3_MAX_KEY_BYTES + 1];
     if (request->name && (size_t)snprintf(key, sizeof key, "%s%s", s3->location.prefix,
                                           request->name) >= sizeof key) {
@@ -186,7 +162,10 @@ static wp_status send_signed(wp_s3 *s3, const wp_s3_request *request, const iden
     }
     WP_TRY(wp_endpoint_resolve(s3->settings.endpoint_url, signer->region, s3->location.bucket,
                                s3->settings.addressing, &endpoint, error));
-    WP_TRY(hash_body(&request->body, endpoint.secure, watch, &hash, error));
+    /* TLS already protects a body on its way, so a file's is hashed only over plain HTTP. */
+    if (!request->body.file || !endpoint.secure) {
+        WP_TRY(wp_sha256_of(&request->body, watch, &hash, error));
+    }
     const wp_unsigned_request plain = {.method = request->method,
                                        .endpoint = &endpoint,
                                        .key = request->name ? key : NULL,
@@ -231,54 +210,48 @@ static bool is_transient(long status, const char *code) {
 }
 
 /* A server's words go into logs, and some servers quote the request back. */
-static void make_fit_for_logs(wp_buffer *text, const wp_credentials *credentials) {
+static void add_fit_for_logs(wp_error *error, const char *text, const wp_credentials *credentials) {
     const char *const secrets[] = {credentials->secret_key, credentials->session_token};
-    for (size_t i = 0; text->data && i < WP_COUNT(secrets); i++) {
-        const char *found = *secrets[i] ? strstr(text->data, secrets[i]) : NULL;
-        if (found) {
-            wp_buffer_truncate(text, (size_t)(found - text->data));
-            wp_buffer_text(text, "(hidden)");
-        }
+    size_t size = strlen(text);
+    for (size_t i = 0; i < WP_COUNT(secrets); i++) {
+        const char *found = *secrets[i] ? strstr(text, secrets[i]) : NULL;
+        size = found ? wp_min(size, (size_t)(found - text)) : size;
     }
-    wp_buffer_truncate(text, wp_min(text->size, 400));
-    for (size_t i = 0; text->data && i < text->size; i++) {
-        if ((unsigned char)text->data[i] < ' ' || text->data[i] == 0x7f) {
-            text->data[i] = ' ';
-        }
+    for (size_t i = 0; i < wp_min(size, 400); i++) {
+        wp_error_append(error, "%c",
+                        (unsigned char)text[i] < ' ' || text[i] == 0x7f ? ' ' : text[i]);
     }
+    wp_error_append(error, "%s", text[size] ? "(hidden)" : "");
 }
 
 static wp_status judge(const wp_s3_request *request, const wp_credentials *credentials,
-                       wp_http_reply *reply, wp_error *error) {
-    wp_xml document = wp_xml_document(&reply->body);
-    wp_xml root = {document.at, document.at};
-    if (reply->status / 100 == 2 &&
-        (!request->root || wp_xml_child(document, request->root, &root))) {
+                       wp_s3_reply *answer, wp_error *error) {
+    wp_http_reply *reply = &answer->http;
+    const wp_xml *document = NULL;
+    if (reply->status / 100 == 2 && !request->root) {
         return WP_OK;
     }
-    wp_buffer code = {0};
-    wp_buffer words = {0};
-    (void)wp_xml_child(document, "Error", &root);
-    if (!*reply->region && wp_xml_text(root, "Region", &words)) {
-        (void)snprintf(reply->region, sizeof reply->region, "%s", wp_buffer_string(&words));
+    WP_TRY(wp_xml_parse(&reply->body, &answer->arena, &document, error));
+    if (reply->status / 100 == 2 && (answer->root = wp_xml_child(document, request->root))) {
+        return WP_OK;
     }
-    (void)wp_xml_text(root, "Code", &code);
-    (void)wp_xml_text(root, "Message", &words);
-    make_fit_for_logs(&code, credentials);
-    make_fit_for_logs(&words, credentials);
-    reply->transient = is_transient(reply->status, wp_buffer_string(&code));
+    const wp_xml *root = wp_xml_child(document, "Error");
+    const char *code = wp_xml_text(root, "Code");
+    if (!*reply->region) {
+        (void)snprintf(reply->region, sizeof reply->region, "%s", wp_xml_text(root, "Region"));
+    }
+    reply->transient = is_transient(reply->status, code);
     wp_status status = reply->status == 404   ? WP_NOT_FOUND
                        : reply->status == 412 ? WP_EXISTS
                                               : WP_STORAGE;
-    if (code.size) {
-        wp_error_set(error, status, "The server said %s (HTTP %ld): %s", code.data, reply->status,
-                     wp_buffer_string(&words));
-    } else {
-        wp_error_set(error, status, "The server's reply (HTTP %ld) is incomplete or not from S3.",
-                     reply->status);
+    if (!*code) {
+        return WP_FAIL(error, status, "The server's reply (HTTP %ld) is incomplete or not from S3.",
+                       reply->status);
     }
-    wp_buffer_free(&code);
-    wp_buffer_free(&words);
+    wp_error_set(error, status, "The server said ");
+    add_fit_for_logs(error, code, credentials);
+    wp_error_append(error, " (HTTP %ld): ", reply->status);
+    add_fit_for_logs(error, wp_xml_text(root, "Message"), credentials);
     return status;
 }
 
@@ -307,19 +280,25 @@ static int64_t pause_ns(int failures) {
     return (int64_t)(most - wp_random_below(&random, most / 2));
 }
 
+void wp_s3_reply_free(wp_s3_reply *reply) {
+    wp_buffer_free(&reply->http.body);
+    wp_arena_free(&reply->arena);
+    *reply = (wp_s3_reply){0};
+}
+
 static wp_status keep_trying(wp_s3 *s3, const wp_s3_request *request, const wp_watch *watch,
-                             wp_http_reply *reply, wp_error *error) {
+                             wp_s3_reply *answer, wp_error *error) {
+    wp_http_reply *reply = &answer->http;
     int corrections_left = 2;
     for (int failures = 0;;) {
         identity signer;
-        reply->transient = false;
-        reply->status = 0;
+        wp_s3_reply_free(answer);
         WP_TRY(get_identity(s3, NULL, watch, &signer, error));
         wp_status status = send_signed(s3, request, &signer, watch, reply, error);
         if (status == WP_OK) {
             s3->answered = true;
             s3->silence_told = false;
-            status = judge(request, &signer.credentials, reply, error);
+            status = judge(request, &signer.credentials, answer, error);
             if (status == WP_STORAGE && !reply->transient && corrections_left-- > 0 &&
                 correct_identity(s3, &signer, reply, watch)) {
                 continue;
@@ -341,8 +320,10 @@ static wp_status keep_trying(wp_s3 *s3, const wp_s3_request *request, const wp_w
 }
 
 wp_status wp_s3_send(wp_s3 *s3, const wp_s3_request *request, const wp_watch *watch,
-                     wp_http_reply *reply, wp_error *error) {
-    wp_status status = keep_trying(s3, request, watch, reply, error);
+                     wp_s3_reply *reply, wp_error *error) {
+    wp_s3_reply unread = {0};
+    wp_status status = keep_trying(s3, request, watch, reply ? reply : &unread, error);
+    wp_s3_reply_free(&unread);
     if (status != WP_OK && status != WP_CANCELLED) {
         wp_error_prepend(error, "Could not %s %s%s%s. ", request->action, s3->location.url,
                          request->name ? "/" : "", request->name ? request->name : "");

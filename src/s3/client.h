@@ -4,6 +4,7 @@
 
 #include "s3/http.h"
 #include "s3/sign.h"
+#include "s3/xml.h"
 
 typedef struct wp_s3 wp_s3;
 
@@ -20,6 +21,15 @@ typedef struct wp_s3_request {
     const char *root;
 } wp_s3_request;
 
+/* Starts as {0}. */
+typedef struct wp_s3_reply {
+    wp_http_reply http;
+    const wp_xml *root; /* the one that the request named */
+    wp_arena arena;
+} wp_s3_reply;
+
+void wp_s3_reply_free(wp_s3_reply *reply);
+
 /* Reads the settings. It sends nothing and needs no credentials yet. */
 wp_status wp_s3_open(const char *url, wp_s3 **out, wp_error *error);
 void wp_s3_close(wp_s3 *s3);
@@ -34,8 +44,8 @@ bool wp_s3_is_aws(const wp_s3 *s3);
 int wp_s3_connections(const wp_s3 *s3);
 
 /* A missing bucket, object or upload gives WP_NOT_FOUND, and a condition that does not hold
- * WP_EXISTS. Free the reply's body whatever the result. */
+ * WP_EXISTS. `reply` may be NULL. Free it whatever the result. */
 wp_status wp_s3_send(wp_s3 *s3, const wp_s3_request *request, const wp_watch *watch,
-                     wp_http_reply *reply, wp_error *error);
+                     wp_s3_reply *reply, wp_error *error);
 
 #endif

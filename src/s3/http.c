@@ -89,10 +89,7 @@ wp_status wp_http_open(const char *ca_bundle, int64_t timeout_ns, wp_http **out,
         wp_http_close(http);
         return WP_OUT_OF_MEMORY(error);
     }
-    char *built_in = NULL;
-#if LIBCURL_VERSION_NUM >= 0x075400
-    (void)curl_easy_getinfo(http->easy, CURLINFO_CAINFO, &built_in);
-#endif
+    const char *built_in = curl_version_info(CURLVERSION_NOW)->cainfo;
     http->ca_bundle = ca_bundle ? ca_bundle : wp_http_system_bundle(built_in);
     http->timeout_ns = timeout_ns;
     *out = http;
@@ -226,9 +223,7 @@ static bool configure(exchange *call, struct curl_slist *headers) {
     curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, CONNECT_TIMEOUT_MS);
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
     curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, CHUNK_BYTES);
-#if LIBCURL_VERSION_NUM >= 0x073e00
     curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, CHUNK_BYTES);
-#endif
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, call->http->failure);
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers);
     curl_easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, on_socket);
@@ -265,15 +260,19 @@ static wp_status explain(exchange *call, CURLcode code) {
     if (code == CURLE_OK) {
         return WP_OK;
     }
-    /* libcurl quotes a proxy's URL that it cannot use, password and all. */
-    if (strcasestr(call->http->failure, "unsupported proxy")) {
+    /* libcurl quotes a proxy's URL that it cannot use, password and all. It has then looked up no
+     * host, which tells that from a connection that failed. */
+    curl_off_t lookup_us = 0;
+    (void)curl_easy_getinfo(call->http->easy, CURLINFO_NAMELOOKUP_TIME_T, &lookup_us);
+    if (code == CURLE_COULDNT_RESOLVE_PROXY || code == CURLE_NOT_BUILT_IN ||
+        (code == CURLE_COULDNT_CONNECT && !lookup_us)) {
+        call->reply->transient = code == CURLE_COULDNT_RESOLVE_PROXY;
         return WP_FAIL(call->error, WP_STORAGE,
-                       "The URL in https_proxy, http_proxy or all_proxy cannot be used.");
+                       "The URL in https_proxy, http_proxy or all_proxy cannot be used, or its "
+                       "host is unknown.");
     }
     const char *cause = *call->http->failure ? call->http->failure : curl_easy_strerror(code);
-    /* Before 7.62, libcurl had a second code for an unknown authority. */
-    if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE ||
-        (int)code == 60) {
+    if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
         return WP_FAIL(call->error, WP_STORAGE,
                        "The server's certificate is not trusted (%s). For a private authority, "
                        "set AWS_CA_BUNDLE to its certificate.",

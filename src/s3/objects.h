@@ -19,15 +19,16 @@ typedef struct wp_objects {
     wp_arena arena;
 } wp_objects;
 
-/* Where the next page of a listing starts. Both are empty after the last. */
+/* Where the next page of a listing starts. Both are NULL after the last. */
 typedef struct wp_page_marks {
-    wp_buffer first;
-    wp_buffer second;
+    const char *first;
+    const char *second;
 } wp_page_marks;
 
-/* Adds one page of a listing of objects, or of uploads, leaving out keys outside `prefix`. */
-wp_status wp_objects_parse(const wp_buffer *page, bool uploads, const char *prefix,
-                           wp_objects *objects, wp_page_marks *next, wp_error *error);
+/* Adds one page of a listing of objects, or of uploads, leaving out keys outside `prefix`. The
+ * marks last as long as `objects`. */
+wp_status wp_objects_add_page(const wp_xml *page, bool uploads, const char *prefix,
+                              wp_objects *objects, wp_page_marks *next, wp_error *error);
 void wp_objects_free(wp_objects *objects);
 
 /* Both read every page, and sort by name. An object's name must begin with `start`. */

@@ -2,8 +2,9 @@
 
 #include "base/checked.h"
 #include "base/error.h"
-#include "s3/sha256.h"
 
+#include <openssl/hmac.h>
+#include <openssl/sha.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -60,17 +61,50 @@ static void add_headers(wp_buffer *lines, wp_buffer *names, const wp_unsigned_re
     }
 }
 
-static wp_sha256_text signature_of(const char *text, const wp_credentials *credentials,
-                                   const char *day, const char *region) {
-    char secret[sizeof "AWS4" + sizeof credentials->secret_key];
-    (void)snprintf(secret, sizeof secret, "AWS4%s", credentials->secret_key);
-    uint8_t key[WP_SHA256_BYTES];
-    wp_sha256_hmac(secret, strlen(secret), day, key);
-    const char *const chain[] = {region, "s3", "aws4_request", text};
-    for (size_t i = 0; i < WP_COUNT(chain); i++) {
-        wp_sha256_hmac(key, sizeof key, chain[i], key);
+static wp_sha256_text hex_of(const uint8_t digest[SHA256_DIGEST_LENGTH]) {
+    wp_sha256_text hex;
+    for (size_t i = 0; i < SHA256_DIGEST_LENGTH; i++) {
+        (void)snprintf(hex.text + 2 * i, 3, "%02x", digest[i]);
     }
-    return wp_sha256_hex(key);
+    return hex;
+}
+
+wp_status wp_sha256_of(const wp_span *bytes, const wp_watch *watch, wp_sha256_text *out,
+                       wp_error *error) {
+    wp_status status = WP_OK;
+    uint8_t chunk[32 * WP_KIB] = {0};
+    EVP_MD_CTX *state = EVP_MD_CTX_new();
+    bool good = state && EVP_DigestInit(state, EVP_sha256()) &&
+                (bytes->file || EVP_DigestUpdate(state, bytes->data, bytes->size));
+    for (uint64_t at = 0; good && bytes->file && at < bytes->size; at += sizeof chunk) {
+        size_t size = wp_min(sizeof chunk, bytes->size - at);
+        WP_CHECK(wp_watch_poll(watch, error));
+        WP_CHECK(wp_file_read(bytes->file, bytes->offset + at, chunk, size, error));
+        good = EVP_DigestUpdate(state, chunk, size);
+    }
+    WP_CHECK(good && EVP_DigestFinal(state, chunk, NULL) ? WP_OK : WP_OUT_OF_MEMORY(error));
+    *out = hex_of(chunk);
+done:
+    EVP_MD_CTX_free(state);
+    return status;
+}
+
+/* Each link of the chain is signed with the signature of the one before. */
+static bool sign_text(const char *text, const wp_credentials *credentials, const char *day,
+                      const char *region, wp_sha256_text *signature) {
+    uint8_t key[sizeof "AWS4" + sizeof credentials->secret_key];
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    int size = snprintf((char *)key, sizeof key, "AWS4%s", credentials->secret_key);
+    const char *const chain[] = {day, region, "s3", "aws4_request", text};
+    for (size_t i = 0; i < WP_COUNT(chain); i++, size = sizeof digest) {
+        if (!HMAC(EVP_sha256(), key, size, (const uint8_t *)chain[i], strlen(chain[i]), digest,
+                  NULL)) {
+            return false;
+        }
+        memcpy(key, digest, sizeof digest);
+    }
+    *signature = hex_of(digest);
+    return true;
 }
 
 wp_status wp_sign(const wp_unsigned_request *request, const wp_credentials *credentials,
@@ -100,13 +134,15 @@ wp_status wp_sign(const wp_unsigned_request *request, const wp_credentials *cred
                      wp_buffer_string(&names), request->payload_hash);
 
     char text[320];
-    (void)snprintf(text, sizeof text, ALGORITHM "\n%s\n%s\n%s", stamp, scope,
-                   wp_sha256_of(canonical.data, canonical.size).text);
+    wp_sha256_text hash = {""};
+    const wp_span whole = {canonical.data, .size = canonical.size};
+    bool hashed = wp_sha256_of(&whole, NULL, &hash, NULL) == WP_OK;
+    (void)snprintf(text, sizeof text, ALGORITHM "\n%s\n%s\n%s", stamp, scope, hash.text);
+    hashed = hashed && sign_text(text, credentials, day, request->region, &hash);
     wp_buffer_printf(
         headers, "authorization:" ALGORITHM " Credential=%s/%s, SignedHeaders=%s, Signature=%s\n",
-        credentials->access_key, scope, wp_buffer_string(&names),
-        signature_of(text, credentials, day, request->region).text);
-    bool failed = names.failed || canonical.failed || url->failed || headers->failed;
+        credentials->access_key, scope, wp_buffer_string(&names), hash.text);
+    bool failed = !hashed || names.failed || canonical.failed || url->failed || headers->failed;
     wp_buffer_free(&names);
     wp_buffer_free(&canonical);
     return failed ? WP_OUT_OF_MEMORY(error) : WP_OK;

@@ -6,6 +6,7 @@
 #define WP_S3_SIGN_H
 
 #include "s3/credentials.h"
+#include "s3/http.h"
 
 #define WP_MAX_FIELDS 6
 
@@ -29,5 +30,12 @@ typedef struct wp_unsigned_request {
 /* Appends the URL, and every header to send as "name:value\n". */
 wp_status wp_sign(const wp_unsigned_request *request, const wp_credentials *credentials,
                   wp_buffer *url, wp_buffer *headers, wp_error *error);
+
+typedef struct wp_sha256_text {
+    char text[65];
+} wp_sha256_text;
+
+wp_status wp_sha256_of(const wp_span *bytes, const wp_watch *watch, wp_sha256_text *out,
+                       wp_error *error);
 
 #endif

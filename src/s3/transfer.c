@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "s3/crew.h"
-#include "s3/xml.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -82,22 +81,17 @@ static const char *etag_of(const wp_object *object) {
 /* Sends a request, and takes one value from its reply: `field` of the XML, or else the ETag. */
 static wp_status ask(wp_s3 *s3, const wp_s3_request *request, const char *field, wp_buffer *value,
                      const wp_watch *watch, wp_error *error) {
-    wp_http_reply reply = {0};
+    wp_s3_reply reply = {0};
     wp_status status = wp_s3_send(s3, request, watch, &reply, error);
-    if (status == WP_OK && value) {
-        wp_xml root;
-        if (!request->root) {
-            wp_buffer_text(value, reply.etag);
-        } else if (wp_xml_child(wp_xml_document(&reply.body), request->root, &root)) {
-            (void)wp_xml_text(root, field, value);
-        }
+    if (status == WP_OK) {
+        wp_buffer_text(value, request->root ? wp_xml_text(reply.root, field) : reply.http.etag);
         status = wp_buffer_check(value, error);
         if (status == WP_OK && !value->size) {
             status = WP_FAIL(error, WP_STORAGE, "Could not upload %s/%s. The server sent no %s.",
                              wp_s3_location(s3)->url, request->name, field);
         }
     }
-    wp_buffer_free(&reply.body);
+    wp_s3_reply_free(&reply);
     return status;
 }
 
@@ -191,7 +185,7 @@ static wp_status end_upload(wp_s3 *s3, cargo *load, const wp_watch *watch, wp_er
                                    .root = "CompleteMultipartUploadResult"};
     wp_status status = wp_buffer_check(&body, error);
     if (status == WP_OK) {
-        status = ask(s3, &request, NULL, NULL, watch, error);
+        status = wp_s3_send(s3, &request, watch, NULL, error);
     }
     /* If an attempt succeeded and its reply was lost, the next finds no such upload. */
     if (status == WP_OK || (status == WP_NOT_FOUND && has_arrived(s3, load->shipment, watch))) {
@@ -222,7 +216,7 @@ static wp_status download_part(wp_s3 *s3, const part *piece, const wp_watch *wat
                     {"if-match", etag_of(shipment->source)}},
         .target = span,
     };
-    return ask(s3, &request, NULL, NULL, watch, error);
+    return wp_s3_send(s3, &request, watch, NULL, error);
 }
 
 static wp_status move_part(void *context, size_t index, const wp_watch *watch,

@@ -1,175 +1,103 @@
 #include "s3/xml.h"
 
-#include "base/checked.h"
-#include "base/code_point.h"
+#include "base/error.h"
 
-#include <stdlib.h>
+#include <expat.h>
+#include <limits.h>
 #include <string.h>
 
-typedef enum tag_kind { TAG_OPEN, TAG_CLOSE, TAG_EMPTY, TAG_OTHER } tag_kind;
+struct wp_xml {
+    const char *name;
+    const char *text;
+    wp_xml *parent;
+    wp_xml *first_child;
+    wp_xml *last_child;
+    wp_xml *next;
+};
 
-typedef struct tag {
-    tag_kind kind;
-    const char *start;
-    wp_xml name;
-} tag;
+typedef struct parsing {
+    wp_arena *arena;
+    wp_xml *open;   /* NULL once memory has run out */
+    wp_buffer text; /* since the last opening tag */
+} parsing;
 
-static const struct {
-    const char *entity;
-    char letter;
-} entities[] = {{"&amp;", '&'}, {"&lt;", '<'}, {"&gt;", '>'}, {"&quot;", '"'}, {"&apos;", '\''}};
-
-static size_t size_of(wp_xml text) {
-    return (size_t)(text.end - text.at);
+static void on_start(void *context, const char *name, const char **attributes) {
+    (void)attributes;
+    parsing *job = context;
+    wp_xml *parent = job->open;
+    wp_xml *child = parent ? wp_arena_allocate(job->arena, 1, sizeof *child) : NULL;
+    job->open = child && (child->name = wp_arena_text(job->arena, name)) ? child : NULL;
+    if (job->open) {
+        child->parent = parent;
+        *(parent->last_child ? &parent->last_child->next : &parent->first_child) = child;
+        parent->last_child = child;
+    }
+    wp_buffer_truncate(&job->text, 0);
 }
 
-static bool take(wp_xml *text, const char *word) {
-    size_t size = strlen(word);
-    if (size_of(*text) < size || memcmp(text->at, word, size) != 0) {
-        return false;
-    }
-    text->at += size;
-    return true;
+static void on_text(void *context, const char *text, int size) {
+    wp_buffer_add(&((parsing *)context)->text, text, (size_t)size);
 }
 
-static bool skip_past(wp_xml *text, const char *word) {
-    for (; text->at < text->end; text->at++) {
-        if (*text->at == *word && take(text, word)) {
-            return true;
-        }
+static void on_end(void *context, const char *name) {
+    (void)name;
+    parsing *job = context;
+    wp_xml *ended = job->open;
+    if (ended) {
+        ended->text =
+            ended->first_child ? "" : wp_arena_text(job->arena, wp_buffer_string(&job->text));
+        job->open = ended->text ? ended->parent : NULL;
     }
-    return false;
 }
 
-static bool is_named(const tag *found, const char *name) {
-    wp_xml rest = found->name;
-    return take(&rest, name) && rest.at == rest.end;
+wp_status wp_xml_parse(const wp_buffer *bytes, wp_arena *arena, const wp_xml **document,
+                       wp_error *error) {
+    /* A server that is busy sends white space ahead of the declaration. */
+    size_t start = 0;
+    while (start < bytes->size && (unsigned char)bytes->data[start] <= ' ') {
+        start++;
+    }
+    parsing job = {arena, .open = wp_arena_allocate(arena, 1, sizeof(wp_xml))};
+    XML_Parser parser = XML_ParserCreate(NULL);
+    enum XML_Error result = XML_ERROR_NO_MEMORY;
+    if (parser) {
+        XML_SetUserData(parser, &job);
+        XML_SetElementHandler(parser, on_start, on_end);
+        XML_SetCharacterDataHandler(parser, on_text);
+        int size = bytes->size <= INT_MAX ? (int)(bytes->size - start) : 0;
+        (void)XML_Parse(parser, wp_buffer_string(bytes) + start, size, XML_TRUE);
+        result = XML_GetErrorCode(parser);
+        XML_ParserFree(parser);
+    }
+    bool had_memory = job.open && !job.text.failed && result != XML_ERROR_NO_MEMORY;
+    wp_buffer_free(&job.text);
+    *document = had_memory && result == XML_ERROR_NONE ? job.open : NULL;
+    return had_memory ? WP_OK : WP_OUT_OF_MEMORY(error);
 }
 
-static bool read_tag(wp_xml *text, tag *found) {
-    if (!skip_past(text, "<")) {
-        return false;
+static const wp_xml *find(const wp_xml *element, const char *name) {
+    while (element && strcmp(element->name, name) != 0) {
+        element = element->next;
     }
-    *found = (tag){.kind = TAG_OTHER, .start = text->at - 1};
-    if (take(text, "?")) {
-        return skip_past(text, "?>");
-    }
-    if (take(text, "!--")) {
-        return skip_past(text, "-->");
-    }
-    if (take(text, "!")) {
-        return skip_past(text, take(text, "[CDATA[") ? "]]>" : ">");
-    }
-    found->kind = take(text, "/") ? TAG_CLOSE : TAG_OPEN;
-    found->name.at = text->at;
-    while (text->at < text->end && !strchr(" \t\r\n/>", *text->at)) {
-        text->at++;
-    }
-    found->name.end = text->at;
-    while (text->at < text->end) {
-        if (take(text, "/>")) {
-            found->kind = TAG_EMPTY;
-            return true;
-        }
-        const char letter[] = {*text->at++, '\0'};
-        if (*letter == '>') {
-            return true;
-        }
-        if ((*letter == '"' || *letter == '\'') && !skip_past(text, letter)) {
-            return false;
-        }
-    }
-    return false;
+    return element;
 }
 
-bool wp_xml_next(wp_xml *rest, const char *name, wp_xml *child) {
-    size_t depth = 0;
-    const char *content = NULL;
-    tag found;
-    while (read_tag(rest, &found)) {
-        if (depth == 0 && found.kind == TAG_EMPTY && is_named(&found, name)) {
-            *child = (wp_xml){rest->at, rest->at};
-            return true;
-        }
-        if (found.kind == TAG_OPEN && depth++ == 0 && is_named(&found, name)) {
-            content = rest->at;
-        }
-        if (found.kind == TAG_CLOSE && depth == 0) {
-            return false;
-        }
-        if (found.kind == TAG_CLOSE && --depth == 0 && content) {
-            *child = (wp_xml){content, found.start};
-            return is_named(&found, name);
-        }
-    }
-    return false;
+const wp_xml *wp_xml_child(const wp_xml *parent, const char *name) {
+    return parent ? find(parent->first_child, name) : NULL;
 }
 
-bool wp_xml_child(wp_xml parent, const char *name, wp_xml *child) {
-    return wp_xml_next(&parent, name, child);
+const wp_xml *wp_xml_next(const wp_xml *element) {
+    return find(element->next, element->name);
 }
 
-static bool decode_entity(wp_xml *text, wp_buffer *out) {
-    for (size_t i = 0; i < WP_COUNT(entities); i++) {
-        if (take(text, entities[i].entity)) {
-            wp_buffer_add(out, &entities[i].letter, 1);
-            return true;
-        }
-    }
-    bool hexadecimal = take(text, "&#x");
-    if (!hexadecimal && !take(text, "&#")) {
-        return false;
-    }
-    char digits[12] = {0};
-    memcpy(digits, text->at, wp_min(size_of(*text), sizeof digits - 1));
-    char *end = NULL;
-    long code = strtol(digits, &end, hexadecimal ? 16 : 10);
-    if (*end != ';' || code <= 0 || code > 0x10ffff) {
-        return false;
-    }
-    text->at += end + 1 - digits;
-    wp_code_point_write(out, (uint32_t)code);
-    return true;
-}
-
-static bool decode(wp_xml text, wp_buffer *out) {
-    if (memchr(text.at, '\0', size_of(text))) {
-        return false;
-    }
-    while (text.at < text.end) {
-        if (take(&text, "<![CDATA[")) {
-            const char *start = text.at;
-            if (!skip_past(&text, "]]>")) {
-                return false;
-            }
-            wp_buffer_add(out, start, (size_t)(text.at - start) - strlen("]]>"));
-        } else if (*text.at != '&' && *text.at != '<') {
-            wp_buffer_add(out, text.at++, 1);
-        } else if (!decode_entity(&text, out)) {
-            return false;
-        }
-    }
-    return true;
-}
-
-bool wp_xml_text(wp_xml parent, const char *name, wp_buffer *out) {
-    wp_xml child;
-    wp_buffer_truncate(out, 0);
-    if (wp_xml_child(parent, name, &child) && decode(child, out) && !out->failed) {
-        return true;
-    }
-    wp_buffer_truncate(out, 0);
-    return false;
-}
-
-wp_xml wp_xml_document(const wp_buffer *bytes) {
-    const char *text = wp_buffer_string(bytes);
-    return (wp_xml){text, text + bytes->size};
+const char *wp_xml_text(const wp_xml *parent, const char *name) {
+    const wp_xml *child = wp_xml_child(parent, name);
+    return child ? child->text : "";
 }
 
 void wp_xml_escape(wp_buffer *out, const char *text) {
     for (; *text; text++) {
-        if (strchr("&<>", *text)) {
+        if (strchr("&<>\r", *text)) {
             wp_buffer_printf(out, "&#%d;", *text);
         } else {
             wp_buffer_add(out, text, 1);

@@ -1,27 +1,21 @@
-/* Just enough XML for S3's replies: elements and their text, as views of the reply's bytes. */
+/* S3's replies as trees of elements, parsed by expat. */
 #ifndef WP_S3_XML_H
 #define WP_S3_XML_H
 
 #include "base/buffer.h"
 
-/* The content of an element, between its tags. */
-typedef struct wp_xml {
-    const char *at;
-    const char *end;
-} wp_xml;
+typedef struct wp_xml wp_xml;
 
-/* Finds the next child called `name` and moves `rest` past it. An element that is cut short is not
- * found. A whole document counts as the parent of its root. */
-bool wp_xml_next(wp_xml *rest, const char *name, wp_xml *child);
+/* `document` becomes the parent of the root, or NULL if the XML is malformed or cut short. */
+wp_status wp_xml_parse(const wp_buffer *bytes, wp_arena *arena, const wp_xml **document,
+                       wp_error *error);
 
-/* The first child called `name`. */
-bool wp_xml_child(wp_xml parent, const char *name, wp_xml *child);
-
-/* Replaces `out` with the decoded text of the first child called `name`. False, with `out` empty,
- * if there is no such child or it is not plain text. */
-bool wp_xml_text(wp_xml parent, const char *name, wp_buffer *out);
-
-wp_xml wp_xml_document(const wp_buffer *bytes);
+/* The first child called `name`, or NULL. `parent` may be NULL. */
+const wp_xml *wp_xml_child(const wp_xml *parent, const char *name);
+/* The next sibling with the same name, or NULL. */
+const wp_xml *wp_xml_next(const wp_xml *element);
+/* The text of the first child called `name`. Empty if there is none, or if it has children. */
+const char *wp_xml_text(const wp_xml *parent, const char *name);
 
 void wp_xml_escape(wp_buffer *out, const char *text);
 
