@@ -11,27 +11,59 @@
 
 /* Memory bandwidth and disk queues are full well before these counts. */
 enum { MEMORY_THREADS = 16, DISK_THREADS = 8, MAX_THREADS = 64 };
-enum { BLOCK_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20 };
+enum { BLOCK_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20, HELPER_STACK_BYTES = 1 << 20 };
 
-typedef struct team {
+typedef struct pool {
     const wp_work *work;
     atomic_size_t next;
-    pthread_mutex_t mutex;
-    size_t failed_index;
+    atomic_size_t failed_index;
+    pthread_mutex_t mutex; /* guards the rest */
+    pthread_cond_t helper_ended;
+    size_t ended;
     wp_error error;
-} team;
+} pool;
+
+typedef struct helper {
+    pool *shared;
+    pthread_t thread;
+    void *scratch;
+} helper;
+
+/* Set on the threads of work that waits. */
+static _Thread_local const pool *waiting_pool;
 
 wp_status wp_progress_poll(wp_progress *progress, wp_error *error) {
-    const wp_io *io = progress ? progress->io : NULL;
-    if (io && io->progress &&
-        !io->progress(io->context, wp_min(progress->done_bytes, progress->total_bytes),
-                      progress->total_bytes)) {
+    const wp_io *io = progress && !waiting_pool ? progress->io : NULL;
+    if ((waiting_pool && waiting_pool->failed_index != SIZE_MAX) ||
+        (io && io->progress &&
+         !io->progress(io->context, wp_min(progress->done_bytes, progress->total_bytes),
+                       progress->total_bytes))) {
         return WP_FAIL(error, WP_CANCELLED, "Interrupted.");
     }
     return WP_OK;
 }
 
-static void take_tasks(team *shared, void *scratch, wp_progress *progress) {
+wp_status wp_progress_sleep(wp_progress *progress, int64_t duration_ns, wp_error *error) {
+    int64_t end_ns = wp_clock_steady_ns() + duration_ns;
+    for (int64_t left_ns = duration_ns; left_ns > 0; left_ns = end_ns - wp_clock_steady_ns()) {
+        WP_TRY(wp_progress_poll(progress, error));
+        wp_clock_sleep((int64_t)wp_min(left_ns, WP_POLL_INTERVAL_NS));
+    }
+    return WP_OK;
+}
+
+static void fail(pool *shared, size_t index, wp_status status, const wp_error *error) {
+    shared->next = shared->work->count;
+    pthread_mutex_lock(&shared->mutex);
+    if (index < shared->failed_index) {
+        shared->failed_index = shared->work->waits ? 0 : index;
+        shared->error = *error;
+        shared->error.status = status;
+    }
+    pthread_mutex_unlock(&shared->mutex);
+}
+
+static void take_tasks(pool *shared, void *scratch, wp_progress *progress) {
     const wp_work *work = shared->work;
     wp_error error;
     for (size_t index; (index = shared->next++) < work->count;) {
@@ -40,14 +72,23 @@ static void take_tasks(team *shared, void *scratch, wp_progress *progress) {
             status = wp_progress_poll(progress, &error);
         }
         if (status != WP_OK) {
-            shared->next = work->count;
-            pthread_mutex_lock(&shared->mutex);
-            if (index < shared->failed_index) {
-                shared->failed_index = index;
-                shared->error = error;
-                shared->error.status = status;
-            }
-            pthread_mutex_unlock(&shared->mutex);
+            fail(shared, index, status, &error);
+        }
+    }
+}
+
+static void supervise(pool *shared, size_t helpers) {
+    wp_error error;
+    for (bool working = true; working;) {
+        pthread_mutex_lock(&shared->mutex);
+        if (shared->ended < helpers) {
+            wp_condition_wait(&shared->helper_ended, &shared->mutex, WP_POLL_INTERVAL_NS);
+        }
+        working = shared->ended < helpers;
+        pthread_mutex_unlock(&shared->mutex);
+        if (shared->failed_index == SIZE_MAX &&
+            wp_progress_poll(shared->work->progress, &error) != WP_OK) {
+            fail(shared, 0, WP_CANCELLED, &error);
         }
     }
 }
@@ -68,16 +109,47 @@ static bool allocate_scratch(const wp_work *work, void **scratch) {
 }
 
 static void *helper_main(void *argument) {
-    team *shared = argument;
-    void *scratch = NULL;
-    if (allocate_scratch(shared->work, &scratch)) {
-        take_tasks(shared, scratch, NULL);
-    }
-    free(scratch);
+    const helper *self = argument;
+    pool *shared = self->shared;
+    waiting_pool = shared->work->waits ? shared : NULL;
+    take_tasks(shared, self->scratch, NULL);
     if (shared->work->progress) {
         shared->work->progress->processor_ns += wp_clock_thread_ns();
     }
+    pthread_mutex_lock(&shared->mutex);
+    shared->ended++;
+    pthread_cond_signal(&shared->helper_ended);
+    pthread_mutex_unlock(&shared->mutex);
     return NULL;
+}
+
+static bool start_thread(pthread_t *thread, const pthread_attr_t *attributes, void *(*main)(void *),
+                         void *argument) {
+    sigset_t blocked;
+    sigset_t before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    bool started = pthread_create(thread, attributes, main, argument) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return started;
+}
+
+/* Under a limit on address space, helpers must take little of it. So their stacks are small, and
+ * they allocate nothing themselves: glibc would set 64 MiB aside for each, for good. */
+static bool start_helper(helper *self, pool *shared) {
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    (void)pthread_attr_setstacksize(&attributes, HELPER_STACK_BYTES);
+    self->shared = shared;
+    bool started = allocate_scratch(shared->work, &self->scratch) &&
+                   start_thread(&self->thread, &attributes, helper_main, self);
+    pthread_attr_destroy(&attributes);
+    if (!started) {
+        free(self->scratch);
+    }
+    return started;
 }
 
 wp_status wp_parallel(const wp_work *work, wp_error *error) {
@@ -85,19 +157,27 @@ wp_status wp_parallel(const wp_work *work, wp_error *error) {
     if (work->count == 0) {
         return WP_OK;
     }
-    if (!allocate_scratch(work, &scratch)) {
+    if (!work->waits && !allocate_scratch(work, &scratch)) {
         return WP_OUT_OF_MEMORY(error);
     }
-    team shared = {.work = work, .mutex = PTHREAD_MUTEX_INITIALIZER, .failed_index = SIZE_MAX};
-    pthread_t helpers[MAX_THREADS];
+    pool shared = {work, .failed_index = SIZE_MAX, .mutex = PTHREAD_MUTEX_INITIALIZER,
+                   .helper_ended = PTHREAD_COND_INITIALIZER};
+    helper helpers[MAX_THREADS];
     size_t wanted = wp_min(wp_min((size_t)work->threads, MAX_THREADS), work->count);
     size_t started = 0;
-    while (started + 1 < wanted && wp_thread_start(&helpers[started], helper_main, &shared)) {
+    while (started + !work->waits < wanted && start_helper(&helpers[started], &shared)) {
         started++;
     }
-    take_tasks(&shared, scratch, work->progress);
-    while (started > 0) {
-        pthread_join(helpers[--started], NULL);
+    if (!work->waits) {
+        take_tasks(&shared, scratch, work->progress);
+    } else if (started) {
+        supervise(&shared, started);
+    } else {
+        return WP_OUT_OF_MEMORY(error);
+    }
+    while (started-- > 0) {
+        pthread_join(helpers[started].thread, NULL);
+        free(helpers[started].scratch);
     }
     free(scratch);
     return shared.failed_index == SIZE_MAX ? WP_OK : wp_error_copy(error, &shared.error);
@@ -112,15 +192,13 @@ int wp_threads_for_disk(const wp_io *io) {
 }
 
 bool wp_thread_start(pthread_t *thread, void *(*main)(void *), void *argument) {
-    sigset_t blocked;
-    sigset_t before;
-    sigfillset(&blocked);
-    sigdelset(&blocked, SIGSEGV);
-    sigdelset(&blocked, SIGBUS);
-    pthread_sigmask(SIG_BLOCK, &blocked, &before);
-    bool started = pthread_create(thread, NULL, main, argument) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return started;
+    return start_thread(thread, NULL, main, argument);
+}
+
+void wp_condition_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t duration_ns) {
+    int64_t end_ns = wp_clock_steady_ns() + duration_ns;
+    const struct timespec end = {end_ns / WP_SECOND_NS, end_ns % WP_SECOND_NS};
+    (void)pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &end);
 }
 
 static int64_t read_clock(clockid_t clock) {

@@ -7,6 +7,9 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+/* No wait lasts longer than this without a call of wp_progress_poll. */
+#define WP_POLL_INTERVAL_NS (WP_SECOND_NS / 20)
+
 /* Counts finished bytes from any thread, and reports them on the calling one. */
 typedef struct wp_progress {
     const wp_io *io; /* may be NULL */
@@ -17,6 +20,7 @@ typedef struct wp_progress {
 
 /* WP_CANCELLED if the user asks to stop. `progress` may be NULL. */
 wp_status wp_progress_poll(wp_progress *progress, wp_error *error);
+wp_status wp_progress_sleep(wp_progress *progress, int64_t duration_ns, wp_error *error);
 
 /* `scratch` belongs to the thread that runs the task, and is aligned for direct I/O. */
 typedef wp_status (*wp_task_fn)(void *context, size_t index, void *scratch, wp_error *error);
@@ -28,10 +32,14 @@ typedef struct wp_work {
     int threads; /* at most, the calling one included */
     size_t scratch_bytes;
     wp_progress *progress;
+    /* For tasks that wait for a network. The calling thread takes none, and only polls. A task may
+     * poll `progress` too, and so hears of an interruption or of another task's failure. */
+    bool waits;
 } wp_work;
 
 /* Runs the tasks, roughly in order, until one fails. Of several failures it returns the first in
- * that order. If threads or their scratch cannot be had, it goes on with fewer. */
+ * that order, or in time if the work `waits`. If threads or their scratch cannot be had, it goes on
+ * with fewer. */
 wp_status wp_parallel(const wp_work *work, wp_error *error);
 
 /* Memory that is aligned for direct I/O, or NULL. It is the caller's to free(). */
@@ -47,6 +55,9 @@ typedef struct wp_gate {
 #define WP_GATE_CLOSED                                                                             \
     { PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0 }
 #define WP_GATE_OPEN UINT64_MAX
+
+/* Waits on a condition for at most that long, whatever happens to the time of day. */
+void wp_condition_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t duration_ns);
 
 void wp_gate_raise(wp_gate *gate, uint64_t level);
 void wp_gate_wait(wp_gate *gate, uint64_t level);
