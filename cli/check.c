@@ -30,9 +30,9 @@ static void tell(const check_session *session, const check_trial *trial) {
 static wp_status run_reference(check_session *session, check_trial *reference, wp_error *error) {
     for (int attempt = 0; attempt < 2; attempt++) {
         check_trial_free(reference);
-        check_plan_begin(session);
+        check_schedule_begin(session);
         *reference =
-            (check_trial){.title = "Run 1, unbroken", .stop_step = check_plan_limit(session)};
+            (check_trial){.title = "Run 1, unbroken", .stop_step = check_schedule_limit(session)};
         wp_status status = check_trial_run(session, reference, error);
         if (status != WP_OK || reference->outcome != CHECK_MOVED_ORIGIN) {
             return status;
@@ -52,7 +52,7 @@ static wp_status run_against_reference(check_session *session, check_findings *f
                            .killed = killed,
                            .compared_generators =
                                killed ? ALL_GENERATORS & ~findings->unsteady_generators : 0,
-                           .stop_step = check_plan_limit(session)};
+                           .stop_step = check_schedule_limit(session)};
     wp_status status = check_trial_run(session, trial, error);
     if (status == WP_OK) {
         tell(session, trial);
@@ -67,7 +67,7 @@ static const char *aside_name(const check_trial *trial) {
 /* Runs both again with more saves in the stretch where they part. If they now agree, the finding
  * stays as it is and `again` turns false. */
 static wp_status narrow(check_session *session, check_trial *trial, bool *again, wp_error *error) {
-    check_plan_refine(&session->plan, trial->equal_step, trial->parted_step);
+    check_schedule_refine(&session->schedule, trial->equal_step, trial->parted_step);
     check_trial reference = {.title = "Finding the step", .stop_step = trial->parted_step};
     check_trial closer = {.title = reference.title,
                           .reference = &reference,
@@ -92,13 +92,13 @@ static wp_status narrow(check_session *session, check_trial *trial, bool *again,
     return status;
 }
 
-/* The reference kept only marks, so it runs once more, to the step at which the two part. */
+/* The reference kept only digests, so it runs once more, to the step at which the two part. */
 static wp_status compare_states(check_session *session, check_findings *findings, wp_error *error) {
     const check_trial *trial = &findings->trial;
     check_trial unbroken = {.title = "Finding what differs",
                             .stop_step = trial->outcome == CHECK_OTHER_STATE
                                              ? trial->parted_step
-                                             : check_plan_limit(session)};
+                                             : check_schedule_limit(session)};
     wp_reader *readers[2] = {NULL, NULL};
     wp_status status = check_trial_run(session, &unbroken, error);
     if (status == WP_OK && check_trial_last_step(&unbroken) == trial->parted_step) {
@@ -139,10 +139,10 @@ static wp_status investigate(check_session *session, check_findings *findings, w
         return status;
     }
     tell(session, &findings->reference);
-    if (findings->reference.marks[0].state == 0) {
+    if (findings->reference.digests[0].state == 0) {
         return wp_error_set(error, WP_INVALID, "--skip leaves nothing of the state to compare.");
     }
-    status = check_plan_kills(session, &findings->reference, error);
+    status = check_schedule_kills(session, &findings->reference, error);
     if (status == WP_OK) {
         status = run_against_reference(session, findings, false, error);
     }
@@ -189,7 +189,7 @@ static cli_exit run(const cli_call *call) {
     cli_comparison_free(&findings.comparison);
     check_trial_free(&findings.reference);
     check_trial_free(&findings.trial);
-    free(session.plan.steps);
+    free(session.schedule.steps);
     free(session.kills);
     free(session.run_path);
     return result;

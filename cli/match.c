@@ -10,7 +10,7 @@ static const char *const OUTCOMES[] = {[WP_LOADED] = "loaded",
                                        [WP_MISSING] = "missing",
                                        [WP_MISMATCHED] = "mismatched"};
 
-static wp_status print_json(const wp_match *plan, const wp_rules *rules, wp_error *error) {
+static wp_status print_json(const wp_match *match, const wp_rules *rules, wp_error *error) {
     char *file = NULL;
     char *python = NULL;
     wp_status status = wp_rules_format(rules, WP_SYNTAX_FILE, &file, error);
@@ -22,8 +22,8 @@ static wp_status print_json(const wp_match *plan, const wp_rules *rules, wp_erro
         cli_json_add(root, "rules", cli_json_text(file));
         cli_json_add(root, "python", cli_json_text(python));
         json_t *pairs = cli_json_add(root, "pairs", json_array());
-        for (size_t i = 0; i < wp_match_count(plan); i++) {
-            const wp_pair *pair = wp_match_pair(plan, i);
+        for (size_t i = 0; i < wp_match_count(match); i++) {
+            const wp_pair *pair = wp_match_pair(match, i);
             json_t *item = cli_json_add(pairs, NULL, json_object());
             cli_json_add(item, "result", cli_json_text(OUTCOMES[pair->outcome]));
             cli_json_add(item, "source", cli_json_text(pair->source_name));
@@ -56,20 +56,20 @@ static void print_table(char *table, bool all_rows) {
     }
 }
 
-static wp_status print_text(const cli_call *call, const wp_match *plan, const wp_rules *rules,
+static wp_status print_text(const cli_call *call, const wp_match *match, const wp_rules *rules,
                             bool guessed, wp_error *error) {
     char *text = NULL;
     char *table = NULL;
     wp_status status = wp_rules_format(
         rules, cli_has(call, "--python") ? WP_SYNTAX_PYTHON : WP_SYNTAX_FILE, &text, error);
     if (status == WP_OK) {
-        status = wp_match_format(plan, &table, error);
+        status = wp_match_format(match, &table, error);
     }
     if (status == WP_OK) {
         if (guessed) {
             cli_line(CLI_DIM, "# A guess from names and shapes. Check it, and whether square "
                               "matrices need transposing.");
-        } else if (wp_match_check(plan, true, WP_SYNTAX_FILE, NULL) == WP_OK) {
+        } else if (wp_match_check(match, true, WP_SYNTAX_FILE, NULL) == WP_OK) {
             cli_line(CLI_DIM, "# Everything fits already.");
         } else {
             cli_line(CLI_DIM, "# Found no rule that would match more.");
@@ -90,21 +90,21 @@ static cli_exit run(const cli_call *call) {
     wp_rules *proposed = NULL;
     wp_reader *source = NULL;
     wp_reader *target = NULL;
-    wp_match *plan = NULL;
+    wp_match *match = NULL;
     bool fine = cli_source_open(call, &given, &source, &error) == WP_OK &&
                 wp_reader_open(cli_text(call, "TARGET"), NULL, &target, &error) == WP_OK &&
-                wp_match_new(source, target, given, &plan, &error) == WP_OK &&
-                wp_match_propose(plan, &proposed, &error) == WP_OK;
+                wp_match_new(source, target, given, &match, &error) == WP_OK &&
+                wp_match_propose(match, &proposed, &error) == WP_OK;
     if (fine && proposed) {
-        wp_match_free(plan);
-        fine = wp_match_new(source, target, proposed, &plan, &error) == WP_OK;
+        wp_match_free(match);
+        fine = wp_match_new(source, target, proposed, &match, &error) == WP_OK;
     }
     const wp_rules *rules = proposed ? proposed : given;
     fine = fine &&
-           (cli_has(call, "--json") ? print_json(plan, rules, &error)
-                                    : print_text(call, plan, rules, proposed, &error)) == WP_OK;
-    bool matched = fine && wp_match_check(plan, false, WP_SYNTAX_FILE, NULL) == WP_OK;
-    wp_match_free(plan);
+           (cli_has(call, "--json") ? print_json(match, rules, &error)
+                                    : print_text(call, match, rules, proposed, &error)) == WP_OK;
+    bool matched = fine && wp_match_check(match, false, WP_SYNTAX_FILE, NULL) == WP_OK;
+    wp_match_free(match);
     wp_reader_close(target);
     wp_reader_close(source);
     wp_rules_free(proposed);

@@ -1,5 +1,5 @@
 /* The input is a rule file. What parses must print and parse again to the same text, and must then
- * plan, explain itself and propose without harm. */
+ * match, explain itself and propose without harm. */
 #include "support.h"
 
 #include <stdlib.h>
@@ -41,17 +41,17 @@ static void check_round_trip(const wp_rules *rules) {
 static void check_plan(const wp_rules *rules) {
     wp_reader *source = wrap((const char *[]){"step", "v2", "h.0.kernel", "a[1]/é"}, 2, 3);
     wp_reader *target = wrap((const char *[]){"count", "a/b", "layers.0.weight", "x"}, 3, 2);
-    wp_match *plan = NULL;
+    wp_match *match = NULL;
     wp_error error = {0};
-    wp_status status = wp_match_new(source, target, rules, &plan, &error);
+    wp_status status = wp_match_new(source, target, rules, &match, &error);
     if (status == WP_OK) {
         char *table = NULL;
-        FUZZ_REQUIRE(wp_match_format(plan, &table, NULL) == WP_OK);
+        FUZZ_REQUIRE(wp_match_format(match, &table, NULL) == WP_OK);
         free(table);
-        status = wp_match_check(plan, true, WP_SYNTAX_PYTHON, &error);
+        status = wp_match_check(match, true, WP_SYNTAX_PYTHON, &error);
     }
     fuzz_check_error(status, &error);
-    wp_match_free(plan);
+    wp_match_free(match);
     wp_reader_close(source);
     wp_reader_close(target);
 }

@@ -27,7 +27,8 @@ static unsigned busy_generators(const check_trial *trial) {
     unsigned busy = 0;
     for (size_t i = 1; i < trial->count; i++) {
         for (unsigned g = 0; g < CHECK_GENERATORS; g++) {
-            busy |= trial->marks[i].generators[g] != trial->marks[0].generators[g] ? 1U << g : 0;
+            busy |=
+                trial->digests[i].generators[g] != trial->digests[0].generators[g] ? 1U << g : 0;
         }
     }
     return busy;
@@ -143,7 +144,7 @@ static check_cause explain_generator(const check_findings *findings, bool has_po
 
 static check_cause explain_resume(const check_findings *findings, const cli_comparison *evidence) {
     const check_trial *trial = &findings->trial;
-    bool has_position = findings->reference.marks[0].has_position;
+    bool has_position = findings->reference.digests[0].has_position;
     const char *position = first_named(evidence, check_is_position);
     const char *rate = first_named(evidence, is_learning_rate);
     if (trial->outcome == CHECK_STARTED_OVER || trial->outcome == CHECK_CRASHED) {

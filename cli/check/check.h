@@ -1,14 +1,14 @@
 /* The parts of `waypost check`. docs/check.md tells how they work together.
  *
- * A trial runs the job once from an empty folder, perhaps with kills, and takes a mark of each
- * commit. Only marks are remembered, so the disk holds a few checkpoints however long the job. */
+ * A trial runs the job once from an empty folder, perhaps with kills, and takes a digest of each
+ * commit. Only digests are remembered, so the disk holds a few checkpoints however long the job. */
 #ifndef WP_CLI_CHECK_H
 #define WP_CLI_CHECK_H
 
 #include "check/job.h"
 #include "common/compare.h"
 
-/* ---- mark.c ---------------------------------------------------------------------------------- */
+/* ---- digest.c -------------------------------------------------------------------------------- */
 
 /* Python saves the global generators whether or not the job seeds or uses them, so they are hashed
  * apart: an idle one that differs from launch to launch must not fail the check. */
@@ -22,7 +22,7 @@ typedef struct check_generator {
 
 extern const check_generator check_generators[CHECK_GENERATORS];
 
-typedef struct check_mark {
+typedef struct check_digest {
     int64_t step;
     /* The first commit of its step. Only these are compared, and a run's last: a resumed job may
      * rightly repeat or skip a second save of the step that it resumes at. */
@@ -31,22 +31,22 @@ typedef struct check_mark {
     int64_t epoch;     /* a loader's, or 0 */
     uint64_t state;
     uint64_t generators[CHECK_GENERATORS];
-} check_mark;
+} check_digest;
 
-wp_status check_mark_take(const char *path, const cli_call *call, check_mark *mark,
-                          wp_error *error);
+wp_status check_digest_take(const char *path, const cli_call *call, check_digest *digest,
+                            wp_error *error);
 /* The generator that a leaf belongs to, or -1. */
 int check_generator_of(const char *name);
 bool check_is_position(const char *name);
 
-/* ---- plan.c ---------------------------------------------------------------------------------- */
+/* ---- schedule.c ------------------------------------------------------------------------------ */
 
-/* Ascending and distinct. Trials that are compared share one plan, so that a job which looks at its
- * own checkpoints sees the same ones in each. */
-typedef struct check_plan {
+/* Ascending and distinct. Trials that are compared share one schedule, so that a job which looks at
+ * its own checkpoints sees the same ones in each. */
+typedef struct check_schedule {
     int64_t *steps;
     size_t count;
-} check_plan;
+} check_schedule;
 
 typedef struct check_kill {
     int64_t step;
@@ -56,7 +56,7 @@ typedef struct check_kill {
 typedef struct check_session {
     const cli_call *call;
     check_job job;
-    check_plan plan;
+    check_schedule schedule;
     int64_t origin; /* the step that the job starts at, which start_from can make more than 0 */
     char *run_path;
     int64_t every_steps; /* the job's own */
@@ -68,13 +68,14 @@ typedef struct check_session {
 typedef struct check_trial check_trial;
 
 /* Every early step, and then pairs of steps ever further apart. */
-void check_plan_begin(check_session *session);
+void check_schedule_begin(check_session *session);
 /* Adds steps strictly between the two. */
-void check_plan_refine(check_plan *plan, int64_t low, int64_t high);
-char *check_plan_text(const check_plan *plan);
+void check_schedule_refine(check_schedule *schedule, int64_t low, int64_t high);
+char *check_schedule_text(const check_schedule *schedule);
 /* The step at which --steps ends a trial, or INT64_MAX. */
-int64_t check_plan_limit(const check_session *session);
-wp_status check_plan_kills(check_session *session, const check_trial *reference, wp_error *error);
+int64_t check_schedule_limit(const check_session *session);
+wp_status check_schedule_kills(check_session *session, const check_trial *reference,
+                               wp_error *error);
 
 /* ---- trial.c --------------------------------------------------------------------------------- */
 
@@ -85,19 +86,19 @@ typedef enum check_outcome {
     CHECK_OTHER_LENGTH,
     CHECK_STARTED_OVER, /* after a kill it took up training at `parted_step` */
     CHECK_CRASHED,      /* after a kill it failed */
-    CHECK_MOVED_ORIGIN  /* the first trial began at another step than the plan assumed */
+    CHECK_MOVED_ORIGIN  /* the first trial began at another step than the schedule assumed */
 } check_outcome;
 
 /* Sets of generators are bit masks. */
 struct check_trial {
     const char *title;
-    const check_trial *reference; /* NULL to only take marks */
+    const check_trial *reference; /* NULL to only take digests */
     bool killed;
     unsigned compared_generators;
     int64_t stop_step;
 
     check_outcome outcome;
-    check_mark *marks;
+    check_digest *digests;
     size_t count;
     size_t capacity;
     size_t kills_done;

@@ -111,20 +111,20 @@ void job_destroy(check_job *job, bool keep_folder) {
     free(job->home);
 }
 
-static wp_status start_keeper(check_job *job, int output, wp_error *error) {
+static wp_status start_supervisor(check_job *job, int output, wp_error *error) {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
         return fail(error, "start", job->words[0]);
     }
     fflush(stdout);
-    job->keeper = fork();
-    if (job->keeper == 0) {
+    job->supervisor = fork();
+    if (job->supervisor == 0) {
         close(ends[0]);
         close(job->reports);
         close(job->answers);
-        keeper_run(job->words, output, ends[1]);
+        supervisor_run(job->words, output, ends[1]);
     }
-    wp_status status = job->keeper > 0 ? WP_OK : fail(error, "start", job->words[0]);
+    wp_status status = job->supervisor > 0 ? WP_OK : fail(error, "start", job->words[0]);
     close(ends[1]);
     if (status == WP_OK) {
         job->link = ends[0];
@@ -140,14 +140,14 @@ wp_status job_start(check_job *job, const char *steps, wp_error *error) {
         return fail(error, "start", job->words[0]);
     }
     if (job->verbose) {
-        return start_keeper(job, STDERR_FILENO, error);
+        return start_supervisor(job, STDERR_FILENO, error);
     }
     char path[PATH_MAX];
     int output = open(in_home(job, "output", path), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (output < 0) {
         return fail(error, "create", path);
     }
-    wp_status status = start_keeper(job, output, error);
+    wp_status status = start_supervisor(job, output, error);
     close(output);
     return status;
 }
@@ -158,7 +158,7 @@ void job_stop(check_job *job) {
     }
     close(job->link);
     job->link = -1;
-    TEMP_FAILURE_RETRY(waitpid(job->keeper, NULL, 0));
+    TEMP_FAILURE_RETRY(waitpid(job->supervisor, NULL, 0));
     /* What the dead job left in the pipes is not for the next. */
     while (read(job->reports, job->pending, sizeof job->pending) > 0 ||
            read(job->answers, job->pending, sizeof job->pending) > 0) {

@@ -31,8 +31,8 @@ typedef struct check_job {
     bool verbose;
     int reports;
     int answers;
-    int link; /* to the keeper, or -1 while no job runs */
-    pid_t keeper;
+    int link; /* to the supervisor, or -1 while no job runs */
+    pid_t supervisor;
     char pending[2 * PIPE_BUF];
     size_t pending_bytes;
 } check_job;
@@ -55,7 +55,7 @@ wp_status job_set_aside(check_job *job, const char *name, char **path, wp_error 
 /* Says how the job ended and what it printed last, for free(). */
 char *job_explain_end(const check_job *job, int status);
 
-/* keeper.c */
+/* supervisor.c */
 typedef struct job_result {
     int start_error; /* errno */
     int status;
@@ -63,6 +63,6 @@ typedef struct job_result {
 
 /* The body of a forked process that starts the job and outlives it. When the job ends, or `link`
  * closes, it kills all that is left of the job and sends a job_result. */
-_Noreturn void keeper_run(char *const *words, int output, int link);
+_Noreturn void supervisor_run(char *const *words, int output, int link);
 
 #endif

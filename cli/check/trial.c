@@ -11,7 +11,7 @@ struct follower {
     check_session *session;
     check_trial *trial;
     char *steps;
-    size_t cursor; /* the reference's first mark that has not been passed */
+    size_t cursor; /* the reference's first digest that has not been passed */
     size_t next_kill;
     bool opened;
     bool began; /* in this launch */
@@ -19,7 +19,7 @@ struct follower {
 };
 
 int64_t check_trial_last_step(const check_trial *trial) {
-    return trial->count > 0 ? trial->marks[trial->count - 1].step : -1;
+    return trial->count > 0 ? trial->digests[trial->count - 1].step : -1;
 }
 
 static void conclude(struct follower *follower, check_outcome outcome, int64_t step) {
@@ -28,42 +28,42 @@ static void conclude(struct follower *follower, check_outcome outcome, int64_t s
     follower->finished = true;
 }
 
-static bool agrees(check_trial *trial, const check_mark *mark, const check_mark *expected) {
+static bool agrees(check_trial *trial, const check_digest *digest, const check_digest *expected) {
     unsigned differing = 0;
     for (unsigned i = 0; i < CHECK_GENERATORS; i++) {
-        differing |= mark->generators[i] != expected->generators[i] ? 1U << i : 0;
+        differing |= digest->generators[i] != expected->generators[i] ? 1U << i : 0;
     }
     trial->differing_generators |= differing;
-    return mark->state == expected->state && (differing & trial->compared_generators) == 0;
+    return digest->state == expected->state && (differing & trial->compared_generators) == 0;
 }
 
-static void compare(struct follower *follower, const check_mark *mark) {
+static void compare(struct follower *follower, const check_digest *digest) {
     check_trial *trial = follower->trial;
     const check_trial *reference = trial->reference;
     for (size_t i = follower->cursor; i < reference->count; i++) {
-        if (reference->marks[i].step != mark->step || !reference->marks[i].leading) {
+        if (reference->digests[i].step != digest->step || !reference->digests[i].leading) {
             continue;
         }
         follower->cursor = i + 1;
-        if (agrees(trial, mark, &reference->marks[i])) {
-            trial->equal_step = mark->step;
+        if (agrees(trial, digest, &reference->digests[i])) {
+            trial->equal_step = digest->step;
         } else {
-            conclude(follower, CHECK_OTHER_STATE, mark->step);
+            conclude(follower, CHECK_OTHER_STATE, digest->step);
         }
         return;
     }
     /* Any other step that the reference lacks is a save that the job made by its own clock. */
-    if (mark->step > check_trial_last_step(reference)) {
-        conclude(follower, CHECK_OTHER_LENGTH, mark->step);
+    if (digest->step > check_trial_last_step(reference)) {
+        conclude(follower, CHECK_OTHER_LENGTH, digest->step);
     }
 }
 
-static bool kill_is_due(struct follower *follower, const check_mark *mark) {
+static bool kill_is_due(struct follower *follower, const check_digest *digest) {
     const check_session *session = follower->session;
     while (follower->trial->killed && follower->next_kill < session->kill_count) {
         const check_kill *kill = &session->kills[follower->next_kill];
-        if (kill->step >= mark->step) {
-            bool due = kill->step == mark->step && kill->leading == mark->leading;
+        if (kill->step >= digest->step) {
+            bool due = kill->step == digest->step && kill->leading == digest->leading;
             follower->next_kill += due;
             return due;
         }
@@ -86,30 +86,30 @@ static void show_progress(const struct follower *follower) {
 static wp_status on_commit(struct follower *follower, const char *path, wp_error *error) {
     check_session *session = follower->session;
     check_trial *trial = follower->trial;
-    check_mark mark;
-    wp_status status = check_mark_take(path, session->call, &mark, error);
+    check_digest digest;
+    wp_status status = check_digest_take(path, session->call, &digest, error);
     if (status != WP_OK) {
         return status;
     }
-    mark.leading = mark.step != check_trial_last_step(trial);
+    digest.leading = digest.step != check_trial_last_step(trial);
     if (trial->count == trial->capacity) {
         trial->capacity = trial->capacity * 2 + 64;
-        trial->marks = cli_resize(trial->marks, trial->capacity, sizeof *trial->marks);
+        trial->digests = cli_resize(trial->digests, trial->capacity, sizeof *trial->digests);
     }
-    trial->marks[trial->count++] = mark;
+    trial->digests[trial->count++] = digest;
     free(trial->checkpoint);
     trial->checkpoint = cli_format("%s", path);
     show_progress(follower);
 
-    if (mark.leading && trial->reference != NULL) {
-        compare(follower, &mark);
+    if (digest.leading && trial->reference != NULL) {
+        compare(follower, &digest);
     }
-    trial->stopped = mark.step >= trial->stop_step;
+    trial->stopped = digest.step >= trial->stop_step;
     follower->finished = follower->finished || trial->stopped;
     if (follower->finished) {
         return WP_OK;
     }
-    if (!kill_is_due(follower, &mark)) {
+    if (!kill_is_due(follower, &digest)) {
         return job_continue(&session->job, error);
     }
     job_stop(&session->job);
@@ -158,8 +158,8 @@ static void compare_endings(struct follower *follower) {
     int64_t step = check_trial_last_step(trial);
     if (step != check_trial_last_step(reference)) {
         conclude(follower, CHECK_OTHER_LENGTH, step);
-    } else if (!agrees(trial, &trial->marks[trial->count - 1],
-                       &reference->marks[reference->count - 1])) {
+    } else if (!agrees(trial, &trial->digests[trial->count - 1],
+                       &reference->digests[reference->count - 1])) {
         conclude(follower, CHECK_OTHER_ENDING, step);
     }
 }
@@ -208,7 +208,7 @@ static wp_status on_event(struct follower *follower, const job_event *event, wp_
 
 wp_status check_trial_run(check_session *session, check_trial *trial, wp_error *error) {
     struct follower follower = {
-        .session = session, .trial = trial, .steps = check_plan_text(&session->plan)};
+        .session = session, .trial = trial, .steps = check_schedule_text(&session->schedule)};
     trial->equal_step = session->origin;
     show_progress(&follower);
     wp_status status = job_reset(&session->job, error);
@@ -228,7 +228,7 @@ wp_status check_trial_run(check_session *session, check_trial *trial, wp_error *
 }
 
 void check_trial_free(check_trial *trial) {
-    free(trial->marks);
+    free(trial->digests);
     free(trial->checkpoint);
     free(trial->crash);
     *trial = (check_trial){0};

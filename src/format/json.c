@@ -8,51 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-size_t wp_utf8_length(const char *text, size_t left) {
-    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
-    const unsigned char *bytes = (const unsigned char *)text;
-    if (bytes[0] < 0x80) {
-        return bytes[0] ? 1 : 0;
-    }
-    size_t length = (size_t)__builtin_clz(~((unsigned)bytes[0] << 24U));
-    if (length < 2 || length > 4 || length > left) {
-        return 0;
-    }
-    uint32_t code = bytes[0] & (0x7fU >> length);
-    for (size_t i = 1; i < length; i++) {
-        if ((bytes[i] & 0xc0U) != 0x80) {
-            return 0;
-        }
-        code = code << 6U | (bytes[i] & 0x3fU);
-    }
-    bool surrogate = code >= 0xd800 && code <= 0xdfff;
-    return code >= smallest[length] && code <= 0x10ffff && !surrogate ? length : 0;
-}
-
-static size_t valid_prefix(const char *text, size_t size) {
-    size_t at = 0;
-    for (size_t length; at < size && (length = wp_utf8_length(text + at, size - at));) {
-        at += length;
-    }
-    return at;
-}
-
-bool wp_utf8_is_valid(const char *text, size_t size) {
-    return valid_prefix(text, size) == size;
-}
-
-void wp_utf8_write(wp_buffer *out, const char *text, size_t size) {
-    for (size_t at = 0; at < size;) {
-        size_t valid = valid_prefix(text + at, size - at);
-        wp_buffer_add(out, text + at, valid);
-        at += valid;
-        if (at < size) {
-            wp_buffer_text(out, "\\x");
-            wp_buffer_hex(out, text + at++, 1);
-        }
-    }
-}
-
 const char *wp_real_format(double value, char text[32]) {
     char local[40];
     if (!isfinite(value)) {
@@ -293,12 +248,12 @@ wp_status wp_json_read_metrics(const json_t *value, const char *label, wp_arena 
 }
 
 /* No version may change these two, or the place of the hash between them. */
-#define OPENING "{\"waypost\":\""
+
 #define VERSION_KEY "\",\"version\":"
-enum { HASH_AT = sizeof OPENING - 1, HASHED_FROM = HASH_AT + 2 * sizeof(wp_hash) };
+enum { HASH_AT = sizeof WP_ENVELOPE_OPENING - 1, HASHED_FROM = HASH_AT + 2 * sizeof(wp_hash) };
 
 void wp_envelope_begin(wp_buffer *out) {
-    wp_buffer_printf(out, OPENING "%032d" VERSION_KEY "%d,\n", 0, WP_FORMAT_VERSION);
+    wp_buffer_printf(out, WP_ENVELOPE_OPENING "%032d" VERSION_KEY "%d,\n", 0, WP_FORMAT_VERSION);
 }
 
 wp_status wp_envelope_seal(wp_buffer *out, wp_error *error) {
@@ -318,7 +273,7 @@ wp_status wp_envelope_open(const char *text, size_t size, const char *label, siz
     if (size == 0) {
         return WP_FAIL(error, WP_CORRUPT, "%s is damaged: it is empty.", label);
     }
-    if (size <= at || memcmp(text, OPENING, HASH_AT) != 0 ||
+    if (size <= at || memcmp(text, WP_ENVELOPE_OPENING, HASH_AT) != 0 ||
         !read_hex(text + HASH_AT, hash->bytes, sizeof hash->bytes) ||
         !wp_hash_equal(*hash, wp_hash_bytes(text + HASHED_FROM, size - HASHED_FROM)) ||
         memcmp(text + HASHED_FROM, VERSION_KEY, strlen(VERSION_KEY)) != 0) {

@@ -3,16 +3,10 @@
 #ifndef WP_FORMAT_JSON_H
 #define WP_FORMAT_JSON_H
 
-#include "base/buffer.h"
 #include "base/kernels.h"
+#include "base/utf8.h"
 
 #include <jansson.h>
-
-/* The length of the well-formed UTF-8 character at `text`, or 0. NUL counts as malformed. */
-size_t wp_utf8_length(const char *text, size_t left);
-bool wp_utf8_is_valid(const char *text, size_t size);
-/* Appends the text with each malformed byte as \xNN. */
-void wp_utf8_write(wp_buffer *out, const char *text, size_t size);
 
 /* The shortest digits that read back as `value`, with a point or an exponent, in any locale. */
 const char *wp_real_format(double value, char text[32]);
@@ -36,6 +30,8 @@ bool wp_json_read_count(const json_t *value, uint64_t *count);
 wp_status wp_json_read_metrics(const json_t *value, const char *label, wp_arena *arena,
                                const wp_metric **metrics, size_t *count, wp_error *error);
 wp_status wp_json_malformed(const char *label, const char *what, wp_error *error);
+
+#define WP_ENVELOPE_OPENING "{\"waypost\":\""
 
 /* The envelope is the first line: {"waypost":"<hash of all later bytes>","version":1,
  * Begin it in an empty buffer, append members and the closing brace, then seal it. */

@@ -60,14 +60,14 @@ static void write_value(const wp_node *node, wp_buffer *out) {
         wp_buffer_integer(out, node->integer);
         break;
     case WP_BIG_INTEGER:
-        wp_utf8_write(out, node->data, node->size);
+        wp_utf8_write(out, node->data, node->size, NULL);
         break;
     case WP_REAL:
         wp_buffer_text(out, wp_real_format(node->real, text));
         break;
     case WP_TEXT:
         wp_buffer_text(out, "\"");
-        wp_utf8_write(out, node->data, node->size);
+        wp_utf8_write(out, node->data, node->size, NULL);
         wp_buffer_text(out, "\"");
         break;
     case WP_BYTES:
@@ -92,7 +92,7 @@ static void write_part(const wp_node *parent, size_t index, wp_buffer *out) {
     if (!key) {
         wp_buffer_integer(out, (int64_t)index);
     } else if (key->kind == WP_TEXT) {
-        wp_utf8_write(out, key->data, key->size);
+        wp_utf8_write(out, key->data, key->size, NULL);
     } else if (key->kind == WP_BYTES && !key->tag) {
         wp_buffer_hex(out, key->data, key->size);
     } else {

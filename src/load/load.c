@@ -1,4 +1,4 @@
-/* Carries a plan out. Most tensors go straight into their targets in one threaded read, where a
+/* Carries a match out. Most tensors go straight into their targets in one threaded read, where a
  * transposition is only a matter of strides. The others pass through a buffer, piece by piece. */
 #include "base/error.h"
 #include "load/move.h"
@@ -9,38 +9,39 @@
 
 /* A checkpoint may hold two copies of what the target ties. Unless they agree, one would be lost.
  */
-static wp_status check_previous(wp_mover *mover, const wp_move *move, wp_error *error) {
-    const wp_move *twin = (const wp_move *)move->pair.twin;
-    if (move->from->stored_as == twin->from->stored_as && !move->pair.axes && !twin->pair.axes) {
+static wp_status check_tie(wp_piece_reader *pieces, const wp_move *move, wp_error *error) {
+    const wp_move *first = (const wp_move *)move->pair.twin;
+    if (move->from->stored_as == first->from->stored_as && !move->pair.axes && !first->pair.axes) {
         return WP_OK;
     }
     const uint64_t half = WP_PIECE_BYTES / 2;
     wp_tensor result = wp_move_result(move);
     uint64_t size = 0;
     for (uint64_t offset = 0; offset < wp_tensor_bytes(&result); offset += size) {
-        WP_TRY(wp_mover_next(mover, move, offset, mover->piece, half, &size, error));
-        WP_TRY(wp_mover_next(mover, twin, offset, mover->piece + half, half, &size, error));
-        if (memcmp(mover->piece, mover->piece + half, size) != 0) {
+        WP_TRY(wp_piece_reader_next(pieces, move, offset, pieces->piece, half, &size, error));
+        WP_TRY(
+            wp_piece_reader_next(pieces, first, offset, pieces->piece + half, half, &size, error));
+        if (memcmp(pieces->piece, pieces->piece + half, size) != 0) {
             return WP_FAIL(
                 error, WP_MISMATCH,
                 "Nothing was loaded from %s: %s and %s differ, but the target ties %s to %s. "
                 "Skip one of them, or untie the target.",
-                wp_reader_path(mover->reader), twin->pair.source_name, move->pair.source_name,
-                twin->pair.target_name, move->pair.target_name);
+                wp_reader_path(pieces->reader), first->pair.source_name, move->pair.source_name,
+                first->pair.target_name, move->pair.target_name);
         }
     }
     return WP_OK;
 }
 
-wp_status wp_match_check_ties(const wp_match *plan, wp_error *error) {
-    wp_mover mover;
-    wp_status status = wp_mover_open(&mover, plan->reader, NULL, error);
-    for (size_t i = 0; status == WP_OK && i < plan->count; i++) {
-        if (plan->moves[i].pair.twin && plan->moves[i].from) {
-            status = check_previous(&mover, &plan->moves[i], error);
+wp_status wp_match_check_ties(const wp_match *match, wp_error *error) {
+    wp_piece_reader pieces;
+    wp_status status = wp_piece_reader_open(&pieces, match->reader, NULL, error);
+    for (size_t i = 0; status == WP_OK && i < match->count; i++) {
+        if (match->moves[i].pair.twin && match->moves[i].from) {
+            status = check_tie(&pieces, &match->moves[i], error);
         }
     }
-    wp_mover_free(&mover);
+    wp_piece_reader_free(&pieces);
     return status;
 }
 
@@ -56,7 +57,7 @@ static bool goes_straight(const wp_reader *reader, const wp_read_as *read) {
            !((read->target.flags & WP_INDIRECT) && read->axes);
 }
 
-static wp_status place_piece(wp_mover *mover, const wp_tensor *target, const wp_box *whole,
+static wp_status place_piece(wp_piece_reader *pieces, const wp_tensor *target, const wp_box *whole,
                              const wp_box *part, wp_error *error) {
     size_t item_bytes = wp_dtype_bytes(target->dtype);
     if (target->flags & WP_INDIRECT) {
@@ -64,9 +65,9 @@ static wp_status place_piece(wp_mover *mover, const wp_tensor *target, const wp_
         for (int d = 0; d < part->ndim; d++) {
             start[d] = part->start[d] - whole->start[d];
         }
-        wp_transfer item = {target->data, part->ndim,   start,
-                            part->shape,  mover->piece, wp_box_elements(part) * item_bytes};
-        return mover->io.transfer(mover->io.context, &item, 1, error);
+        wp_transfer item = {target->data, part->ndim,    start,
+                            part->shape,  pieces->piece, wp_box_elements(part) * item_bytes};
+        return pieces->io.transfer(pieces->io.context, &item, 1, error);
     }
     int64_t packed[WP_MAX_DIMS];
     int64_t dense[WP_MAX_DIMS];
@@ -74,13 +75,13 @@ static wp_status place_piece(wp_mover *mover, const wp_tensor *target, const wp_
     wp_strides_dense(whole->ndim, whole->shape, NULL, item_bytes, dense);
     const int64_t *strides = target->strides_bytes ? target->strides_bytes : dense;
     wp_box_copy(part, item_bytes, (char *)target->data + wp_box_offset(whole, part, strides),
-                strides, mover->piece, packed);
+                strides, pieces->piece, packed);
     return WP_OK;
 }
 
 /* The pieces follow the source's order, so that each stored byte is read once. */
-static wp_status load_in_pieces(wp_mover *mover, const wp_read_as *read, wp_error *error) {
-    const wp_move move = move_of(mover->reader, read);
+static wp_status load_in_pieces(wp_piece_reader *pieces, const wp_read_as *read, wp_error *error) {
+    const wp_move move = move_of(pieces->reader, read);
     const wp_tensor *target = &read->target;
     uint64_t widest = wp_max(wp_dtype_bytes(target->dtype), wp_dtype_bytes(move.from->dtype));
     uint8_t axes[WP_MAX_DIMS];
@@ -102,9 +103,9 @@ static wp_status load_in_pieces(wp_mover *mover, const wp_read_as *read, wp_erro
             part.start[d] = stored_part.start[axes[d]];
             part.shape[d] = stored_part.shape[axes[d]];
         }
-        WP_TRY(wp_mover_read(mover, &move, &part, mover->piece, error));
-        WP_TRY(place_piece(mover, target, &whole, &part, error));
-        WP_TRY(wp_mover_advance(mover, taken * wp_dtype_bytes(target->dtype), error));
+        WP_TRY(wp_piece_reader_read(pieces, &move, &part, pieces->piece, error));
+        WP_TRY(place_piece(pieces, target, &whole, &part, error));
+        WP_TRY(wp_piece_reader_advance(pieces, taken * wp_dtype_bytes(target->dtype), error));
         done += taken;
     }
     return WP_OK;
@@ -112,19 +113,19 @@ static wp_status load_in_pieces(wp_mover *mover, const wp_read_as *read, wp_erro
 
 static wp_status relay_transfer(void *context, const wp_transfer *items, size_t count,
                                 wp_error *error) {
-    const wp_mover *mover = context;
-    return mover->io.transfer(mover->io.context, items, count, error);
+    const wp_piece_reader *pieces = context;
+    return pieces->io.transfer(pieces->io.context, items, count, error);
 }
 
 /* The straight read is only a part of the whole. */
 static bool relay_progress(void *context, uint64_t done_bytes, uint64_t total_bytes) {
-    const wp_mover *mover = context;
+    const wp_piece_reader *pieces = context;
     (void)total_bytes;
-    return mover->io.progress(mover->io.context, wp_min(done_bytes, mover->total_bytes),
-                              mover->total_bytes);
+    return pieces->io.progress(pieces->io.context, wp_min(done_bytes, pieces->total_bytes),
+                               pieces->total_bytes);
 }
 
-static wp_status load_straight(wp_mover *mover, const wp_read_as *all, size_t all_count,
+static wp_status load_straight(wp_piece_reader *pieces, const wp_read_as *all, size_t all_count,
                                wp_arena *arena, wp_error *error) {
     wp_read *reads = wp_arena_allocate(arena, all_count + 1, sizeof *reads);
     if (!reads) {
@@ -133,34 +134,35 @@ static wp_status load_straight(wp_mover *mover, const wp_read_as *all, size_t al
     size_t count = 0;
     for (size_t i = 0; i < all_count; i++) {
         const wp_tensor *target = &all[i].target;
-        if (goes_straight(mover->reader, &all[i])) {
-            wp_move move = move_of(mover->reader, &all[i]);
+        if (goes_straight(pieces->reader, &all[i])) {
+            wp_move move = move_of(pieces->reader, &all[i]);
             int64_t *dims = wp_arena_allocate(arena, 3 * (size_t)target->ndim + 1, sizeof *dims);
             if (!dims) {
                 return WP_OUT_OF_MEMORY(error);
             }
             reads[count++] = wp_move_request(
                 &move, target->placement == WP_SHARDED ? target->start : NULL, target, dims);
-            mover->done_bytes += wp_tensor_bytes(target);
+            pieces->done_bytes += wp_tensor_bytes(target);
         }
     }
     wp_io io = {.struct_size = sizeof io,
-                .threads = mover->io.threads,
-                .context = mover,
-                .transfer = mover->io.transfer ? relay_transfer : NULL,
-                .progress = mover->io.progress ? relay_progress : NULL};
-    return wp_reader_read(mover->reader, reads, count, &io, error);
+                .threads = pieces->io.threads,
+                .context = pieces,
+                .transfer = pieces->io.transfer ? relay_transfer : NULL,
+                .progress = pieces->io.progress ? relay_progress : NULL};
+    return wp_reader_read(pieces->reader, reads, count, &io, error);
 }
 
-static wp_status check_read(const wp_mover *mover, const wp_read_as *read, wp_error *error) {
-    const wp_entry *entry = wp_reader_entry(mover->reader, read->entry);
+static wp_status check_read(const wp_piece_reader *pieces, const wp_read_as *read,
+                            wp_error *error) {
+    const wp_entry *entry = wp_reader_entry(pieces->reader, read->entry);
     const wp_tensor *target = &read->target;
     if (!entry) {
-        return WP_FAIL(error, WP_INVALID, "%s has no entry %zu.", wp_reader_path(mover->reader),
+        return WP_FAIL(error, WP_INVALID, "%s has no entry %zu.", wp_reader_path(pieces->reader),
                        read->entry);
     }
     WP_TRY(wp_tensor_check(target, error));
-    if ((target->flags & WP_INDIRECT) && !mover->io.transfer) {
+    if ((target->flags & WP_INDIRECT) && !pieces->io.transfer) {
         return WP_FAIL(error, WP_INVALID, "The target for %s needs wp_io.transfer.", entry->name);
     }
     if (read->axes && (entry->dtype == WP_OPAQUE || !wp_axes_are_valid(read->axes, entry->ndim))) {
@@ -170,7 +172,7 @@ static wp_status check_read(const wp_mover *mover, const wp_read_as *read, wp_er
     if (!wp_entry_fits(entry, read->axes,
                        &(wp_entry){.ndim = target->ndim, .shape = wp_tensor_whole_shape(target)})) {
         return WP_FAIL(error, WP_MISMATCH, "%s: %s does not have its target's shape.",
-                       wp_reader_path(mover->reader), entry->name);
+                       wp_reader_path(pieces->reader), entry->name);
     }
     return entry->dtype == target->dtype
                ? WP_OK
@@ -179,18 +181,18 @@ static wp_status check_read(const wp_mover *mover, const wp_read_as *read, wp_er
 
 wp_status wp_reader_read_as(wp_reader *reader, const wp_read_as *reads, size_t count,
                             const wp_io *io, wp_error *error) {
-    wp_mover mover;
+    wp_piece_reader pieces;
     wp_arena arena = {0};
     wp_status status;
-    WP_CHECK(wp_mover_open(&mover, reader, io, error));
+    WP_CHECK(wp_piece_reader_open(&pieces, reader, io, error));
     for (size_t i = 0; i < count; i++) {
-        WP_CHECK(check_read(&mover, &reads[i], error));
-        mover.total_bytes += wp_tensor_bytes(&reads[i].target);
+        WP_CHECK(check_read(&pieces, &reads[i], error));
+        pieces.total_bytes += wp_tensor_bytes(&reads[i].target);
     }
-    WP_CHECK(load_straight(&mover, reads, count, &arena, error));
+    WP_CHECK(load_straight(&pieces, reads, count, &arena, error));
     for (size_t i = 0; status == WP_OK && i < count; i++) {
         if (!goes_straight(reader, &reads[i])) {
-            status = load_in_pieces(&mover, &reads[i], error);
+            status = load_in_pieces(&pieces, &reads[i], error);
         }
     }
     if (status != WP_OK) {
@@ -198,25 +200,25 @@ wp_status wp_reader_read_as(wp_reader *reader, const wp_read_as *reads, size_t c
     }
 done:
     wp_arena_free(&arena);
-    wp_mover_free(&mover);
+    wp_piece_reader_free(&pieces);
     return status;
 }
 
-wp_status wp_match_load(const wp_match *plan, const wp_io *io, wp_error *error) {
-    WP_TRY(wp_match_check_ties(plan, error));
-    wp_read_as *reads = calloc(plan->count + 1, sizeof *reads);
+wp_status wp_match_load(const wp_match *match, const wp_io *io, wp_error *error) {
+    WP_TRY(wp_match_check_ties(match, error));
+    wp_read_as *reads = calloc(match->count + 1, sizeof *reads);
     if (!reads) {
         return WP_OUT_OF_MEMORY(error);
     }
     size_t count = 0;
-    for (size_t i = 0; i < plan->count; i++) {
-        const wp_pair *pair = &plan->moves[i].pair;
-        if (pair->outcome == WP_LOADED && plan->moves[i].to && !pair->twin) {
+    for (size_t i = 0; i < match->count; i++) {
+        const wp_pair *pair = &match->moves[i].pair;
+        if (pair->outcome == WP_LOADED && match->moves[i].to && !pair->twin) {
             reads[count++] = (wp_read_as){wp_node_entry(pair->source), pair->axes,
                                           *wp_node_tensor(pair->target)};
         }
     }
-    wp_status status = wp_reader_read_as(plan->reader, reads, count, io, error);
+    wp_status status = wp_reader_read_as(match->reader, reads, count, io, error);
     free(reads);
     return status;
 }

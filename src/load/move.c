@@ -47,26 +47,26 @@ static wp_status side_of(const wp_reader *reader, wp_arena *arena, wp_side *side
 wp_status wp_match_open(wp_reader *source, const wp_reader *target, const wp_rules *rules,
                         bool for_writing, wp_match **out, wp_error *error) {
     *out = NULL;
-    wp_match *plan = calloc(1, sizeof *plan);
-    if (!plan) {
+    wp_match *match = calloc(1, sizeof *match);
+    if (!match) {
         return WP_OUT_OF_MEMORY(error);
     }
     wp_side from;
     wp_side to = {0};
     wp_status status;
-    plan->reader = source;
-    plan->for_writing = for_writing;
-    WP_CHECK(side_of(source, &plan->arena, &from, error));
+    match->reader = source;
+    match->for_writing = for_writing;
+    WP_CHECK(side_of(source, &match->arena, &from, error));
     if (target) {
-        WP_CHECK(side_of(target, &plan->arena, &to, error));
+        WP_CHECK(side_of(target, &match->arena, &to, error));
     }
     from.omitted = for_writing ? NULL : from.omitted;
-    WP_CHECK(wp_match_build(plan, &from, &to, rules, error));
-    WP_CHECK(wp_match_check_rules(plan, error));
-    *out = plan;
+    WP_CHECK(wp_match_build(match, &from, &to, rules, error));
+    WP_CHECK(wp_match_check_rules(match, error));
+    *out = match;
     return WP_OK;
 done:
-    wp_match_free(plan);
+    wp_match_free(match);
     return status;
 }
 
@@ -109,60 +109,62 @@ wp_read wp_move_request(const wp_move *move, const int64_t *start, const wp_tens
     return read;
 }
 
-wp_status wp_mover_open(wp_mover *mover, wp_reader *reader, const wp_io *io, wp_error *error) {
-    *mover = (wp_mover){.reader = reader};
-    WP_TRY(wp_options_copy(&mover->io, sizeof mover->io, io, "wp_io", error));
-    mover->io.struct_size = sizeof mover->io;
+wp_status wp_piece_reader_open(wp_piece_reader *pieces, wp_reader *reader, const wp_io *io,
+                               wp_error *error) {
+    *pieces = (wp_piece_reader){.reader = reader};
+    WP_TRY(wp_options_copy(&pieces->io, sizeof pieces->io, io, "wp_io", error));
+    pieces->io.struct_size = sizeof pieces->io;
     /* Pages that are never touched cost nothing. */
-    mover->uncast = malloc(2 * WP_PIECE_BYTES);
-    if (!mover->uncast) {
+    pieces->uncast = malloc(2 * WP_PIECE_BYTES);
+    if (!pieces->uncast) {
         return WP_OUT_OF_MEMORY(error);
     }
-    mover->piece = mover->uncast + WP_PIECE_BYTES;
+    pieces->piece = pieces->uncast + WP_PIECE_BYTES;
     return WP_OK;
 }
 
-void wp_mover_free(wp_mover *mover) {
-    free(mover->uncast);
-    *mover = (wp_mover){0};
+void wp_piece_reader_free(wp_piece_reader *pieces) {
+    free(pieces->uncast);
+    *pieces = (wp_piece_reader){0};
 }
 
-static wp_status read_uncast(wp_mover *mover, const wp_move *move, const wp_box *box, void *host,
-                             wp_error *error) {
+static wp_status read_uncast(wp_piece_reader *pieces, const wp_move *move, const wp_box *box,
+                             void *host, wp_error *error) {
     int64_t dims[3 * WP_MAX_DIMS];
     wp_tensor target = {
         .dtype = move->from->dtype, .ndim = box->ndim, .shape = box->shape, .data = host};
     wp_read read = wp_move_request(move, box->start, &target, dims);
-    wp_io quiet = {.struct_size = sizeof quiet, .threads = mover->io.threads};
-    return wp_reader_read_buffers(mover->reader, &read, 1, &quiet, error);
+    wp_io quiet = {.struct_size = sizeof quiet, .threads = pieces->io.threads};
+    return wp_reader_read_buffers(pieces->reader, &read, 1, &quiet, error);
 }
 
-wp_status wp_mover_read(wp_mover *mover, const wp_move *move, const wp_box *box, void *host,
-                        wp_error *error) {
+wp_status wp_piece_reader_read(wp_piece_reader *pieces, const wp_move *move, const wp_box *box,
+                               void *host, wp_error *error) {
     wp_dtype from = move->from->dtype;
     wp_dtype to = move->pair.dtype;
     uint64_t count = wp_box_elements(box);
     if (from == WP_OPAQUE) {
-        return wp_reader_read_bytes(mover->reader, wp_node_entry(move->pair.source),
+        return wp_reader_read_bytes(pieces->reader, wp_node_entry(move->pair.source),
                                     (uint64_t)box->start[0], host, count, error);
     }
     if (from == to) {
-        return read_uncast(mover, move, box, host, error);
+        return read_uncast(pieces, move, box, host, error);
     }
     for (uint64_t done = 0; done < count;) {
         wp_box part;
         uint64_t most = wp_min(count - done, WP_PIECE_BYTES / wp_dtype_bytes(from));
         uint64_t taken = wp_box_part(box, done, most, &part);
-        WP_TRY(read_uncast(mover, move, &part, mover->uncast, error));
-        WP_TRY(wp_dtype_convert(from, mover->uncast, to, (char *)host + done * wp_dtype_bytes(to),
+        WP_TRY(read_uncast(pieces, move, &part, pieces->uncast, error));
+        WP_TRY(wp_dtype_convert(from, pieces->uncast, to, (char *)host + done * wp_dtype_bytes(to),
                                 taken, error));
         done += taken;
     }
     return WP_OK;
 }
 
-wp_status wp_mover_next(wp_mover *mover, const wp_move *move, uint64_t offset, char *piece,
-                        uint64_t most_bytes, uint64_t *size_bytes, wp_error *error) {
+wp_status wp_piece_reader_next(wp_piece_reader *pieces, const wp_move *move, uint64_t offset,
+                               char *piece, uint64_t most_bytes, uint64_t *size_bytes,
+                               wp_error *error) {
     wp_tensor result = wp_move_result(move);
     uint64_t item_bytes = result.dtype == WP_OPAQUE ? 1 : wp_dtype_bytes(result.dtype);
     uint64_t count = wp_min(wp_tensor_bytes(&result) - offset, most_bytes) / item_bytes;
@@ -170,15 +172,15 @@ wp_status wp_mover_next(wp_mover *mover, const wp_move *move, uint64_t offset, c
     wp_box part;
     wp_box_of(&result, &whole);
     *size_bytes = wp_box_part(&whole, offset / item_bytes, count, &part) * item_bytes;
-    return wp_mover_read(mover, move, &part, piece, error);
+    return wp_piece_reader_read(pieces, move, &part, piece, error);
 }
 
-wp_status wp_mover_advance(wp_mover *mover, uint64_t size_bytes, wp_error *error) {
-    mover->done_bytes += size_bytes;
-    if (mover->io.progress &&
-        !mover->io.progress(mover->io.context, mover->done_bytes, mover->total_bytes)) {
+wp_status wp_piece_reader_advance(wp_piece_reader *pieces, uint64_t size_bytes, wp_error *error) {
+    pieces->done_bytes += size_bytes;
+    if (pieces->io.progress &&
+        !pieces->io.progress(pieces->io.context, pieces->done_bytes, pieces->total_bytes)) {
         return WP_FAIL(error, WP_CANCELLED, "Reading %s was cancelled.",
-                       wp_reader_path(mover->reader));
+                       wp_reader_path(pieces->reader));
     }
     return WP_OK;
 }

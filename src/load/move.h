@@ -1,15 +1,15 @@
-/* Joins plans to readers: makes a plan, and reads a tensor as the rules leave it. */
+/* Joins matches to readers: makes a match, and reads a tensor as the rules leave it. */
 #ifndef WP_LOAD_MOVE_H
 #define WP_LOAD_MOVE_H
 
 #include "base/checked.h"
 #include "format/tensor.h"
-#include "names/plan.h"
+#include "names/match.h"
 
 /* The most that is held of a tensor at once, before and again after its cast. */
 #define WP_PIECE_BYTES (32 * WP_MIB)
 
-/* wp_match_new, or a plan for writing, which keeps a run's global generators. */
+/* wp_match_new, or a match for writing, which keeps a run's global generators. */
 wp_status wp_match_open(wp_reader *source, const wp_reader *target, const wp_rules *rules,
                         bool for_writing, wp_match **out, wp_error *error);
 
@@ -21,25 +21,27 @@ wp_tensor wp_move_result(const wp_move *move);
 wp_read wp_move_request(const wp_move *move, const int64_t *start, const wp_tensor *target,
                         int64_t *dims);
 
-typedef struct wp_mover {
+typedef struct wp_piece_reader {
     wp_reader *reader;
     wp_io io;
     char *uncast;
     char *piece; /* WP_PIECE_BYTES for the caller to use */
     uint64_t done_bytes;
     uint64_t total_bytes;
-} wp_mover;
+} wp_piece_reader;
 
-/* Free the mover whatever the result. */
-wp_status wp_mover_open(wp_mover *mover, wp_reader *reader, const wp_io *io, wp_error *error);
-void wp_mover_free(wp_mover *mover);
+/* Free the pieces whatever the result. */
+wp_status wp_piece_reader_open(wp_piece_reader *pieces, wp_reader *reader, const wp_io *io,
+                               wp_error *error);
+void wp_piece_reader_free(wp_piece_reader *pieces);
 /* Reads a box of the result into `host`, in C order. */
-wp_status wp_mover_read(wp_mover *mover, const wp_move *move, const wp_box *box, void *host,
-                        wp_error *error);
+wp_status wp_piece_reader_read(wp_piece_reader *pieces, const wp_move *move, const wp_box *box,
+                               void *host, wp_error *error);
 /* Reads the result's C-order bytes from `offset` on into `piece`, up to `most_bytes` of them. */
-wp_status wp_mover_next(wp_mover *mover, const wp_move *move, uint64_t offset, char *piece,
-                        uint64_t most_bytes, uint64_t *size_bytes, wp_error *error);
+wp_status wp_piece_reader_next(wp_piece_reader *pieces, const wp_move *move, uint64_t offset,
+                               char *piece, uint64_t most_bytes, uint64_t *size_bytes,
+                               wp_error *error);
 /* Counts finished bytes, and tells the caller's progress callback. */
-wp_status wp_mover_advance(wp_mover *mover, uint64_t size_bytes, wp_error *error);
+wp_status wp_piece_reader_advance(wp_piece_reader *pieces, uint64_t size_bytes, wp_error *error);
 
 #endif

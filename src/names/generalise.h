@@ -2,7 +2,7 @@
 #ifndef WP_NAMES_GENERALISE_H
 #define WP_NAMES_GENERALISE_H
 
-#include "names/plan.h"
+#include "names/match.h"
 
 typedef struct wp_wish {
     const wp_move *move;
@@ -11,7 +11,8 @@ typedef struct wp_wish {
     wp_dtype dtype;
 } wp_wish;
 
-/* Adds rules that, ahead of the plan's own, grant the wishes. `places` holds the target's names. */
+/* Adds rules that, ahead of the match's own, grant the wishes. `places` holds the target's names.
+ */
 wp_status wp_wishes_grant(const wp_wish *wishes, size_t count, const wp_table *places,
                           wp_rules *rules, wp_error *error);
 

@@ -3,8 +3,8 @@
  * layers that are counted differently. Each round is less choosy than the one before. */
 #include "base/checked.h"
 #include "base/error.h"
+#include "names/match.h"
 #include "names/pairing.h"
-#include "names/plan.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Each source whose name ends like a target's votes for swapping the one prefix for the other. */
 #include "base/error.h"
+#include "names/match.h"
 #include "names/pairing.h"
-#include "names/plan.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -14,14 +14,14 @@ typedef struct ending {
     wp_loose *owners[MOST_OWNERS];
 } ending;
 
-typedef struct ballot {
+typedef struct candidate {
     wp_loose *source;
     wp_loose *target;
     size_t source_prefix_bytes;
     size_t target_prefix_bytes;
     size_t swap; /* its index among the swaps */
     size_t votes;
-} ballot;
+} candidate;
 
 /* Counts how often each key was added. */
 typedef struct counter {
@@ -30,18 +30,18 @@ typedef struct counter {
     size_t capacity;
 } counter;
 
-typedef struct election {
+typedef struct vote_count {
     wp_table ending_index;
     ending *endings;
     size_t ending_capacity;
-    ballot *ballots;
-    size_t ballot_count;
-    size_t ballot_capacity;
+    candidate *candidates;
+    size_t candidate_count;
+    size_t candidate_capacity;
     counter swaps;
     counter source_prefixes;
     counter target_prefixes;
     wp_arena arena;
-} election;
+} vote_count;
 
 static wp_status counter_add(counter *c, const char *key, size_t size, size_t *index,
                              wp_error *error) {
@@ -69,7 +69,7 @@ static const char *next_part(const char *at) {
     return at ? at + 1 : NULL;
 }
 
-static wp_status enrol_target(election *e, wp_loose *target, wp_error *error) {
+static wp_status enrol_target(vote_count *e, wp_loose *target, wp_error *error) {
     for (const char *at = target->name; at; at = next_part(at)) {
         size_t index;
         WP_TRY(counter_add(&e->target_prefixes, target->name, (size_t)(at - target->name), &index,
@@ -86,12 +86,12 @@ static wp_status enrol_target(election *e, wp_loose *target, wp_error *error) {
     return WP_OK;
 }
 
-static wp_status vote(election *e, wp_loose *source, wp_loose *target, const char *end,
+static wp_status vote(vote_count *e, wp_loose *source, wp_loose *target, const char *end,
                       wp_error *error) {
-    ballot cast = {.source = source,
-                   .target = target,
-                   .source_prefix_bytes = (size_t)(end - source->name),
-                   .target_prefix_bytes = strlen(target->name) - strlen(end)};
+    candidate made = {.source = source,
+                      .target = target,
+                      .source_prefix_bytes = (size_t)(end - source->name),
+                      .target_prefix_bytes = strlen(target->name) - strlen(end)};
     /* A swap needs more evidence than a prefix that was only added or dropped: "weight" alone ends
      * half of all names. */
     if (cast.source_prefix_bytes && cast.target_prefix_bytes &&
@@ -106,12 +106,12 @@ static wp_status vote(election *e, wp_loose *source, wp_loose *target, const cha
     memcpy(key, source->name, cast.source_prefix_bytes);
     memcpy(key + cast.source_prefix_bytes + 1, target->name, cast.target_prefix_bytes);
     WP_TRY(counter_add(&e->swaps, key, size, &cast.swap, error));
-    WP_TRY(WP_RESERVE(e->ballots, e->ballot_capacity, e->ballot_count + 1, error));
-    e->ballots[e->ballot_count++] = cast;
+    WP_TRY(WP_RESERVE(e->candidates, e->candidate_capacity, e->candidate_count + 1, error));
+    e->candidates[e->candidate_count++] = made;
     return WP_OK;
 }
 
-static wp_status enrol_source(election *e, wp_loose *source, wp_error *error) {
+static wp_status enrol_source(vote_count *e, wp_loose *source, wp_error *error) {
     bool voted = false;
     for (const char *at = source->name; at; at = next_part(at)) {
         size_t index;
@@ -130,9 +130,9 @@ static wp_status enrol_source(election *e, wp_loose *source, wp_error *error) {
     return WP_OK;
 }
 
-static int compare_ballots(const void *left, const void *right) {
-    const ballot *a = left;
-    const ballot *b = right;
+static int compare_candidates(const void *left, const void *right) {
+    const candidate *a = left;
+    const candidate *b = right;
     if (a->votes != b->votes) {
         return a->votes > b->votes ? -1 : 1;
     }
@@ -144,7 +144,7 @@ static int compare_ballots(const void *left, const void *right) {
 }
 
 /* Layers numbered 0, 2, 4 and 0, 1, 2 share some endings by chance, but not most. */
-static bool is_carried(const election *e, const ballot *b) {
+static bool is_accepted(const vote_count *e, const candidate *b) {
     size_t sources = counter_get(&e->source_prefixes, b->source->name, b->source_prefix_bytes);
     size_t targets = counter_get(&e->target_prefixes, b->target->name, b->target_prefix_bytes);
     if (!b->source_prefix_bytes && !b->target_prefix_bytes) {
@@ -154,7 +154,7 @@ static bool is_carried(const election *e, const ballot *b) {
 }
 
 wp_status wp_pair_by_prefix(wp_loose_list sources, wp_loose_list targets, wp_error *error) {
-    election e = {0};
+    vote_count e = {0};
     wp_status status = WP_OK;
     for (size_t i = 0; i < targets.count; i++) {
         WP_CHECK(enrol_target(&e, &targets.items[i], error));
@@ -162,15 +162,15 @@ wp_status wp_pair_by_prefix(wp_loose_list sources, wp_loose_list targets, wp_err
     for (size_t i = 0; targets.count && i < sources.count; i++) {
         WP_CHECK(enrol_source(&e, &sources.items[i], error));
     }
-    for (size_t i = 0; i < e.ballot_count; i++) {
-        e.ballots[i].votes = e.swaps.counts[e.ballots[i].swap];
+    for (size_t i = 0; i < e.candidate_count; i++) {
+        e.candidates[i].votes = e.swaps.counts[e.candidates[i].swap];
     }
-    if (e.ballot_count) {
-        qsort(e.ballots, e.ballot_count, sizeof *e.ballots, compare_ballots);
+    if (e.candidate_count) {
+        qsort(e.candidates, e.candidate_count, sizeof *e.candidates, compare_candidates);
     }
-    for (size_t i = 0; i < e.ballot_count; i++) {
-        const ballot *b = &e.ballots[i];
-        if (!b->source->partner && !b->target->partner && is_carried(&e, b)) {
+    for (size_t i = 0; i < e.candidate_count; i++) {
+        const candidate *b = &e.candidates[i];
+        if (!b->source->partner && !b->target->partner && is_accepted(&e, b)) {
             b->source->partner = b->target;
             b->target->partner = b->source;
         }
@@ -178,7 +178,7 @@ wp_status wp_pair_by_prefix(wp_loose_list sources, wp_loose_list targets, wp_err
 done:
     wp_table_free(&e.ending_index);
     free(e.endings);
-    free(e.ballots);
+    free(e.candidates);
     counter_free(&e.swaps);
     counter_free(&e.source_prefixes);
     counter_free(&e.target_prefixes);

@@ -1,4 +1,4 @@
-/* Proposes rules: pairs the leftover names, sums the pairs up as rules, and then plans again, so
+/* Proposes rules: pairs the leftover names, sums the pairs up as rules, and then matches again, so
  * that only rules that are known to load more are ever shown. */
 #include "base/error.h"
 #include "names/generalise.h"
@@ -11,7 +11,7 @@
 static const wp_entry SHAPELESS = {.dtype = WP_OPAQUE};
 
 typedef struct proposal {
-    const wp_match *plan;
+    const wp_match *match;
     wp_loose_list sources;
     wp_loose_list targets;
     wp_wish *wishes; /* those of the loose sources first, in their order */
@@ -34,15 +34,15 @@ static wp_wish as_it_is(const wp_move *move, const char *name) {
 }
 
 static wp_status sort_moves(proposal *p) {
-    const wp_match *plan = p->plan;
-    p->sources.items = calloc(plan->count + 1, sizeof *p->sources.items);
-    p->targets.items = calloc(plan->count + 1, sizeof *p->targets.items);
-    p->wishes = calloc(plan->count + 1, sizeof *p->wishes);
+    const wp_match *match = p->match;
+    p->sources.items = calloc(match->count + 1, sizeof *p->sources.items);
+    p->targets.items = calloc(match->count + 1, sizeof *p->targets.items);
+    p->wishes = calloc(match->count + 1, sizeof *p->wishes);
     if (!p->sources.items || !p->targets.items || !p->wishes) {
         return WP_OUT_OF_MEMORY(p->error);
     }
-    for (size_t i = 0; i < plan->count; i++) {
-        const wp_move *move = &plan->moves[i];
+    for (size_t i = 0; i < match->count; i++) {
+        const wp_move *move = &match->moves[i];
         wp_outcome outcome = move->pair.outcome;
         const char *name = move->pair.target_name;
         if (move->from && (outcome == WP_UNUSED || outcome == WP_MISMATCHED)) {
@@ -51,15 +51,15 @@ static wp_status sort_moves(proposal *p) {
         }
         if (move->pair.target) {
             bool loose = outcome != WP_LOADED || !move->pair.source;
-            size_t index = loose ? p->targets.count : plan->count;
+            size_t index = loose ? p->targets.count : match->count;
             WP_TRY(wp_table_add(&p->places, name, strlen(name), index, NULL, p->error));
             if (loose) {
                 add_loose(&p->targets, name, move->to);
             }
         }
     }
-    for (size_t i = 0; i < plan->count; i++) {
-        const wp_move *move = &plan->moves[i];
+    for (size_t i = 0; i < match->count; i++) {
+        const wp_move *move = &match->moves[i];
         if (move->pair.source && move->pair.outcome == WP_LOADED) {
             p->wishes[p->wish_count++] = as_it_is(move, move->pair.target_name);
         }
@@ -70,14 +70,14 @@ static wp_status sort_moves(proposal *p) {
 /* A tied target needs no guess once one of its names has a source, and one guess is enough.
  * The others become their own partners, which keeps them out of the pairing. */
 static wp_status retire_tied(proposal *p) {
-    const wp_match *plan = p->plan;
-    bool *filled = calloc(plan->target.count + 1, sizeof *filled);
+    const wp_match *match = p->match;
+    bool *filled = calloc(match->target.count + 1, sizeof *filled);
     if (!filled) {
         return WP_OUT_OF_MEMORY(p->error);
     }
-    for (size_t i = 0; i < plan->count; i++) {
-        if (plan->moves[i].to && plan->moves[i].pair.outcome == WP_LOADED) {
-            filled[plan->moves[i].to->stored_as] = true;
+    for (size_t i = 0; i < match->count; i++) {
+        if (match->moves[i].to && match->moves[i].pair.outcome == WP_LOADED) {
+            filled[match->moves[i].to->stored_as] = true;
         }
     }
     for (int pass = 0; pass < 2; pass++) {
@@ -105,9 +105,9 @@ static bool any_paired(const proposal *p) {
 
 /* The branch that holds all the paired sources and is no part of the targets' names, or nothing. */
 static void find_subtree(const proposal *p, wp_buffer *subtree) {
-    const wp_rules *rules = p->plan->rules;
+    const wp_rules *rules = p->match->rules;
     if (rules->subtree || rules->only.count || rules->skip.count || rules->changes.count ||
-        p->plan->tally[WP_LOADED]) {
+        p->match->tally[WP_LOADED]) {
         return;
     }
     const char *first = NULL;
@@ -133,7 +133,7 @@ static void find_subtree(const proposal *p, wp_buffer *subtree) {
     const char *slash = first ? memrchr(first, '/', size) : NULL;
     if (slash && slash != first) {
         wp_buffer_add(subtree, first, (size_t)(slash - first));
-        if (!wp_node_find(p->plan->source.tree, wp_buffer_string(subtree))) {
+        if (!wp_node_find(p->match->source.tree, wp_buffer_string(subtree))) {
             wp_buffer_truncate(subtree, 0);
         }
     }
@@ -180,7 +180,7 @@ static wp_status make_way(const proposal *p, const wp_wish *wish, wp_rules *rule
 }
 
 static wp_status draft_rules(proposal *p, wp_rules *rules) {
-    WP_TRY(copy_filters(p->plan->rules, rules, p->error));
+    WP_TRY(copy_filters(p->match->rules, rules, p->error));
     for (size_t i = 0; i < p->sources.count; i++) {
         const wp_loose *source = &p->sources.items[i];
         const wp_loose *target = source->partner;
@@ -205,16 +205,16 @@ static wp_status draft_rules(proposal *p, wp_rules *rules) {
         }
     }
     WP_TRY(wp_wishes_grant(p->wishes, p->wish_count, &p->places, rules, p->error));
-    return copy_changes(p->plan->rules, NULL, rules, p->error);
+    return copy_changes(p->match->rules, NULL, rules, p->error);
 }
 
 /* Keeps the draft, less the rules that no longer act, if it loads more or at least finds more. */
-static wp_status confirm(const wp_match *plan, const wp_rules *draft, wp_rules **out,
+static wp_status confirm(const wp_match *match, const wp_rules *draft, wp_rules **out,
                          wp_error *error) {
     wp_match mended = {0};
     wp_status status;
-    WP_CHECK(wp_match_build(&mended, &plan->source, &plan->target, draft, error));
-    const size_t *before = plan->tally;
+    WP_CHECK(wp_match_build(&mended, &match->source, &match->target, draft, error));
+    const size_t *before = match->tally;
     const size_t *after = mended.tally;
     if (after[WP_LOADED] > before[WP_LOADED] ||
         (after[WP_LOADED] == before[WP_LOADED] && after[WP_MISSING] < before[WP_MISSING])) {
@@ -227,23 +227,23 @@ done:
     return status;
 }
 
-static wp_status propose_within(const wp_match *plan, wp_rules *draft, const char *subtree,
+static wp_status propose_within(const wp_match *match, wp_rules *draft, const char *subtree,
                                 wp_rules **out, wp_error *error) {
     wp_match inner = {0};
     wp_status status;
     WP_CHECK(wp_rules_filter(draft, WP_SUBTREE, subtree, error));
-    WP_CHECK(wp_match_build(&inner, &plan->source, &plan->target, draft, error));
+    WP_CHECK(wp_match_build(&inner, &match->source, &match->target, draft, error));
     WP_CHECK(wp_match_propose(&inner, out, error));
     if (!*out) {
-        status = confirm(plan, draft, out, error);
+        status = confirm(match, draft, out, error);
     }
 done:
     wp_match_clear(&inner);
     return status;
 }
 
-wp_status wp_match_propose(const wp_match *plan, wp_rules **out, wp_error *error) {
-    proposal p = {.plan = plan, .error = error};
+wp_status wp_match_propose(const wp_match *match, wp_rules **out, wp_error *error) {
+    proposal p = {.match = match, .error = error};
     wp_rules *draft = NULL;
     wp_buffer subtree = {0};
     wp_status status;
@@ -262,10 +262,10 @@ wp_status wp_match_propose(const wp_match *plan, wp_rules **out, wp_error *error
     }
     WP_CHECK(wp_buffer_check(&subtree, error));
     if (subtree.size) {
-        WP_CHECK(propose_within(plan, draft, subtree.data, out, error));
+        WP_CHECK(propose_within(match, draft, subtree.data, out, error));
     } else if (any_paired(&p)) {
         WP_CHECK(draft_rules(&p, draft));
-        WP_CHECK(confirm(plan, draft, out, error));
+        WP_CHECK(confirm(match, draft, out, error));
     }
 done:
     if (status != WP_OK) {

@@ -1,8 +1,8 @@
-/* A plan in words: the table, and the message for a plan that does not fit. */
+/* A match in words: the table, and the message for a match that does not fit. */
 #include "base/checked.h"
 #include "base/error.h"
 #include "format/tensor.h"
-#include "names/plan.h"
+#include "names/match.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -86,29 +86,29 @@ static void write_row(wp_buffer *out, const wp_move *move, size_t widths[COLUMNS
     }
 }
 
-static void write_tally(wp_buffer *out, const wp_match *plan) {
+static void write_tally(wp_buffer *out, const wp_match *match) {
     for (wp_outcome outcome = 0; outcome < WP_COUNT(OUTCOMES); outcome++) {
-        if (outcome == WP_LOADED || plan->tally[outcome]) {
-            wp_buffer_printf(out, "%s%zu %s", outcome ? ", " : "", plan->tally[outcome],
+        if (outcome == WP_LOADED || match->tally[outcome]) {
+            wp_buffer_printf(out, "%s%zu %s", outcome ? ", " : "", match->tally[outcome],
                              OUTCOMES[outcome]);
         }
     }
 }
 
-wp_status wp_match_format(const wp_match *plan, char **out, wp_error *error) {
+wp_status wp_match_format(const wp_match *match, char **out, wp_error *error) {
     wp_buffer text = {0};
     size_t widths[COLUMNS] = {0};
     /* The first pass only measures. Problems come last, where a terminal still shows them. */
     for (int pass = 0; pass < 2; pass++) {
         wp_buffer_truncate(&text, 0);
-        wp_name_write(&text, plan->source.label);
+        wp_name_write(&text, match->source.label);
         wp_buffer_text(&text, ": ");
-        write_tally(&text, plan);
+        write_tally(&text, match);
         write_row(&text, NULL, widths);
         for (wp_outcome outcome = 0; outcome < WP_COUNT(OUTCOMES); outcome++) {
-            for (size_t i = 0; i < plan->count; i++) {
-                if (plan->moves[i].pair.outcome == outcome) {
-                    write_row(&text, &plan->moves[i], widths);
+            for (size_t i = 0; i < match->count; i++) {
+                if (match->moves[i].pair.outcome == outcome) {
+                    write_row(&text, &match->moves[i], widths);
                 }
             }
         }
@@ -121,11 +121,11 @@ wp_status wp_match_format(const wp_match *plan, char **out, wp_error *error) {
     return WP_OK;
 }
 
-static void write_names(wp_buffer *out, const wp_match *plan, wp_outcome outcome,
+static void write_names(wp_buffer *out, const wp_match *match, wp_outcome outcome,
                         const char *title) {
     size_t shown = 0;
-    for (size_t i = 0; i < plan->count && shown < NAMES_SHOWN; i++) {
-        const wp_move *move = &plan->moves[i];
+    for (size_t i = 0; i < match->count && shown < NAMES_SHOWN; i++) {
+        const wp_move *move = &match->moves[i];
         if (move->pair.outcome != outcome) {
             continue;
         }
@@ -140,20 +140,20 @@ static void write_names(wp_buffer *out, const wp_match *plan, wp_outcome outcome
             write_detail(out, move);
         }
     }
-    if (shown < plan->tally[outcome]) {
+    if (shown < match->tally[outcome]) {
         wp_buffer_printf(out, "%sand %zu more", outcome == WP_MISMATCHED ? "\n    " : " ",
-                         plan->tally[outcome] - shown);
+                         match->tally[outcome] - shown);
     }
 }
 
-static size_t problem_count(const wp_match *plan) {
-    return plan->tally[WP_UNUSED] + plan->tally[WP_MISSING] + plan->tally[WP_MISMATCHED];
+static size_t problem_count(const wp_match *match) {
+    return match->tally[WP_UNUSED] + match->tally[WP_MISSING] + match->tally[WP_MISMATCHED];
 }
 
-static void write_problems(wp_buffer *out, const wp_match *plan) {
-    const size_t *tally = plan->tally;
-    const char *target = plan->target.label;
-    wp_buffer_printf(out, "Nothing was loaded from %s: ", plan->source.label);
+static void write_problems(wp_buffer *out, const wp_match *match) {
+    const size_t *tally = match->tally;
+    const char *target = match->target.label;
+    wp_buffer_printf(out, "Nothing was loaded from %s: ", match->source.label);
     if (tally[WP_LOADED] || tally[WP_MISMATCHED]) {
         wp_buffer_printf(out, "%zu of the %zu names in %s would load.", tally[WP_LOADED],
                          tally[WP_LOADED] + tally[WP_MISSING] + tally[WP_MISMATCHED], target);
@@ -167,16 +167,16 @@ static void write_problems(wp_buffer *out, const wp_match *plan) {
     } else {
         wp_buffer_printf(out, "none of its %zu names is in %s.", tally[WP_UNUSED], target);
     }
-    write_names(out, plan, WP_UNUSED, "\n  Unused: ");
-    write_names(out, plan, WP_MISSING, "\n  Missing: ");
-    write_names(out, plan, WP_MISMATCHED, "\n  Mismatched:\n    ");
+    write_names(out, match, WP_UNUSED, "\n  Unused: ");
+    write_names(out, match, WP_MISSING, "\n  Missing: ");
+    write_names(out, match, WP_MISMATCHED, "\n  Mismatched:\n    ");
 }
 
-static bool has_square_matrix_beside_transposed(const wp_match *plan) {
+static bool has_square_matrix_beside_transposed(const wp_match *match) {
     bool transposed = false;
     bool square = false;
-    for (size_t i = 0; i < plan->count; i++) {
-        const wp_pair *pair = &plan->moves[i].pair;
+    for (size_t i = 0; i < match->count; i++) {
+        const wp_pair *pair = &match->moves[i].pair;
         if (pair->outcome == WP_LOADED && pair->ndim == 2) {
             transposed = transposed || pair->axes;
             square = square || (!pair->axes && pair->shape[0] == pair->shape[1]);
@@ -208,18 +208,18 @@ static void write_proposal(wp_buffer *out, const char *rules, const wp_match *me
     }
 }
 
-static wp_status write_advice(wp_buffer *out, const wp_match *plan, wp_syntax syntax,
+static wp_status write_advice(wp_buffer *out, const wp_match *match, wp_syntax syntax,
                               wp_error *error) {
     wp_rules *rules = NULL;
     wp_match mended = {0};
     char *text = NULL;
     wp_status status;
-    WP_CHECK(wp_match_propose(plan, &rules, error));
+    WP_CHECK(wp_match_propose(match, &rules, error));
     if (rules) {
         WP_CHECK(wp_rules_format(rules, syntax, &text, error));
-        WP_CHECK(wp_match_build(&mended, &plan->source, &plan->target, rules, error));
+        WP_CHECK(wp_match_build(&mended, &match->source, &match->target, rules, error));
         write_proposal(out, text, &mended, syntax);
-    } else if (plan->tally[WP_LOADED] && syntax == WP_SYNTAX_PYTHON) {
+    } else if (match->tally[WP_LOADED] && syntax == WP_SYNTAX_PYTHON) {
         wp_buffer_text(out, "\nPass strict=False to load the rest.");
     }
     status = wp_buffer_check(out, error);
@@ -230,13 +230,13 @@ done:
     return status;
 }
 
-wp_status wp_match_check(const wp_match *plan, bool strict, wp_syntax syntax, wp_error *error) {
-    if (plan->tally[WP_LOADED] && !(strict && problem_count(plan))) {
+wp_status wp_match_check(const wp_match *match, bool strict, wp_syntax syntax, wp_error *error) {
+    if (match->tally[WP_LOADED] && !(strict && problem_count(match))) {
         return WP_OK;
     }
     wp_buffer text = {0};
-    write_problems(&text, plan);
-    wp_status status = error ? write_advice(&text, plan, syntax, error) : WP_OK;
+    write_problems(&text, match);
+    wp_status status = error ? write_advice(&text, match, syntax, error) : WP_OK;
     if (status == WP_OK) {
         status = WP_FAIL(error, WP_MISMATCH, "%s", wp_buffer_string(&text));
     }

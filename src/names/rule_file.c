@@ -9,8 +9,8 @@
  * quote. In $"...", a backslash starts an escape. People write these files in any editor, so
  * encodings and kinds of space are forgiven. */
 #include "base/checked.h"
-#include "base/code_point.h"
 #include "base/error.h"
+#include "base/utf8.h"
 #include "names/rules.h"
 
 #include <stdlib.h>

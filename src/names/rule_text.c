@@ -1,45 +1,20 @@
 /* Writes rules out again, as a rule file or as Python. */
 #include "base/checked.h"
 #include "base/error.h"
-#include "format/json.h"
+#include "base/utf8.h"
 #include "names/rules.h"
 
 #include <string.h>
 #include <strings.h>
 
-/* Controls, line separators, and the marks that make a line read in another order. */
-static bool is_control(uint32_t code) {
-    return code < 0x20 || (code >= 0x7f && code <= 0x9f) || (code >= 0x2028 && code <= 0x202e) ||
-           (code >= 0x2066 && code <= 0x2069);
-}
-
-/* Writes controls and bytes that are not UTF-8 as escapes, and `special` after a backslash. */
-static void write_escaped(wp_buffer *out, const char *text, const char *special) {
-    const char *end = text + strlen(text);
-    for (const char *at = text; at < end;) {
-        size_t size = wp_utf8_length(at, (size_t)(end - at));
-        uint32_t code = (uint8_t)*at & (size > 1 ? 0x7fU >> size : 0xffU);
-        for (size_t i = 1; i < size; i++) {
-            code = code << 6U | ((uint8_t)at[i] & 0x3fU);
-        }
-        if (!size || is_control(code)) {
-            wp_buffer_printf(out, size > 1 ? "\\u%04x" : "\\x%02x", code);
-        } else {
-            wp_buffer_text(out, strchr(special, *at) ? "\\" : "");
-            wp_buffer_add(out, at, size);
-        }
-        at += wp_max(size, 1);
-    }
-}
-
 void wp_name_write(wp_buffer *out, const char *name) {
-    write_escaped(out, name, "");
+    wp_utf8_write(out, name, strlen(name), "");
 }
 
 /* As Python spells it, and a rule file after a $. */
 static void write_literal(wp_buffer *out, const char *text) {
     wp_buffer_text(out, "\"");
-    write_escaped(out, text, "\"\\");
+    wp_utf8_write(out, text, strlen(text), "\"\\");
     wp_buffer_text(out, "\"");
 }
 

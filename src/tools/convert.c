@@ -105,29 +105,29 @@ static bool is_left_out(const format *to, const wp_move *move) {
 }
 
 static wp_status list_tensors(wp_conversion *job, const format *to, wp_error *error) {
-    wp_match *plan = job->plan;
-    job->tensors = wp_arena_allocate(&plan->arena, plan->count + 1, sizeof *job->tensors);
+    wp_match *match = job->match;
+    job->tensors = wp_arena_allocate(&match->arena, match->count + 1, sizeof *job->tensors);
     if (!job->tensors) {
         return WP_OUT_OF_MEMORY(error);
     }
-    for (size_t i = 0; i < plan->count; i++) {
-        const wp_move *move = &plan->moves[i];
+    for (size_t i = 0; i < match->count; i++) {
+        const wp_move *move = &match->moves[i];
         if (move->from && move->pair.outcome == WP_LOADED && !is_left_out(to, move)) {
             wp_tensor result = wp_move_result(move);
             WP_TRY(wp_tensor_check(&result, error));
             WP_TRY(check_fits(to, move, error));
-            if (!wp_add(job->mover.total_bytes, wp_tensor_bytes(&result),
-                        &job->mover.total_bytes)) {
+            if (!wp_add(job->pieces.total_bytes, wp_tensor_bytes(&result),
+                        &job->pieces.total_bytes)) {
                 return WP_FAIL(error, WP_UNSUPPORTED, "%s is too large to write.",
-                               plan->source.label);
+                               match->source.label);
             }
             job->tensors[job->count++] = move;
         }
     }
     if (!job->count) {
-        return WP_FAIL(error, WP_MISMATCH, "Nothing was written: %s %s.", plan->source.label,
-                       plan->tally[WP_SKIPPED] ? "has no tensor that the filters leave"
-                                               : "holds no tensors");
+        return WP_FAIL(error, WP_MISMATCH, "Nothing was written: %s %s.", match->source.label,
+                       match->tally[WP_SKIPPED] ? "has no tensor that the filters leave"
+                                                : "holds no tensors");
     }
     return WP_OK;
 }
@@ -141,8 +141,8 @@ static void tell(const wp_conversion *job, wp_level level, wp_buffer *text) {
 
 static void tell_of_values(const wp_conversion *job, const format *to) {
     enum { SHOWN = 5 };
-    const wp_match *plan = job->plan;
-    size_t count = plan->tally[WP_LOADED] - job->count;
+    const wp_match *match = job->match;
+    size_t count = match->tally[WP_LOADED] - job->count;
     if (!count) {
         return;
     }
@@ -150,10 +150,10 @@ static void tell_of_values(const wp_conversion *job, const format *to) {
     wp_buffer_printf(&text,
                      "%s holds only numeric tensors, so %zu other value%s left out: ", to->name,
                      count, count == 1 ? " was" : "s were");
-    for (size_t i = 0, shown = 0; i < plan->count && shown < SHOWN; i++) {
-        if (is_left_out(to, &plan->moves[i])) {
+    for (size_t i = 0, shown = 0; i < match->count && shown < SHOWN; i++) {
+        if (is_left_out(to, &match->moves[i])) {
             wp_buffer_text(&text, shown++ ? ", " : "");
-            wp_name_write(&text, plan->moves[i].pair.source_name);
+            wp_name_write(&text, match->moves[i].pair.source_name);
         }
     }
     wp_buffer_text(&text, count > SHOWN ? ", ..." : ".");
@@ -182,7 +182,7 @@ static void tell_of_ties(const wp_conversion *job, const format *to) {
 }
 
 static void tell_of_metadata(const wp_conversion *job) {
-    const wp_source *source = job->mover.reader->source;
+    const wp_source *source = job->pieces.reader->source;
     if (source->unread_key) {
         wp_buffer text = {0};
         wp_buffer_text(&text, "The source's __metadata__, such as ");
@@ -199,7 +199,7 @@ static void tell_result(const wp_conversion *job, const format *to) {
         tell_of_values(job, to);
         tell_of_ties(job, to);
     }
-    const wp_checkpoint *checkpoint = wp_reader_checkpoint(job->mover.reader);
+    const wp_checkpoint *checkpoint = wp_reader_checkpoint(job->pieces.reader);
     if (checkpoint && checkpoint->world_size > 1) {
         wp_buffer_printf(&text,
                          "%d ranks saved this. Shards were joined; of what each rank has for "
@@ -209,7 +209,7 @@ static void tell_result(const wp_conversion *job, const format *to) {
     }
     char size[32];
     wp_buffer_printf(&text, "Wrote %zu tensor%s (%s) to %s as %s.", job->count,
-                     job->count == 1 ? "" : "s", wp_size_format(job->mover.total_bytes, size),
+                     job->count == 1 ? "" : "s", wp_size_format(job->pieces.total_bytes, size),
                      job->path.text,
                      to == &FORMATS[CHECKPOINT] ? "a Waypost checkpoint" : to->name);
     tell(job, WP_INFO, &text);
@@ -229,15 +229,15 @@ wp_status wp_convert(wp_reader *source, const char *path, const wp_convert_optio
                        path);
     }
     WP_TRY(choose_format(&job, &to, error));
-    WP_CHECK(wp_mover_open(&job.mover, source, job.options.io, error));
-    WP_CHECK(wp_match_open(source, NULL, job.options.rules, true, &job.plan, error));
+    WP_CHECK(wp_piece_reader_open(&job.pieces, source, job.options.io, error));
+    WP_CHECK(wp_match_open(source, NULL, job.options.rules, true, &job.match, error));
     WP_CHECK(list_tensors(&job, to, error));
     WP_CHECK(to->write(&job, error));
     if (job.options.on_message) {
         tell_result(&job, to);
     }
 done:
-    wp_mover_free(&job.mover);
-    wp_match_free(job.plan);
+    wp_piece_reader_free(&job.pieces);
+    wp_match_free(job.match);
     return status;
 }

@@ -18,16 +18,17 @@ wp_status wp_output_refuse(const char *path, wp_error *error) {
 
 wp_status wp_write_tensor(wp_conversion *job, const wp_move *move, const wp_file *file,
                           uint64_t offset, uint32_t *crc, wp_error *error) {
-    wp_mover *mover = &job->mover;
+    wp_piece_reader *pieces = &job->pieces;
     wp_tensor result = wp_move_result(move);
     uint64_t size = 0;
     for (uint64_t done = 0; done < wp_tensor_bytes(&result); done += size) {
-        WP_TRY(wp_mover_next(mover, move, done, mover->piece, WP_PIECE_BYTES, &size, error));
-        WP_TRY(wp_file_write(file, offset + done, mover->piece, size, error));
+        WP_TRY(
+            wp_piece_reader_next(pieces, move, done, pieces->piece, WP_PIECE_BYTES, &size, error));
+        WP_TRY(wp_file_write(file, offset + done, pieces->piece, size, error));
         if (crc) {
-            *crc = (uint32_t)crc32_z(*crc, (const Bytef *)mover->piece, size);
+            *crc = (uint32_t)crc32_z(*crc, (const Bytef *)pieces->piece, size);
         }
-        WP_TRY(wp_mover_advance(mover, size, error));
+        WP_TRY(wp_piece_reader_advance(pieces, size, error));
     }
     return WP_OK;
 }

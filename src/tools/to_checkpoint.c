@@ -10,14 +10,14 @@ static wp_status pull(void *context, const wp_transfer *items, size_t count, wp_
             box.start[d] = item->start[d];
             box.shape[d] = item->shape[d];
         }
-        WP_TRY(wp_mover_read(context, item->token, &box, item->host, error));
+        WP_TRY(wp_piece_reader_read(context, item->token, &box, item->host, error));
     }
     return WP_OK;
 }
 
 static bool relay_progress(void *context, uint64_t done_bytes, uint64_t total_bytes) {
-    const wp_mover *mover = context;
-    return !mover->io.progress || mover->io.progress(mover->io.context, done_bytes, total_bytes);
+    const wp_piece_reader *pieces = context;
+    return !pieces->io.progress || pieces->io.progress(pieces->io.context, done_bytes, total_bytes);
 }
 
 static wp_status check_free(const char *path, wp_error *error) {
@@ -42,19 +42,19 @@ wp_status wp_write_checkpoint(wp_conversion *job, wp_error *error) {
         WP_TRY(check_free(job->path.text, error));
     }
     wp_io io = {.struct_size = sizeof io,
-                .threads = job->mover.io.threads,
-                .context = &job->mover,
+                .threads = job->pieces.io.threads,
+                .context = &job->pieces,
                 .transfer = pull,
                 .progress = relay_progress};
     wp_save_options options = {.struct_size = sizeof options, .io = &io};
-    const wp_checkpoint *checkpoint = wp_reader_checkpoint(job->mover.reader);
+    const wp_checkpoint *checkpoint = wp_reader_checkpoint(job->pieces.reader);
     if (checkpoint) {
         options.step = checkpoint->step;
         options.metrics = checkpoint->metrics;
         options.metric_count = checkpoint->metric_count;
     }
     wp_node *tree;
-    WP_TRY(wp_match_tree(job->plan, &tree, error));
+    WP_TRY(wp_match_tree(job->match, &tree, error));
     wp_status status = wp_save(job->path.text, tree, &options, error);
     wp_node_free(tree);
     return status;

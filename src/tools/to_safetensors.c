@@ -79,7 +79,7 @@ static wp_status fill_folder(wp_conversion *job, const char *folder, wp_error *e
     wp_path path;
     wp_status status;
     wp_buffer_text(&index, "{\n  \"metadata\": {\n    \"total_size\": ");
-    wp_buffer_integer(&index, (int64_t)job->mover.total_bytes);
+    wp_buffer_integer(&index, (int64_t)job->pieces.total_bytes);
     wp_buffer_text(&index, "\n  },\n  \"weight_map\": {");
     for (size_t first = 0, number = 1; first < job->count; number++) {
         size_t end = shard_end(job, first);

@@ -17,7 +17,7 @@ typedef struct spot {
 } spot;
 
 typedef struct builder {
-    const wp_match *plan;
+    const wp_match *match;
     wp_node *root;
     bool flat; /* the source's containers are of no use, and every name is a key of the root */
     spot *spots;
@@ -39,7 +39,7 @@ static bool is_renamed(const wp_move *move) {
 static const char *path_of(builder *b, const wp_node *node) {
     wp_buffer_truncate(&b->path, 0);
     wp_node_write_path(node, &b->path);
-    return b->path.size > b->plan->prefix_bytes ? b->path.data + b->plan->prefix_bytes : "";
+    return b->path.size > b->match->prefix_bytes ? b->path.data + b->match->prefix_bytes : "";
 }
 
 static wp_status add_spot(builder *b, const char *path, size_t size, spot next, size_t *index) {
@@ -60,7 +60,7 @@ static wp_status reserve_container(builder *b, const wp_node *node, size_t *inde
     if (*index != WP_ABSENT) {
         return WP_OK;
     }
-    if (node != b->plan->branch) {
+    if (node != b->match->branch) {
         WP_TRY(reserve_container(b, node->parent, index));
     }
     const char *path = path_of(b, node);
@@ -70,7 +70,7 @@ static wp_status reserve_container(builder *b, const wp_node *node, size_t *inde
 static const wp_node *anchor_of(builder *b, const wp_move *move, size_t *rest) {
     const char *name = move->pair.target_name;
     const wp_node *node = move->pair.source->parent;
-    for (; node != b->plan->branch; node = node->parent) {
+    for (; node != b->match->branch; node = node->parent) {
         const char *path = path_of(b, node);
         *rest = strlen(path) + 1;
         if (node->kind == WP_DICT && strncmp(name, path, *rest - 1) == 0 &&
@@ -147,7 +147,7 @@ static wp_status make_container(builder *b, const wp_node *source, wp_node **out
         return WP_OK;
     }
     wp_node *parent = NULL;
-    if (source != b->plan->branch) {
+    if (source != b->match->branch) {
         WP_TRY(make_container(b, source->parent, &parent));
     }
     *out = wp_node_new(source->kind);
@@ -234,25 +234,25 @@ static wp_status place(builder *b, const wp_move *move) {
 }
 
 static wp_status build(builder *b) {
-    const wp_match *plan = b->plan;
-    const wp_move *end = plan->moves + plan->count;
-    if (plan->moves->pair.source == plan->branch && !is_renamed(plan->moves)) {
-        return make_leaf(b, plan->moves, &b->root);
+    const wp_match *match = b->match;
+    const wp_move *end = match->moves + match->count;
+    if (match->moves->pair.source == match->branch && !is_renamed(match->moves)) {
+        return make_leaf(b, match->moves, &b->root);
     }
-    b->flat = !plan->branch || !wp_node_is_container(plan->branch);
-    for (const wp_move *move = plan->moves; !b->flat && move < end; move++) {
-        b->flat = move->pair.target_name && plan->branch->kind != WP_DICT && is_renamed(move);
+    b->flat = !match->branch || !wp_node_is_container(match->branch);
+    for (const wp_move *move = match->moves; !b->flat && move < end; move++) {
+        b->flat = move->pair.target_name && match->branch->kind != WP_DICT && is_renamed(move);
     }
     if (b->flat) {
         b->root = wp_node_new(WP_DICT);
     }
-    for (const wp_move *move = plan->moves; !b->flat && move < end; move++) {
+    for (const wp_move *move = match->moves; !b->flat && move < end; move++) {
         WP_TRY(move->pair.target_name ? reserve_parent(b, move) : WP_OK);
     }
-    for (const wp_move *move = plan->moves; !b->flat && move < end; move++) {
+    for (const wp_move *move = match->moves; !b->flat && move < end; move++) {
         WP_TRY(move->pair.target_name ? reserve_leaf(b, move) : WP_OK);
     }
-    for (const wp_move *move = plan->moves; move < end; move++) {
+    for (const wp_move *move = match->moves; move < end; move++) {
         WP_TRY(move->pair.target_name ? place(b, move) : WP_OK);
     }
     /* A tuple's length is a part of its type. */
@@ -265,9 +265,9 @@ static wp_status build(builder *b) {
     return WP_OK;
 }
 
-wp_status wp_match_tree(const wp_match *plan, wp_node **out, wp_error *error) {
-    builder b = {.plan = plan, .error = error};
-    b.first_of = wp_arena_allocate(&b.arena, plan->source.count, sizeof *b.first_of);
+wp_status wp_match_tree(const wp_match *match, wp_node **out, wp_error *error) {
+    builder b = {.match = match, .error = error};
+    b.first_of = wp_arena_allocate(&b.arena, match->source.count, sizeof *b.first_of);
     wp_status status = b.first_of ? build(&b) : WP_OUT_OF_MEMORY(error);
     *out = status == WP_OK ? b.root : NULL;
     if (status != WP_OK) {

@@ -8,10 +8,10 @@
 typedef struct wp_conversion {
     wp_path path;
     wp_convert_options options;
-    wp_match *plan;
+    wp_match *match;
     const wp_move **tensors; /* those to write, in the source's order */
     size_t count;
-    wp_mover mover;
+    wp_piece_reader pieces;
 } wp_conversion;
 
 wp_status wp_write_checkpoint(wp_conversion *job, wp_error *error);
@@ -25,7 +25,7 @@ const char *wp_safetensors_name_problem(const char *name);
 const char *wp_npz_name_problem(const char *name);
 
 /* The source's tree as the rules leave it. Each tensor is WP_INDIRECT, with a move as its token. */
-wp_status wp_match_tree(const wp_match *plan, wp_node **out, wp_error *error);
+wp_status wp_match_tree(const wp_match *match, wp_node **out, wp_error *error);
 
 /* Writes a tensor's bytes at `offset`. `crc` may be NULL; else it is carried on over them. */
 wp_status wp_write_tensor(wp_conversion *job, const wp_move *move, const wp_file *file,

@@ -35,11 +35,11 @@ static wp_reader *wrap_one(const char *name, wp_tensor tensor) {
 static wp_status load(wp_reader *source, wp_reader *target, const char *rule_file,
                       const wp_io *io) {
     wp_rules *rules = rules_of(rule_file);
-    wp_match *plan;
-    assert_ok(wp_match_new(source, target, rules, &plan, &test_error));
-    assert_ok(wp_match_check(plan, true, WP_SYNTAX_FILE, &test_error));
-    wp_status status = wp_match_load(plan, io, &test_error);
-    wp_match_free(plan);
+    wp_match *match;
+    assert_ok(wp_match_new(source, target, rules, &match, &test_error));
+    assert_ok(wp_match_check(match, true, WP_SYNTAX_FILE, &test_error));
+    wp_status status = wp_match_load(match, io, &test_error);
+    wp_match_free(match);
     wp_rules_free(rules);
     wp_reader_close(source);
     wp_reader_close(target);

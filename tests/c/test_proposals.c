@@ -1,4 +1,4 @@
-/* The rules that are proposed for a plan that does not fit. */
+/* The rules that are proposed for a match that does not fit. */
 #include "base/buffer.h"
 #include "support/models.h"
 #include "support/test.h"
@@ -12,17 +12,17 @@ static void check_in(wp_syntax syntax, const char *source_words, const char *tar
     wp_reader *target = model_of(target_words);
     wp_rules *rules = rules_of(given);
     wp_rules *proposed;
-    wp_match *plan;
+    wp_match *match;
     char *text = NULL;
-    assert_ok(wp_match_new(source, target, rules, &plan, &test_error));
-    assert_ok(wp_match_propose(plan, &proposed, &test_error));
+    assert_ok(wp_match_new(source, target, rules, &match, &test_error));
+    assert_ok(wp_match_propose(match, &proposed, &test_error));
     if (proposed) {
         assert_ok(wp_rules_format(proposed, syntax, &text, &test_error));
     }
     assert_string_equal(text ? text : "none", expected);
     free(text);
     wp_rules_free(proposed);
-    wp_match_free(plan);
+    wp_match_free(match);
     wp_rules_free(rules);
     wp_reader_close(target);
     wp_reader_close(source);

@@ -1,4 +1,4 @@
-/* What rules do to names, how rule files are read, and what a plan refuses. */
+/* What rules do to names, how rule files are read, and what a match refuses. */
 #include "base/buffer.h"
 #include "base/checked.h"
 #include "support/models.h"
@@ -12,11 +12,11 @@ static void check_result(const char *source_words, const char *rule_file, bool t
                          const char *expected) {
     wp_reader *source = model_of(source_words);
     wp_rules *rules = rules_of(rule_file);
-    wp_match *plan;
-    assert_ok(wp_match_new(source, NULL, rules, &plan, &test_error));
+    wp_match *match;
+    assert_ok(wp_match_new(source, NULL, rules, &match, &test_error));
     wp_buffer text = {0};
-    for (size_t i = 0; i < wp_match_count(plan); i++) {
-        const wp_pair *pair = wp_match_pair(plan, i);
+    for (size_t i = 0; i < wp_match_count(match); i++) {
+        const wp_pair *pair = wp_match_pair(match, i);
         if (pair->outcome == WP_LOADED) {
             wp_buffer_printf(&text, "%s%s", text.size ? " " : "", pair->target_name);
             wp_buffer_printf(&text, "%s%s", types ? ":" : "",
@@ -28,7 +28,7 @@ static void check_result(const char *source_words, const char *rule_file, bool t
     }
     assert_string_equal(wp_buffer_string(&text), expected);
     wp_buffer_free(&text);
-    wp_match_free(plan);
+    wp_match_free(match);
     wp_rules_free(rules);
     wp_reader_close(source);
 }
@@ -42,9 +42,9 @@ static void check_refusal(const char *source_words, const char *target_words, co
     wp_reader *source = model_of(source_words);
     wp_reader *target = model_of(target_words);
     wp_rules *rules = rules_of(rule_file);
-    wp_match *plan;
-    assert_fails(wp_match_new(source, target, rules, &plan, &test_error), WP_MISMATCH, words);
-    assert_null(plan);
+    wp_match *match;
+    assert_fails(wp_match_new(source, target, rules, &match, &test_error), WP_MISMATCH, words);
+    assert_null(match);
     wp_rules_free(rules);
     wp_reader_close(target);
     wp_reader_close(source);
@@ -199,10 +199,10 @@ static void the_report_is_a_table(void **state) {
     wp_reader *source = model_of("v2:2x3 head:5 extra\x1b:1 n:1");
     wp_reader *target = model_of("a/b:3x2 head:7 new:1");
     wp_rules *rules = rules_of("v2 -> a/b transpose\nskip n");
-    wp_match *plan;
+    wp_match *match;
     char *text;
-    assert_ok(wp_match_new(source, target, rules, &plan, &test_error));
-    assert_ok(wp_match_format(plan, &text, &test_error));
+    assert_ok(wp_match_new(source, target, rules, &match, &test_error));
+    assert_ok(wp_match_format(match, &text, &test_error));
     assert_string_equal(
         text, "the model: 1 loaded, 1 skipped, 1 unused, 1 missing, 1 mismatched\n"
               "result      checkpoint  target  detail\n"
@@ -211,11 +211,11 @@ static void the_report_is_a_table(void **state) {
               "unused      extra\\x1b   -       float32[1]\n"
               "missing     -           new     float32[1]\n"
               "mismatched  head        head    float32[5], but the target is float32[7]");
-    assert_ok(wp_match_check(plan, false, WP_SYNTAX_FILE, &test_error));
-    assert_fails(wp_match_check(plan, true, WP_SYNTAX_FILE, &test_error), WP_MISMATCH,
+    assert_ok(wp_match_check(match, false, WP_SYNTAX_FILE, &test_error));
+    assert_fails(wp_match_check(match, true, WP_SYNTAX_FILE, &test_error), WP_MISMATCH,
                  "1 of the 3 names");
     free(text);
-    wp_match_free(plan);
+    wp_match_free(match);
     wp_rules_free(rules);
     wp_reader_close(target);
     wp_reader_close(source);

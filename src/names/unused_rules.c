@@ -1,37 +1,37 @@
 /* Explains why a rule or a filter came to nothing. */
 #include "base/error.h"
-#include "names/plan.h"
+#include "names/match.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct inquiry {
-    wp_match *plan;
+typedef struct explanation {
+    wp_match *match;
     const wp_clause *clause;
     wp_buffer text;
     wp_error *error;
-} inquiry;
+} explanation;
 
-static bool matches(inquiry *q, const char *name) {
+static bool matches(explanation *q, const char *name) {
     bool matched = false;
     /* A match that fails costs only a hint. */
     return name &&
-           wp_pattern_match(&q->clause->pattern, &q->plan->resolver.matcher, name, &matched,
+           wp_pattern_match(&q->clause->pattern, &q->match->resolver.matcher, name, &matched,
                             NULL) == WP_OK &&
            matched;
 }
 
-static void say(inquiry *q, const char *before, const char *name, const char *after) {
+static void say(explanation *q, const char *before, const char *name, const char *after) {
     wp_buffer_text(&q->text, before);
     wp_name_write(&q->text, name);
     wp_buffer_text(&q->text, after);
 }
 
 /* The rule matches this name, yet did not act on it. */
-static wp_status explain_match(inquiry *q, const wp_move *move) {
+static wp_status explain_match(explanation *q, const wp_move *move) {
     wp_decision decision;
     const char *name = move->pair.source_name;
-    WP_TRY(wp_resolver_decide(&q->plan->resolver, name, move->from, true, &decision, q->error));
+    WP_TRY(wp_resolver_decide(&q->match->resolver, name, move->from, true, &decision, q->error));
     if (decision.skipped) {
         say(q, "has no effect: the filters leave out ", name, ".");
         return WP_OK;
@@ -51,11 +51,11 @@ static wp_status explain_match(inquiry *q, const wp_move *move) {
     return WP_OK;
 }
 
-static bool explain_other_names(inquiry *q) {
-    const wp_match *plan = q->plan;
-    for (size_t i = 0; i < plan->count; i++) {
-        const wp_move *move = &plan->moves[i];
-        if (move->from && plan->prefix_bytes && matches(q, move->from->name)) {
+static bool explain_other_names(explanation *q) {
+    const wp_match *match = q->match;
+    for (size_t i = 0; i < match->count; i++) {
+        const wp_move *move = &match->moves[i];
+        if (move->from && match->prefix_bytes && matches(q, move->from->name)) {
             say(q, " Rules see names within the subtree, such as ", move->pair.source_name, ".");
             return true;
         }
@@ -73,9 +73,9 @@ static bool explain_other_names(inquiry *q) {
     return false;
 }
 
-static bool explain_partial_match(inquiry *q) {
-    for (size_t i = 0; i < q->plan->count; i++) {
-        const char *name = q->plan->moves[i].pair.source_name;
+static bool explain_partial_match(explanation *q) {
+    for (size_t i = 0; i < q->match->count; i++) {
+        const char *name = q->match->moves[i].pair.source_name;
         for (const char *at = name; at && (at = strpbrk(at, "./"));) {
             if (matches(q, ++at)) {
                 say(q, " A pattern must match a whole name, and it matches only the end of ", name,
@@ -93,20 +93,20 @@ static bool explain_partial_match(inquiry *q) {
     return false;
 }
 
-static wp_status explain_no_match(inquiry *q) {
+static wp_status explain_no_match(explanation *q) {
     enum { SHOWN = 3 };
-    const wp_match *plan = q->plan;
-    say(q, "matches nothing in ", plan->source.label, ".");
+    const wp_match *match = q->match;
+    say(q, "matches nothing in ", match->source.label, ".");
     if (explain_other_names(q) || explain_partial_match(q)) {
         return WP_OK;
     }
-    const char **names = calloc(plan->count + 1, sizeof *names);
+    const char **names = calloc(match->count + 1, sizeof *names);
     if (!names) {
         return WP_OUT_OF_MEMORY(q->error);
     }
     size_t count = 0;
-    for (size_t i = 0; i < plan->count; i++) {
-        names[count] = plan->moves[i].pair.source_name;
+    for (size_t i = 0; i < match->count; i++) {
+        names[count] = match->moves[i].pair.source_name;
         count += names[count] != NULL;
     }
     const char *likely = wp_word_suggest(q->clause->rule.from, names, count);
@@ -121,17 +121,18 @@ static wp_status explain_no_match(inquiry *q) {
     return WP_OK;
 }
 
-static wp_status refuse(wp_match *plan, const wp_clause *clause, const char *kind,
+static wp_status refuse(wp_match *match, const wp_clause *clause, const char *kind,
                         wp_error *error) {
-    inquiry q = {.plan = plan, .clause = clause, .error = error};
+    explanation q = {.match = match, .clause = clause, .error = error};
     wp_buffer_printf(&q.text, "%sThe %s ", clause->origin, kind);
     wp_rule_write(&q.text, &clause->rule);
     wp_buffer_text(&q.text, " ");
     size_t i = 0;
-    while (i < plan->count && !matches(&q, plan->moves[i].pair.source_name)) {
+    while (i < match->count && !matches(&q, match->moves[i].pair.source_name)) {
         i++;
     }
-    wp_status status = i < plan->count ? explain_match(&q, &plan->moves[i]) : explain_no_match(&q);
+    wp_status status =
+        i < match->count ? explain_match(&q, &match->moves[i]) : explain_no_match(&q);
     if (status == WP_OK) {
         status = q.text.failed ? WP_OUT_OF_MEMORY(error)
                                : WP_FAIL(error, WP_MISMATCH, "%s", q.text.data);
@@ -140,19 +141,19 @@ static wp_status refuse(wp_match *plan, const wp_clause *clause, const char *kin
     return status;
 }
 
-static wp_status check(wp_match *plan, const wp_clauses *clauses, const bool *used,
+static wp_status check(wp_match *match, const wp_clauses *clauses, const bool *used,
                        const char *kind, wp_error *error) {
     for (size_t i = 0; i < clauses->count; i++) {
         if (!used[i]) {
-            return refuse(plan, &clauses->items[i], kind, error);
+            return refuse(match, &clauses->items[i], kind, error);
         }
     }
     return WP_OK;
 }
 
-wp_status wp_match_check_rules(wp_match *plan, wp_error *error) {
-    const wp_rules *rules = plan->rules;
-    WP_TRY(check(plan, &rules->only, plan->resolver.only_used, "\"only\" pattern", error));
-    WP_TRY(check(plan, &rules->skip, plan->resolver.skip_used, "\"skip\" pattern", error));
-    return check(plan, &rules->changes, plan->resolver.change_used, "rule", error);
+wp_status wp_match_check_rules(wp_match *match, wp_error *error) {
+    const wp_rules *rules = match->rules;
+    WP_TRY(check(match, &rules->only, match->resolver.only_used, "\"only\" pattern", error));
+    WP_TRY(check(match, &rules->skip, match->resolver.skip_used, "\"skip\" pattern", error));
+    return check(match, &rules->changes, match->resolver.change_used, "rule", error);
 }

@@ -1,4 +1,4 @@
-/* Hashing a checkpoint's state. Two marks are equal where `waypost diff` would find nothing. */
+/* Hashing a checkpoint's state. Two digests are equal where `waypost diff` would find nothing. */
 #include "check/check.h"
 
 #include <stdlib.h>
@@ -86,7 +86,7 @@ static wp_status hash_tensor(wp_reader *reader, const cli_leaf *leaf, void *piec
     return WP_OK;
 }
 
-static wp_status add_rank(wp_reader *reader, int rank, const cli_call *call, check_mark *mark,
+static wp_status add_rank(wp_reader *reader, int rank, const cli_call *call, check_digest *digest,
                           wp_error *error) {
     cli_leaves leaves = cli_leaves_collect(reader, call);
     void *piece = cli_resize(NULL, CLI_PIECE_BYTES, 1);
@@ -101,11 +101,11 @@ static wp_status add_rank(wp_reader *reader, int rank, const cli_call *call, che
         }
         /* A sum, because a restore may rebuild a dict in another order. */
         int generator = check_generator_of(leaf->name);
-        uint64_t *sum = generator >= 0 ? &mark->generators[generator] : &mark->state;
+        uint64_t *sum = generator >= 0 ? &digest->generators[generator] : &digest->state;
         *sum += mix(mix_text(hash, leaf->name), (uint64_t)rank);
-        mark->has_position = mark->has_position || check_is_position(leaf->name);
+        digest->has_position = digest->has_position || check_is_position(leaf->name);
         if (wp_node_kind(leaf->node) == WP_INTEGER && cli_name_matches(leaf->name, "*/epoch")) {
-            mark->epoch = wp_node_integer(leaf->node);
+            digest->epoch = wp_node_integer(leaf->node);
         }
     }
     free(piece);
@@ -113,9 +113,9 @@ static wp_status add_rank(wp_reader *reader, int rank, const cli_call *call, che
     return status;
 }
 
-wp_status check_mark_take(const char *path, const cli_call *call, check_mark *mark,
-                          wp_error *error) {
-    *mark = (check_mark){0};
+wp_status check_digest_take(const char *path, const cli_call *call, check_digest *digest,
+                            wp_error *error) {
+    *digest = (check_digest){0};
     wp_status status = WP_OK;
     for (int rank = 0, world_size = 1; rank < world_size && status == WP_OK; rank++) {
         wp_reader_options options = {.struct_size = sizeof options, .rank = rank};
@@ -123,8 +123,8 @@ wp_status check_mark_take(const char *path, const cli_call *call, check_mark *ma
         status = wp_reader_open(path, &options, &reader, error);
         if (status == WP_OK) {
             world_size = cli_world_size(reader);
-            mark->step = wp_reader_checkpoint(reader)->step;
-            status = add_rank(reader, rank, call, mark, error);
+            digest->step = wp_reader_checkpoint(reader)->step;
+            status = add_rank(reader, rank, call, digest, error);
         }
         wp_reader_close(reader);
     }

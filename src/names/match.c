@@ -1,4 +1,4 @@
-#include "names/plan.h"
+#include "names/match.h"
 
 #include "base/error.h"
 #include "format/tree.h"
@@ -17,7 +17,7 @@ typedef struct place {
 } place;
 
 typedef struct builder {
-    wp_match *plan;
+    wp_match *match;
     place *places;
     size_t place_count;
     size_t place_capacity;
@@ -49,8 +49,8 @@ static bool is_branch(const wp_node *node) {
 }
 
 static wp_status collect_places(builder *b, const wp_node *node) {
-    const wp_entry *entry = entry_of(&b->plan->target, node);
-    if (node == b->plan->target.omitted) {
+    const wp_entry *entry = entry_of(&b->match->target, node);
+    if (node == b->match->target.omitted) {
         return WP_OK;
     }
     if (!entry && !(node->tag && strcmp(node->tag, WP_SLOT_TAG) == 0)) {
@@ -59,7 +59,8 @@ static wp_status collect_places(builder *b, const wp_node *node) {
         }
         return WP_OK;
     }
-    const char *name = entry ? entry->name : wp_arena_text(&b->plan->arena, name_of(b, NULL, node));
+    const char *name =
+        entry ? entry->name : wp_arena_text(&b->match->arena, name_of(b, NULL, node));
     if (!name) {
         return WP_OUT_OF_MEMORY(b->error);
     }
@@ -82,10 +83,10 @@ bool wp_entry_fits(const wp_entry *from, const uint8_t *axes, const wp_entry *to
     return fits;
 }
 
-static wp_status permute(wp_match *plan, wp_move *move, const wp_rule *rule, wp_error *error) {
+static wp_status permute(wp_match *match, wp_move *move, const wp_rule *rule, wp_error *error) {
     int ndim = move->from->ndim;
-    uint8_t *axes = wp_arena_allocate(&plan->arena, WP_MAX_DIMS, 1);
-    int64_t *shape = wp_arena_allocate(&plan->arena, (size_t)ndim, sizeof *shape);
+    uint8_t *axes = wp_arena_allocate(&match->arena, WP_MAX_DIMS, 1);
+    int64_t *shape = wp_arena_allocate(&match->arena, (size_t)ndim, sizeof *shape);
     if (!axes || !shape) {
         return WP_OUT_OF_MEMORY(error);
     }
@@ -98,13 +99,13 @@ static wp_status permute(wp_match *plan, wp_move *move, const wp_rule *rule, wp_
     return WP_OK;
 }
 
-static wp_status transform(wp_match *plan, wp_move *move, wp_error *error) {
+static wp_status transform(wp_match *match, wp_move *move, wp_error *error) {
     const wp_entry *from = move->from;
     move->pair.dtype = from->dtype;
     move->pair.ndim = from->ndim;
     move->pair.shape = from->shape;
     if (move->by[WP_PERMUTE]) {
-        WP_TRY(permute(plan, move, &move->by[WP_PERMUTE]->rule, error));
+        WP_TRY(permute(match, move, &move->by[WP_PERMUTE]->rule, error));
     }
     const wp_clause *cast = move->by[WP_CAST];
     if (!cast) {
@@ -113,7 +114,7 @@ static wp_status transform(wp_match *plan, wp_move *move, wp_error *error) {
     move->pair.cast = true;
     if (cast->rule.dtype) {
         move->pair.dtype = cast->rule.dtype;
-    } else if (plan->for_writing) {
+    } else if (match->for_writing) {
         return WP_FAIL(error, WP_INVALID,
                        "%sThe cast of %s needs a dtype, as there is no target to take one from.",
                        cast->origin, cast->rule.from);
@@ -129,11 +130,11 @@ static wp_status transform(wp_match *plan, wp_move *move, wp_error *error) {
     return status;
 }
 
-static wp_outcome judge(const wp_match *plan, const wp_move *move) {
+static wp_outcome judge(const wp_match *match, const wp_move *move) {
     const wp_entry *from = move->from;
     const wp_entry *to = move->to;
     if (!to) {
-        return move->pair.target || !plan->target.tree ? WP_LOADED : WP_UNUSED;
+        return move->pair.target || !match->target.tree ? WP_LOADED : WP_UNUSED;
     }
     bool fits = from && move->pair.dtype == to->dtype && wp_entry_fits(from, move->pair.axes, to);
     if (fits && to->dtype == WP_OPAQUE) {
@@ -161,7 +162,7 @@ static wp_status refuse_collision(const builder *b, const wp_move *first, const 
     wp_buffer_text(&text, " would both become ");
     wp_name_write(&text, second->pair.target_name);
     wp_error_set(b->error, WP_MISMATCH, "%s: %s. Skip one of them, or change a rule.",
-                 b->plan->source.label, wp_buffer_string(&text));
+                 b->match->source.label, wp_buffer_string(&text));
     wp_buffer_free(&text);
     return WP_MISMATCH;
 }
@@ -170,32 +171,32 @@ static wp_status refuse_collision(const builder *b, const wp_move *first, const 
 static wp_status claim(builder *b, const wp_move *move) {
     const char *name = move->pair.target_name;
     size_t earlier;
-    WP_TRY(wp_table_add(&b->move_by_name, name, strlen(name), b->plan->count, &earlier, b->error));
-    const wp_move *rival = earlier == WP_ABSENT ? NULL : &b->plan->moves[earlier];
+    WP_TRY(wp_table_add(&b->move_by_name, name, strlen(name), b->match->count, &earlier, b->error));
+    const wp_move *rival = earlier == WP_ABSENT ? NULL : &b->match->moves[earlier];
     bool renamed = rival && (move->by[WP_RENAME] || rival->by[WP_RENAME]);
-    if (rival && (move->pair.target || (renamed && b->plan->for_writing))) {
+    if (rival && (move->pair.target || (renamed && b->match->for_writing))) {
         return refuse_collision(b, rival, move);
     }
     return WP_OK;
 }
 
-static wp_status append(wp_match *plan, const wp_move *move, wp_error *error) {
-    WP_TRY(WP_RESERVE(plan->moves, plan->capacity, plan->count + 1, error));
-    plan->moves[plan->count++] = *move;
+static wp_status append(wp_match *match, const wp_move *move, wp_error *error) {
+    WP_TRY(WP_RESERVE(match->moves, match->capacity, match->count + 1, error));
+    match->moves[match->count++] = *move;
     return WP_OK;
 }
 
 static wp_status add_move(builder *b, const wp_node *node, const wp_entry *entry,
                           const char *name) {
-    wp_match *plan = b->plan;
+    wp_match *match = b->match;
     wp_decision decision;
-    WP_TRY(wp_resolver_decide(&plan->resolver, name, entry, false, &decision, b->error));
+    WP_TRY(wp_resolver_decide(&match->resolver, name, entry, false, &decision, b->error));
     /* A branch comes here only to fill a slot, and may have passed the filters by its leaves. */
     if (decision.skipped && is_branch(node)) {
-        WP_TRY(wp_resolver_change(&plan->resolver, name, NULL, false, &decision, b->error));
+        WP_TRY(wp_resolver_change(&match->resolver, name, NULL, false, &decision, b->error));
     }
     place *found = decision.skipped ? NULL : find_place(b, decision.name);
-    if (!entry && (decision.skipped || (plan->target.tree && !found))) {
+    if (!entry && (decision.skipped || (match->target.tree && !found))) {
         return WP_OK;
     }
     wp_move move = {.from = entry};
@@ -203,10 +204,10 @@ static wp_status add_move(builder *b, const wp_node *node, const wp_entry *entry
     wp_pair *pair = &move.pair;
     pair->outcome = WP_SKIPPED;
     pair->source = node;
-    pair->source_name = entry ? name : wp_arena_text(&plan->arena, name);
+    pair->source_name = entry ? name : wp_arena_text(&match->arena, name);
     if (!decision.skipped) {
         pair->target_name =
-            move.by[WP_RENAME] ? wp_arena_text(&plan->arena, decision.name) : pair->source_name;
+            move.by[WP_RENAME] ? wp_arena_text(&match->arena, decision.name) : pair->source_name;
     }
     if (!pair->source_name || (!decision.skipped && !pair->target_name)) {
         return WP_OUT_OF_MEMORY(b->error);
@@ -217,13 +218,13 @@ static wp_status add_move(builder *b, const wp_node *node, const wp_entry *entry
         move.to = found->entry;
     }
     if (entry) {
-        WP_TRY(transform(plan, &move, b->error));
+        WP_TRY(transform(match, &move, b->error));
     }
     if (!decision.skipped) {
-        pair->outcome = judge(plan, &move);
+        pair->outcome = judge(match, &move);
         WP_TRY(claim(b, &move));
     }
-    return append(plan, &move, b->error);
+    return append(match, &move, b->error);
 }
 
 /* Leaves `all` wanted only if every leaf is, and makes it unwanted if any is. */
@@ -234,10 +235,10 @@ static wp_status filter_leaves(builder *b, const wp_node *node, wp_filtered *all
         }
         return WP_OK;
     }
-    const char *name = name_of(b, entry_of(&b->plan->source, node), node);
+    const char *name = name_of(b, entry_of(&b->match->source, node), node);
     WP_TRY(wp_buffer_check(&b->path, b->error));
     wp_filtered one;
-    WP_TRY(wp_resolver_filter(&b->plan->resolver, name + b->prefix.size, false, &one, b->error));
+    WP_TRY(wp_resolver_filter(&b->match->resolver, name + b->prefix.size, false, &one, b->error));
     *all = (wp_filtered){all->wanted && one.wanted, all->unwanted || one.unwanted};
     return WP_OK;
 }
@@ -245,7 +246,7 @@ static wp_status filter_leaves(builder *b, const wp_node *node, wp_filtered *all
 /* A slot, such as an optimizer, takes a whole branch or nothing. Users filter by the names that
  * they see, which are those of the branch's leaves. */
 static wp_status fills_slot(builder *b, const wp_node *node, const char *name, bool *fills) {
-    wp_resolver *resolver = &b->plan->resolver;
+    wp_resolver *resolver = &b->match->resolver;
     wp_decision decision;
     WP_TRY(wp_resolver_change(resolver, name, NULL, true, &decision, b->error));
     const place *found = find_place(b, decision.name);
@@ -261,16 +262,16 @@ static wp_status fills_slot(builder *b, const wp_node *node, const char *name, b
 }
 
 static wp_status walk_source(builder *b, const wp_node *node) {
-    wp_match *plan = b->plan;
-    if (node == plan->source.omitted) {
+    wp_match *match = b->match;
+    if (node == match->source.omitted) {
         return WP_OK;
     }
-    const wp_entry *entry = entry_of(&plan->source, node);
+    const wp_entry *entry = entry_of(&match->source, node);
     const char *name = name_of(b, entry, node);
     bool inside = strncmp(name, wp_buffer_string(&b->prefix), b->prefix.size) == 0;
     bool whole = !is_branch(node);
-    if (!whole && plan->rules->subtree && strcmp(name, plan->rules->subtree) == 0) {
-        plan->branch = node;
+    if (!whole && match->rules->subtree && strcmp(name, match->rules->subtree) == 0) {
+        match->branch = node;
     }
     if (!whole && inside && b->has_slots && node->parent) {
         WP_TRY(fills_slot(b, node, name + b->prefix.size, &whole));
@@ -286,9 +287,9 @@ static wp_status walk_source(builder *b, const wp_node *node) {
     return WP_OK;
 }
 
-static wp_status refuse_subtree(const wp_match *plan, wp_error *error) {
+static wp_status refuse_subtree(const wp_match *match, wp_error *error) {
     enum { SHOWN = 12 };
-    const wp_side *source = &plan->source;
+    const wp_side *source = &match->source;
     wp_buffer text = {0};
     const char *last = "";
     size_t shown = 0;
@@ -301,7 +302,7 @@ static wp_status refuse_subtree(const wp_match *plan, wp_error *error) {
         }
     }
     wp_error_set(error, WP_MISMATCH, "%s has no branch \"%s\" with tensors. %s%s.", source->label,
-                 plan->rules->subtree,
+                 match->rules->subtree,
                  shown ? "It has: " : "Its names are flat, so give no subtree",
                  wp_buffer_string(&text));
     wp_buffer_free(&text);
@@ -310,35 +311,35 @@ static wp_status refuse_subtree(const wp_match *plan, wp_error *error) {
 
 /* A module's branches are parted by dots within one flat dict, so those count too. */
 static wp_status choose_prefix(builder *b) {
-    wp_match *plan = b->plan;
-    if (!plan->rules->subtree) {
-        plan->branch = plan->source.tree;
+    wp_match *match = b->match;
+    if (!match->rules->subtree) {
+        match->branch = match->source.tree;
         return WP_OK;
     }
     for (const char *separator = "/."; *separator; separator++) {
         wp_buffer_truncate(&b->prefix, 0);
-        wp_buffer_printf(&b->prefix, "%s%c", plan->rules->subtree, *separator);
+        wp_buffer_printf(&b->prefix, "%s%c", match->rules->subtree, *separator);
         WP_TRY(wp_buffer_check(&b->prefix, b->error));
-        plan->prefix_bytes = b->prefix.size;
-        for (size_t i = 0; i < plan->source.count; i++) {
-            if (strncmp(plan->source.entries[i]->name, b->prefix.data, b->prefix.size) == 0) {
+        match->prefix_bytes = b->prefix.size;
+        for (size_t i = 0; i < match->source.count; i++) {
+            if (strncmp(match->source.entries[i]->name, b->prefix.data, b->prefix.size) == 0) {
                 return WP_OK;
             }
         }
     }
-    const wp_node *branch = wp_node_find(plan->source.tree, plan->rules->subtree);
+    const wp_node *branch = wp_node_find(match->source.tree, match->rules->subtree);
     b->prefix.data[b->prefix.size - 1] = '/';
-    return branch && is_branch(branch) ? WP_OK : refuse_subtree(plan, b->error);
+    return branch && is_branch(branch) ? WP_OK : refuse_subtree(match, b->error);
 }
 
 /* Runs when the moves have stopped growing, so that they can point to each other. */
-static wp_status join_twins(wp_match *plan, wp_error *error) {
+static wp_status join_ties(wp_match *match, wp_error *error) {
     const wp_pair **fillers =
-        wp_arena_allocate(&plan->arena, plan->target.count + 1, sizeof *fillers);
+        wp_arena_allocate(&match->arena, match->target.count + 1, sizeof *fillers);
     if (!fillers) {
         return WP_OUT_OF_MEMORY(error);
     }
-    for (wp_move *move = plan->moves; move && move < plan->moves + plan->count; move++) {
+    for (wp_move *move = match->moves; move && move < match->moves + match->count; move++) {
         if (move->to && move->pair.outcome != WP_MISMATCHED) {
             move->pair.twin = fillers[move->to->stored_as];
             if (move->pair.twin) {
@@ -347,19 +348,19 @@ static wp_status join_twins(wp_match *plan, wp_error *error) {
                 fillers[move->to->stored_as] = &move->pair;
             }
         }
-        plan->tally[move->pair.outcome]++;
+        match->tally[move->pair.outcome]++;
     }
     return WP_OK;
 }
 
-wp_status wp_match_build(wp_match *plan, const wp_side *source, const wp_side *target,
+wp_status wp_match_build(wp_match *match, const wp_side *source, const wp_side *target,
                          const wp_rules *rules, wp_error *error) {
-    plan->source = *source;
-    plan->target = *target;
-    plan->rules = rules ? rules : &NO_RULES;
-    builder b = {.plan = plan, .error = error};
+    match->source = *source;
+    match->target = *target;
+    match->rules = rules ? rules : &NO_RULES;
+    builder b = {.match = match, .error = error};
     wp_status status;
-    WP_CHECK(wp_resolver_open(&plan->resolver, plan->rules, error));
+    WP_CHECK(wp_resolver_open(&match->resolver, match->rules, error));
     WP_CHECK(choose_prefix(&b));
     if (target->tree) {
         WP_CHECK(collect_places(&b, target->tree));
@@ -370,10 +371,10 @@ wp_status wp_match_build(wp_match *plan, const wp_side *source, const wp_side *t
         const place *left = &b.places[i];
         if (!left->taken) {
             wp_pair pair = {.outcome = WP_MISSING, .target_name = left->name, .target = left->node};
-            WP_CHECK(append(plan, &(wp_move){.pair = pair, .to = left->entry}, error));
+            WP_CHECK(append(match, &(wp_move){.pair = pair, .to = left->entry}, error));
         }
     }
-    status = join_twins(plan, error);
+    status = join_ties(match, error);
 done:
     free(b.places);
     wp_table_free(&b.place_by_name);
@@ -383,24 +384,24 @@ done:
     return status;
 }
 
-void wp_match_clear(wp_match *plan) {
-    wp_resolver_free(&plan->resolver);
-    free(plan->moves);
-    wp_arena_free(&plan->arena);
-    *plan = (wp_match){0};
+void wp_match_clear(wp_match *match) {
+    wp_resolver_free(&match->resolver);
+    free(match->moves);
+    wp_arena_free(&match->arena);
+    *match = (wp_match){0};
 }
 
-void wp_match_free(wp_match *plan) {
-    if (plan) {
-        wp_match_clear(plan);
-        free(plan);
+void wp_match_free(wp_match *match) {
+    if (match) {
+        wp_match_clear(match);
+        free(match);
     }
 }
 
-size_t wp_match_count(const wp_match *plan) {
-    return plan->count;
+size_t wp_match_count(const wp_match *match) {
+    return match->count;
 }
 
-const wp_pair *wp_match_pair(const wp_match *plan, size_t index) {
-    return index < plan->count ? &plan->moves[index].pair : NULL;
+const wp_pair *wp_match_pair(const wp_match *match, size_t index) {
+    return index < match->count ? &match->moves[index].pair : NULL;
 }

@@ -1,7 +1,7 @@
 /* The process between the command and the job.
  *
  * Launchers such as torchrun move their workers out of the process group, so killing the group is
- * not enough. As a subreaper, the keeper inherits every orphan of the job, and it has no other
+ * not enough. As a subreaper, the supervisor inherits every orphan of the job, and it has no other
  * children: whatever it kills, the check started. It also cleans up if the command is killed. */
 #include "check/job.h"
 
@@ -86,7 +86,7 @@ static int await_end(pid_t job, int link, const sigset_t *unblocked) {
     return 0;
 }
 
-_Noreturn void keeper_run(char *const *words, int output, int link) {
+_Noreturn void supervisor_run(char *const *words, int output, int link) {
     /* Out of the way of Ctrl-C, which is the command's to answer. */
     setsid();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
