@@ -15,6 +15,7 @@ enum { BLOCK_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20, HELPER_STACK_BYTES = 1 << 
 
 typedef struct pool {
     const wp_work *work;
+    bool waits;
     atomic_size_t next;
     atomic_size_t failed_index;
     pthread_mutex_t mutex; /* guards the rest */
@@ -56,7 +57,7 @@ static void fail(pool *shared, size_t index, wp_status status, const wp_error *e
     shared->next = shared->work->count;
     pthread_mutex_lock(&shared->mutex);
     if (index < shared->failed_index) {
-        shared->failed_index = shared->work->waits ? 0 : index;
+        shared->failed_index = shared->waits ? 0 : index;
         shared->error = *error;
         shared->error.status = status;
     }
@@ -111,7 +112,7 @@ static bool allocate_scratch(const wp_work *work, void **scratch) {
 static void *helper_main(void *argument) {
     const helper *self = argument;
     pool *shared = self->shared;
-    waiting_pool = shared->work->waits ? shared : NULL;
+    waiting_pool = shared->waits ? shared : NULL;
     take_tasks(shared, self->scratch, NULL);
     if (shared->work->progress) {
         shared->work->progress->processor_ns += wp_clock_thread_ns();
@@ -152,23 +153,23 @@ static bool start_helper(helper *self, pool *shared) {
     return started;
 }
 
-wp_status wp_parallel(const wp_work *work, wp_error *error) {
+static wp_status run_pool(const wp_work *work, bool waits, wp_error *error) {
     void *scratch = NULL;
     if (work->count == 0) {
         return WP_OK;
     }
-    if (!work->waits && !allocate_scratch(work, &scratch)) {
+    if (!waits && !allocate_scratch(work, &scratch)) {
         return WP_OUT_OF_MEMORY(error);
     }
-    pool shared = {work, .failed_index = SIZE_MAX, .mutex = PTHREAD_MUTEX_INITIALIZER,
+    pool shared = {work, waits, .failed_index = SIZE_MAX, .mutex = PTHREAD_MUTEX_INITIALIZER,
                    .helper_ended = PTHREAD_COND_INITIALIZER};
     helper helpers[MAX_THREADS];
     size_t wanted = wp_min(wp_min((size_t)work->threads, MAX_THREADS), work->count);
     size_t started = 0;
-    while (started + !work->waits < wanted && start_helper(&helpers[started], &shared)) {
+    while (started + !waits < wanted && start_helper(&helpers[started], &shared)) {
         started++;
     }
-    if (!work->waits) {
+    if (!waits) {
         take_tasks(&shared, scratch, work->progress);
     } else if (started) {
         supervise(&shared, started);
@@ -181,6 +182,14 @@ wp_status wp_parallel(const wp_work *work, wp_error *error) {
     }
     free(scratch);
     return shared.failed_index == SIZE_MAX ? WP_OK : wp_error_copy(error, &shared.error);
+}
+
+wp_status wp_parallel(const wp_work *work, wp_error *error) {
+    return run_pool(work, false, error);
+}
+
+wp_status wp_parallel_waiting(const wp_work *work, wp_error *error) {
+    return run_pool(work, true, error);
 }
 
 int wp_threads_for_memory(const wp_io *io) {

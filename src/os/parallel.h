@@ -32,15 +32,14 @@ typedef struct wp_work {
     int threads; /* at most, the calling one included */
     size_t scratch_bytes;
     wp_progress *progress;
-    /* For tasks that wait for a network. The calling thread takes none, and only polls. A task may
-     * poll `progress` too, and so hears of an interruption or of another task's failure. */
-    bool waits;
 } wp_work;
 
 /* Runs the tasks, roughly in order, until one fails. Of several failures it returns the first in
- * that order, or in time if the work `waits`. If threads or their scratch cannot be had, it goes on
- * with fewer. */
+ * that order. If threads or their scratch cannot be had, it goes on with fewer. */
 wp_status wp_parallel(const wp_work *work, wp_error *error);
+/* The same for tasks that wait for a network. The calling thread takes none, and only polls. A task
+ * may poll `progress` too, and so hears of an interruption or of the first failure in time. */
+wp_status wp_parallel_waiting(const wp_work *work, wp_error *error);
 
 /* Memory that is aligned for direct I/O, or NULL. It is the caller's to free(). */
 void *wp_io_memory_allocate(size_t size_bytes);
