@@ -94,18 +94,18 @@ static wp_status vote(vote_count *e, wp_loose *source, wp_loose *target, const c
                       .target_prefix_bytes = strlen(target->name) - strlen(end)};
     /* A swap needs more evidence than a prefix that was only added or dropped: "weight" alone ends
      * half of all names. */
-    if (cast.source_prefix_bytes && cast.target_prefix_bytes &&
+    if (made.source_prefix_bytes && made.target_prefix_bytes &&
         (!next_part(end) || wp_loose_class(source) != wp_loose_class(target))) {
         return WP_OK;
     }
-    size_t size = cast.source_prefix_bytes + 1 + cast.target_prefix_bytes;
+    size_t size = made.source_prefix_bytes + 1 + made.target_prefix_bytes;
     char *key = wp_arena_allocate(&e->arena, size, 1);
     if (!key) {
         return WP_OUT_OF_MEMORY(error);
     }
-    memcpy(key, source->name, cast.source_prefix_bytes);
-    memcpy(key + cast.source_prefix_bytes + 1, target->name, cast.target_prefix_bytes);
-    WP_TRY(counter_add(&e->swaps, key, size, &cast.swap, error));
+    memcpy(key, source->name, made.source_prefix_bytes);
+    memcpy(key + made.source_prefix_bytes + 1, target->name, made.target_prefix_bytes);
+    WP_TRY(counter_add(&e->swaps, key, size, &made.swap, error));
     WP_TRY(WP_RESERVE(e->candidates, e->candidate_capacity, e->candidate_count + 1, error));
     e->candidates[e->candidate_count++] = made;
     return WP_OK;
