@@ -69,7 +69,7 @@ def stream_resume_ms(paths: list[Path], sample: int, batches: int) -> float:
     stream = waypost.torch.ShuffledStream(
         paths, read_lines, lengths=[SHARD_LINES] * len(paths), transform=json.loads
     )
-    loader = waypost.torch.DataLoader(stream, 50, collate_fn=list, seed=0)
+    loader = waypost.torch.DataLoader[object](stream, 50, collate_fn=list, seed=0)
     state = loader.state_dict() | {"position": sample}
     start = time.perf_counter()
     loader.load_state_dict(state)

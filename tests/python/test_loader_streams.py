@@ -3,6 +3,7 @@
 import os
 import random
 
+import numpy as np
 import pytest
 import torch
 from torch.utils import data
@@ -10,6 +11,7 @@ from torch.utils import data
 import waypost
 from loader_datasets import assert_resumes, plain, record
 from loader_torch_datasets import Saved, Shuffled, own_share
+from waypost.data._fingerprint import fingerprint
 from waypost.torch import DataLoader
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -259,3 +261,14 @@ def test_a_state_of_the_first_release_resumes_and_can_be_saved_again(dataset):
     taken = record(second, 2, 1)
     third.load_state_dict(second.state_dict())
     assert taken + record(third, 2) == record(first, 2)
+
+
+@pytest.mark.parametrize("kind", [list, torch.tensor, bytes, lambda row: {"ids": np.array(row)}])
+def test_a_fingerprint_tells_padded_samples_apart(kind):
+    rows = [[1, 2] + [0] * 2000, [1, 3] + [0] * 2000, [0] * 2000 + [2, 1], [0] * 2000 + [3, 1]]
+    assert len({fingerprint(kind(row)) for row in rows * 2}) == 4
+
+
+def test_fingerprints_never_change():
+    """A change would refuse the resume of every existing run."""
+    assert fingerprint({"a": [1, 2.5, None], "b": "é" * 999, "c": torch.arange(99)}) == 2091182827

@@ -1,15 +1,20 @@
 """Tells whether the script has changed a dataset since its workers took their copies."""
 
+import gc
+import mmap
 import pickle
 import sys
 import types
 import zlib
-from collections import deque
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from ._reach import attributes_of, code_of, is_library_code
+from ._reach import attributes_of, code_of, is_dead_end, is_library_code
+
+# A larger tensor may be a mapped file, and goes by the count of writes that torch keeps.
+_MOST_BYTES = 256 << 20
 
 
 class _Checksum:
@@ -26,29 +31,42 @@ class _Walker(pickle.Pickler):
         if value is tuple:
             return NotImplemented
         # As a state, what it holds is written after it, and so may lead back to it.
-        return tuple, (), (id(value), self._content(value))
-
-    @staticmethod
-    def _content(value: Any) -> Any:
-        cls, torch = type(value), sys.modules.get("torch")
-        if torch and issubclass(cls, torch.Tensor):
-            is_plain = cls is torch.Tensor and value.is_cpu and value.layout == torch.strided
-            if not is_plain or value.is_quantized or value.is_shared():
-                return None if value.is_inference() else value._version
-            return zlib.crc32(value.detach().contiguous().view(-1).view(torch.uint8).numpy())
-        if issubclass(cls, np.ndarray | np.generic):
-            if issubclass(cls, np.memmap) or (cls is np.ndarray and not value.flags.writeable):
-                return None
-            return value.tolist() if value.dtype.hasobject else zlib.crc32(value.ravel().view("B"))
-        if cls is types.ModuleType or (cls is types.FunctionType and is_library_code(value)):
-            return None
-        items = [list(kind.__iter__(value)) for kind in _CONTAINERS if issubclass(cls, kind)]
-        if issubclass(cls, dict):
-            items.append(list(dict.values(value)))
-        return items, list(attributes_of(value)), list(code_of(value))
+        return tuple, (), (id(value), _content(value))
 
 
-_CONTAINERS: tuple[Any, ...] = (list, tuple, dict, set, deque)
+def _of_tensor(tensor: Any) -> Any:
+    with suppress(TypeError, RuntimeError):  # NumPy lacks its dtype or its layout
+        if tensor.is_cpu and tensor.nbytes <= _MOST_BYTES:
+            return _of_array(tensor.numpy(force=True))
+    return None if tensor.is_inference() else tensor._version
+
+
+def _of_array(array: Any) -> Any:
+    base = array
+    while isinstance(base, np.ndarray | memoryview):
+        base = base.obj if isinstance(base, memoryview) else base.base
+    if isinstance(base, mmap.mmap):
+        return None
+    return array.tolist() if array.dtype.hasobject else zlib.crc32(array.ravel().view("B"))
+
+
+def _content(value: Any) -> Any:
+    cls, torch = type(value), sys.modules.get("torch")
+    if torch and issubclass(cls, torch.Tensor):
+        return _of_tensor(value)
+    if issubclass(cls, np.ndarray | np.generic):
+        return _of_array(np.asarray(value))
+    is_function = cls is types.FunctionType
+    if (
+        issubclass(cls, types.ModuleType)
+        or is_dead_end(cls)
+        or (is_function and is_library_code(value))
+    ):
+        return None
+    named = [*attributes_of(value), *code_of(value)]
+    # The collector also sees into containers' subclasses, and extension types such as pandas'.
+    is_code = cls.__module__ == "builtins" or issubclass(cls, type)
+    return named, None if is_code else gc.get_referents(value)
 
 
 def checksum(root: Any) -> int | None:

@@ -48,6 +48,9 @@ def checked_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
 class Cursor(ABC):
     """Counts the batches that were handed to the loop, never those that were loaded ahead."""
 
+    _place: Place
+    _taken: int
+    _source: Source[Any]
     # The id of the iterator that took the latest batch.
     _reader = 0
     _told_of_empty_loop = False

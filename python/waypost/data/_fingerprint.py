@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 
-# Of a long text, list or array, this many evenly spaced items tell it from another.
-_ITEMS = 32
+# Of a long text, list or array, this many items at each end and between them tell it from another.
+# The ends are there for a short sample that is padded.
+_ITEMS = 16
 _DEPTH = 6
 _SCALARS = frozenset([type(None), bool, int, float])
 
 
-def _spaced(items: Any, most: int = _ITEMS) -> Any:
-    return items[:: len(items) // most + 1]
+def _pieces(items: Any, most: int = _ITEMS) -> list[Any]:
+    if len(items) <= 3 * most:
+        return [items]
+    return [items[:most], items[:: len(items) // most], items[-most:]]
 
 
 def _outline(value: Any, depth: int) -> Any:
@@ -23,17 +26,17 @@ def _outline(value: Any, depth: int) -> Any:
     if type(value) in _SCALARS:
         return value
     if isinstance(value, str | bytes):
-        return len(value), repr(_spaced(value, 8 * _ITEMS))
+        return len(value), ascii(_pieces(value, 8 * _ITEMS))
     if not depth:
         return None
     if isinstance(value, Mapping):
         # WebDataset adds where the sample was read from, which may be a cache of this machine's.
         return [_outline(v, depth - 1) for k, v in value.items() if not _is_location(k)]
     if isinstance(value, list | tuple):
-        some = [v if type(v) in _SCALARS else _outline(v, depth - 1) for v in _spaced(value)]
-        return len(value), some
+        some = [item for piece in _pieces(value) for item in piece]
+        return len(value), [v if type(v) in _SCALARS else _outline(v, depth - 1) for v in some]
     if isinstance(value, np.ndarray | np.generic) or _is_dense_tensor(value):
-        return _outline(_spaced(value.reshape(-1)).tolist(), depth)
+        return [_outline(piece.tolist(), depth) for piece in _pieces(value.reshape(-1))]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return _outline([getattr(value, f.name) for f in dataclasses.fields(value)], depth)
     return _outline(value.tobytes(), depth) if hasattr(value, "tobytes") else None

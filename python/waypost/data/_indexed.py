@@ -39,6 +39,9 @@ class IndexFetcher(Fetcher):
         self.in_bulk = batched and in_bulk
         self._searched_in: int | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"generators": OwnGenerators(), "_searched_in": None}
+
     def fetch(self, job: Job) -> Any:
         if self._searched_in == job.epoch:
             with self.generators.lent():

@@ -69,9 +69,10 @@ class StreamFetcher(Fetcher):
         self._ahead: deque[tuple[Lane, list[Any]] | Exception] = deque()
         self._of_order = OwnGenerators()
         self._loans = ExitStack()
+        self._avoids_threads = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_iterator": None, "_ahead": deque()}
+        return vars(self) | {"_iterator": None, "_ahead": deque(), "_parts": []}
 
     def prepare(self, opening: Opening) -> None:
         """A framework's chance to set the dataset up for an epoch."""
@@ -118,6 +119,8 @@ class StreamFetcher(Fetcher):
     def _lend(self) -> None:
         self._loans.enter_context(self.generators.lent())
         self._loans.enter_context(self._of_order.lent())
+        if self._avoids_threads:
+            self._loans.enter_context(_libraries.without_threads())
 
     def _begin(self, saved: Lane | None = None) -> None:
         """Opens the dataset at the start of the epoch, or at a saved state."""
@@ -149,6 +152,7 @@ class StreamFetcher(Fetcher):
     def _open(self, opening: Opening) -> None:
         self._opening, (plan, epoch, _, lane) = opening, opening
         self._parts = reach(self.dataset, "dataset", code=False)
+        self._avoids_threads = _libraries.runs_code_on_threads(self._parts)
         self._trusts_state = plan.inexact or _libraries.state_is_whole(self._parts)
         has_state = lane.dataset is not None or lane.iterator is not None
         if lane.samples and has_state and self._trusts_state and self._goes_on_from(lane):

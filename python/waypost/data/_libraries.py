@@ -3,15 +3,21 @@
 import random
 import sys
 from collections.abc import Iterator
+from concurrent.futures import Executor, Future
+from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 from ._generators import generators_among, is_unseeded
-from ._reach import Part, library_of
+from ._reach import Part
+
+_DATASETS = "datasets.iterable_dataset"
+_RUN_USERS_CODE = ("MappedExamplesIterable", "FilteredExamplesIterable", "Generator")
 
 
 def is_of_datasets(value: Any) -> bool:
     """Such a stream's order follows from its own seeds and the epoch given to ``set_epoch``."""
-    return any(library_of(base) == "datasets" for base in type(value).__mro__)
+    return any(base.__module__ == _DATASETS for base in type(value).__mro__)
 
 
 def state_is_whole(parts: list[Part]) -> bool:
@@ -23,6 +29,48 @@ def state_is_whole(parts: list[Part]) -> bool:
     names = " ".join(type(step).__name__ for step in steps)
     in_batches = any(getattr(step, "__dict__", {}).get("batched") for step in steps)
     return "BufferShuffled" not in names and not (in_batches and "Cycling" in names)
+
+
+def runs_code_on_threads(parts: list[Part]) -> bool:
+    """`datasets` reads the sources that it interleaves or shuffles ahead, each on a thread."""
+    kinds = {part.path: type(part.value) for part in parts}
+    threaded = tuple(
+        f"{path}."
+        for path, kind in kinds.items()
+        if "CyclingMultiSources" in kind.__name__ or "InterleavedShards" in kind.__name__
+    )
+    return any(
+        path.startswith(threaded)
+        and kind.__module__.startswith("datasets.")
+        and kind.__name__ in _RUN_USERS_CODE
+        for path, kind in kinds.items()
+    )
+
+
+class _AtOnce(Executor):
+    def __init__(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def submit(self, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        try:
+            future.set_result(fn(*args, **kwargs))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
+@contextmanager
+def without_threads() -> Iterator[None]:
+    """On a thread, the script's functions would draw from whatever generator is in place by then,
+    even training's."""
+    module = vars(sys.modules[_DATASETS])
+    usual = module.get("concurrent")
+    module["concurrent"] = SimpleNamespace(futures=SimpleNamespace(ThreadPoolExecutor=_AtOnce))
+    try:
+        yield
+    finally:
+        module["concurrent"] = usual
 
 
 def doubt_about(parts: list[Part]) -> str | None:

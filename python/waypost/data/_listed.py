@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 from .._encode import Encoder
@@ -11,6 +13,7 @@ from .._kinds import Kind, Later
 from .._nodes import Node
 from .._objects import restore_stateful
 from .._restore import Restorer, ready
+from .._versions import is_too_old
 from ._cursor import Cursor
 
 # A longer list is data, not a list of loaders.
@@ -18,29 +21,25 @@ _MOST_ITEMS = 1000
 _DEPTH = 4
 
 
-def is_loader(cls: type) -> bool:
-    if issubclass(cls, Cursor) or sys.modules.get("torch") is None:
-        return issubclass(cls, Cursor)
-    from ..torch._foreign import is_foreign
+def _foreign() -> Any:
+    """The code for other libraries' loaders, which all build on torch, if the program uses that."""
+    if sys.modules.get("torch") is None or is_too_old("torch"):
+        return None
+    return import_module("waypost.torch._foreign")
 
-    return is_foreign(cls)
+
+@cache
+def _is_loader(cls: type) -> bool:
+    return issubclass(cls, Cursor) or bool(_foreign() and _foreign().is_foreign(cls))
 
 
 def _loaders_in(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
-    if is_loader(type(value)):
+    cls: type = type(value)
+    if _is_loader(cls):
         yield path, value
     elif depth and isinstance(value, Mapping | list | tuple) and len(value) <= _MOST_ITEMS:
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _loaders_in(item, f"{path}/{key}", depth - 1)
-
-
-def _enlist(loader: Any, seeds: set[int], *, inexact: bool) -> str | None:
-    if sys.modules.get("torch") is None:
-        return Cursor._enlist(loader, seeds, inexact=inexact)
-    from ..torch._foreign import take_over
-
-    cursor = take_over(loader)
-    return cursor._enlist(seeds, inexact=inexact) if isinstance(cursor, Cursor) else cursor
 
 
 def enlist(entries: Mapping[Any, Any], inexact: Inexact) -> None:
@@ -48,17 +47,16 @@ def enlist(entries: Mapping[Any, Any], inexact: Inexact) -> None:
     seeds: set[int] = set()
     listed = [pair for name in entries for pair in _loaders_in(entries[name], f"{name}", _DEPTH)]
     for path, loader in {id(pair[1]): pair for pair in listed}.values():
-        doubt = _enlist(loader, seeds, inexact=inexact.covers(path))
+        cursor = _foreign().take_over(loader) if _foreign() else loader
+        is_ours = isinstance(cursor, Cursor)
+        doubt = cursor._enlist(seeds, inexact=inexact.covers(path)) if is_ours else cursor
         if doubt and not inexact.covers(path):
             raise UsageError(f"{path} cannot resume exactly: {doubt}, or pass inexact={[path]}.")
 
 
 def _encode(loader: Any, walk: Encoder) -> Node:
-    if sys.modules.get("torch") is not None:
-        from ..torch._foreign import why_not_followed
-
-        if cause := why_not_followed(loader):
-            walk.refuse_later(cause)
+    if cause := _foreign() and _foreign().why_not_followed(loader):
+        walk.refuse_later(cause)
     return walk.encode(loader.state_dict()) if hasattr(loader, "state_dict") else None
 
 
@@ -68,4 +66,4 @@ def _restore(loader: Any, saved: Node, plan: Restorer) -> Later:
 
 
 def kind_of(cls: type) -> Kind | None:
-    return Kind(_encode, _restore) if is_loader(cls) else None
+    return Kind(_encode, _restore) if _is_loader(cls) else None

@@ -14,7 +14,8 @@ import numpy as np
 from ._libraries import is_of_datasets, stage_seeds
 from ._reach import reach
 
-_SCALARS = (bool, int, float, str)
+# A flag may guard set-up that a new process has to do again, so it is not among them.
+_SCALARS = (int, float, str)
 # Anything larger is taken to be the data itself.
 _MOST_ITEMS = 10_000
 _MOST_BYTES = 16 << 20

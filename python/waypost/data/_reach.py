@@ -7,6 +7,7 @@ import sys
 import types
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +34,7 @@ class Part(NamedTuple):
     in_transform: bool = False
 
 
-def library_of(cls: Any) -> str:
+def _library_of(cls: Any) -> str:
     return str(cls.__module__).partition(".")[0]
 
 
@@ -47,7 +48,7 @@ def is_library_code(value: Any) -> bool:
 def _is_active(value: Any) -> bool:
     """Whether it looks like a dataset or a transform, and not like a sample."""
     is_dataset = hasattr(type(value), "__getitem__") or hasattr(type(value), "__iter__")
-    return callable(value) or (is_dataset and library_of(type(value)) not in ("builtins", "numpy"))
+    return callable(value) or (is_dataset and _library_of(type(value)) not in ("builtins", "numpy"))
 
 
 def _first_items(pairs: Iterable[tuple[Any, Any]]) -> Iterator[tuple[str, Any]]:
@@ -57,23 +58,31 @@ def _first_items(pairs: Iterable[tuple[Any, Any]]) -> Iterator[tuple[str, Any]]:
         yield f"[{key if isinstance(key, int | str) else number!r}]", item
 
 
+def is_dead_end(cls: type) -> bool:
+    return any(base.__module__ in _DEAD_ENDS for base in cls.__mro__)
+
+
+@functools.lru_cache(maxsize=1024)
+def _slots_of(cls: Any) -> list[str]:
+    members = [
+        pair for base in cls.__mro__ if "__slots__" in vars(base) for pair in vars(base).items()
+    ]
+    return [name for name, member in members if type(member) is types.MemberDescriptorType]
+
+
 def attributes_of(value: Any) -> Iterator[tuple[str, Any]]:
     """What an object holds. None of its own code runs."""
-    bases = type(value).__mro__
-    if issubclass(bases[0], type) or any(base.__module__ in _DEAD_ENDS for base in bases):
+    cls: Any = type(value)
+    if issubclass(cls, type) or is_dead_end(cls):
         return
-    if types.MethodType in bases or types.BuiltinMethodType in bases:
+    if cls in (types.MethodType, types.BuiltinMethodType):
         yield ".__self__", value.__self__
         return
-    if functools.partial in bases:
+    if issubclass(cls, functools.partial):
         yield from ((".func", value.func), (".args", value.args), (".keywords", value.keywords))
-    slots = [name for base in bases if "__slots__" in vars(base) for name in vars(base)]
-    for name in ("__dict__", *slots):
-        if name == "__dict__" or inspect.ismemberdescriptor(inspect.getattr_static(bases[0], name)):
-            try:
-                held = object.__getattribute__(value, name)
-            except AttributeError:
-                continue
+    for name in ("__dict__", *_slots_of(cls)):
+        with suppress(AttributeError):
+            held = object.__getattribute__(value, name)
             pairs = list(held.items()) if name == "__dict__" else [(name, held)]
             yield from ((f".{key}", item) for key, item in pairs)
 
@@ -109,9 +118,9 @@ def code_of(value: Any) -> Iterator[tuple[str, Any]]:
         yield "", value.fget
     else:
         for base in value.__mro__ if issubclass(cls, type) else ():
-            if library_of(base) not in _BASE_LIBRARIES:
+            if _library_of(base) not in _BASE_LIBRARIES:
                 yield from ((f".{name}", member) for name, member in list(vars(base).items()))
-        if library_of(cls) not in _BASE_LIBRARIES:
+        if _library_of(cls) not in _BASE_LIBRARIES:
             yield "", cls
 
 

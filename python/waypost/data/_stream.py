@@ -100,19 +100,20 @@ class StreamSource(Source[Lanes]):
         }
 
     def recall(self, state: Mapping[str, Any]) -> Lanes:
-        place = Lanes(state["epoch"])
-        if state["world_size"] == self.plan.world_size:
-            lanes = tuple(map(_recall_lane, state["lanes"]))
-            place = Lanes(state["epoch"], lanes, state["turn"], state["batches"])
-            self._lanes(place)
-        elif state["batches"]:
+        if state["world_size"] != self.plan.world_size:
+            if not state["batches"]:
+                return Lanes(state["epoch"])
             refuse_change(
                 "an iterable dataset needs the same number of ranks until its epoch ends, and that "
                 f"was {state['world_size']} and is {self.plan.world_size}"
             )
+        lanes = tuple(map(_recall_lane, state["lanes"]))
+        place = Lanes(state["epoch"], lanes, state["turn"], state["batches"])
+        self._lanes(place)
         return replace(place, memory=self.memory.recall(state.get("memory")))
 
 
 def _recall_lane(saved: Mapping[str, Any]) -> Lane:
-    ahead = saved.get("ahead")
-    return Lane(**copy.deepcopy(dict(saved)) | {"ahead": ahead and tuple(ahead)})
+    """A state that went through JSON has lists for tuples."""
+    lane = Lane(**copy.deepcopy(dict(saved)))
+    return replace(lane, ahead=lane.ahead and (lane.ahead[0], lane.ahead[1]))

@@ -230,11 +230,9 @@ def _copies_of(original: DataLoader[Any]) -> list[Any]:
             inner = _inner(loader)
             is_remade = isinstance(inner.sampler, data.DistributedSampler) and inner is not original
             return is_remade and type(inner) is type(original) and dataset is original.dataset
-        if isinstance(dataset, data.IterableDataset):
+        if isinstance(dataset, data.IterableDataset) or original.batch_sampler is None:
             return dataset is original.dataset
-        return (
-            original.batch_sampler is not None and _batch_sampler(loader) is original.batch_sampler
-        )
+        return _batch_sampler(loader) is original.batch_sampler
 
     everything = gc.get_objects()
     wrappers = {
@@ -256,7 +254,8 @@ def why_not_followed(loader: Any) -> str | None:
 
 def _put_in_front(loader: Any, exact: DataLoader[Any]) -> None:
     vars(loader)["_exact"] = exact
-    _set_class(loader, _exact_class(type(loader)))
+    cls: type = type(loader)
+    _set_class(loader, _exact_class(cls))
 
 
 def take_over(loader: Any) -> Any:

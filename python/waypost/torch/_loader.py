@@ -7,7 +7,7 @@ torch loader, whose "indices" are Waypost's jobs and whose "dataset" is the fetc
 import functools
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -75,7 +75,7 @@ class DataLoader(Cursor, data.DataLoader[T_co]):
                 "resume could repeat. Leave it out, and raise prefetch_factor to hide slow samples."
             )
         super().__init__(
-            dataset,
+            cast("data.Dataset[T_co]", dataset),
             batch_size,
             shuffle,
             sampler,

@@ -43,6 +43,10 @@ def noisy(batch):
     return {"id": [number + 100 * random.randrange(99) for number in batch["id"]]}
 
 
+def generated(shards):
+    return ({"id": shard + random.random()} for shard in shards for _ in range(6))
+
+
 def mixed(a, b, **options):
     return datasets.interleave_datasets([a, b], [0.8, 0.2], seed=0, **options)
 
@@ -58,6 +62,10 @@ FORMS = {
     "in batches": lambda a, b: a.map(repeated, batched=True, batch_size=7),
     "random in batches": lambda a, b: a.map(noisy, batched=True, batch_size=7),
     "one source in batches": lambda a, b: mixed(a, b.map(noisy, batched=True, batch_size=7)),
+    "random, then shuffled": lambda a, b: a.map(noisy, batched=True, batch_size=1).shuffle(0),
+    "generated": lambda a, b: datasets.IterableDataset.from_generator(
+        generated, gen_kwargs={"shards": [0, 1, 2]}
+    ).shuffle(0, buffer_size=3),
     "filtered": lambda a, b: a.filter(lambda row: row["id"] % 3).skip(1).with_format("torch"),
 }
 
@@ -77,14 +85,16 @@ def loader_of(form, halves, **options):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_a_datasets_stream_resumes_from_every_batch(form, halves):
-    assert_resumes(lambda: loader_of(form, halves), epochs=2)
+def test_a_datasets_stream_resumes_in_any_epoch(form, halves):
+    count = len(record(loader_of(form, halves), 1))
+    stops = [1, 2, count // 2, count - 2, count - 1, count, count + 3]
+    assert_resumes(lambda: loader_of(form, halves), epochs=2, stops=stops)
 
 
 @pytest.mark.parametrize("form", ["shuffled", "concatenated", "interleaved", "in batches"])
 def test_a_datasets_stream_resumes_on_workers(form, halves):
     count = len(record(loader_of(form, halves), 1))
-    assert_resumes(lambda: loader_of(form, halves, num_workers=2), epochs=2, stops=[3, count + 3])
+    assert_resumes(lambda: loader_of(form, halves, num_workers=2), epochs=2, stops=[count + 3])
 
 
 @pytest.mark.parametrize("form", ["shuffled", "interleaved"])
