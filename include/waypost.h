@@ -544,10 +544,10 @@ WP_API wp_status wp_run_advance(wp_run *run, wp_error *error);
 /* Saves now. Returns when the state is copied, or in a blocking run when it is durable. */
 WP_API wp_status wp_run_save(wp_run *run, wp_error *error);
 
-/* Waits until the WP_DEFERRED tensors of the save in flight are copied, and lets it commit. */
+/* Waits until the WP_DEFERRED tensors of the save in progress are copied, and lets it commit. */
 WP_API wp_status wp_run_fence(wp_run *run, wp_error *error);
 
-/* Waits until the save in flight is durable. Returns its error, if it had one. */
+/* Waits until the save in progress is durable. Returns its error, if it had one. */
 WP_API wp_status wp_run_wait(wp_run *run, wp_error *error);
 
 /* For a run that sees no wp_run_advance before the process exits on another run's WP_STOPPED: saves
@@ -572,7 +572,7 @@ WP_API const wp_checkpoint *wp_run_restored(const wp_run *run);
  * wp_run_advance has answered gives WP_STOPPED. */
 WP_API wp_status wp_run_close(wp_run *run, wp_error *error);
 
-/* Frees the run after the save in flight, with no new one: for state that may be in mid-step. */
+/* Frees the run after the save in progress, with no new one: for state that may be in mid-step. */
 WP_API wp_status wp_run_abandon(wp_run *run, wp_error *error);
 
 /* The signal that asked this process to stop, or 0. Exit with 128 plus this after WP_STOPPED. */

@@ -17,7 +17,7 @@ typedef struct run_object {
     PyObject *group;   /* has all_gather, vote_start and vote_finish, or is None */
     PyObject *on_commit;
     PyObject *clock;
-    PyObject *hook_exception; /* from the writer's thread, until that save lands */
+    PyObject *hook_exception; /* from the writer's thread, until that save is collected */
     int world_size;
 } run_object;
 

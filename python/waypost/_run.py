@@ -186,7 +186,7 @@ class Run:
         self._engine.fence()
 
     def wait(self) -> None:
-        """Waits until the save in flight is durable, and raises its error if it had one."""
+        """Waits until the save in progress is durable, and raises its error if it had one."""
         self._engine.wait()
 
     def restore(self, step: int | None = None) -> None:

@@ -75,7 +75,7 @@ const char *wp_schedule_reason(const wp_schedule *schedule, wp_due due, char tex
     } else if (due == WP_DUE_BUDGET) {
         (void)snprintf(text, 64, "within %.3g%% overhead", schedule->max_overhead * 100);
     } else {
-        (void)snprintf(text, 64, "not due");
+        (void)snprintf(text, 64, "%s", due == WP_DUE_BEST ? "a new best" : "on request");
     }
     return text;
 }

@@ -4,7 +4,14 @@
 
 #include "waypost.h"
 
-typedef enum wp_due { WP_NOT_DUE, WP_DUE_STEPS, WP_DUE_TIME, WP_DUE_BUDGET } wp_due;
+typedef enum wp_due {
+    WP_NOT_DUE,
+    WP_DUE_STEPS,
+    WP_DUE_TIME,
+    WP_DUE_BUDGET,
+    WP_DUE_BEST,
+    WP_DUE_REQUEST
+} wp_due;
 
 typedef struct wp_schedule {
     int64_t every_steps;

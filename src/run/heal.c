@@ -86,7 +86,7 @@ static wp_status heal_copy(healing *job, const wp_data_file *data, const copies 
                            wp_error *error) {
     wp_run *run = job->run;
     const char *path = all->paths[index].text;
-    wp_past_file *past = wp_previous_file(&run->previous_files, data->header_hash);
+    wp_past_file *past = wp_previous_file(&run->folder->parent.files, data->header_hash);
     wp_data_file named = *data;
     wp_path folder;
     wp_path temporary;
@@ -101,7 +101,7 @@ static wp_status heal_copy(healing *job, const wp_data_file *data, const copies 
     if (past) {
         past->rotted = true;
     }
-    WP_TRY(wp_rebuild_path(&temporary, run->directory, run->ranks.group.rank, error));
+    WP_TRY(wp_rebuild_path(&temporary, run->config.directory, run->ranks.group.rank, error));
     WP_TRY(wp_rebuild(data, &(wp_rebuild_sources){all->paths, all->count, job->live},
                       temporary.text, &job->progress, error));
     WP_TRY(wp_rebuild_install(temporary.text, path, error));
@@ -121,7 +121,7 @@ static wp_status heal_files(healing *job, wp_error *error) {
     wp_status status = WP_OK;
     wp_manifest manifest;
     WP_CHECK(wp_manifest_open(job->folder, &manifest, error));
-    (void)wp_catalog_add_run(&job->catalog, job->run->directory, NULL);
+    (void)wp_catalog_add_run(&job->catalog, job->run->config.directory, NULL);
     for (size_t f = 0; manifest.summary.chunk_bytes == WP_CHUNK_BYTES && f < manifest.file_count;
          f++) {
         const wp_data_file *data = &manifest.files[f];
@@ -140,28 +140,28 @@ done:
 
 wp_status wp_run_heal(wp_run *run, wp_call call, const char *folder, bool *healed,
                       wp_error *error) {
-    healing job = {run, folder, .progress.io = &run->io};
-    wp_agreement agreement = {
-        .leader = {wp_ranks_lead(&run->ranks) && wp_run_own_folder(run, NULL) == WP_OK}};
+    healing job = {run, folder, .progress.io = &run->config.io};
+    wp_agreement agreement = {.leader = {wp_ranks_lead(&run->ranks) &&
+                                         wp_run_folder_confirm(run->folder, NULL) == WP_OK}};
     wp_live live;
     *healed = false;
     WP_TRY(wp_ranks_agree(&run->ranks, call, run->step, WP_OK, &agreement, error));
     if (!agreement.leader[0]) {
         return WP_OK;
     }
-    wp_status status = wp_live_capture(&live, run, error);
+    wp_status status = wp_live_capture(&live, &run->config, error);
     job.live = status == WP_OK ? &live.plan.leaves : NULL;
     if (status != WP_CANCELLED && status != WP_NO_MEMORY) {
         status = heal_files(&job, error);
     }
-    wp_live_release(&live, run);
+    wp_live_release(&live, &run->config);
     wp_catalog_free(&job.catalog);
     agreement.highest = job.healed;
     status = status == WP_CANCELLED || status == WP_NO_MEMORY ? status : WP_OK;
     WP_TRY(wp_ranks_agree(&run->ranks, call, run->step, status, &agreement, error));
     /* What this found is dealt with: it is healed, or the history or the resume knows of it. */
     if (wp_ranks_lead(&run->ranks)) {
-        (void)wp_damage_take_mark(run->directory);
+        (void)wp_damage_take_mark(run->config.directory);
     }
     *healed = agreement.highest;
     return WP_OK;

@@ -1,9 +1,11 @@
-/* Waiting for a mirror on the caller's thread. The wait lasts as long as bytes move, but a mirror
- * that has fallen silent holds neither a job that is told to stop nor one that is ending. */
+#include "run/mirror_wait.h"
+
+#include "base/checked.h"
 #include "base/error.h"
 #include "os/file.h"
-#include "run/run.h"
+#include "os/signals.h"
 #include "s3/http.h"
+#include "store/layout.h"
 
 #define SILENCE_AFTER_SIGNAL_NS (3 * WP_SECOND_NS)
 #define SILENCE_AFTER_FAILURE_NS (15 * WP_SECOND_NS)
@@ -27,21 +29,22 @@ static bool goes_on(wp_mirror_wait_state *wait, uint64_t activity) {
 
 bool wp_mirror_wait_poll(void *context, uint64_t done_bytes, uint64_t total_bytes) {
     wp_mirror_wait_state *wait = context;
-    wp_run *run = wait->run;
-    wp_inbox_deliver(&run->inbox, run->options.on_message, run->options.context);
+    const wp_config *config = wait->config;
+    wp_config_deliver(config);
     return goes_on(wait, wp_http_activity() + done_bytes) &&
-           (!run->io.progress || run->io.progress(run->io.context, done_bytes, total_bytes));
+           (!config->io.progress ||
+            config->io.progress(config->io.context, done_bytes, total_bytes));
 }
 
-wp_mirror_wait_state wp_mirror_wait_begin(wp_run *run) {
-    return (wp_mirror_wait_state){run, wp_signals_count(), INT64_MAX,
+wp_mirror_wait_state wp_mirror_wait_begin(const wp_config *config) {
+    return (wp_mirror_wait_state){config, wp_signals_count(), INT64_MAX,
                                   .heard_ns = wp_clock_steady_ns()};
 }
 
 static wp_status await_own_upload(wp_mirror_wait_state *wait, wp_error *error) {
     const wp_io io = {sizeof io, .context = wait, .progress = wp_mirror_wait_poll};
     char duration[32];
-    wp_status status = wp_mirror_wait(wait->run->mirror, &io, error);
+    wp_status status = wp_mirror_wait(wait->config->mirror, &io, error);
     if (!wait->gave_up_ns) {
         return status;
     }
@@ -49,17 +52,17 @@ static wp_status await_own_upload(wp_mirror_wait_state *wait, wp_error *error) {
         error, WP_STORAGE,
         "The mirror %s did not answer for %s, so the job ends without the last upload. The "
         "checkpoints are in %s, and `waypost push` can send them later.",
-        wait->run->options.mirror,
+        wait->config->options.mirror,
         wp_duration_format((int64_t)wp_round_down(wait->gave_up_ns, WP_SECOND_NS), duration),
-        wait->run->directory);
+        wait->config->directory);
 }
 
 /* A launcher kills rank 0 as soon as another rank exits. After a failure the ranks cannot use their
  * group, and rank 0 may not be ending at all, so the others follow its uploader through a file. */
 static wp_status await_leader(wp_mirror_wait_state *wait, uint64_t commit, wp_error *error) {
-    wp_progress progress = {.io = &wait->run->io};
+    wp_progress progress = {.io = &wait->config->io};
     wp_path path;
-    WP_TRY(wp_path_join(&path, wait->run->directory, WP_UPLOAD_NAME, error));
+    WP_TRY(wp_path_join(&path, wait->config->directory, WP_UPLOAD_NAME, error));
     wait->limit_ns += HEARSAY_NS;
     for (;;) {
         wp_upload_state state = {0, wait->activity};
@@ -77,18 +80,19 @@ static wp_status await_leader(wp_mirror_wait_state *wait, uint64_t commit, wp_er
     }
 }
 
-wp_status wp_run_await_mirror(wp_run *run, bool orderly, uint64_t commit, wp_error *error) {
-    wp_mirror_wait_state wait = wp_mirror_wait_begin(run);
+wp_status wp_mirror_await_last_upload(const wp_config *config, bool orderly, uint64_t commit,
+                                      wp_error *error) {
+    wp_mirror_wait_state wait = wp_mirror_wait_begin(config);
     wait.limit_ns = orderly ? SILENCE_AT_CLOSE_NS : SILENCE_AFTER_FAILURE_NS;
-    if (!run->mirror) {
-        return run->options.mirror ? await_leader(&wait, orderly ? UINT64_MAX : commit, error)
-                                   : WP_OK;
+    if (!config->mirror) {
+        return config->options.mirror ? await_leader(&wait, orderly ? UINT64_MAX : commit, error)
+                                      : WP_OK;
     }
     wp_status status = await_own_upload(&wait, error);
     if (orderly || status == WP_OK || status == WP_CANCELLED) {
         return status;
     }
     /* The failure that ends the job is the one to show. */
-    wp_inbox_post(&run->inbox, WP_WARNING, "%s", error->message);
+    wp_inbox_post(config->inbox, WP_WARNING, "%s", error->message);
     return WP_OK;
 }

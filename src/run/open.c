@@ -1,23 +1,21 @@
 /* Opening a run, registering its state, and freeing it. */
 #include "base/error.h"
-#include "checkpoint/destination.h"
 #include "checkpoint/retire.h"
+#include "run/mirror_wait.h"
 #include "run/run.h"
-#include "store/commit.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 static wp_status keep_text(wp_run *run, const char **text, wp_error *error) {
     return !*text || (*text = wp_arena_text(&run->arena, *text)) ? WP_OK : WP_OUT_OF_MEMORY(error);
 }
 
 static wp_status check_options(const wp_run *run, wp_error *error) {
-    const wp_run_options *options = &run->options;
+    const wp_run_options *options = &run->config.options;
     if ((unsigned)options->resume > WP_RESUME_NEVER || options->resume_step < 0) {
         return WP_FAIL(error, WP_INVALID, "There is no such step or way to resume.");
     }
-    if (!run->state.capture || !run->state.restore) {
+    if (!run->config.state.capture || !run->config.state.restore) {
         return WP_FAIL(error, WP_INVALID, "A wp_state needs both capture and restore.");
     }
     if (run->ranks.group.world_size > 1 && !run->ranks.group.vote_start &&
@@ -29,7 +27,7 @@ static wp_status check_options(const wp_run *run, wp_error *error) {
 }
 
 static wp_status take_options(wp_run *run, const char *directory, wp_error *error) {
-    wp_run_options *options = &run->options;
+    wp_run_options *options = &run->config.options;
     wp_path path;
     if (directory && strstr(directory, "://")) {
         return WP_FAIL(error, WP_INVALID,
@@ -37,21 +35,22 @@ static wp_status take_options(wp_run *run, const char *directory, wp_error *erro
                        directory);
     }
     WP_TRY(wp_path_absolute(&path, directory, error));
-    run->directory = wp_arena_text(&run->arena, path.text);
-    WP_TRY(run->directory ? WP_OK : WP_OUT_OF_MEMORY(error));
-    WP_TRY(wp_probe_open(run->directory, options, &run->probe, error));
+    run->config.directory = wp_arena_text(&run->arena, path.text);
+    WP_TRY(run->config.directory ? WP_OK : WP_OUT_OF_MEMORY(error));
+    WP_TRY(wp_probe_open(run->config.directory, options, &run->config.probe, error));
     WP_TRY(keep_text(run, &options->start_from, error));
     WP_TRY(keep_text(run, &options->mirror, error));
-    WP_TRY(wp_keep_copy(options->keep, &run->arena, &run->keep, error));
-    run->scores = wp_arena_allocate(&run->arena, run->keep.best_count, sizeof *run->scores);
-    WP_TRY(run->scores ? WP_OK : WP_OUT_OF_MEMORY(error));
-    WP_TRY(wp_options_copy(&run->io, sizeof run->io, options->io, "wp_io", error));
-    WP_TRY(wp_options_copy(&run->state, sizeof run->state, options->state, "wp_state", error));
+    WP_TRY(wp_keep_copy(options->keep, &run->arena, &run->config.keep, error));
+    WP_TRY(wp_step_metrics_init(&run->metrics, &run->config.keep, error));
+    run->staging.limit_bytes = options->staging_limit_bytes;
+    WP_TRY(wp_options_copy(&run->config.io, sizeof run->config.io, options->io, "wp_io", error));
+    WP_TRY(wp_options_copy(&run->config.state, sizeof run->config.state, options->state, "wp_state",
+                           error));
     if (!options->state) {
-        run->registry.io = &run->io;
-        run->state.context = &run->registry;
-        run->state.capture = wp_registry_capture;
-        run->state.restore = wp_registry_restore;
+        run->registry.io = &run->config.io;
+        run->config.state.context = &run->registry;
+        run->config.state.capture = wp_registry_capture;
+        run->config.state.restore = wp_registry_restore;
     }
     WP_TRY(wp_schedule_init(&run->schedule, options->every_steps, options->every_ns,
                             options->max_overhead, error));
@@ -63,58 +62,17 @@ static void relay(void *context, wp_level level, const char *message) {
     wp_inbox_post(context, level, "%s", message);
 }
 
-static wp_status take_folder(wp_run *run, wp_error *error) {
-    wp_place place = WP_PLACE_OTHER;
-    wp_run_entries entries;
-    size_t swept = 0;
-    WP_TRY(wp_place_identify(run->directory, &place, error));
-    if (place == WP_PLACE_CHECKPOINT) {
-        return WP_FAIL(error, WP_INVALID,
-                       "%s is one checkpoint, not a run. Open the folder above it and ask for its "
-                       "step, or start a new run from it.",
-                       run->directory);
+static wp_status open_mirror(wp_run *run, wp_error *error) {
+    wp_mirror_wait_state wait = wp_mirror_wait_begin(&run->config);
+    const wp_io io = {sizeof io, .context = &wait, .progress = wp_mirror_wait_poll};
+    WP_TRY(wp_mirror_open(run->config.options.mirror, run->config.directory, &run->config.keep, &io,
+                          relay, &run->inbox, &run->config.mirror, error));
+    if (run->ranks.group.world_size > 1) {
+        wp_mirror_publish_state(run->config.mirror);
     }
-    WP_TRY(wp_destination_check_folder(run->directory, error));
-    WP_TRY(wp_folder_ensure(run->directory, error));
-    WP_TRY(wp_lock_run(run->directory, &run->lock, error));
-    if (!wp_lock_is_real(run->lock)) {
-        wp_inbox_post(
-            &run->inbox, WP_WARNING,
-            "The file system of %s has no locks. A second writer would take over from this one, "
-            "and what a killed one leaves behind is not removed.",
-            run->directory);
-    } else if (wp_commit_sweep(run->directory, &swept, error) != WP_OK) {
-        wp_inbox_post(&run->inbox, WP_WARNING,
-                      "%s It is no checkpoint, and you can delete it by hand.", error->message);
-    }
-    if (swept) {
-        wp_inbox_post(&run->inbox, WP_INFO, "Removed %zu unfinished folder%s from %s.", swept,
-                      swept == 1 ? "" : "s", run->directory);
-    }
-    wp_status status = wp_run_entries_list(run->directory, &entries, error);
-    run->last_commit = entries.last_commit;
-    wp_run_entries_free(&entries);
-    if (status == WP_OK && run->options.mirror && !run->probe) {
-        wp_mirror_wait_state wait = wp_mirror_wait_begin(run);
-        const wp_io io = {sizeof io, .context = &wait, .progress = wp_mirror_wait_poll};
-        WP_TRY(wp_mirror_open(run->options.mirror, run->directory, &run->keep, &io, relay,
-                              &run->inbox, &run->mirror, error));
-        if (run->ranks.group.world_size > 1) {
-            wp_mirror_publish_state(run->mirror);
-        }
-        run->last_commit = wp_max(run->last_commit, wp_mirror_last_commit(run->mirror));
-    }
-    return status;
-}
-
-/* It only has to differ between runs, and must draw on no generator of the program's. */
-static wp_hash new_identity(const wp_run *run) {
-    struct {
-        int64_t wall_ns, steady_ns, process, address;
-        char host[64];
-    } facts = {wp_clock_wall_ns(), wp_clock_steady_ns(), getpid(), (intptr_t)run, ""};
-    (void)gethostname(facts.host, sizeof facts.host - 1);
-    return wp_hash_bytes(&facts, sizeof facts);
+    run->folder->last_commit =
+        wp_max(run->folder->last_commit, wp_mirror_last_commit(run->config.mirror));
+    return WP_OK;
 }
 
 wp_status wp_run_open(const char *directory, const wp_run_options *options, wp_run **out,
@@ -129,18 +87,22 @@ wp_status wp_run_open(const char *directory, const wp_run_options *options, wp_r
     }
     *run = (wp_run){.inbox.mutex = PTHREAD_MUTEX_INITIALIZER,
                     .fork_depth = wp_fork_depth(),
-                    .saved_step = -1,
-                    .retention_owed = true};
-    run->identity = new_identity(run);
-    WP_CHECK(wp_options_copy(&run->options, sizeof run->options, options, "wp_run_options", error));
-    WP_CHECK(wp_ranks_init(&run->ranks, run->options.group, error));
+                    .config.inbox = &run->inbox,
+                    .training.saved_step = -1};
+    WP_CHECK(wp_options_copy(&run->config.options, sizeof run->config.options, options,
+                             "wp_run_options", error));
+    WP_CHECK(wp_ranks_init(&run->ranks, run->config.options.group, error));
+    run->config.group = run->ranks.group;
     status = take_options(run, directory, error);
-    if (status == WP_OK && wp_ranks_lead(&run->ranks)) {
-        status = take_folder(run, error);
+    status = status == WP_OK ? wp_run_folder_open(&run->config, &run->folder, error) : status;
+    if (status == WP_OK && wp_ranks_lead(&run->ranks) && run->config.options.mirror &&
+        !run->config.probe) {
+        status = open_mirror(run, error);
     }
-    WP_CHECK(wp_ranks_meet(&run->ranks, run->directory, status, error));
+    WP_CHECK(wp_ranks_meet(&run->ranks, run->config.directory, status, error));
+    run->config.ranks_on_this_machine = run->ranks.on_this_machine;
     wp_signals_acquire(&run->signals);
-    wp_inbox_deliver(&run->inbox, run->options.on_message, run->options.context);
+    wp_config_deliver(&run->config);
     *out = run;
     return WP_OK;
 done:
@@ -149,32 +111,25 @@ done:
 }
 
 void wp_run_free(wp_run *run) {
-    if (run->mirror) {
-        wp_mirror_close(run->mirror);
+    if (run->config.mirror) {
+        wp_mirror_close(run->config.mirror);
     }
-    wp_inbox_deliver(&run->inbox, run->options.on_message, run->options.context);
+    wp_config_deliver(&run->config);
     wp_staging_free(&run->staging);
-    wp_lock_release(run->lock);
+    wp_run_folder_free(run->folder);
     wp_signals_release(&run->signals);
-    for (size_t i = 0; i < run->metric_count; i++) {
-        free(run->metrics[i].name);
-    }
-    free(run->metrics);
-    wp_probe_free(run->probe);
+    wp_step_metrics_free(&run->metrics);
+    wp_probe_free(run->config.probe);
     wp_ranks_free(&run->ranks);
     wp_registry_free(&run->registry);
     wp_samples_free(&run->samples);
-    wp_previous_files_free(&run->previous_files);
-    wp_previous_files_free(&run->initial);
-    wp_poisons_free(&run->poisons);
     wp_catalog_free(&run->restored);
-    wp_catalog_free(&run->found_damaged);
     wp_arena_free(&run->arena);
     free(run);
 }
 
 static wp_status check_registering(const wp_run *run, const char *name, wp_error *error) {
-    if (!run || run->resumed || run->state.context != &run->registry) {
+    if (!run || run->resumed || run->config.state.context != &run->registry) {
         return WP_FAIL(error, WP_INVALID,
                        "%s cannot be registered: that is for an open run with no wp_state, before "
                        "wp_run_resume.",

@@ -2,59 +2,59 @@
 #include "base/error.h"
 #include "checkpoint/retire.h"
 #include "policy/retention.h"
-#include "run/run.h"
+#include "run/folder.h"
 
 #include <errno.h>
 
-void wp_run_check_space(wp_run *run, uint64_t size_bytes) {
+void wp_run_folder_check_space(wp_run_folder *folder, uint64_t size_bytes) {
     uint64_t free_bytes = 0;
     char free_text[32];
     char size_text[32];
-    if (!wp_ranks_lead(&run->ranks) ||
-        wp_folder_free_bytes(run->directory, &free_bytes, NULL) != WP_OK) {
+    if (!wp_config_leads(folder->config) ||
+        wp_folder_free_bytes(folder->config->directory, &free_bytes, NULL) != WP_OK) {
         return;
     }
-    if (free_bytes < size_bytes && !run->warned_space) {
-        wp_inbox_post(&run->inbox, WP_WARNING,
+    if (free_bytes < size_bytes && !folder->warned_space) {
+        wp_inbox_post(folder->config->inbox, WP_WARNING,
                       "The disk that holds %s has %s free, and the next save needs about %s. "
                       "Free some space, or keep fewer checkpoints.",
-                      run->directory, wp_size_format(free_bytes, free_text),
+                      folder->config->directory, wp_size_format(free_bytes, free_text),
                       wp_size_format(size_bytes, size_text));
     }
-    run->warned_space = free_bytes < size_bytes;
+    folder->warned_space = free_bytes < size_bytes;
 }
 
-static void check_metrics_appear(wp_run *run, const wp_catalog *catalog) {
+static void check_metrics_appear(wp_run_folder *folder, const wp_catalog *catalog) {
     /* A metric often comes only with the first evaluation. */
     enum { COMMITS_BEFORE_WARNING = 3 };
-    for (size_t i = 0; i < run->keep.best_count && !run->warned_metrics; i++) {
-        const wp_best *best = &run->keep.best[i];
-        run->unseen_metric = NULL;
+    for (size_t i = 0; i < folder->config->keep.best_count && !folder->warned_metrics; i++) {
+        const wp_best *best = &folder->config->keep.best[i];
+        folder->unseen_metric = NULL;
         if (wp_retention_best(best, catalog->items, catalog->count) == catalog->count) {
-            run->unseen_metric = best->metric;
+            folder->unseen_metric = best->metric;
             break;
         }
     }
-    if (run->commits >= COMMITS_BEFORE_WARNING) {
-        wp_run_warn_unseen_metric(run);
+    if (folder->commits >= COMMITS_BEFORE_WARNING) {
+        wp_run_folder_warn_unseen_metric(folder);
     }
 }
 
-void wp_run_warn_unseen_metric(wp_run *run) {
-    if (run->unseen_metric && !run->warned_metrics) {
-        run->warned_metrics = true;
-        wp_inbox_post(&run->inbox, WP_WARNING,
+void wp_run_folder_warn_unseen_metric(wp_run_folder *folder) {
+    if (folder->unseen_metric && !folder->warned_metrics) {
+        folder->warned_metrics = true;
+        wp_inbox_post(folder->config->inbox, WP_WARNING,
                       "The best checkpoints by \"%s\" are to be kept, but none in %s has a finite "
                       "value for it, so that rule keeps nothing. Give that metric with a save.",
-                      run->unseen_metric, run->directory);
+                      folder->unseen_metric, folder->config->directory);
     }
 }
 
 /* Damage inside a data file shows only when it is read. Noting it keeps the checkpoint from
  * counting toward a limit, now and after a restart. */
-static void note_damage(wp_run *run, const wp_catalog *catalog) {
-    for (size_t i = 0; i < run->found_damaged.count; i++) {
-        const wp_checkpoint *found = run->found_damaged.items[i];
+static void note_damage(wp_run_folder *folder, const wp_catalog *catalog) {
+    for (size_t i = 0; i < folder->found_damaged.count; i++) {
+        const wp_checkpoint *found = folder->found_damaged.items[i];
         for (size_t k = 0; k < catalog->count; k++) {
             wp_checkpoint *listed = catalog->items[k];
             if (!listed->damage && strcmp(listed->path, found->path) == 0) {
@@ -66,39 +66,39 @@ static void note_damage(wp_run *run, const wp_catalog *catalog) {
 }
 
 /* A folder that cannot be deleted would otherwise be reported at every commit. */
-static void warn_once(wp_run *run, const char *consequence, const wp_error *problem) {
+static void warn_once(wp_run_folder *folder, const char *consequence, const wp_error *problem) {
     wp_hash hash = wp_hash_bytes(problem->message, strlen(problem->message));
-    if (!wp_hash_equal(hash, run->last_warning)) {
-        wp_inbox_post(&run->inbox, WP_WARNING, "%s %s", consequence, problem->message);
+    if (!wp_hash_equal(hash, folder->last_warning)) {
+        wp_inbox_post(folder->config->inbox, WP_WARNING, "%s %s", consequence, problem->message);
     }
-    run->last_warning = hash;
+    folder->last_warning = hash;
 }
 
-wp_status wp_run_list_own(wp_run *run, wp_catalog *catalog, wp_error *error) {
+wp_status wp_run_folder_list(wp_run_folder *folder, wp_catalog *catalog, wp_error *error) {
     size_t own = 0;
     wp_error mixed;
-    WP_TRY(wp_catalog_add_run(catalog, run->directory, error));
-    if (wp_catalog_check_one_run(catalog, run->directory, &mixed) != WP_OK) {
-        warn_once(run, "The next start will be refused.", &mixed);
+    WP_TRY(wp_catalog_add_run(catalog, folder->config->directory, error));
+    if (wp_catalog_check_one_run(catalog, folder->config->directory, &mixed) != WP_OK) {
+        warn_once(folder, "The next start will be refused.", &mixed);
     }
     for (size_t i = 0; i < catalog->count; i++) {
         bool foreign = *catalog->items[i]->run_id &&
-                       !wp_hash_equal(wp_catalog_summary(catalog, i)->run, run->identity);
+                       !wp_hash_equal(wp_catalog_summary(catalog, i)->run, folder->identity);
         catalog->items[own] = catalog->items[i];
         own += !foreign;
     }
     catalog->count = own;
-    note_damage(run, catalog);
+    note_damage(folder, catalog);
     return WP_OK;
 }
 
-static wp_status retire_one(wp_run *run, wp_summary *summary, wp_error *error) {
+static wp_status retire_one(wp_run_folder *folder, wp_summary *summary, wp_error *error) {
     const wp_checkpoint *checkpoint = &summary->about;
     wp_path leftover = {""};
-    WP_TRY(wp_run_own_folder(run, error));
+    WP_TRY(wp_run_folder_confirm(folder, error));
     WP_TRY(wp_retire(summary, &leftover, error));
     if (!checkpoint->keep) {
-        wp_inbox_post(&run->inbox, WP_INFO, "Deleted %s: %s.%s%s", checkpoint->path,
+        wp_inbox_post(folder->config->inbox, WP_INFO, "Deleted %s: %s.%s%s", checkpoint->path,
                       checkpoint->reason, *leftover.text ? " Your own files in it are now in " : "",
                       leftover.text);
     }
@@ -106,59 +106,63 @@ static wp_status retire_one(wp_run *run, wp_summary *summary, wp_error *error) {
 }
 
 /* Goes on past one that cannot be deleted, and returns the first failure. */
-static wp_status retire_released(wp_run *run, const wp_catalog *catalog, wp_error *error) {
+static wp_status retire_released(wp_run_folder *folder, const wp_catalog *catalog,
+                                 wp_error *error) {
     wp_status status = WP_OK;
     wp_error problem;
-    WP_TRY(wp_run_own_folder(run, error));
-    if (wp_keep_spares(catalog, run->directory, &(wp_progress){0}, &problem) != WP_OK) {
-        run->retention_owed = true;
-        warn_once(run, "Tensors that no longer change are on disk only once for now.", &problem);
+    WP_TRY(wp_run_folder_confirm(folder, error));
+    if (wp_keep_spares(catalog, folder->config->directory, &(wp_progress){0}, &problem) != WP_OK) {
+        folder->retention_owed = true;
+        warn_once(folder, "Tensors that no longer change are on disk only once for now.", &problem);
     }
     for (size_t i = 0; i < catalog->count; i++) {
         if (catalog->items[i]->keep) {
             continue;
         }
-        if (run->mirror && wp_mirror_holds(run->mirror, wp_path_name(catalog->items[i]->path))) {
-            run->retention_owed = true;
+        if (folder->config->mirror &&
+            wp_mirror_holds(folder->config->mirror, wp_path_name(catalog->items[i]->path))) {
+            folder->retention_owed = true;
             continue;
         }
         wp_status outcome =
-            retire_one(run, wp_catalog_summary(catalog, i), status == WP_OK ? error : NULL);
+            retire_one(folder, wp_catalog_summary(catalog, i), status == WP_OK ? error : NULL);
         status = status == WP_OK ? outcome : status;
     }
     return status;
 }
 
-static wp_status decide(const wp_run *run, wp_catalog *catalog, uint64_t spared_commit,
+static wp_status decide(const wp_run_folder *folder, wp_catalog *catalog, uint64_t spared_commit,
                         wp_error *error) {
-    WP_TRY(wp_retention_decide(&run->keep, catalog->items, catalog->count, &catalog->arena, error));
+    WP_TRY(wp_retention_decide(&folder->config->keep, catalog->items, catalog->count,
+                               &catalog->arena, error));
     for (size_t i = 0; i < catalog->count; i++) {
         catalog->items[i]->keep |= catalog->items[i]->commit == spared_commit ? WP_KEEP_NEWEST : 0;
     }
     return WP_OK;
 }
 
-static void end_round(wp_run *run, wp_catalog *catalog, wp_status status, const wp_error *problem) {
+static void end_round(wp_run_folder *folder, wp_catalog *catalog, wp_status status,
+                      const wp_error *problem) {
     if (status != WP_OK) {
-        run->retention_owed = true;
-        warn_once(run, "Old checkpoints were not pruned; the next save tries again.", problem);
+        folder->retention_owed = true;
+        warn_once(folder, "Old checkpoints were not pruned; the next save tries again.", problem);
     }
     wp_catalog_free(catalog);
 }
 
-void wp_run_prune(wp_run *run) {
+void wp_run_folder_prune(wp_run_folder *folder) {
     wp_status status = WP_OK;
     wp_catalog catalog = {0};
     wp_error error;
-    run->retention_owed = false;
-    WP_CHECK(wp_run_list_own(run, &catalog, &error));
-    check_metrics_appear(run, &catalog);
-    WP_CHECK(decide(run, &catalog, run->last_commit, &error));
-    status = retire_released(run, &catalog, &error);
+    folder->retention_owed = false;
+    WP_CHECK(wp_run_folder_list(folder, &catalog, &error));
+    check_metrics_appear(folder, &catalog);
+    WP_CHECK(decide(folder, &catalog, folder->last_commit, &error));
+    status = retire_released(folder, &catalog, &error);
 done:
-    end_round(run, &catalog, status, &error);
+    end_round(folder, &catalog, status, &error);
     if (status == WP_OK) {
-        wp_catalog_free(&run->found_damaged);
+        wp_catalog_free(&folder->found_damaged);
     }
 }
 
@@ -186,7 +190,7 @@ done:
 
 /* Decides as if the save were committed. Its scores and health are unknown, so it takes after the
  * newest, which stays whatever the rules would say. */
-static wp_status decide_ahead(const wp_run *run, wp_catalog *catalog, int64_t step,
+static wp_status decide_ahead(const wp_run_folder *folder, wp_catalog *catalog, int64_t step,
                               wp_error *error) {
     size_t newest = 0;
     wp_summary *coming = NULL;
@@ -201,7 +205,7 @@ static wp_status decide_ahead(const wp_run *run, wp_catalog *catalog, int64_t st
     coming->about.commit = coming->about.parent_commit = WP_MAX_COMMIT;
     coming->about.step = step;
     coming->about.pinned = false;
-    wp_status status = decide(run, catalog, run->parent_commit, error);
+    wp_status status = decide(folder, catalog, folder->parent.commit, error);
     catalog->count--;
     for (size_t i = catalog->count; i-- > 0;) {
         if (!catalog->items[i]->damage) {
@@ -212,46 +216,48 @@ static wp_status decide_ahead(const wp_run *run, wp_catalog *catalog, int64_t st
     return status;
 }
 
-void wp_run_make_room(wp_run *run, int64_t step, uint64_t lacking_bytes) {
+void wp_run_folder_make_room(wp_run_folder *folder, int64_t step, uint64_t lacking_bytes) {
     wp_status status = WP_OK;
     wp_catalog catalog = {0};
     wp_error error;
     uint64_t now_bytes = 0;
     uint64_t ahead_bytes = 0;
-    WP_CHECK(wp_run_list_own(run, &catalog, &error));
-    WP_CHECK(decide(run, &catalog, run->parent_commit, &error));
+    WP_CHECK(wp_run_folder_list(folder, &catalog, &error));
+    WP_CHECK(decide(folder, &catalog, folder->parent.commit, &error));
     WP_CHECK(count_released(&catalog, &now_bytes, &error));
     /* A checkpoint that the rules still keep goes early only if the save then fits. */
     if (now_bytes < lacking_bytes) {
-        WP_CHECK(decide_ahead(run, &catalog, step, &error));
+        WP_CHECK(decide_ahead(folder, &catalog, step, &error));
         WP_CHECK(count_released(&catalog, &ahead_bytes, &error));
-        WP_CHECK(ahead_bytes < lacking_bytes ? decide(run, &catalog, run->parent_commit, &error)
-                                             : WP_OK);
+        WP_CHECK(ahead_bytes < lacking_bytes
+                     ? decide(folder, &catalog, folder->parent.commit, &error)
+                     : WP_OK);
     }
     /* As in wp_prune: a killed writer may have left the parent one sync short of durable. */
-    WP_CHECK(run->parent_commit && !run->commits
-                 ? wp_folder_sync(run->previous_files.folder, &error)
+    WP_CHECK(folder->parent.commit && !folder->commits
+                 ? wp_folder_sync(folder->parent.files.folder, &error)
                  : WP_OK);
-    status = retire_released(run, &catalog, &error);
+    status = retire_released(folder, &catalog, &error);
 done:
-    end_round(run, &catalog, status, &error);
+    end_round(folder, &catalog, status, &error);
 }
 
-wp_status wp_run_ensure_room(wp_run *run, int64_t step, uint64_t size_bytes, wp_error *error) {
+wp_status wp_run_folder_ensure_room(wp_run_folder *folder, int64_t step, uint64_t size_bytes,
+                                    wp_error *error) {
     uint64_t free_bytes = UINT64_MAX;
     char free_text[32];
     char size_text[32];
-    (void)wp_folder_free_bytes(run->directory, &free_bytes, NULL);
-    if (free_bytes < size_bytes && wp_ranks_lead(&run->ranks)) {
-        wp_run_make_room(run, step, size_bytes - free_bytes);
-        (void)wp_folder_free_bytes(run->directory, &free_bytes, NULL);
+    (void)wp_folder_free_bytes(folder->config->directory, &free_bytes, NULL);
+    if (free_bytes < size_bytes && wp_config_leads(folder->config)) {
+        wp_run_folder_make_room(folder, step, size_bytes - free_bytes);
+        (void)wp_folder_free_bytes(folder->config->directory, &free_bytes, NULL);
     }
     if (free_bytes >= size_bytes) {
         return WP_OK;
     }
-    wp_path folder;
-    WP_TRY(wp_path_join(&folder, run->directory, "", error));
-    (void)wp_error_system(error, ENOSPC, "save to", folder.text);
+    wp_path path;
+    WP_TRY(wp_path_join(&path, folder->config->directory, "", error));
+    (void)wp_error_system(error, ENOSPC, "save to", path.text);
     wp_error_append(error,
                     " It needs %s, and %s is free. Free some space, or keep fewer checkpoints.",
                     wp_size_format(size_bytes, size_text), wp_size_format(free_bytes, free_text));

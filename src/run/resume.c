@@ -1,5 +1,6 @@
 /* Choosing the checkpoint to restore, and falling back past damage. Rank 0 chooses for all. */
 #include "base/error.h"
+#include "run/mirror_wait.h"
 #include "run/run.h"
 #include "source/reader.h"
 
@@ -47,14 +48,14 @@ static wp_status find_local(const search *job, const wp_run_entry *before, wp_ru
     wp_status status = WP_OK;
     wp_run_entries entries;
     *out = (wp_run_entry){0};
-    WP_CHECK(wp_run_entries_list(job->run->directory, &entries, error));
+    WP_CHECK(wp_run_entries_list(job->run->config.directory, &entries, error));
     for (size_t i = entries.count; i > 0 && !out->commit; i--) {
         const wp_run_entry *entry = &entries.items[i - 1];
         wp_commit_state state = WP_STATE_GONE;
         wp_path folder;
         if (entry->kind == WP_ENTRY_NAMED && is_older(entry, before) &&
             (!job->step || entry->step == *job->step)) {
-            WP_CHECK(wp_path_join(&folder, job->run->directory, entry->name.text, error));
+            WP_CHECK(wp_path_join(&folder, job->run->config.directory, entry->name.text, error));
             WP_CHECK(wp_commit_state_find(folder.text, &state, error));
         }
         if (state == WP_STATE_COMMITTED || state == WP_STATE_NO_MANIFEST) {
@@ -71,7 +72,7 @@ static void add_damage(search *job, const wp_error *error) {
 }
 
 static bool follows_rollback(const wp_run *run, const wp_summary *summary) {
-    return summary->rolled_back && summary->resume_step == run->options.resume_step;
+    return summary->rolled_back && summary->resume_step == run->config.options.resume_step;
 }
 
 /* One whose manifest is damaged does not say, and is passed over as any other damaged one. */
@@ -79,7 +80,7 @@ static wp_status drop_unless_after_rollback(const wp_run *run, wp_run_entry *ent
                                             wp_error *error) {
     wp_catalog one = {0};
     wp_path folder;
-    WP_TRY(wp_path_join(&folder, run->directory, entry->name.text, error));
+    WP_TRY(wp_path_join(&folder, run->config.directory, entry->name.text, error));
     wp_status status = wp_catalog_add_checkpoint(&one, folder.text, error);
     const wp_summary *summary = status == WP_OK && one.count ? wp_catalog_summary(&one, 0) : NULL;
     if (summary && summary->file_count && !follows_rollback(run, summary)) {
@@ -92,9 +93,10 @@ static wp_status drop_unless_after_rollback(const wp_run *run, wp_run_entry *ent
 /* A checkpoint that cannot be read says nothing here, and matters only if it is tried. */
 static wp_status check_one_run(const wp_run *run, wp_error *error) {
     wp_catalog catalog = {0};
-    wp_status status = wp_catalog_add_run(&catalog, run->directory, error);
-    status =
-        status == WP_NO_MEMORY ? status : wp_catalog_check_one_run(&catalog, run->directory, error);
+    wp_status status = wp_catalog_add_run(&catalog, run->config.directory, error);
+    status = status == WP_NO_MEMORY
+                 ? status
+                 : wp_catalog_check_one_run(&catalog, run->config.directory, error);
     wp_catalog_free(&catalog);
     return status;
 }
@@ -104,18 +106,19 @@ static wp_status find_next(search *job, wp_run_entry *out, wp_error *error) {
     wp_run *run = job->run;
     bool fetched = false;
     WP_TRY(find_local(job, &job->tried, out, error));
-    if (!run->mirror) {
+    if (!run->config.mirror) {
         return WP_OK;
     }
-    const wp_summary *there = job->after_rollback ? wp_mirror_newest(run->mirror) : NULL;
+    const wp_summary *there = job->after_rollback ? wp_mirror_newest(run->config.mirror) : NULL;
     if (there && there->about.commit > out->commit && !follows_rollback(run, there)) {
         *out = (wp_run_entry){0};
         return WP_OK;
     }
     wp_run_entry before = {.commit = job->tried.commit + !job->refetched};
-    const wp_io io = {sizeof io, run->io.threads, .context = job, .progress = give_sign_of_life};
-    wp_status status =
-        wp_mirror_fetch(run->mirror, out->commit, before.commit, job->step, &io, &fetched, error);
+    const wp_io io = {sizeof io, run->config.io.threads, .context = job,
+                      .progress = give_sign_of_life};
+    wp_status status = wp_mirror_fetch(run->config.mirror, out->commit, before.commit, job->step,
+                                       &io, &fetched, error);
     if (status == WP_CORRUPT) {
         add_damage(job, error);
         return WP_OK;
@@ -129,7 +132,7 @@ static wp_status find_next(search *job, wp_run_entry *out, wp_error *error) {
     WP_TRY(find_local(job, &before, out, error));
     wp_opened_checkpoint *opened = NULL;
     wp_path folder;
-    WP_TRY(wp_path_join(&folder, run->directory, out->name.text, error));
+    WP_TRY(wp_path_join(&folder, run->config.directory, out->name.text, error));
     if (out->commit == job->tried.commit) {
         status = wp_checkpoint_open(folder.text, 0, &opened, error);
         status = status == WP_OK ? wp_checkpoint_verify_files(opened, 0, 1, &io, error) : status;
@@ -141,18 +144,18 @@ static wp_status find_next(search *job, wp_run_entry *out, wp_error *error) {
 static wp_status remember_damage(wp_run *run, const char *folder, const char *message,
                                  wp_error *error) {
     wp_summary *summary = NULL;
-    const char *path = wp_arena_text(&run->found_damaged.arena, folder);
-    const char *damage = wp_arena_text(&run->found_damaged.arena, message);
+    const char *path = wp_arena_text(&run->folder->found_damaged.arena, folder);
+    const char *damage = wp_arena_text(&run->folder->found_damaged.arena, message);
     WP_TRY(path && damage ? WP_OK : WP_OUT_OF_MEMORY(error));
-    WP_TRY(wp_catalog_append(&run->found_damaged, &summary, error));
+    WP_TRY(wp_catalog_append(&run->folder->found_damaged, &summary, error));
     summary->about = (wp_checkpoint){.path = path, .damage = damage};
     return WP_OK;
 }
 
 static void forget_damage(wp_run *run, const char *folder) {
-    for (size_t i = 0; i < run->found_damaged.count; i++) {
-        if (strcmp(run->found_damaged.items[i]->path, folder) == 0) {
-            run->found_damaged.items[i]->path = "";
+    for (size_t i = 0; i < run->folder->found_damaged.count; i++) {
+        if (strcmp(run->folder->found_damaged.items[i]->path, folder) == 0) {
+            run->folder->found_damaged.items[i]->path = "";
         }
     }
 }
@@ -180,25 +183,19 @@ static wp_status recall_poisons(const wp_checkpoint *about, wp_poisons *out, wp_
     return WP_OK;
 }
 
-static void adopt(wp_run *run, wp_opened_checkpoint *opened, wp_previous_files *previous_files,
-                  wp_poisons *poisons) {
+static void adopt(wp_run *run, wp_opened_checkpoint *opened, wp_parent *parent) {
     const wp_summary *summary = &opened->manifest.summary;
     const wp_checkpoint *about = &summary->about;
     wp_error problem;
-    wp_previous_files_free(&run->previous_files);
-    run->previous_files = *previous_files;
-    *previous_files = (wp_previous_files){0};
-    wp_poisons_free(&run->poisons);
-    run->poisons = *poisons;
-    *poisons = (wp_poisons){0};
-    run->identity = summary->run;
-    run->parent_commit = about->commit;
-    run->step = run->parent_step = about->step;
+    parent->commit = about->commit;
+    run->step = parent->step = about->step;
+    wp_run_folder_adopt(run->folder, parent);
+    run->folder->identity = summary->run;
     forget_damage(run, about->path);
     if (!wp_ranks_lead(&run->ranks)) {
         return;
     }
-    if (about->damage && wp_checkpoint_verify(opened, &run->io, &problem) == WP_OK) {
+    if (about->damage && wp_checkpoint_verify(opened, &run->config.io, &problem) == WP_OK) {
         (void)wp_notes_update(about->path, &(wp_notes){.damage = ""}, NULL); /* it was mended */
     } else if (about->damage) {
         wp_inbox_post(&run->inbox, WP_DAMAGE, "%s What was restored is intact.", problem.message);
@@ -218,7 +215,7 @@ static void adopt(wp_run *run, wp_opened_checkpoint *opened, wp_previous_files *
 static wp_status verify_orphans(const wp_run *run, const wp_opened_checkpoint *opened,
                                 wp_error *error) {
     const wp_group *group = &run->ranks.group;
-    wp_progress progress = {.io = &run->io};
+    wp_progress progress = {.io = &run->config.io};
     for (size_t f = 0; f < opened->manifest.file_count; f++) {
         const wp_data_file *file = &opened->manifest.files[f];
         if (file->rank < group->world_size || file->rank % group->world_size != group->rank) {
@@ -245,38 +242,37 @@ static wp_status try_checkpoint(search *job, const char *folder, wp_error *error
     const wp_group *group = &run->ranks.group;
     wp_opened_checkpoint *opened = NULL; /* the reader takes it over */
     wp_reader *reader = NULL;
-    wp_previous_files previous_files = {0};
-    wp_poisons poisons = {0};
+    wp_parent parent = {0};
     wp_catalog earlier = run->restored;
     run->restored = (wp_catalog){0};
     wp_status status = wp_checkpoint_open(folder, group->rank, &opened, error);
     status =
         status == WP_OK ? wp_reader_of_checkpoint(opened, &job->overwrote, &reader, error) : status;
     status = status == WP_OK ? wp_catalog_add_checkpoint(&run->restored, folder, error) : status;
-    status = status == WP_OK ? recall_files(run, opened, &previous_files, error) : status;
-    status =
-        status == WP_OK ? recall_poisons(&opened->manifest.summary.about, &poisons, error) : status;
+    status = status == WP_OK ? recall_files(run, opened, &parent.files, error) : status;
+    status = status == WP_OK
+                 ? recall_poisons(&opened->manifest.summary.about, &parent.poisons, error)
+                 : status;
     if (status == WP_OK && job->live) {
         status = wp_checkpoint_verify_files(opened, (size_t)group->rank, (size_t)group->world_size,
-                                            &run->io, error);
+                                            &run->config.io, error);
     } else if (status == WP_OK) {
         status = verify_orphans(run, opened, error);
     }
     WP_CHECK(wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error));
     /* Every rank has come this far, and a capture may need them all. */
     if (!job->live) {
-        status = wp_run_survey(run, &previous_files, error);
+        status = wp_run_survey(run, &parent.files, error);
         WP_CHECK(wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error));
     }
-    status = run->state.restore(run->state.context, reader, error);
+    status = run->config.state.restore(run->config.state.context, reader, error);
     job->overwrote = job->overwrote || status == WP_OK;
     WP_CHECK(wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error));
-    adopt(run, opened, &previous_files, &poisons);
+    adopt(run, opened, &parent);
 done:
     wp_catalog_free(status == WP_OK ? &earlier : &run->restored);
     run->restored = status == WP_OK ? run->restored : earlier;
-    wp_previous_files_free(&previous_files);
-    wp_poisons_free(&poisons);
+    wp_parent_free(&parent);
     wp_reader_close(reader);
     return status;
 }
@@ -329,7 +325,7 @@ static wp_status search_back(search *job, bool *found, wp_error *error) {
         }
         job->tried =
             (wp_run_entry){.commit = agreement.leader[0], .step = (int64_t)agreement.leader[1]};
-        WP_TRY(wp_path_join(&folder, run->directory,
+        WP_TRY(wp_path_join(&folder, run->config.directory,
                             wp_name_checkpoint(job->tried.commit, job->tried.step).text, error));
         wp_status status = try_or_heal(job, folder.text, error);
         if (status != WP_CORRUPT) {
@@ -350,7 +346,7 @@ static wp_status go_back(wp_run *run, const int64_t *step, bool live, bool after
                   step,
                   live,
                   .tried.commit = WP_MAX_COMMIT + 1,
-                  .wait = wp_mirror_wait_begin(run),
+                  .wait = wp_mirror_wait_begin(&run->config),
                   .after_rollback = after_rollback};
     wp_path unused;
     *found = false;
@@ -360,7 +356,7 @@ static wp_status go_back(wp_run *run, const int64_t *step, bool live, bool after
         status = WP_OK;
         if (wp_ranks_lead(&run->ranks)) {
             wp_inbox_post(&run->inbox, WP_DAMAGE, "%.6000sRolling back to step %" PRId64 ".",
-                          damage, run->options.resume_step);
+                          damage, run->config.options.resume_step);
         }
     } else if (status == WP_CORRUPT && step) {
         wp_error_set(error, status, "Step %" PRId64 " cannot be restored. %.3000s", *step, damage);
@@ -368,16 +364,16 @@ static wp_status go_back(wp_run *run, const int64_t *step, bool live, bool after
         wp_error_set(error, status,
                      "No checkpoint in %s is usable, and starting from step 0 would hide that.\n"
                      "%.3000sMend them from a copy, or use another folder to start afresh.",
-                     run->directory, damage);
+                     run->config.directory, damage);
     } else if (status == WP_OK && !*found && step) {
-        status = wp_run_find(run->directory, step, &unused, error);
+        status = wp_run_find(run->config.directory, step, &unused, error);
     } else if (*found && wp_ranks_lead(&run->ranks)) {
         if (*damage) {
             wp_inbox_post(&run->inbox, WP_DAMAGE, "%.6000sResuming from step %" PRId64 " instead.",
                           damage, run->step);
         }
         wp_inbox_post(&run->inbox, WP_INFO, "Resumed from step %" PRId64 " (%s).", run->step,
-                      run->previous_files.folder);
+                      run->folder->parent.files.folder);
     }
     if (status != WP_OK && job.overwrote) {
         wp_error_append(error, WP_OVERWRITTEN);
@@ -389,10 +385,6 @@ static wp_status go_back(wp_run *run, const int64_t *step, bool live, bool after
 wp_status wp_run_go_back(wp_run *run, const int64_t *step, bool live, bool *found,
                          wp_error *error) {
     return go_back(run, step, live, false, found, error);
-}
-
-wp_status wp_run_go_on_after_rollback(wp_run *run, bool *found, wp_error *error) {
-    return go_back(run, NULL, false, true, found, error);
 }
 
 /* Other tools' training checkpoints keep the step under one of these names. */
@@ -408,14 +400,14 @@ static int64_t step_of(const wp_reader *reader) {
     return about ? about->step : 0;
 }
 
-wp_status wp_run_start_from(wp_run *run, const char *path, wp_error *error) {
+static wp_status start_from(wp_run *run, const char *path, wp_error *error) {
     wp_reader *reader = NULL;
     wp_reader_options options = {sizeof options, .rank = run->ranks.group.rank};
     wp_status status = wp_run_survey(run, NULL, error);
     status = status == WP_OK ? wp_reader_open(path, &options, &reader, error) : status;
     WP_CHECK(wp_ranks_agree(&run->ranks, WP_CALL_RESUME, 0, status, NULL, error));
     run->registry.extras_allowed = true;
-    status = run->state.restore(run->state.context, reader, error);
+    status = run->config.state.restore(run->config.state.context, reader, error);
     run->registry.extras_allowed = false;
     WP_CHECK(wp_ranks_agree(&run->ranks, WP_CALL_RESUME, 0, status, NULL, error));
     run->step = step_of(reader);
@@ -426,4 +418,36 @@ wp_status wp_run_start_from(wp_run *run, const char *path, wp_error *error) {
 done:
     wp_reader_close(reader);
     return status;
+}
+
+static wp_status refuse_checkpoints(wp_run *run, wp_error *error) {
+    wp_path newest;
+    wp_status status = wp_run_find(run->config.directory, NULL, &newest, error);
+    if (status == WP_OK || (run->config.mirror && wp_mirror_has_checkpoints(run->config.mirror))) {
+        return WP_FAIL(error, WP_EXISTS,
+                       "A fresh start was asked for, but %s%s already holds checkpoints. "
+                       "Resume from them, or use another folder.",
+                       status == WP_OK ? "" : "the mirror of ", run->config.directory);
+    }
+    return status == WP_NOT_FOUND ? WP_OK : status;
+}
+
+wp_status wp_run_restore_at_opening(wp_run *run, wp_error *error) {
+    const wp_run_options *options = &run->config.options;
+    bool found = false;
+    if (options->resume == WP_RESUME_NEVER) {
+        wp_status status = wp_ranks_lead(&run->ranks) ? refuse_checkpoints(run, error) : WP_OK;
+        WP_TRY(wp_ranks_agree(&run->ranks, WP_CALL_RESUME, run->step, status, NULL, error));
+    } else {
+        const int64_t *step = options->resume == WP_RESUME_STEP ? &options->resume_step : NULL;
+        WP_TRY(step ? go_back(run, NULL, false, true, &found, error) : WP_OK);
+        WP_TRY(found ? WP_OK : wp_run_go_back(run, step, false, &found, error));
+    }
+    if (!found && options->start_from) {
+        WP_TRY(start_from(run, options->start_from, error));
+    }
+    if (found && run->config.mirror) {
+        wp_mirror_submit(run->config.mirror, wp_path_name(run->folder->parent.files.folder));
+    }
+    return WP_OK;
 }

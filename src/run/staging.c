@@ -42,8 +42,9 @@ uint64_t wp_staging_allowance(wp_staging *staging, uint64_t wanted_bytes, int ra
                               bool peak_known) {
     /* Half is left for peaks to come, such as the first evaluation's. */
     enum { SHARE = 2, BLIND_SHARE = 8 };
+    uint64_t limit = staging->limit_bytes ? staging->limit_bytes : UINT64_MAX;
     if (wanted_bytes <= HUGE_PAGE_BYTES) {
-        return HUGE_PAGE_BYTES;
+        return wp_min(limit, HUGE_PAGE_BYTES);
     }
     stop_warming(staging);
     wp_memory now = wp_memory_measure();
@@ -56,7 +57,7 @@ uint64_t wp_staging_allowance(wp_staging *staging, uint64_t wanted_bytes, int ra
     if (staging->size_bytes > allowance) {
         wp_staging_free(staging);
     }
-    return allowance;
+    return wp_min(limit, allowance);
 }
 
 void wp_staging_rest(const wp_staging *staging) {

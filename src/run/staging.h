@@ -13,6 +13,7 @@ typedef struct wp_peak {
 
 /* Starts as {0}. */
 typedef struct wp_staging {
+    uint64_t limit_bytes; /* the user's, or 0 */
     char *area;
     size_t size_bytes;
     const wp_state *pinned_by; /* or NULL */
@@ -24,8 +25,8 @@ typedef struct wp_staging {
     bool tight; /* it takes a good part of what memory is left */
 } wp_staging;
 
-/* The size that the area may have, out of what training leaves at its peak, on a machine that so
- * many ranks share. An area that is larger is given back. */
+/* The size that the area may have: within its limit, out of what training leaves at its peak, on a
+ * machine that so many ranks share. An area that is larger is given back. */
 uint64_t wp_staging_allowance(wp_staging *staging, uint64_t wanted_bytes, int ranks,
                               bool peak_known);
 

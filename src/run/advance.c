@@ -1,0 +1,167 @@
+/* What follows a step: gathering the facts for wp_decide, and doing as it says. */
+#include "base/error.h"
+#include "policy/retention.h"
+#include "run/run.h"
+
+#include <inttypes.h>
+
+/* Collects the save in progress and saves what it did not. A failure of that one is still returned,
+ * but does not keep this last save from being tried. */
+static wp_status save_last(wp_run *run, wp_call call, const char *reason, wp_error *error) {
+    wp_error earlier;
+    earlier.status = wp_run_collect_save(run, call, &earlier);
+    if (run->save.job || run->ranks.broken) {
+        return wp_error_copy(error, &earlier);
+    }
+    bool rolled_back = run->folder->parent.commit != run->training.saved_commit;
+    bool saved =
+        run->folder->parent.commit && run->folder->parent.step == run->step && !rolled_back;
+    wp_save_request request = {call, reason, true, saved && !run->training.save_again};
+    if (run->training.steps_taken || (run->training.has_begun && rolled_back) ||
+        run->training.save_again) {
+        WP_TRY(wp_run_start_save(run, &request, error));
+    }
+    return earlier.status == WP_OK ? WP_OK : wp_error_copy(error, &earlier);
+}
+
+static int pending_signal(const wp_run *run) {
+    return run->signals.numbers ? wp_signal_received() : 0;
+}
+
+static wp_status stopped(wp_run *run, int number, wp_error *error) {
+    wp_signals_answer(&run->signals, number);
+    wp_error_set(error, WP_STOPPED, "Stopped by signal %d at step %" PRId64 ". %s can be resumed.",
+                 number, run->step, run->config.directory);
+    wp_inbox_post(&run->inbox, WP_INFO, "%s", error->message);
+    wp_config_deliver(&run->config);
+    if (!run->config.options.mirror) {
+        wp_signals_pass_on();
+    }
+    return WP_STOPPED;
+}
+
+/* A folder that cannot be listed does not cost the save. */
+static bool any_new_best(wp_run *run) {
+    const wp_keep *keep = &run->config.keep;
+    wp_catalog catalog = {0};
+    bool best = wp_run_folder_list(run->folder, &catalog, NULL) != WP_OK;
+    for (size_t i = 0; i < keep->best_count; i++) {
+        const wp_score *score = &run->metrics.scores[i];
+        best = best || (score->evaluated && wp_retention_is_new_best(&keep->best[i], score->value,
+                                                                     catalog.items, catalog.count));
+    }
+    wp_catalog_free(&catalog);
+    return best;
+}
+
+/* Often only rank 0 evaluates, and a vote would come a step late, so the ranks meet at each step.
+ */
+static wp_status find_new_best(wp_run *run, bool evaluated, bool *best, wp_error *error) {
+    wp_agreement agreement = {.leader = {evaluated}};
+    WP_TRY(wp_ranks_agree(&run->ranks, WP_CALL_ADVANCE, run->step, WP_OK, &agreement, error));
+    if (!agreement.leader[0]) {
+        return WP_OK;
+    }
+    /* The save in progress may hold a better one. */
+    WP_TRY(wp_run_collect_save(run, WP_CALL_ADVANCE, error));
+    agreement.leader[0] = wp_ranks_lead(&run->ranks) && any_new_best(run);
+    WP_TRY(wp_ranks_agree(&run->ranks, WP_CALL_ADVANCE, run->step, WP_OK, &agreement, error));
+    *best = agreement.leader[0];
+    return WP_OK;
+}
+
+/* What this rank alone knows. Only rank 0 looks at its clock, so skew cannot matter. */
+static wp_step_facts own_facts(wp_run *run) {
+    wp_step_facts facts = {.signal = pending_signal(run),
+                           .requested =
+                               run->save_requested && atomic_exchange(&run->save_requested, false)};
+    if (!wp_ranks_lead(&run->ranks)) {
+        return facts;
+    }
+    if (run->save.job) {
+        facts.last_save =
+            wp_job_reached(run->save.job, WP_JOB_DONE) ? WP_SAVE_FINISHED : WP_SAVE_WRITING;
+    }
+    facts.has_time = wp_schedule_uses_time(&run->schedule);
+    facts.now_ns = facts.has_time ? wp_config_steady_ns(&run->config) : 0;
+    /* A caller's clock may step back. */
+    if (facts.has_time && facts.now_ns < run->schedule.since_ns) {
+        wp_schedule_restart(&run->schedule, facts.now_ns);
+    }
+    return facts;
+}
+
+/* Adds what every rank knows to `facts`, so that all decide alike. */
+static wp_status act(wp_run *run, wp_step_facts facts, bool evaluated, wp_error *error) {
+    char reason[64];
+    facts.step = run->step;
+    facts.requested |= wp_probe_wants_save(run->config.probe, run->step);
+    wp_decision decision = wp_decide(&run->schedule, &facts);
+    if (decision.action == WP_STOP) {
+        WP_TRY(save_last(run, WP_CALL_ADVANCE, "on a signal", error));
+        return stopped(run, decision.signal, error);
+    }
+    wp_status status =
+        decision.action == WP_GO_ON ? WP_OK : wp_run_collect_save(run, WP_CALL_ADVANCE, error);
+    if (status != WP_OK && decision.action == WP_SAVE) {
+        wp_error_append(error, " The save due at step %" PRId64 " was not started.", run->step);
+    }
+    WP_TRY(status);
+    if (decision.action != WP_SAVE && (run->keeps_best || run->training.save_again)) {
+        WP_TRY(run->keeps_best ? find_new_best(run, evaluated, &facts.new_best, error) : WP_OK);
+        facts.requested = run->training.save_again;
+        decision = wp_decide(&run->schedule, &facts);
+    }
+    if (decision.action == WP_SAVE) {
+        wp_save_request request = {WP_CALL_ADVANCE,
+                                   wp_schedule_reason(&run->schedule, decision.due, reason),
+                                   run->config.options.blocking, false};
+        return wp_run_start_save(run, &request, error);
+    }
+    /* The first step shows what memory training needs, and an optimizer creates its state in it. */
+    if (run->training.steps_taken == 1 && !run->save.job) {
+        return wp_ranks_agree(&run->ranks, WP_CALL_ADVANCE, run->step, wp_run_prepare(run, error),
+                              NULL, error);
+    }
+    return WP_OK;
+}
+
+/* Each rank votes for what it would do alone, and at the next step all do the highest. */
+static wp_status act_together(wp_run *run, bool evaluated, wp_error *error) {
+    int32_t vote = 0;
+    wp_error later;
+    WP_TRY(wp_ranks_count_votes(&run->ranks, &vote, error));
+    wp_status status = act(run, (wp_step_facts){.voted = wp_decision_of_vote(vote, run->voted_for)},
+                           evaluated, error);
+    if (status == WP_STOPPED) {
+        return status;
+    }
+    wp_step_facts facts = own_facts(run);
+    wp_decision alone = wp_decide(&run->schedule, &facts);
+    run->voted_for = alone.due;
+    wp_status cast = wp_ranks_vote(&run->ranks, wp_decision_vote(alone), &later);
+    return status == WP_OK && cast != WP_OK ? wp_error_copy(error, &later) : status;
+}
+
+wp_status wp_run_end_step(wp_run *run, wp_error *error) {
+    run->step++;
+    run->training.steps_taken++;
+    run->training.has_begun = true;
+    bool evaluated = wp_step_metrics_end_step(&run->metrics);
+    WP_TRY(wp_run_fence_save(run, true, error));
+    return run->ranks.group.world_size == 1 ? act(run, own_facts(run), evaluated, error)
+                                            : act_together(run, evaluated, error);
+}
+
+wp_status wp_run_finish_training(wp_run *run, wp_error *error) {
+    int32_t vote = 0;
+    wp_agreement agreement = {.highest = (uint64_t)pending_signal(run)};
+    WP_TRY(wp_ranks_agree(&run->ranks, WP_CALL_CLOSE, run->step, WP_OK, &agreement, error));
+    WP_TRY(wp_ranks_count_votes(&run->ranks, &vote, error));
+    WP_TRY(save_last(run, WP_CALL_CLOSE, "at the end", error));
+    /* A signal may also have come during that save. */
+    agreement.highest = wp_max(agreement.highest, (uint64_t)pending_signal(run));
+    WP_TRY(wp_ranks_agree(&run->ranks, WP_CALL_CLOSE, run->step, WP_OK, &agreement, error));
+    return agreement.highest && !run->signals.answered ? stopped(run, (int)agreement.highest, error)
+                                                       : WP_OK;
+}

@@ -1,0 +1,38 @@
+/* What is settled when a run opens. Any thread may read it. */
+#ifndef WP_RUN_CONFIG_H
+#define WP_RUN_CONFIG_H
+
+#include "os/parallel.h"
+#include "run/inbox.h"
+#include "run/mirror.h"
+#include "run/probe.h"
+
+typedef struct wp_config {
+    const char *directory;
+    wp_run_options options;
+    wp_keep keep;
+    wp_io io;
+    wp_state state; /* its functions are for the caller's thread */
+    wp_group group; /* likewise */
+    int ranks_on_this_machine;
+    /* Any thread may use these. */
+    wp_inbox *inbox;
+    wp_mirror *mirror; /* on rank 0 only */
+    wp_probe *probe;
+} wp_config;
+
+static inline bool wp_config_leads(const wp_config *config) {
+    return config->group.rank == 0;
+}
+
+static inline int64_t wp_config_steady_ns(const wp_config *config) {
+    return config->options.clock_ns ? config->options.clock_ns(config->options.context)
+                                    : wp_clock_steady_ns();
+}
+
+/* Hands the waiting messages to the user. On the caller's thread only. */
+static inline void wp_config_deliver(const wp_config *config) {
+    wp_inbox_deliver(config->inbox, config->options.on_message, config->options.context);
+}
+
+#endif

@@ -1,0 +1,66 @@
+/* A run's folder, as its writer knows it. It has one owner at a time: the run lends it to each save
+ * job, and has none until that job is collected. Only rank 0 changes the folder on disk. */
+#ifndef WP_RUN_FOLDER_H
+#define WP_RUN_FOLDER_H
+
+#include "checkpoint/catalog.h"
+#include "checkpoint/previous_files.h"
+#include "os/lock.h"
+#include "policy/poison.h"
+#include "run/config.h"
+
+/* The checkpoint that the live state continues from. Starts as {0}, which is none. */
+typedef struct wp_parent {
+    uint64_t commit;
+    int64_t step;
+    wp_previous_files files;
+    wp_poisons poisons; /* only rank 0 carries them on */
+} wp_parent;
+
+void wp_parent_free(wp_parent *parent);
+
+typedef struct wp_run_folder {
+    const wp_config *config;
+    wp_lock *lock;
+    wp_hash identity;
+    uint64_t last_commit; /* the highest number known to be taken */
+    size_t commits;       /* since the run was opened */
+    wp_parent parent;
+    wp_previous_files initial; /* see wp_run_survey */
+
+    wp_catalog found_damaged;  /* by a resume; the next commit writes it into their notes */
+    bool retention_owed;       /* an earlier round, or process, may have left something to delete */
+    uint64_t unsupplied_links; /* of the last commit; see wp_summary */
+    const char *unseen_metric; /* of a best rule that no checkpoint has a score for */
+    wp_hash last_warning;
+    bool warned_space;
+    bool warned_metrics;
+} wp_run_folder;
+
+/* On rank 0 it also creates and locks the folder, and sweeps it. Free `*out` whatever the result.
+ */
+wp_status wp_run_folder_open(const wp_config *config, wp_run_folder **out, wp_error *error);
+void wp_run_folder_free(wp_run_folder *folder);
+
+/* Takes `parent` over, and leaves it empty. */
+void wp_run_folder_adopt(wp_run_folder *folder, wp_parent *parent);
+
+/* Call it before each change. WP_LOCKED if the folder is no longer this writer's. */
+wp_status wp_run_folder_confirm(wp_run_folder *folder, wp_error *error);
+
+/* ---- Retention, in prune.c ------------------------------------------------------------------- */
+
+/* The checkpoints, less any of another run. Free `catalog` whatever the result. */
+wp_status wp_run_folder_list(wp_run_folder *folder, wp_catalog *catalog, wp_error *error);
+/* Applies the rules after a commit. A failure becomes a warning. */
+void wp_run_folder_prune(wp_run_folder *folder);
+/* The same before a save of `step` that lacks so much room. The newest good checkpoint stays. */
+void wp_run_folder_make_room(wp_run_folder *folder, int64_t step, uint64_t lacking_bytes);
+/* On any rank: makes room if need be and allowed, and fails if there still is none. */
+wp_status wp_run_folder_ensure_room(wp_run_folder *folder, int64_t step, uint64_t size_bytes,
+                                    wp_error *error);
+/* Each warns once. */
+void wp_run_folder_check_space(wp_run_folder *folder, uint64_t size_bytes);
+void wp_run_folder_warn_unseen_metric(wp_run_folder *folder);
+
+#endif

@@ -1,0 +1,176 @@
+/* Getting a save's data files into its folder: by a link where the content allows, else by
+ * writing them. */
+#include "base/error.h"
+#include "checkpoint/chunks.h"
+#include "checkpoint/writer.h"
+#include "policy/retention.h"
+#include "run/save_job.h"
+#include "store/commit.h"
+
+#include <errno.h>
+
+/* A write to a linked file shows in its time stamp at once. Rot does not, so every so many links
+ * the file is read again. */
+enum { LINKS_BETWEEN_CHECKS = 8 };
+
+wp_status wp_job_claim(wp_save_job *job, wp_error *error) {
+    wp_checkpoint *about = &job->summary.about;
+    wp_path folder;
+    if (job->unfinished.text[0]) {
+        return WP_OK;
+    }
+    if (wp_config_leads(job->config)) {
+        WP_TRY(wp_run_folder_confirm(job->folder, error));
+        WP_TRY(wp_commit_claim(job->config->directory, job->folder->last_commit + 1, &about->commit,
+                               &folder, error));
+    } else {
+        WP_TRY(wp_path_join(&folder, job->config->directory, wp_name_unfinished(about->commit).text,
+                            error));
+    }
+    job->unfinished = folder;
+    about->path = job->final.text;
+    return wp_path_join(&job->final, job->config->directory,
+                        wp_name_checkpoint(about->commit, about->step).text, error);
+}
+
+static bool is_due(const wp_past_file *previous) {
+    return previous->unchecked_links + 1 >= LINKS_BETWEEN_CHECKS;
+}
+
+/* Rot fails no save: the caller's thread heals it when it takes over the outcome. */
+static wp_status check_previous(wp_save_job *job, const wp_planned_file *planned,
+                                const char *folder, const char *name, wp_error *error) {
+    wp_data_file named = *planned->data;
+    named.name = name;
+    wp_status status = wp_data_file_verify(folder, &named, &job->progress, error);
+    planned->previous->rotted = status == WP_CORRUPT;
+    planned->previous->unchecked_links = status == WP_OK ? 0 : planned->previous->unchecked_links;
+    job->result.found_rot = job->result.found_rot || planned->previous->rotted;
+    return status;
+}
+
+static bool is_untouched(const wp_past_file *previous, const char *path) {
+    wp_path_facts now;
+    return wp_path_inspect(path, &now, NULL) == WP_OK && now.kind == WP_PATH_FILE &&
+           now.size_bytes == previous->size_bytes && now.inode == previous->stamp.inode &&
+           now.modified_ns == previous->stamp.modified_ns && !wp_path_is_symlink(path);
+}
+
+/* Whatever keeps a file from being linked, writing it is the answer. */
+static wp_status link_file(wp_save_job *job, wp_planned_file *planned, bool may_read,
+                           wp_error *error) {
+    const char *past = job->folder->parent.files.folder;
+    wp_path from;
+    wp_path to;
+    wp_error problem;
+    WP_TRY(wp_job_claim(job, error));
+    WP_TRY(wp_path_join(&from, past, planned->previous->name, error));
+    WP_TRY(wp_path_join(&to, job->unfinished.text, planned->data->name, error));
+    bool good = !planned->previous->rotted && is_untouched(planned->previous, from.text);
+    if (good && may_read && is_due(planned->previous)) {
+        wp_status status = check_previous(job, planned, past, planned->previous->name, &problem);
+        WP_TRY(status == WP_CANCELLED ? wp_error_copy(error, &problem) : WP_OK);
+        if (status == WP_CORRUPT) {
+            wp_inbox_post(job->config->inbox, WP_WARNING, "%s It is written afresh.",
+                          problem.message);
+        }
+        good = status == WP_OK;
+    }
+    planned->done = planned->data->linked = good && wp_path_link(from.text, to.text, NULL) == WP_OK;
+    return WP_OK;
+}
+
+wp_status wp_job_link(wp_save_job *job, size_t count, bool may_read, wp_error *error) {
+    wp_planned_file **fresh = wp_arena_allocate(&job->plan.arena, count, sizeof *fresh);
+    size_t fresh_count = 0;
+    WP_TRY(fresh ? WP_OK : WP_OUT_OF_MEMORY(error));
+    for (size_t i = 0; i < count; i++) {
+        if (job->chosen[i]->previous && !job->chosen[i]->compared) {
+            fresh[fresh_count++] = job->chosen[i];
+        }
+    }
+    WP_TRY(
+        wp_writer_compare(fresh, fresh_count, &job->folder->parent.files, &job->progress, error));
+    for (size_t i = 0; i < count; i++) {
+        wp_planned_file *planned = job->chosen[i];
+        WP_TRY(planned->previous && !planned->differs ? link_file(job, planned, may_read, error)
+                                                      : WP_OK);
+        planned->previous = planned->done ? planned->previous : NULL;
+    }
+    return WP_OK;
+}
+
+static size_t choose(wp_save_job *job, bool staged, bool with_previous) {
+    size_t count = 0;
+    for (size_t i = 0; i < job->plan.file_count; i++) {
+        wp_planned_file *planned = &job->plan.planned_files[i];
+        if (!planned->done && (planned->staged != NULL) == staged &&
+            (with_previous || !planned->previous)) {
+            job->chosen[count++] = planned;
+        }
+    }
+    return count;
+}
+
+uint64_t wp_job_bytes_to_write(const wp_save_job *job, bool unless_steady) {
+    enum { MANIFEST_BYTES_PER_PIECE = 256 };
+    uint64_t size = WP_BLOCK_BYTES + MANIFEST_BYTES_PER_PIECE * job->plan.piece_count;
+    for (size_t i = 0; i < job->plan.file_count; i++) {
+        const wp_planned_file *planned = &job->plan.planned_files[i];
+        bool may_link = planned->previous && (planned->steady || !unless_steady);
+        size +=
+            planned->done || may_link ? 0 : wp_round_up(planned->data->size_bytes, WP_BLOCK_BYTES);
+    }
+    return size;
+}
+
+/* A quota, or a lack of inodes, shows only when a write is refused. */
+static wp_status write_again(wp_save_job *job, size_t count, wp_error *error) {
+    wp_path path;
+    size_t left = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!job->chosen[i]->done) {
+            WP_TRY(wp_path_join(&path, job->unfinished.text, job->chosen[i]->data->name, error));
+            WP_TRY(wp_path_remove(path.text, error));
+            job->chosen[left++] = job->chosen[i];
+        }
+    }
+    wp_run_folder_make_room(job->folder, job->summary.about.step, 1);
+    return wp_writer_write(job->chosen, left, job->unfinished.text, &job->progress, error);
+}
+
+static wp_status write_chosen(wp_save_job *job, size_t count, wp_error *error) {
+    if (count == 0) {
+        return WP_OK;
+    }
+    WP_TRY(wp_job_claim(job, error));
+    WP_TRY(wp_run_folder_ensure_room(job->folder, job->summary.about.step,
+                                     wp_job_bytes_to_write(job, false), error));
+    wp_status status =
+        wp_writer_write(job->chosen, count, job->unfinished.text, &job->progress, error);
+    bool full =
+        status == WP_STORAGE && (error->system_error == ENOSPC || error->system_error == EDQUOT);
+    return full && wp_config_leads(job->config) && wp_keep_has_rule(&job->config->keep)
+               ? write_again(job, count, error)
+               : status;
+}
+
+wp_status wp_job_store(wp_save_job *job, bool staged, wp_error *error) {
+    if (staged) {
+        /* These need not wait for a comparison, and so not for the end of the copy. */
+        WP_TRY(wp_job_claim(job, error));
+        WP_TRY(write_chosen(job, choose(job, staged, false), error));
+    }
+    WP_TRY(wp_job_link(job, choose(job, staged, true), true, error));
+    WP_TRY(write_chosen(job, choose(job, staged, true), error));
+    /* Links made while training waited were not checked then. */
+    for (size_t i = 0; staged && i < job->plan.file_count; i++) {
+        const wp_planned_file *planned = &job->plan.planned_files[i];
+        if (planned->data->linked && is_due(planned->previous)) {
+            wp_status status =
+                check_previous(job, planned, job->unfinished.text, planned->data->name, error);
+            WP_TRY(status == WP_CANCELLED ? status : WP_OK);
+        }
+    }
+    return WP_OK;
+}

@@ -1,0 +1,98 @@
+/* Looking at the state outside a save. */
+#include "base/error.h"
+#include "checkpoint/writer.h"
+#include "format/tensor.h"
+#include "run/run.h"
+
+wp_status wp_live_capture(wp_live *live, const wp_config *config, wp_error *error) {
+    *live = (wp_live){0};
+    WP_TRY(config->state.capture(config->state.context, &live->tree, error));
+    return wp_plan_begin(&live->plan, live->tree, &config->io, error);
+}
+
+void wp_live_release(wp_live *live, const wp_config *config) {
+    if (config->state.release) {
+        (void)config->state.release(config->state.context, &(wp_error){0});
+    }
+    wp_plan_free(&live->plan);
+    wp_node_free(live->tree);
+}
+
+static wp_status survey(wp_run *run, wp_plan *plan, const wp_previous_files *saved,
+                        wp_error *error) {
+    const wp_previous_files none = {0};
+    wp_progress progress = {.io = &run->config.io};
+    size_t count = 0;
+    size_t same = 0;
+    WP_TRY(wp_plan_files(plan, saved ? saved : &none, &(wp_samples){0}, 0, 1, error));
+    wp_planned_file **planned_files =
+        wp_arena_allocate(&plan->arena, plan->file_count, sizeof *planned_files);
+    WP_TRY(planned_files ? WP_OK : WP_OUT_OF_MEMORY(error));
+    for (size_t i = 0; i < plan->file_count; i++) {
+        wp_planned_file *planned = &plan->planned_files[i];
+        if (!saved || (planned->previous && !wp_writer_sees_change(planned, saved))) {
+            planned_files[count++] = planned;
+        }
+    }
+    WP_TRY(wp_writer_compare(planned_files, count, saved, &progress, error));
+    for (size_t i = 0; i < count; i++) {
+        plan->files[same] = *planned_files[i]->data;
+        same += !planned_files[i]->differs;
+    }
+    return wp_previous_files_record(plan->files, same, &none, NULL, "", &run->folder->initial,
+                                    error);
+}
+
+wp_status wp_run_survey(wp_run *run, const wp_previous_files *saved, wp_error *error) {
+    wp_live live;
+    if (run->folder->initial.folder) {
+        return WP_OK;
+    }
+    wp_status status = wp_live_capture(&live, &run->config, error);
+    if (status == WP_OK) {
+        status = survey(run, &live.plan, saved && saved->file_count ? saved : NULL, error);
+    }
+    wp_live_release(&live, &run->config);
+    run->folder->initial.folder = "";
+    /* A state may be fit to save only once it is restored. */
+    return status == WP_CANCELLED || status == WP_NO_MEMORY ? status : WP_OK;
+}
+
+wp_status wp_run_prepare(wp_run *run, wp_error *error) {
+    wp_status status = WP_OK;
+    wp_live live;
+    const wp_plan *plan = &live.plan;
+    uint64_t size = 0;
+    bool indirect = false;
+    WP_CHECK(wp_live_capture(&live, &run->config, error));
+    if (run->training.steps_taken == 0 && !run->config.options.never_link) {
+        wp_samples_free(&run->samples);
+        WP_CHECK(wp_samples_take(&plan->leaves, &run->samples, error));
+    }
+    for (size_t i = 0; i < plan->leaves.count; i++) {
+        const wp_leaf *leaf = &plan->leaves.items[i];
+        const wp_tensor *tensor = leaf->node->tensor;
+        uint64_t bytes = plan->shares[i] == WP_AUTO ? 0 : wp_tensor_bytes(tensor);
+        if (!(tensor->flags & WP_FROZEN) || run->config.options.never_link ||
+            !wp_previous_piece(&run->folder->parent.files, leaf->name, bytes)) {
+            size += bytes / (tensor->placement == WP_REPLICATED ? run->ranks.group.world_size : 1);
+        }
+        indirect = indirect || tensor->flags & WP_INDIRECT;
+    }
+    wp_run_folder_check_space(run->folder, size * (uint64_t)run->ranks.group.world_size);
+    if (!run->config.options.blocking && run->training.steps_taken) {
+        /* Each file starts on a block, so a little more is needed than the tensors take. */
+        size += size / 1024;
+        wp_staging_fit(&run->staging,
+                       wp_min(size, wp_staging_allowance(&run->staging, size,
+                                                         run->ranks.on_this_machine, true)),
+                       false);
+        if (indirect) {
+            wp_staging_pin(&run->staging, &run->config.state);
+        }
+        wp_staging_warm(&run->staging);
+    }
+done:
+    wp_live_release(&live, &run->config);
+    return status;
+}

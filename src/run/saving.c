@@ -1,0 +1,230 @@
+/* The caller's side of a save: agreeing on it with the other ranks, waiting for it, and taking over
+ * its result. */
+#include "base/error.h"
+#include "os/cpus.h"
+#include "run/run.h"
+
+#include <inttypes.h>
+
+static wp_status capture(wp_run *run, wp_save_job *job, wp_error *error) {
+    const wp_run_options *options = &run->config.options;
+    WP_TRY(options->before_save ? options->before_save(options->context, run, error) : WP_OK);
+    WP_TRY(wp_job_capture(job, error));
+    return wp_step_metrics_take(&run->metrics, &job->plan.arena, &job->summary.about, error);
+}
+
+/* Rank 0 finds room for all the parts, and claims the folder that they go into. */
+static wp_status claim_together(wp_run *run, wp_save_job *job, wp_call call, wp_status status,
+                                wp_error *error) {
+    wp_agreement agreement = {.sum = status == WP_OK ? wp_job_bytes_to_write(job, true) : 0};
+    WP_TRY(wp_ranks_agree(&run->ranks, call, run->step, status, &agreement, error));
+    if (wp_ranks_lead(&run->ranks)) {
+        status = wp_run_folder_ensure_room(run->folder, run->step, agreement.sum, error);
+        status = status == WP_OK ? wp_job_claim(job, error) : status;
+    }
+    agreement.leader[0] = job->summary.about.commit;
+    status = wp_ranks_agree(&run->ranks, call, run->step, status, &agreement, error);
+    if (status != WP_OK && *job->unfinished.text) {
+        (void)wp_folder_remove(job->unfinished.text, NULL);
+    }
+    job->summary.about.commit = agreement.leader[0];
+    return status;
+}
+
+/* Everything that the ranks must settle before any of them writes. */
+static wp_status arrange(wp_run *run, wp_save_job *job, const wp_save_request *request,
+                         bool *needed, wp_error *error) {
+    wp_ranks *ranks = &run->ranks;
+    WP_TRY(wp_ranks_share(ranks, request->call, run->step, capture(run, job, error), &job->plan,
+                          &run->config.io, error));
+    wp_status status = wp_job_plan(job, &run->samples, error);
+    if (request->unless_unchanged) {
+        status = status == WP_OK ? wp_job_find_change(job, needed, error) : status;
+        wp_agreement agreement = {.highest = *needed};
+        WP_TRY(wp_ranks_agree(ranks, request->call, run->step, status, &agreement, error));
+        *needed = agreement.highest;
+    }
+    return ranks->group.world_size > 1 && *needed
+               ? claim_together(run, job, request->call, status, error)
+               : status;
+}
+
+/* Another process, or a mirror's upload, may have found damage in a file that this save would link.
+ */
+static wp_status heal_if_marked(wp_run *run, wp_call call, wp_error *error) {
+    bool healed = false;
+    if (!run->folder->parent.commit) {
+        return WP_OK;
+    }
+    wp_agreement agreement = {
+        .leader = {wp_ranks_lead(&run->ranks) && wp_damage_take_mark(run->config.directory)}};
+    WP_TRY(wp_ranks_agree(&run->ranks, call, run->step, WP_OK, &agreement, error));
+    return agreement.leader[0]
+               ? wp_run_heal(run, call, run->folder->parent.files.folder, &healed, error)
+               : WP_OK;
+}
+
+wp_status wp_run_start_save(wp_run *run, const wp_save_request *request, wp_error *error) {
+    int64_t began_ns = wp_config_steady_ns(&run->config);
+    bool needed = true;
+    WP_TRY(heal_if_marked(run, request->call, error));
+    wp_save_job *job = wp_job_new(run->folder, &run->staging, run->step, request->reason);
+    if (!job) {
+        return wp_ranks_agree(&run->ranks, request->call, run->step, WP_OUT_OF_MEMORY(error), NULL,
+                              error);
+    }
+    wp_status status = arrange(run, job, request, &needed, error);
+    if (status != WP_OK || !needed) {
+        if (wp_job_reached(job, WP_JOB_CAPTURED)) {
+            wp_job_release(job, false);
+        }
+        wp_job_free(job);
+        return status;
+    }
+    wp_save_in_progress *save = &run->save;
+    *save = (wp_save_in_progress){job, .commit = job->summary.about.commit};
+    run->folder = NULL;
+    run->training.save_again = false;
+    run->training.saved_step = run->step;
+    save->launched = wp_job_launch(job, request->blocking, run->training.has_begun);
+    int64_t now_ns = wp_config_steady_ns(&run->config);
+    save->pause_ns = now_ns - began_ns;
+    wp_schedule_restart(&run->schedule, now_ns);
+    bool over =
+        (save->launched.failed || !save->launched.threaded) && run->ranks.group.world_size == 1;
+    return request->blocking || over ? wp_run_collect_save(run, request->call, error) : WP_OK;
+}
+
+wp_status wp_run_fence_save(wp_run *run, bool late, wp_error *error) {
+    wp_save_job *job = run->save.job;
+    if (job && !wp_job_reached(job, WP_JOB_RELEASED)) {
+        int64_t began_ns = wp_config_steady_ns(&run->config);
+        WP_TRY(wp_job_await(job, WP_JOB_COPIED, &run->config.io, error));
+        wp_job_release(job, late);
+        run->save.pause_ns += wp_config_steady_ns(&run->config) - began_ns;
+    }
+    return WP_OK;
+}
+
+static wp_status wait_until_done(wp_run *run, wp_error *error) {
+    WP_TRY(wp_run_fence_save(run, false, error));
+    return wp_job_await(run->save.job, WP_JOB_DONE, &run->config.io, error);
+}
+
+/* Takes the folder back, and returns this rank's outcome. The job is then the caller's to free. */
+static wp_status join(wp_run *run, wp_error *error) {
+    const wp_save_job *job = run->save.job;
+    if (run->save.launched.threaded) {
+        pthread_join(run->save.launched.thread, NULL);
+    }
+    run->folder = job->folder;
+    run->save.job = NULL;
+    if (job->result.error.status == WP_OK) {
+        return WP_OK;
+    }
+    wp_error_copy(error, &job->result.error);
+    wp_error_prepend(error, "The save of step %" PRId64 " %s. ", job->summary.about.step,
+                     job->result.committed ? "is committed, but its hook failed" : "failed");
+    return job->result.error.status;
+}
+
+static bool any_tensor_changed(const wp_previous_files *previous_files) {
+    for (size_t i = 0; i < previous_files->piece_count; i++) {
+        if (previous_files->pieces[i].trend != WP_TREND_SAME) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void adopt(wp_run *run, wp_parent *saved, bool changed) {
+    int64_t parent_step = run->folder->parent.step;
+    if (!changed && saved->step > parent_step && !run->training.warned_unchanged) {
+        run->training.warned_unchanged = true;
+        wp_inbox_post(&run->inbox, WP_WARNING,
+                      "No tensor of the state changed between steps %" PRId64 " and %" PRId64
+                      ", so these checkpoints may not hold what is being trained. If the loop "
+                      "rebinds a local variable, put the new value back into the state.",
+                      parent_step, saved->step);
+    }
+    run->training.saved_commit = saved->commit;
+    wp_run_folder_adopt(run->folder, saved);
+}
+
+/* Rank 0's writer cannot tell a dead rank from a slow one, but a collective can. So rank 0 waits
+ * for the others here first. `lost` says what came of that. */
+static wp_status wait_for_ranks(wp_run *run, wp_call call, wp_error *lost, wp_error *error) {
+    lost->status = WP_OK;
+    WP_TRY(wp_ranks_lead(&run->ranks) ? wp_run_fence_save(run, false, error)
+                                      : wait_until_done(run, error));
+    if (!run->save.ranks_met) {
+        run->save.ranks_met = true;
+        lost->status = wp_ranks_agree(&run->ranks, call, run->step, WP_OK, NULL, lost);
+    }
+    run->save.job->control.failing = run->ranks.broken;
+    return wait_until_done(run, error);
+}
+
+/* A file that cannot be healed holds tensors that have changed since, so a new save is the cure. */
+static wp_status heal_rot(wp_run *run, wp_call call, wp_error *error) {
+    wp_agreement agreement = {0};
+    bool healed = false;
+    WP_TRY(wp_run_heal(run, call, run->folder->parent.files.folder, &healed, error));
+    for (size_t i = 0; i < run->folder->parent.files.file_count; i++) {
+        agreement.highest |= run->folder->parent.files.files[i].rotted;
+    }
+    WP_TRY(wp_ranks_agree(&run->ranks, call, run->step, WP_OK, &agreement, error));
+    run->training.save_again = agreement.highest;
+    if (run->training.save_again && wp_ranks_lead(&run->ranks)) {
+        wp_error_set(error, WP_CORRUPT, "%s links to a file that is damaged.",
+                     run->folder->parent.files.folder);
+        wp_inbox_post(&run->inbox, WP_DAMAGE, "%s The state is saved again.", error->message);
+        (void)wp_notes_update(run->folder->parent.files.folder,
+                              &(wp_notes){.damage = error->message}, NULL);
+    }
+    return WP_OK;
+}
+
+wp_status wp_run_collect_save(wp_run *run, wp_call call, wp_error *error) {
+    wp_save_job *job = run->save.job;
+    wp_error lost;
+    if (!job) {
+        return WP_OK;
+    }
+    WP_TRY(wait_for_ranks(run, call, &lost, error));
+    wp_status status = join(run, error);
+    if (lost.status != WP_OK && (status == WP_OK || status == WP_CORRUPT)) {
+        status = wp_error_copy(error, &lost);
+    }
+    wp_save_result *result = &job->result;
+    wp_agreement agreement = {.leader = {result->committed},
+                              .highest = any_tensor_changed(&result->saved.files),
+                              .sum = result->found_rot};
+    status = wp_ranks_agree(&run->ranks, call, run->step, status, &agreement, error);
+    if (agreement.leader[0]) {
+        adopt(run, &result->saved, agreement.highest || status != WP_OK);
+    }
+    /* The writers' threads take processor time from training unless cores are idle. */
+    bool counts = run->save.launched.threaded && !run->config.options.clock_ns;
+    wp_schedule_charge(&run->schedule,
+                       run->save.pause_ns +
+                           (counts ? job->progress.processor_ns / wp_cpus_usable() : 0));
+    wp_job_free(job);
+    return status == WP_OK && agreement.sum ? heal_rot(run, call, error) : status;
+}
+
+wp_status wp_run_abandon_save(wp_run *run, wp_error *error) {
+    wp_save_job *job = run->save.job;
+    if (!job) {
+        return WP_OK;
+    }
+    job->control.failing = true;
+    if (wait_until_done(run, error) != WP_OK) {
+        job->control.cancelled = true;
+        (void)wp_job_await(job, WP_JOB_COPIED, NULL, NULL);
+        (void)wp_run_fence_save(run, false, error);
+    }
+    wp_status status = join(run, error);
+    wp_job_free(job);
+    return status;
+}
