@@ -5,7 +5,7 @@ from typing import Any
 
 from .._files import load as load_tree
 from .._load_into import load_into
-from ._packages import package_of
+from ._packages import callbacks, package_of
 from ._private import Loops
 
 
@@ -29,13 +29,16 @@ def dump(loops: Loops) -> dict[str, Any]:
     trainer = loops.trainer
     module, held = trainer.lightning_module, _held_by_the_run(trainer)
     weights = dict(held["state_dict"])
-    callbacks = {callback.state_key: callback.state_dict() for callback in trainer.callbacks}
+    states = {callback.state_key: callback.state_dict() for callback in trainer.callbacks}
+    for averager in callbacks(trainer, "StochasticWeightAveraging"):
+        # In older releases of torch, its scheduler's state holds a function.
+        (states[averager.state_key]["scheduler_state"] or {}).pop("anneal_func", None)
     checkpoint = {
         "epoch": trainer.current_epoch,
         "global_step": trainer.global_step,
         "pytorch-lightning_version": package_of(trainer).__version__,
         "loops": {"fit_loop": loops.counters()},
-        "callbacks": {key: state for key, state in callbacks.items() if state},
+        "callbacks": {key: state for key, state in states.items() if state},
         **{name: part.state_dict() for name, part in _plugins(trainer).items()},
         **held,
     }
