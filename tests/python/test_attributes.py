@@ -18,6 +18,7 @@ from torch.optim import swa_utils
 import waypost
 from exactness import bits, steps, train
 from resuming import Restless, assert_comes_back, deep_bits, descend, with_adam
+from waypost._attributes import Searched
 
 
 def test_attributes_of_every_kind_come_back(tmp_path):
@@ -527,3 +528,18 @@ def test_a_run_that_is_opened_again_on_the_same_objects_still_knows_the_script(t
         run.advance(loss=1 / 0)
     train(lambda: state, descend, 4, tmp_path)
     assert deep_bits(train(make, descend, 7, tmp_path)) == deep_bits(train(make, descend, 7))
+
+
+def test_an_adapter_searches_a_dataset_but_not_its_rows(tmp_path):
+    def make():
+        dataset = torch.utils.data.Dataset()
+        dataset.rows, dataset.strength = [{"x": torch.ones(1)} for _ in range(2000)], 0
+        return {"w": torch.ones(1), "data": Searched(dataset, data=True)}
+
+    def step(state, number):
+        state["data"].target.strength += 1
+
+    train(make, step, 2, tmp_path)
+    assert train(make, step, 3, tmp_path)["data"].target.strength == 3
+    with waypost.open(tmp_path) as reader:
+        assert list(reader) == ["w"]

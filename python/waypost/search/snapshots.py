@@ -35,17 +35,17 @@ class Copy:
 
 @dataclass(slots=True, eq=False)
 class Fixed:
-    """Training data, which is saved only once it is replaced or is seen to be written."""
+    """Training data, which is saved only once it is replaced or is seen to change."""
 
     original: Any
     version: object
 
     @classmethod
-    def of(cls, value: object) -> "Fixed":
-        return cls(value, getattr(value, "_version", None))
+    def of(cls, value: Any) -> "Fixed":
+        return cls(value, len(value) if is_collection(value) else getattr(value, "_version", None))
 
 
-def is_collection(value: object) -> bool:
+def is_collection(value: Any) -> bool:
     """Among attributes, a dataclass or a namespace is an object like any other."""
     return isinstance(value, dict | list | tuple | set | deque) and role_of(value) is Role.CONTAINER
 

@@ -43,6 +43,9 @@ from .snapshots import (
 Place = tuple[Any, str]
 """An entry, and a path in it that is joined with dots, as a module joins its tensors' names."""
 
+_MOST_ROWS = 1000
+"""A longer collection in a dataset is its rows, which no save has the time to look through."""
+
 
 def below(place: Place, name: object) -> Place:
     return place[0], f"{place[1]}.{name}" if place[1] else str(name)
@@ -324,6 +327,9 @@ class Stock:
                 owner.left_out.add(name)
                 continue
             if name in firsts:
+                continue
+            if owner.view.is_data and is_collection(value) and len(value) > _MOST_ROWS:
+                start[name] = Fixed.of(value)
                 continue
             start[name] = snapshot(value, partial(self._own, owner), place[1])
             if start[name] is DATA or type(start[name]) in (Copy, Fixed):
