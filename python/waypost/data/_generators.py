@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from .._versions import release
 from ._reach import Part
 
 
@@ -59,10 +58,8 @@ def _set_state(generator: Any, state: Any) -> None:
 def is_unseeded(generator: Any) -> bool:
     """Only NumPy's can tell: with no seed, they keep the 128 bits that the system gave them."""
     sequence = getattr(getattr(generator, "bit_generator", None), "_seed_seq", None)
-    entropy: Any = getattr(sequence, "entropy", None)
-    # Before 2.0, so does any copy of a seeded one.
-    can_tell = release(np.__version__) >= (2,) and isinstance(entropy, int)
-    return can_tell and entropy.bit_length() > 96
+    entropy = getattr(sequence, "entropy", None)
+    return isinstance(entropy, int) and entropy.bit_length() > 96
 
 
 def state_digest(generator: Any) -> int:

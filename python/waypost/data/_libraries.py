@@ -8,6 +8,9 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
+from .._versions import release
 from ._generators import generators_among, is_unseeded
 from ._reach import Part
 
@@ -74,7 +77,8 @@ def without_threads() -> Iterator[None]:
 
 
 def doubt_about(parts: list[Part]) -> str | None:
-    for part in generators_among(parts):
+    # Before NumPy 2, a copy of a seeded generator looks like one that had no seed.
+    for part in generators_among(parts) if release(np.__version__) >= (2,) else []:
         if is_of_datasets(part.holder) and is_unseeded(part.value):
             return (
                 "its stream is shuffled or interleaved with no seed, so every start has another "
