@@ -2,6 +2,7 @@
 
 import ctypes
 import signal
+import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from numbers import Real
@@ -9,18 +10,18 @@ from typing import Any
 
 import torch
 
-from .._errors import UnsupportedError
+from .._errors import UnsupportedError, WaypostWarning
 from .._inexact import Inexact
 from .._load_into import load_into
 from .._log import logger
 from .._options import PathLike, names
 from .._run import Run
-from ..torch import _trainers
-from ..torch._trainers import Slot, get_generators, set_generators
+from ..torch._trainers import get_generators, set_generators
 from . import _searched, _settings, _state
 from ._loaders import Loaders
 from ._packages import flatten, package_of
 from ._private import BuiltinCallbacks, Loops
+from ._state import Slot
 
 Method = Callable[..., Any]
 
@@ -111,9 +112,11 @@ class Fit:
     def _uses_file(self, path: Any) -> bool:
         """Lightning would put a file's optimizers and counters beside the run's weights."""
         if path and (self.run.restored or self.options.get("start_from")):
-            _trainers.warn(
+            warnings.warn(
                 f"{path} is not used: the fit goes on from step {self.run.step} of "
-                f"{self.run.directory}. To start from that file, use an empty folder."
+                f"{self.run.directory}. To start from that file, use an empty folder.",
+                WaypostWarning,
+                stacklevel=1,
             )
             return False
         return bool(path)

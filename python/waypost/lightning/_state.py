@@ -1,12 +1,26 @@
 """What a Lightning checkpoint holds besides the model, the optimizers and the schedulers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._files import load as load_tree
 from .._load_into import load_into
 from ._packages import callbacks, package_of
 from ._private import Loops
+
+
+class Slot:
+    """An entry for what can go back only once Lightning has reached the place of the save."""
+
+    def __init__(self, read: Callable[[], Any]) -> None:
+        self._read = read
+        self.saved: Any = None
+
+    def state_dict(self) -> Any:
+        return self._read()
+
+    def load_state_dict(self, saved: Any) -> None:
+        self.saved = saved
 
 
 def _held_by_the_run(trainer: Any) -> dict[str, Any]:

@@ -7,15 +7,14 @@ begun. A checkpoint then lies between two batches or between two epochs, with no
 
 import inspect
 import random
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch.utils import data
 
-from .._errors import UsageError, WaypostWarning
+from .._errors import UsageError
 from .._run import Run
 
 Loader = TypeVar("Loader", bound=data.DataLoader[Any])
@@ -30,20 +29,6 @@ _LOADING = (
     "prefetch_factor",
     "persistent_workers",
 )
-
-
-class Slot:
-    """An entry for objects that the trainer makes only after the run has been restored."""
-
-    def __init__(self, read: Callable[[], Any]) -> None:
-        self._read = read
-        self.saved: Any = None
-
-    def state_dict(self) -> Any:
-        return self._read()
-
-    def load_state_dict(self, saved: Any) -> None:
-        self.saved = saved
 
 
 def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -119,10 +104,6 @@ def _order_of(sampler: Any, dataset: Any) -> dict[str, Any]:
     if (shuffles or _is_plain(sampler, data.SequentialSampler)) and len(sampler) == len(dataset):
         return {"shuffle": shuffles}
     return {"sampler": sampler}
-
-
-def warn(text: str) -> None:
-    warnings.warn(text, WaypostWarning, stacklevel=3)
 
 
 def get_generators() -> dict[str, Any]:
