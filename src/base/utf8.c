@@ -3,7 +3,7 @@
 #include <string.h>
 
 /* Not mbrtowc: what a checkpoint holds must not depend on which locales a machine has. */
-static size_t decode(const char *text, size_t left, uint32_t *code) {
+size_t wp_utf8_read(const char *text, size_t left, uint32_t *code) {
     static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
     const unsigned char *bytes = (const unsigned char *)text;
     *code = bytes[0];
@@ -25,13 +25,10 @@ static size_t decode(const char *text, size_t left, uint32_t *code) {
     return *code >= smallest[length] && *code <= 0x10ffff && !surrogate ? length : 0;
 }
 
-size_t wp_utf8_length(const char *text, size_t left) {
-    return decode(text, left, &(uint32_t){0});
-}
-
 bool wp_utf8_is_valid(const char *text, size_t size) {
     size_t at = 0;
-    for (size_t length; at < size && (length = wp_utf8_length(text + at, size - at));) {
+    uint32_t code;
+    for (size_t length; at < size && (length = wp_utf8_read(text + at, size - at, &code));) {
         at += length;
     }
     return at == size;
@@ -51,7 +48,7 @@ void wp_utf8_write(wp_buffer *out, const char *text, size_t size, const char *sp
     size_t written = 0;
     for (size_t at = 0; at < size;) {
         uint32_t code;
-        size_t length = decode(text + at, size - at, &code);
+        size_t length = wp_utf8_read(text + at, size - at, &code);
         bool is_special = special && length == 1 && strchr(special, text[at]);
         if (length && !is_special && !(special && is_control(code))) {
             at += length;

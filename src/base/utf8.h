@@ -5,7 +5,7 @@
 #include "base/buffer.h"
 
 /* The length of the well-formed character at `text`, or 0. NUL counts as malformed. */
-size_t wp_utf8_length(const char *text, size_t left);
+size_t wp_utf8_read(const char *text, size_t left, uint32_t *code);
 bool wp_utf8_is_valid(const char *text, size_t size);
 /* The length of the byte-order mark that starts the text, or 0. */
 size_t wp_utf8_byte_order_mark(const char *text, size_t size);

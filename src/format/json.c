@@ -41,7 +41,7 @@ void wp_json_write_string(wp_buffer *out, const char *text) {
     wp_buffer_text(out, "\"");
     for (size_t at = 0; at < size;) {
         unsigned char byte = (unsigned char)text[at];
-        size_t length = wp_utf8_length(text + at, size - at);
+        size_t length = wp_utf8_read(text + at, size - at, &(uint32_t){0});
         if (length && byte >= ' ' && byte != '"' && byte != '\\') {
             at += length;
             continue;

@@ -5,9 +5,8 @@
  *     skip PATTERN...
  *     FROM [-> TO] [transpose | permute 3,2,0,1] [cast [DTYPE]]
  *
- * "=" and "=>" serve as the arrow too. A word in double quotes may hold anything, with "" for a
- * quote. In $"...", a backslash starts an escape. People write these files in any editor, so
- * encodings and kinds of space are forgiven. */
+ * "=" serves as the arrow too. A word in double quotes may hold anything, with "" for a
+ * quote. In $"...", a backslash starts an escape. */
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/utf8.h"
@@ -17,51 +16,10 @@
 #include <string.h>
 #include <strings.h>
 
-/* Tab, no-break space, the typographic spaces, zero-width space, ideographic space, and a
- * byte-order mark, which also turns up within files that were joined. */
-static size_t space_bytes(const char *at) {
-    static const char *const spaces[] = {" ",      "\t",     "\f",     "\v",     "\x1a",
-                                         "\u00a0", "\u2002", "\u2003", "\u2007", "\u2009",
-                                         "\u200b", "\u202f", "\u3000", "\ufeff"};
-    for (size_t i = 0; i < WP_COUNT(spaces); i++) {
-        if (*at == *spaces[i] && strncmp(at, spaces[i], strlen(spaces[i])) == 0) {
-            return strlen(spaces[i]);
-        }
-    }
-    return 0;
-}
+static const char SPACES[] = " \t";
 
 static size_t arrow_bytes(const char *at) {
-    if (strncmp(at, "->", 2) == 0 || strncmp(at, "=>", 2) == 0) {
-        return 2;
-    }
-    return strncmp(at, "\u2192", 3) == 0 ? 3 : *at == '=';
-}
-
-/* Windows PowerShell writes UTF-16 when it redirects output. A file with no mark gives itself away
- * by the zero byte of its first character. */
-static bool decode(const uint8_t *data, size_t size, wp_buffer *out) {
-    bool little = size >= 2 && ((data[0] == 0xff && data[1] == 0xfe) || (data[0] && !data[1]));
-    bool big = size >= 2 && ((data[0] == 0xfe && data[1] == 0xff) || (!data[0] && data[1]));
-    if (!little && !big) {
-        wp_buffer_add(out, data, size);
-        return true;
-    }
-    uint32_t high = 0;
-    for (size_t i = 0; i + 1 < size; i += 2) {
-        uint32_t unit = (uint32_t)data[i + little] << 8U | data[i + big];
-        if ((high != 0) != (unit >> 10U == 0x37)) {
-            return false;
-        }
-        if (unit >> 10U == 0x36) {
-            high = unit;
-        } else {
-            wp_code_point_write(out,
-                                high ? 0x10000 + ((high & 0x3ffU) << 10U) + (unit & 0x3ffU) : unit);
-            high = 0;
-        }
-    }
-    return size % 2 == 0 && !high;
+    return strncmp(at, "->", 2) == 0 ? 2 : *at == '=';
 }
 
 typedef struct word {
@@ -83,7 +41,7 @@ static size_t bare_word_bytes(const char *start) {
     bool in_class = false;
     size_t depth = 0;
     const char *at = start;
-    for (; *at && (depth || in_class || !(space_bytes(at) || arrow_bytes(at))); at++) {
+    for (; *at && (depth || in_class || !(strchr(SPACES, *at) || arrow_bytes(at))); at++) {
         if (!regex) {
             continue;
         }
@@ -155,11 +113,26 @@ static wp_status unescape(char *start, size_t *size, char **end, wp_error *error
     return status;
 }
 
+/* What looks like a space, a quote or an arrow and is none would silently become part of a name. */
+static wp_status check_bare_word(const char *at, const char *end, wp_error *error) {
+    for (const char *start = at; at < end;) {
+        uint32_t code;
+        bool first = at == start;
+        at += wp_utf8_read(at, (size_t)(end - at), &code);
+        if ((code < ' ' && code != '\t') || code == 0xa0 || (code >= 0x2000 && code <= 0x21ff) ||
+            code == 0x3000 || code == 0xfeff || (first && code == '>')) {
+            return WP_FAIL(error, WP_INVALID,
+                           "Did not expect the character U+%04X. Write plain spaces and quotes, "
+                           "and -> for the arrow. Put a name that holds it in double quotes.",
+                           code);
+        }
+    }
+    return WP_OK;
+}
+
 static wp_status split(char *at, line *out, wp_error *error) {
     for (;;) {
-        while (space_bytes(at)) {
-            at += space_bytes(at);
-        }
+        at += strspn(at, SPACES);
         if (!*at || *at == '#') {
             return WP_OK;
         }
@@ -171,6 +144,7 @@ static wp_status split(char *at, line *out, wp_error *error) {
         if (!end) {
             return WP_FAIL(error, WP_INVALID, "A quote is not closed.");
         }
+        WP_TRY(next.quoted ? WP_OK : check_bare_word(at, end, error));
         next.text = wp_arena_copy(&out->arena, at, size);
         if (!next.text) {
             return WP_OUT_OF_MEMORY(error);
@@ -182,9 +156,7 @@ static wp_status split(char *at, line *out, wp_error *error) {
 }
 
 static bool is_keyword(const word *candidate, const char *keyword) {
-    size_t size = strlen(keyword);
-    return !candidate->quoted && strncasecmp(candidate->text, keyword, size) == 0 &&
-           (!candidate->text[size] || strcmp(candidate->text + size, ":") == 0);
+    return !candidate->quoted && strcasecmp(candidate->text, keyword) == 0;
 }
 
 static bool is_option(const word *candidate) {
@@ -240,10 +212,9 @@ static wp_status add_rule(wp_rules *rules, const word *at, const word *end, wp_e
         if (is_keyword(option, "transpose")) {
             rule.transpose = true;
         } else if (is_keyword(option, "permute")) {
-            at = read_axes(at + (at < end && at->arrow), end, &rule, axes);
+            at = read_axes(at, end, &rule, axes);
         } else if (is_keyword(option, "cast")) {
             rule.cast = true;
-            at += at < end && at->arrow;
             if (at < end && !is_option(at) && !(rule.dtype = wp_dtype_from_name(at++->text))) {
                 return WP_FAIL(error, WP_INVALID,
                                "\"%.300s\" is no dtype. Write a name such as float32 or bfloat16.",
@@ -266,15 +237,14 @@ static wp_status add_line(wp_rules *rules, const word *words, size_t count, wp_e
     if (filter == WP_COUNT(filters)) {
         return add_rule(rules, words, words + count, error);
     }
-    size_t first = 1 + (count > 1 && strcmp(words[1].text, "=") == 0 && words[1].arrow);
-    if (count == first || (filter == WP_SUBTREE && count > first + 1)) {
+    if (count == 1 || (filter == WP_SUBTREE && count > 2)) {
         return WP_FAIL(error, WP_INVALID, "\"%s\" takes %s.", filters[filter],
                        filter == WP_SUBTREE ? "one path" : "a pattern");
     }
-    if (filter == WP_SUBTREE && rules->subtree && strcmp(rules->subtree, words[first].text) != 0) {
+    if (filter == WP_SUBTREE && rules->subtree && strcmp(rules->subtree, words[1].text) != 0) {
         return WP_FAIL(error, WP_INVALID, "The subtree is already %.300s.", rules->subtree);
     }
-    for (size_t i = first; i < count; i++) {
+    for (size_t i = 1; i < count; i++) {
         if (words[i].arrow) {
             return WP_FAIL(error, WP_INVALID,
                            "\"%s\" takes no arrow. Put a tensor of that name in double quotes.",
@@ -301,14 +271,16 @@ wp_status wp_rules_parse(wp_rules *rules, const void *data, size_t size_bytes, c
     wp_buffer text = {0};
     wp_buffer origin = {0};
     wp_status status;
-    bool decoded = decode(data, size_bytes, &text);
-    WP_CHECK(wp_buffer_check(&text, error));
-    if (!decoded || strlen(wp_buffer_string(&text)) != text.size) {
-        WP_CHECK(WP_FAIL(error, WP_INVALID,
-                         "%s is no rule file: it is not text in UTF-8 or UTF-16.", label));
+    if (!wp_utf8_is_valid(data, size_bytes)) {
+        return WP_FAIL(error, WP_INVALID,
+                       "%s is no rule file: it is not text in UTF-8. If it is in UTF-16 or another "
+                       "encoding, save it as UTF-8.",
+                       label);
     }
+    wp_buffer_add(&text, data, size_bytes);
+    WP_CHECK(wp_buffer_check(&text, error));
     size_t number = 1;
-    for (char *at = text.data; at && *at; number++) {
+    for (char *at = text.data + wp_utf8_byte_order_mark(data, size_bytes); *at; number++) {
         char *end = at + strcspn(at, "\r\n");
         char *next = end + (end[0] == '\r' && end[1] == '\n') + (*end != '\0');
         *end = '\0';

@@ -148,17 +148,12 @@ static void rule_files_read_the_same_however_they_were_saved(void **state) {
     static const char *const spellings[] = {
         "skip x\r\na.* -> b.* permute 1,0 cast float16\r\n",
         "skip x\ra.* -> b.* permute 1,0 cast float16",
-        "\ufeffskip x\n\n \t\na.*->b.* cast float16 permute (1, 0)\n\n\x1a",
-        "# notes\n  SKIP:\tx  # why\n\u00a0a.*\u00a0=\u200bb.*   permute=1,0 cast=float16 \n",
-        "skip = \"x\"\n\"a.*\" \u2192 \"b.*\" permute 1 0 cast float16",
+        "\ufeffskip x\n\n \t\na.*->b.* cast float16 permute (1, 0)\n\n",
+        "# notes\n  SKIP\t\"x\"  # why \u2192\n\"a.*\" = b.*   permute 1 0 cast float16 \n",
     };
     for (size_t i = 0; i < WP_COUNT(spellings); i++) {
         check_parse(spellings[i], strlen(spellings[i]), plain);
     }
-    uint8_t little[] = {0xff, 0xfe, 0xe9, 0, '=', 0, 0x3d, 0xd8, 0x00, 0xde, '\r', 0, '\n', 0};
-    uint8_t big[] = {0, 'a', 0, '=', 0, 'b'};
-    check_parse(little, sizeof little, "\"é\" -> \"\U0001F600\"\n");
-    check_parse(big, sizeof big, "a -> b\n");
 }
 
 static void a_wrong_line_is_named(void **state) {
@@ -166,6 +161,10 @@ static void a_wrong_line_is_named(void **state) {
     static const char *const cases[][2] = {
         {"a -> b\r\n\r\nc d", "rules.txt, line 3: Did not expect \"d\""},
         {"a -> b tranpose", "Did you mean \"transpose\"?"},
+        {"a -> b\u00a0", "line 1: Did not expect the character U+00A0"},
+        {"a\u2192b", "U+2192"},
+        {"a=>b", "U+003E"},
+        {"a -> caf\xe9", "not text in UTF-8"},
         {"a ->", "No name comes after"},
         {"-> a", "No name comes before"},
         {"a", "does nothing"},
@@ -189,8 +188,8 @@ static void a_wrong_line_is_named(void **state) {
         wp_rules_free(rules);
     }
     wp_rules *rules = rules_of("");
-    assert_fails(wp_rules_parse(rules, "PK\3\4\0\0", 6, "model.pt", &test_error), WP_INVALID,
-                 "model.pt is no rule file");
+    assert_fails(wp_rules_parse(rules, "a\0=\0b\0", 6, "wide.txt", &test_error), WP_INVALID,
+                 "If it is in UTF-16");
     wp_rules_free(rules);
 }
 

@@ -196,7 +196,7 @@ def test_one_huge_tensor_streams(tmp_path, name):
         path.unlink()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_the_output_of_match_is_a_rule_file_for_convert(tmp_path, encoding):
     model = training_checkpoint()
     fresh = {"net.weight": torch.zeros(4, 3).half(), "steps": torch.tensor(0), "new": torch.ones(9)}
