@@ -68,9 +68,6 @@ typedef struct cli_command {
 #define CLI_JSON_OPTION                                                                            \
     { .name = "--json", .type = CLI_SWITCH, .help = "Print one JSON object in place of text." }
 
-/* Ends with NULL. */
-extern const cli_command *const cli_commands[];
-
 /* ---- Reading the command line ---------------------------------------------------------------- */
 
 typedef struct cli_value {
@@ -81,6 +78,7 @@ typedef struct cli_value {
 } cli_value;
 
 struct cli_call {
+    const cli_command *const *commands; /* all of them, and then NULL */
     const cli_command *command;
     cli_value *values; /* in the order typed; walk them for a parameter that repeats */
     size_t count;

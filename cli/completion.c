@@ -7,15 +7,15 @@ static bool has_words(const cli_parameter *parameter) {
     return parameter->choices != NULL || parameter->type == CLI_COMMAND;
 }
 
-static void put_command_names(void) {
-    for (const cli_command *const *command = cli_commands; *command != NULL; command++) {
-        printf("%s%s", command == cli_commands ? "" : " ", (*command)->name);
+static void put_command_names(const cli_call *call) {
+    for (const cli_command *const *command = call->commands; *command != NULL; command++) {
+        printf("%s%s", command == call->commands ? "" : " ", (*command)->name);
     }
 }
 
-static void put_words(const cli_parameter *parameter) {
+static void put_words(const cli_call *call, const cli_parameter *parameter) {
     if (parameter->type == CLI_COMMAND) {
-        put_command_names();
+        put_command_names(call);
     }
     for (size_t i = 0; parameter->choices != NULL && parameter->choices[i] != NULL; i++) {
         printf("%s%s", i == 0 ? "" : " ", parameter->choices[i]);
@@ -53,13 +53,14 @@ static const char bash_closing[] =
     "complete -F _waypost waypost\n";
 
 /* "/" stands for file names. */
-static void put_bash_offer(const char *pattern, const cli_parameter *parameter) {
+static void put_bash_offer(const cli_call *call, const char *pattern,
+                           const cli_parameter *parameter) {
     printf("            %s) offer='", pattern);
-    put_words(parameter);
+    put_words(call, parameter);
     printf("%s' ;;\n", parameter->type == CLI_PATH || parameter->type == CLI_PROGRAM ? "/" : "");
 }
 
-static void put_bash_command(const cli_command *command) {
+static void put_bash_command(const cli_call *call, const cli_command *command) {
     printf("        %s)\n            options='", command->name);
     CLI_EACH_PARAMETER(option, command) {
         if (cli_is_option(option)) {
@@ -70,23 +71,23 @@ static void put_bash_command(const cli_command *command) {
     const cli_parameter *offered = NULL;
     CLI_EACH_PARAMETER(parameter, command) {
         if (cli_is_option(parameter) && parameter->type != CLI_SWITCH) {
-            put_bash_offer(parameter->name, parameter);
+            put_bash_offer(call, parameter->name, parameter);
         } else if (!cli_is_option(parameter) && (offered == NULL || parameter->type == CLI_PATH)) {
             offered = parameter;
         }
     }
     if (offered != NULL) {
-        put_bash_offer("*", offered);
+        put_bash_offer(call, "*", offered);
     }
     printf("            esac\n            ;;\n");
 }
 
-static void put_bash(void) {
+static void put_bash(const cli_call *call) {
     fputs(bash_opening, stdout);
-    put_command_names();
+    put_command_names(call);
     fputs("'\n    else\n        case ${COMP_WORDS[1]} in\n", stdout);
-    for (const cli_command *const *command = cli_commands; *command != NULL; command++) {
-        put_bash_command(*command);
+    for (const cli_command *const *command = call->commands; *command != NULL; command++) {
+        put_bash_command(call, *command);
     }
     fputs(bash_closing, stdout);
 }
@@ -102,12 +103,13 @@ static void put_zsh_text(const char *text) {
     }
 }
 
-static void put_zsh_action(const cli_parameter *parameter, const char *label) {
+static void put_zsh_action(const cli_call *call, const cli_parameter *parameter,
+                           const char *label) {
     putchar(':');
     put_zsh_text(label);
     if (has_words(parameter)) {
         fputs(":(", stdout);
-        put_words(parameter);
+        put_words(call, parameter);
         putchar(')');
     } else {
         fputs(parameter->type == CLI_PATH      ? ":_files"
@@ -117,17 +119,17 @@ static void put_zsh_action(const cli_parameter *parameter, const char *label) {
     }
 }
 
-static void put_zsh_parameter(const cli_parameter *parameter) {
+static void put_zsh_parameter(const cli_call *call, const cli_parameter *parameter) {
     printf(" \\\n            '%s", parameter->repeats ? "*" : "");
     if (!cli_is_option(parameter)) {
         fputs(parameter->type == CLI_PROGRAM ? "(-)*::" : parameter->optional ? ":" : "", stdout);
-        put_zsh_action(parameter, parameter->name);
+        put_zsh_action(call, parameter, parameter->name);
     } else {
         printf("%s%s[", parameter->name, parameter->type != CLI_SWITCH ? "=" : "");
         put_zsh_text(parameter->help);
         putchar(']');
         if (parameter->type != CLI_SWITCH) {
-            put_zsh_action(parameter, parameter->value);
+            put_zsh_action(call, parameter, parameter->value);
         }
     }
     putchar('\'');
@@ -151,20 +153,20 @@ static const char zsh_closing[] = "    esac\n"
                                   "    compdef _waypost waypost\n"
                                   "fi\n";
 
-static void put_zsh(void) {
+static void put_zsh(const cli_call *call) {
     fputs("#compdef waypost\n_waypost() {\n    if ((CURRENT == 2)); then\n"
           "        local -a commands=(\n",
           stdout);
-    for (const cli_command *const *command = cli_commands; *command != NULL; command++) {
+    for (const cli_command *const *command = call->commands; *command != NULL; command++) {
         printf("            '%s:", (*command)->name);
         put_zsh_text((*command)->summary);
         puts("'");
     }
     fputs(zsh_middle, stdout);
-    for (const cli_command *const *command = cli_commands; *command != NULL; command++) {
+    for (const cli_command *const *command = call->commands; *command != NULL; command++) {
         printf("    %s)\n        _arguments -S '--help[Explain this command]'", (*command)->name);
         CLI_EACH_PARAMETER(parameter, *command) {
-            put_zsh_parameter(parameter);
+            put_zsh_parameter(call, parameter);
         }
         fputs("\n        ;;\n", stdout);
     }
@@ -173,9 +175,9 @@ static void put_zsh(void) {
 
 static cli_exit run(const cli_call *call) {
     if (strcmp(cli_text(call, "SHELL"), "bash") == 0) {
-        put_bash();
+        put_bash(call);
     } else {
-        put_zsh();
+        put_zsh(call);
     }
     return CLI_FINE;
 }

@@ -6,30 +6,6 @@
 
 enum { PAGE_COLUMNS = 80, HELP_COLUMN = 26 };
 
-char *cli_help_synopsis(const cli_command *command) {
-    char *text = cli_format("%s", "");
-    CLI_EACH_PARAMETER(option, command) {
-        if (cli_is_option(option)) {
-            free(text);
-            text = cli_format("[OPTION]...");
-            break;
-        }
-    }
-    CLI_EACH_PARAMETER(argument, command) {
-        if (cli_is_option(argument)) {
-            continue;
-        }
-        bool program = argument->type == CLI_PROGRAM;
-        const char *opening = program ? "-- " : argument->optional ? "[" : "";
-        char *longer =
-            cli_format("%s%s%s%s%s%s", text, text[0] != '\0' ? " " : "", opening, argument->name,
-                       argument->optional ? "]" : "", program || argument->repeats ? "..." : "");
-        free(text);
-        text = longer;
-    }
-    return text;
-}
-
 void cli_wrap(const char *text, size_t column, size_t indent) {
     while (*text != '\0') {
         size_t length = strcspn(text, " \n");
@@ -79,7 +55,7 @@ static void print_parameters(const cli_command *command, bool options) {
 }
 
 void cli_help_explain(const cli_command *command) {
-    char *synopsis = cli_help_synopsis(command);
+    char *synopsis = cli_synopsis(command);
     cli_write(CLI_BOLD, "Usage:");
     cli_line(CLI_PLAIN, " waypost %s%s%s", command->name, synopsis[0] != '\0' ? " " : "", synopsis);
     free(synopsis);
@@ -94,14 +70,14 @@ void cli_help_explain(const cli_command *command) {
     }
 }
 
-void cli_help_overview(void) {
+void cli_help_overview(const cli_command *const *commands) {
     cli_line(CLI_PLAIN, "Waypost: " CLI_PURPOSE ".");
     cli_newline();
     cli_write(CLI_BOLD, "Usage:");
     cli_line(CLI_PLAIN, " waypost COMMAND [OPTION]... [ARGUMENT]...");
     print_heading("Commands");
     cli_table table = {.indent = 2};
-    for (const cli_command *const *command = cli_commands; *command != NULL; command++) {
+    for (const cli_command *const *command = commands; *command != NULL; command++) {
         cli_table_left(&table, CLI_PLAIN, "%s", (*command)->name);
         cli_table_left(&table, CLI_PLAIN, "%s", (*command)->summary);
         cli_table_row(&table);
@@ -117,12 +93,12 @@ void cli_help_overview(void) {
 static cli_exit run(const cli_call *call) {
     const char *name = cli_text(call, "COMMAND");
     if (name == NULL) {
-        cli_help_overview();
+        cli_help_overview(call->commands);
         return CLI_FINE;
     }
-    const cli_command *command = cli_command_find(name);
+    const cli_command *command = cli_command_find(call->commands, name);
     if (command == NULL) {
-        return cli_command_unknown(name);
+        return cli_command_unknown(call->commands, name);
     }
     cli_help_explain(command);
     return CLI_FINE;

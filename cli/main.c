@@ -12,7 +12,7 @@ extern const cli_command cli_ls_command, cli_show_command, cli_verify_command, c
     cli_check_command, cli_push_command, cli_pull_command, cli_help_command, cli_manual_command,
     cli_completion_command;
 
-const cli_command *const cli_commands[] = {
+static const cli_command *const commands[] = {
     &cli_ls_command,    &cli_show_command,   &cli_verify_command,     &cli_diff_command,
     &cli_prune_command, &cli_pin_command,    &cli_unpin_command,      &cli_convert_command,
     &cli_match_command, &cli_check_command,  &cli_push_command,       &cli_pull_command,
@@ -24,8 +24,8 @@ static cli_exit run_command(const cli_command *command, char *const *words, size
         cli_help_explain(command);
         return CLI_FINE;
     }
-    cli_call call;
-    cli_exit status = cli_parse(command, words, count, &call);
+    cli_call call = {.commands = commands, .command = command};
+    cli_exit status = cli_parse(&call, words, count);
     if (status == CLI_FINE) {
         status = command->run(&call);
     }
@@ -45,7 +45,7 @@ static cli_exit run_command(const cli_command *command, char *const *words, size
 
 static cli_exit dispatch(int count, char **words) {
     if (count < 2) {
-        cli_help_overview();
+        cli_help_overview(commands);
         return CLI_USAGE;
     }
     if (strcmp(words[1], "--help") == 0 || strcmp(words[1], "-h") == 0) {
@@ -55,9 +55,9 @@ static cli_exit dispatch(int count, char **words) {
         cli_line(CLI_PLAIN, "waypost %s", wp_version());
         return CLI_FINE;
     }
-    const cli_command *command = cli_command_find(words[1]);
+    const cli_command *command = cli_command_find(commands, words[1]);
     return command != NULL ? run_command(command, words + 2, (size_t)count - 2)
-                           : cli_command_unknown(words[1]);
+                           : cli_command_unknown(commands, words[1]);
 }
 
 int main(int count, char **words) {

@@ -35,7 +35,7 @@ static void put_between(const char *before, const char *text, const char *after)
 }
 
 static void put_synopsis(const cli_command *command) {
-    char *synopsis = cli_help_synopsis(command);
+    char *synopsis = cli_synopsis(command);
     put_between("\\fBwaypost ", command->name, "\\fR");
     put_between(synopsis[0] != '\0' ? " " : "", synopsis, "\n");
     free(synopsis);
@@ -78,15 +78,14 @@ static const char ending[] = ".SH EXIT STATUS\n"
                              ".TP\n.B TMPDIR\nWhere \\fBwaypost check\\fR puts its runs.\n";
 
 static cli_exit run(const cli_call *call) {
-    (void)call;
     printf(".TH WAYPOST 1 \"\" \"Waypost %s\" \"User Commands\"\n.nh\n.ad l\n", wp_version());
     fputs(".SH NAME\nwaypost \\- " CLI_PURPOSE "\n.SH SYNOPSIS\n.nf\n", stdout);
-    for (const cli_command *const *command = cli_commands; *command != NULL; command++) {
+    for (const cli_command *const *command = call->commands; *command != NULL; command++) {
         put_synopsis(*command);
     }
     fputs(".fi\n", stdout);
     fputs(introduction, stdout);
-    for (const cli_command *const *command = cli_commands; *command != NULL; command++) {
+    for (const cli_command *const *command = call->commands; *command != NULL; command++) {
         put_command(*command);
     }
     fputs(ending, stdout);

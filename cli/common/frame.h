@@ -18,23 +18,24 @@ static inline bool cli_is_option(const cli_parameter *parameter) {
 }
 
 /* parse.c */
-const cli_command *cli_command_find(const char *name);
-cli_exit cli_command_unknown(const char *name);
+const cli_command *cli_command_find(const cli_command *const *commands, const char *name);
+cli_exit cli_command_unknown(const cli_command *const *commands, const char *name);
 /* Free `call->values` whatever the result. */
-cli_exit cli_parse(const cli_command *command, char *const *words, size_t count, cli_call *call);
+cli_exit cli_parse(cli_call *call, char *const *words, size_t count);
 /* Whether `option` is among the words, before those that are not ours to read. */
 bool cli_parse_mentions(const cli_command *command, char *const *words, size_t count,
                         const char *option);
+/* Such as "RUN [OPTION]...", for free(). */
+char *cli_synopsis(const cli_command *command);
 
 /* help.c */
 /* Prints paragraphs. Goes on from `column`, and starts further lines at `indent`. */
 void cli_wrap(const char *text, size_t column, size_t indent);
-void cli_help_overview(void);
+void cli_help_overview(const cli_command *const *commands);
 void cli_help_explain(const cli_command *command);
-/* Such as "RUN [OPTION]...", for free(). */
-char *cli_help_synopsis(const cli_command *command);
 
 /* text.c */
+bool cli_is_terminal(FILE *stream);
 _Noreturn void cli_out_of_memory(void);
 char *cli_format_list(const char *format, va_list arguments) __attribute__((returns_nonnull));
 /* The length of the valid UTF-8 character that starts `text`, or 0. */
@@ -45,7 +46,6 @@ char *cli_escape(const char *text, size_t size_bytes) __attribute__((returns_non
 size_t cli_width(const char *text);
 
 /* output.c */
-bool cli_is_terminal(FILE *stream);
 /* Prints text that is already escaped. */
 void cli_put(cli_style style, const char *text);
 /* The last failure that was printed, or NULL. */

@@ -3,19 +3,8 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static char *last_failure;
-
-bool cli_is_terminal(FILE *stream) {
-    static int known[2] = {-1, -1};
-    int *answer = &known[stream == stderr];
-    if (*answer < 0) {
-        const char *terminal = getenv("TERM");
-        *answer = isatty(fileno(stream)) && (terminal == NULL || strcmp(terminal, "dumb") != 0);
-    }
-    return *answer != 0;
-}
 
 static bool has_colour(FILE *stream) {
     if (!cli_is_terminal(stream)) {

@@ -9,8 +9,8 @@
 
 enum { MOST_NAMES = 64 };
 
-const cli_command *cli_command_find(const char *name) {
-    for (const cli_command *const *command = cli_commands; *command != NULL; command++) {
+const cli_command *cli_command_find(const cli_command *const *commands, const char *name) {
+    for (const cli_command *const *command = commands; *command != NULL; command++) {
         if (strcmp((*command)->name, name) == 0) {
             return *command;
         }
@@ -33,10 +33,10 @@ static const char *synonym(const char *name) {
     return NULL;
 }
 
-cli_exit cli_command_unknown(const char *name) {
+cli_exit cli_command_unknown(const cli_command *const *commands, const char *name) {
     const char *names[MOST_NAMES] = {"--help", "--version"};
     size_t count = 2;
-    for (const cli_command *const *command = cli_commands; *command != NULL; command++) {
+    for (const cli_command *const *command = commands; *command != NULL; command++) {
         names[count++] = (*command)->name;
     }
     const char *likely = synonym(name);
@@ -238,11 +238,35 @@ static const cli_parameter *next_argument(const cli_call *call) {
     return NULL;
 }
 
+char *cli_synopsis(const cli_command *command) {
+    char *text = cli_format("%s", "");
+    CLI_EACH_PARAMETER(option, command) {
+        if (cli_is_option(option)) {
+            free(text);
+            text = cli_format("[OPTION]...");
+            break;
+        }
+    }
+    CLI_EACH_PARAMETER(argument, command) {
+        if (cli_is_option(argument)) {
+            continue;
+        }
+        bool program = argument->type == CLI_PROGRAM;
+        const char *opening = program ? "-- " : argument->optional ? "[" : "";
+        char *longer =
+            cli_format("%s%s%s%s%s%s", text, text[0] != '\0' ? " " : "", opening, argument->name,
+                       argument->optional ? "]" : "", program || argument->repeats ? "..." : "");
+        free(text);
+        text = longer;
+    }
+    return text;
+}
+
 static cli_exit check_complete(const cli_call *call) {
     const cli_command *command = call->command;
     CLI_EACH_PARAMETER(argument, command) {
         if (!cli_is_option(argument) && !argument->optional && !cli_has(call, argument->name)) {
-            char *synopsis = cli_help_synopsis(command);
+            char *synopsis = cli_synopsis(command);
             cli_usage(command, "%s is missing.\nUsage: waypost %s %s", argument->name,
                       command->name, synopsis);
             free(synopsis);
@@ -252,8 +276,9 @@ static cli_exit check_complete(const cli_call *call) {
     return CLI_FINE;
 }
 
-cli_exit cli_parse(const cli_command *command, char *const *words, size_t count, cli_call *call) {
-    *call = (cli_call){.command = command, .values = cli_allocate(count, sizeof *call->values)};
+cli_exit cli_parse(cli_call *call, char *const *words, size_t count) {
+    const cli_command *command = call->command;
+    call->values = cli_allocate(count, sizeof *call->values);
     bool options_ended = false;
     cli_exit status = CLI_FINE;
     for (size_t at = 0; at < count && status == CLI_FINE; at++) {

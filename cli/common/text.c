@@ -3,7 +3,18 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <wchar.h>
+
+bool cli_is_terminal(FILE *stream) {
+    static int known[2] = {-1, -1};
+    int *answer = &known[stream == stderr];
+    if (*answer < 0) {
+        const char *terminal = getenv("TERM");
+        *answer = isatty(fileno(stream)) && (terminal == NULL || strcmp(terminal, "dumb") != 0);
+    }
+    return *answer != 0;
+}
 
 _Noreturn void cli_out_of_memory(void) {
     fputs("waypost: Out of memory.\n", stderr);
