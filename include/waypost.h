@@ -86,6 +86,10 @@ WP_API const char *wp_size_format(uint64_t size_bytes, char text[32]);
 /* The candidate that `word` is most likely a misspelling of, or NULL. */
 WP_API const char *wp_word_suggest(const char *word, const char *const *candidates, size_t count);
 
+/* Text with each NUL and each byte that is not UTF-8 as \xNN. With `for_terminal`, control
+ * characters are escaped too. It is the caller's to free(), and NULL if memory ran out. */
+WP_API char *wp_text_escape(const char *text, size_t size_bytes, bool for_terminal);
+
 /* ---- Tensors --------------------------------------------------------------------------------- */
 
 typedef enum wp_dtype {
@@ -300,6 +304,10 @@ typedef struct wp_checkpoint {
     const wp_poison *poisons;
     size_t poison_count;
     bool poisoned; /* one of them is a NaN */
+    /* Those of its scores for best rules that an earlier step had earned, and this one passed
+     * again. */
+    const wp_metric *repeats;
+    size_t repeat_count;
 } wp_checkpoint;
 
 typedef struct wp_best {
@@ -394,8 +402,20 @@ WP_API wp_status wp_reader_open(const char *path, const wp_reader_options *optio
 WP_API wp_status wp_reader_wrap(wp_node *tree, const char *label, wp_reader **out, wp_error *error);
 WP_API void wp_reader_close(wp_reader *reader);
 
+/* Tells what `path` holds from its first bytes, and which file, TensorFlow prefix or folder it
+ * means. "hdf5" is Keras's format, which only the Python package reads. */
+WP_API wp_status wp_format_find(const char *path, const char **format, char *file,
+                                size_t file_bytes, wp_error *error);
+
 WP_API const char *wp_reader_path(const wp_reader *reader);
 WP_API const char *wp_reader_format(const wp_reader *reader); /* "waypost", "torch", ... */
+/* What a reader's format can do, as flags. */
+enum {
+    WP_HOLDS_VALUES = 1,      /* a tree, with values beside the tensors */
+    WP_HAS_CHECKSUMS = 2,     /* a changed byte is found */
+    WP_MAY_HAVE_CHECKSUMS = 4 /* that depends on how the file was written */
+};
+WP_API unsigned wp_reader_abilities(const wp_reader *reader);
 WP_API const wp_checkpoint *wp_reader_checkpoint(const wp_reader *reader); /* NULL if foreign */
 WP_API const wp_node *wp_reader_tree(const wp_reader *reader);
 WP_API size_t wp_reader_count(const wp_reader *reader);
@@ -588,11 +608,13 @@ WP_API void wp_signal_shield_for(int owner);
 /* ---- Rules ----------------------------------------------------------------------------------- */
 
 /* A pattern matches a whole name. It is a name, a wildcard with *, ? and [a-z], or "re:" and then a
- * PCRE2 regular expression. A backslash makes a wildcard character literal.
+ * PCRE2 regular expression. A backslash makes a wildcard character literal. A filter also
+ * takes what lies in a branch that it matches, and so does a rule for a plain name that is no
+ * tensor's: "model" takes "model/fc1.weight".
  *
  * Rules see a name within the subtree, after the filters, and never see each other's results. A
  * tensor's new name, axes and dtype each come from the first rule that matches and sets them, where
- * exact names go before patterns. */
+ * plain names go before patterns, the longest first. */
 typedef struct wp_rules wp_rules;
 
 typedef struct wp_rule {
@@ -630,18 +652,32 @@ WP_API wp_status wp_rules_load(wp_rules *rules, const char *path, wp_error *erro
 /* The same from memory. `label` stands for the path in messages. */
 WP_API wp_status wp_rules_parse(wp_rules *rules, const void *text, size_t size_bytes,
                                 const char *label, wp_error *error);
+/* The rules, and the patterns of one filter, in the order added. NULL past the last. */
+WP_API const wp_rule *wp_rules_rule(const wp_rules *rules, size_t index);
+WP_API const char *wp_rules_pattern(const wp_rules *rules, wp_filter filter, size_t index);
+/* Whether a name passes WP_ONLY and WP_SKIP. */
+WP_API wp_status wp_rules_select(const wp_rules *rules, const char *name, bool *selected,
+                                 wp_error *error);
+/* For a caller that moves whole branches itself. A match with no target then has a pair for every
+ * branch, value and tensor, under its path and under each ending of it that starts with a key. */
+WP_API void wp_rules_match_endings(wp_rules *rules);
 /* The text is the caller's to free(). */
 WP_API wp_status wp_rules_format(const wp_rules *rules, wp_syntax syntax, char **out,
                                  wp_error *error);
 
 /* ---- Matching -------------------------------------------------------------------------------- */
 
-/* The plan of a load: what would go where, worked out before any tensor changes. */
+/* What a load would put where, worked out before any tensor changes. */
 typedef struct wp_match wp_match;
 
 /* A node of the target with this tag takes whatever has its name: a value, a tensor or a branch.
  * The caller fills it. The target's other values are ignored. */
 #define WP_SLOT_TAG "slot"
+
+/* The branches that Python adds to a run's state: the global generators, and what training changed
+ * outside the objects' own state. */
+#define WP_GENERATORS_KEY "__rng__"
+#define WP_ATTRIBUTES_KEY "__attributes__"
 
 typedef enum wp_outcome {
     WP_LOADED,    /* with no source if the target is tied to one that loads */
@@ -664,36 +700,36 @@ typedef struct wp_pair {
     const int64_t *shape;
     const uint8_t *axes; /* NULL if they keep their order */
     bool cast;           /* a rule allows another dtype */
-    const struct wp_pair
-        *twin; /* NULL, or the pair that fills the memory which this target shares */
+    /* NULL, or the pair that fills the memory which this target shares. */
+    const struct wp_pair *tied_to;
 } wp_pair;
 
-/* The plan borrows the readers and the rules, which may be NULL. Live tensors become a target
+/* The match borrows the readers and the rules, which may be NULL. Live tensors become a target
  * through wp_reader_wrap; with no target, every name loads, even two that meet. A run's global
- * generators are left out. A rule or filter that matches nothing, or two names for one target, give
- * WP_MISMATCH. */
+ * generators and attributes are left out. A rule or filter that matches nothing, or two names for
+ * one target, give WP_MISMATCH. */
 WP_API wp_status wp_match_new(wp_reader *source, const wp_reader *target, const wp_rules *rules,
                               wp_match **out, wp_error *error);
-WP_API void wp_match_free(wp_match *plan);
-WP_API size_t wp_match_count(const wp_match *plan);
-WP_API const wp_pair *wp_match_pair(const wp_match *plan, size_t index);
+WP_API void wp_match_free(wp_match *match);
+WP_API size_t wp_match_count(const wp_match *match);
+WP_API const wp_pair *wp_match_pair(const wp_match *match, size_t index);
 /* A summary and a table. The text is the caller's to free(). */
-WP_API wp_status wp_match_format(const wp_match *plan, char **out, wp_error *error);
+WP_API wp_status wp_match_format(const wp_match *match, char **out, wp_error *error);
 
 /* WP_MISMATCH if nothing would load or, with `strict`, if anything is unused, missing or
  * mismatched. The message proposes rules in `syntax`. */
-WP_API wp_status wp_match_check(const wp_match *plan, bool strict, wp_syntax syntax,
+WP_API wp_status wp_match_check(const wp_match *match, bool strict, wp_syntax syntax,
                                 wp_error *error);
 
-/* Guesses, from prefixes, likeness and shapes, rules to use in place of the plan's. `out` gets NULL
- * if it finds none that load more. */
-WP_API wp_status wp_match_propose(const wp_match *plan, wp_rules **out, wp_error *error);
+/* Guesses, from prefixes, likeness and shapes, rules to use in place of the match's. `out` gets
+ * NULL if it finds none that load more. */
+WP_API wp_status wp_match_propose(const wp_match *match, wp_rules **out, wp_error *error);
 
 /* WP_MISMATCH if the target ties tensors whose sources differ. It reads only such sources. */
-WP_API wp_status wp_match_check_ties(const wp_match *plan, wp_error *error);
+WP_API wp_status wp_match_check_ties(const wp_match *match, wp_error *error);
 
 /* Checks the ties, then fills the target's tensors that are WP_LOADED with wp_reader_read_as. */
-WP_API wp_status wp_match_load(const wp_match *plan, const wp_io *io, wp_error *error);
+WP_API wp_status wp_match_load(const wp_match *match, const wp_io *io, wp_error *error);
 
 /* One tensor to fill. Dimension i of the target is dimension axes[i] of the entry, unless that is
  * NULL. The target has any dtype that the entry's can be cast to. */

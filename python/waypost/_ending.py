@@ -6,6 +6,7 @@ import multiprocessing.util
 import os
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable
 
@@ -14,6 +15,7 @@ from ._log import logger
 
 # A run that advances this many times less often than another is not waited for after a signal.
 _LONGEST_ROUND = 16
+_THREAD_GRACE_SECONDS = 60
 
 
 class Ending:
@@ -97,8 +99,17 @@ def _others(this: Ending | None) -> list[Ending]:
     return [each for each in _open if each is not this and each._process == os.getpid()]
 
 
+def _any_in_other_thread() -> bool:
+    threads = {thread.ident for thread in threading.enumerate()} - {threading.get_ident()}
+    return any(each.signals and each.engine.thread() in threads for each in _others(None))
+
+
 @atexit.register
 def _close_at_exit() -> None:
+    # After a signal, a run in a daemon thread gets time to reach its own ``advance``.
+    deadline = time.monotonic() + _THREAD_GRACE_SECONDS
+    while _native.signal_received() and _any_in_other_thread() and time.monotonic() < deadline:
+        time.sleep(0.01)
     for each in _others(None):
         each._close_forgotten()
     if os.getpid() in _lost_saves:

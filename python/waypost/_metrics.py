@@ -32,27 +32,25 @@ class StepMetrics:
 
 
 class Scores:
-    """Tells an evaluation's score from a value that is new at every step, without reading either.
+    """Picks the values under ``keep_best`` that the engine may see with no save due.
 
-    A score is new at this step and was not at the step before: it was absent then, or the loop
-    passed the last score again.
+    The engine tells an evaluation's score from a value that is new at every step. Reading a tensor
+    may wait for a device, so that is done only if it is new at this step and was not at the last.
     """
 
     def __init__(self, names: list[str], restored: Checkpoint | None) -> None:
         self._last: dict[str, Any] = dict.fromkeys(names)
         self._was_new = {name: not restored or name in restored.metrics for name in names}
 
-    def evaluations(self, values: Mapping[str, Any]) -> list[tuple[str, float]]:
+    def readable(self, values: Mapping[str, Any]) -> list[tuple[str, float]]:
         scores = []
         for name, last in self._last.items():
             value = self._last[name] = values.get(name)
-            new = value is not None and value is not last and not _equal_numbers(value, last)
-            if new and not self._was_new[name]:
+            new = value is not None and value is not last
+            if isinstance(value, float):
+                scores.append((name, value))
+            elif isinstance(value, Real) or (new and not self._was_new[name]):
                 with suppress(UsageError):  # the next save that meets it says so
                     scores += metric_pairs({name: value})
             self._was_new[name] = new
         return scores
-
-
-def _equal_numbers(a: object, b: object) -> bool:
-    return isinstance(a, Real) and isinstance(b, Real) and a == b

@@ -160,7 +160,7 @@ class Run:
         """
         values = self._state.metrics.values = named if metrics is None else _join(metrics, named)
         if self._scores:
-            for name, score in self._scores.evaluations(values):
+            for name, score in self._scores.readable(values):
                 self._engine.metric(name, score)
         if (signal := self._engine.advance()) and not self._ending.waits_for_others():
             self._end(saving=False, signal=signal)

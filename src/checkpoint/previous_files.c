@@ -54,7 +54,8 @@ static wp_status record_file(const wp_data_file *file, const wp_previous_files *
                            .header_hash = file->header_hash,
                            .size_bytes = file->size_bytes,
                            .pieces = out->pieces + out->piece_count,
-                           .piece_count = file->piece_count};
+                           .piece_count = file->piece_count,
+                           .supplied = file->supplied};
     WP_TRY(past->name ? WP_OK : WP_OUT_OF_MEMORY(error));
     if (previous) {
         past->stamp = previous->stamp;
@@ -95,6 +96,13 @@ void wp_previous_files_free(wp_previous_files *previous_files) {
     wp_table_free(&previous_files->files_by_header);
     wp_arena_free(&previous_files->arena);
     *previous_files = (wp_previous_files){0};
+}
+
+bool wp_past_file_is_untouched(const wp_past_file *file, const char *path) {
+    wp_path_facts now;
+    return wp_path_inspect(path, &now, NULL) == WP_OK && now.kind == WP_PATH_FILE &&
+           now.size_bytes == file->size_bytes && now.inode == file->stamp.inode &&
+           now.modified_ns == file->stamp.modified_ns && !wp_path_is_symlink(path);
 }
 
 uint64_t wp_tensor_sample(const wp_tensor *tensor) {

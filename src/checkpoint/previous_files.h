@@ -26,6 +26,7 @@ typedef struct wp_past_file {
     wp_path_facts stamp; /* when it was known to be good; any later write changes it */
     unsigned unchecked_links;
     bool rotted;
+    bool supplied; /* as in wp_data_file */
 } wp_past_file;
 
 /* Starts as {0}, which remembers nothing. */
@@ -59,6 +60,10 @@ const wp_past_piece *wp_previous_namesake(const wp_previous_files *previous_file
 bool wp_previous_files_hold(const wp_previous_files *previous_files, const wp_piece *piece);
 /* The file with the same header, and so the same tensors, or NULL. */
 wp_past_file *wp_previous_file(const wp_previous_files *previous_files, wp_hash header_hash);
+
+/* Whether the file at `path` is still the one that was recorded, by its inode, size and time stamp.
+ */
+bool wp_past_file_is_untouched(const wp_past_file *file, const char *path);
 
 /* Hashes all of a small tensor in host memory, and a few samples of a large one. */
 uint64_t wp_tensor_sample(const wp_tensor *tensor);

@@ -13,6 +13,7 @@ typedef struct rebuilding {
     const wp_rebuild_sources *sources;
     wp_file *files; /* closed where one cannot be opened */
     wp_file target;
+    bool in_place;
     char *bytes;
     wp_progress *progress;
 } rebuilding;
@@ -29,15 +30,16 @@ wp_status wp_manifest_open(const char *folder, wp_manifest *out, wp_error *error
     return status;
 }
 
-static bool read_from_files(const rebuilding *job, uint64_t at, uint64_t size, wp_hash hash) {
-    for (size_t i = 0; i < job->sources->file_count; i++) {
-        if (job->files[i].path &&
-            wp_file_read(&job->files[i], at, job->bytes, size, NULL) == WP_OK &&
-            wp_hash_equal(wp_hash_bytes(job->bytes, size), hash)) {
-            return true;
-        }
+/* The index of the first file that has these bytes, or their count. */
+static size_t read_from_files(const rebuilding *job, uint64_t at, uint64_t size, wp_hash hash) {
+    size_t i = 0;
+    while (i < job->sources->file_count &&
+           !(job->files[i].path &&
+             wp_file_read(&job->files[i], at, job->bytes, size, NULL) == WP_OK &&
+             wp_hash_equal(wp_hash_bytes(job->bytes, size), hash))) {
+        i++;
     }
-    return false;
+    return i;
 }
 
 static wp_status lost(const rebuilding *job, const char *what, wp_error *error) {
@@ -78,10 +80,13 @@ static wp_status write_header(const rebuilding *job, wp_error *error) {
 static wp_status write_piece(const rebuilding *job, const wp_piece *piece, wp_error *error) {
     for (uint64_t at = 0; at < piece->size_bytes; at += WP_CHUNK_BYTES) {
         uint64_t size = wp_min(WP_CHUNK_BYTES, piece->size_bytes - at);
-        if (!read_from_files(job, piece->offset + at, size, piece->hashes[at / WP_CHUNK_BYTES])) {
-            WP_TRY(read_from_live(job, piece, at, size, error));
+        size_t source =
+            read_from_files(job, piece->offset + at, size, piece->hashes[at / WP_CHUNK_BYTES]);
+        WP_TRY(source == job->sources->file_count ? read_from_live(job, piece, at, size, error)
+                                                  : WP_OK);
+        if (!job->in_place || source != job->sources->damaged) {
+            WP_TRY(wp_file_write(&job->target, piece->offset + at, job->bytes, size, error));
         }
-        WP_TRY(wp_file_write(&job->target, piece->offset + at, job->bytes, size, error));
         WP_TRY(wp_progress_poll(job->progress, error));
     }
     return WP_OK;
@@ -94,23 +99,30 @@ wp_status wp_rebuild_path(wp_path *out, const char *directory, int rank, wp_erro
 wp_status wp_rebuild(const wp_data_file *data, const wp_rebuild_sources *sources,
                      const char *target, wp_progress *progress, wp_error *error) {
     wp_status status = WP_OK;
-    rebuilding job = {data, sources, calloc(sources->file_count, sizeof(wp_file)),
-                      .bytes = malloc(WP_CHUNK_BYTES), .progress = progress};
+    rebuilding job = {data,
+                      sources,
+                      calloc(sources->file_count, sizeof(wp_file)),
+                      .bytes = malloc(WP_CHUNK_BYTES),
+                      .in_place = !target,
+                      .progress = progress};
     WP_CHECK(job.files && job.bytes ? WP_OK : WP_OUT_OF_MEMORY(error));
     for (size_t i = 0; i < sources->file_count; i++) {
         status = wp_file_open(&job.files[i], sources->files[i].text, error);
         WP_CHECK(status == WP_NO_MEMORY ? status : WP_OK);
     }
-    WP_CHECK(wp_path_remove(target, error));
-    WP_CHECK(wp_file_create(&job.target, target, error));
+    WP_CHECK(target ? wp_path_remove(target, error) : WP_OK);
+    WP_CHECK(target
+                 ? wp_file_create(&job.target, target, error)
+                 : wp_file_open_shared(&job.target, sources->files[sources->damaged].text, error));
     WP_CHECK(write_header(&job, error));
     for (size_t i = 0; i < data->piece_count; i++) {
         WP_CHECK(write_piece(&job, &data->pieces[i], error));
     }
+    WP_CHECK(wp_file_truncate(&job.target, data->size_bytes, error));
     status = wp_file_finish(&job.target, error);
 done:
     wp_file_close(&job.target);
-    if (status != WP_OK) {
+    if (status != WP_OK && target) {
         (void)wp_path_remove(target, NULL);
     }
     for (size_t i = 0; job.files && i < sources->file_count; i++) {

@@ -1,10 +1,8 @@
-/* Linked checkpoints share a file's fate. So where several that stay have the same bytes, and the
- * program cannot supply those, one of them gets a copy of its own: the spare. It passes from
- * checkpoint to checkpoint as they are deleted, and so is written only once. */
+#include "checkpoint/spares.h"
+
 #include "base/error.h"
 #include "checkpoint/chunks.h"
 #include "checkpoint/rebuild.h"
-#include "checkpoint/retire.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -18,8 +16,8 @@ typedef struct holder {
 typedef struct content {
     holder newest; /* of those that stay */
     holder second;
-    holder leaving; /* a spare in a checkpoint that is to be deleted */
-    bool has_spare;
+    holder spare; /* the oldest with another inode */
+    bool spare_stays;
 } content;
 
 static const wp_file_size *file_of(holder one) {
@@ -35,21 +33,21 @@ static void count_holder(content *same, holder one) {
     if (!same->newest.checkpoint) {
         same->newest = stays ? one : same->newest;
     } else if (file_of(one)->inode != file_of(same->newest)->inode) {
-        same->has_spare = same->has_spare || stays;
-        same->leaving = one;
+        same->spare_stays = same->spare_stays || stays;
+        same->spare = one;
     } else if (stays && !same->second.checkpoint) {
         same->second = one;
     }
 }
 
-/* The spare has not been read since it was last passed on. */
-static wp_status pass_on(holder leaving, const wp_data_file *data, const char *temporary,
-                         wp_progress *progress, wp_error *error) {
+/* A copy may have rotted since it was last read. */
+static wp_status link_verified(holder source, const wp_data_file *data, const char *temporary,
+                               wp_progress *progress, wp_error *error) {
     wp_data_file named = *data;
     wp_path path;
-    named.name = file_of(leaving)->name;
-    WP_TRY(wp_data_file_verify(leaving.checkpoint->about.path, &named, progress, error));
-    WP_TRY(path_of(leaving, &path, error));
+    named.name = file_of(source)->name;
+    WP_TRY(wp_data_file_verify(source.checkpoint->about.path, &named, progress, error));
+    WP_TRY(path_of(source, &path, error));
     WP_TRY(wp_path_remove(temporary, error));
     return wp_path_link(path.text, temporary, error);
 }
@@ -65,15 +63,15 @@ static wp_status give_spare(const content *same, const char *directory, wp_progr
     WP_CHECK(path_of(same->second, &path, error));
     WP_CHECK(wp_rebuild_path(&temporary, directory, 0, error));
     const wp_data_file *data = &manifest.files[same->second.file];
-    if (!same->leaving.checkpoint ||
-        pass_on(same->leaving, data, temporary.text, progress, NULL) != WP_OK) {
+    if (!same->spare.checkpoint ||
+        link_verified(same->spare, data, temporary.text, progress, NULL) != WP_OK) {
         WP_CHECK(wp_folder_free_bytes(directory, &free_bytes, error));
         /* The next save matters more. */
         if (free_bytes < data->size_bytes + same->newest.checkpoint->about.new_bytes) {
             WP_CHECK(WP_FAIL_SYSTEM(error, ENOSPC, "copy", path.text));
         }
-        WP_CHECK(wp_rebuild(data, &(wp_rebuild_sources){&path, 1, NULL}, temporary.text, progress,
-                            error));
+        WP_CHECK(wp_rebuild(data, &(wp_rebuild_sources){.files = &path, .file_count = 1},
+                            temporary.text, progress, error));
     }
     status = wp_rebuild_install(temporary.text, path.text, error);
 done:
@@ -81,37 +79,81 @@ done:
     return status;
 }
 
-wp_status wp_keep_spares(const wp_catalog *catalog, const char *directory, wp_progress *progress,
-                         wp_error *error) {
+/* Free `*out` whatever the result. */
+static wp_status group_by_content(const wp_catalog *catalog, content **out, size_t *count,
+                                  wp_error *error) {
     wp_status status = WP_OK;
     wp_table by_digest = {0};
-    content *contents = NULL;
     size_t capacity = 0;
     for (size_t i = catalog->count; i-- > 0;) {
         const wp_summary *checkpoint = wp_catalog_summary(catalog, i);
         for (size_t f = 0; !checkpoint->about.damage && f < checkpoint->file_count; f++) {
             const wp_file_size *file = &checkpoint->files[f];
-            size_t next = by_digest.count;
             size_t known = WP_ABSENT;
             if (file->has_digest) {
-                WP_CHECK(WP_RESERVE(contents, capacity, next + 1, error));
-                contents[next] = (content){0};
-                WP_CHECK(wp_table_add(&by_digest, &file->digest, sizeof file->digest, next, &known,
-                                      error));
-                count_holder(&contents[wp_min(next, known)], (holder){checkpoint, f});
+                WP_CHECK(WP_RESERVE(*out, capacity, *count + 1, error));
+                (*out)[*count] = (content){0};
+                WP_CHECK(wp_table_add(&by_digest, &file->digest, sizeof file->digest, *count,
+                                      &known, error));
+                count_holder(&(*out)[known == WP_ABSENT ? (*count)++ : known],
+                             (holder){checkpoint, f});
             }
         }
     }
-    for (size_t i = 0; contents && i < by_digest.count; i++) {
+done:
+    wp_table_free(&by_digest);
+    return status;
+}
+
+wp_status wp_keep_spares(const wp_catalog *catalog, const char *directory, wp_progress *progress,
+                         wp_error *error) {
+    content *contents = NULL;
+    size_t count = 0;
+    wp_status grouped = group_by_content(catalog, &contents, &count, error);
+    wp_status status = grouped;
+    for (size_t i = 0; grouped == WP_OK && i < count; i++) {
         const content *same = &contents[i];
-        if (same->second.checkpoint && !same->has_spare && !file_of(same->newest)->supplied) {
+        if (same->second.checkpoint && !same->spare_stays && !file_of(same->newest)->supplied) {
             wp_status outcome =
                 give_spare(same, directory, progress, status == WP_OK ? error : NULL);
             status = status == WP_OK ? outcome : status;
         }
     }
-done:
-    wp_table_free(&by_digest);
     free(contents);
     return status;
+}
+
+static wp_status drop_spare(const content *same, const char *directory) {
+    wp_status status = WP_OK;
+    wp_manifest manifest;
+    wp_path path;
+    wp_path temporary;
+    WP_CHECK(wp_manifest_open(same->spare.checkpoint->about.path, &manifest, NULL));
+    WP_CHECK(path_of(same->spare, &path, NULL));
+    WP_CHECK(wp_rebuild_path(&temporary, directory, 0, NULL));
+    WP_CHECK(link_verified(same->newest, &manifest.files[same->spare.file], temporary.text,
+                           &(wp_progress){0}, NULL));
+    status = wp_rebuild_install(temporary.text, path.text, NULL);
+done:
+    wp_manifest_free(&manifest);
+    return status;
+}
+
+bool wp_drop_spares(const wp_catalog *catalog, const char *directory, uint64_t lacking_bytes) {
+    content *contents = NULL;
+    size_t count = 0;
+    uint64_t spare_bytes = 0;
+    uint64_t freed_bytes = 0;
+    bool grouped = group_by_content(catalog, &contents, &count, NULL) == WP_OK;
+    for (size_t i = 0; grouped && i < count; i++) {
+        spare_bytes += contents[i].spare.checkpoint ? file_of(contents[i].spare)->size_bytes : 0;
+    }
+    for (size_t i = 0; spare_bytes >= lacking_bytes && freed_bytes < lacking_bytes && i < count;
+         i++) {
+        if (contents[i].spare.checkpoint && drop_spare(&contents[i], directory) == WP_OK) {
+            freed_bytes += file_of(contents[i].spare)->size_bytes;
+        }
+    }
+    free(contents);
+    return freed_bytes > 0;
 }

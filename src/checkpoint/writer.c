@@ -267,9 +267,10 @@ static wp_status begin_file(const wp_planned_file *planned, const char *folder, 
     return WP_OK;
 }
 
-static wp_status finish_file(void *files, size_t index, void *scratch, wp_error *error) {
+/* Closing frees memory, for which the C library would map a heap for each thread. */
+static wp_status sync_file(void *files, size_t index, void *scratch, wp_error *error) {
     (void)scratch;
-    return wp_file_finish((wp_file *)files + index, error);
+    return wp_file_sync((wp_file *)files + index, error);
 }
 
 static wp_status write_some(pass *job, wp_planned_file *const *planned_files, size_t count,
@@ -284,9 +285,10 @@ static wp_status write_some(pass *job, wp_planned_file *const *planned_files, si
         WP_CHECK(wp_file_truncate(&files[i], planned_files[i]->data->size_bytes, error));
     }
     /* Syncs that arrive together share one journal commit and one flush. */
-    wp_work syncs = {finish_file, files, count, wp_threads_for_disk(job->progress->io), 0, NULL};
+    wp_work syncs = {sync_file, files, count, wp_threads_for_disk(job->progress->io), 0, NULL};
     WP_CHECK(wp_parallel(&syncs, error));
     for (size_t i = 0; i < count; i++) {
+        WP_CHECK(wp_file_close_written(&files[i], error));
         planned_files[i]->done = true;
     }
 done:

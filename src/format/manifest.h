@@ -57,7 +57,7 @@ typedef struct wp_data_file {
     uint64_t header_bytes;
     wp_hash header_hash;
     bool linked;
-    bool supplied;    /* as in wp_file_size; not read back */
+    bool supplied;    /* as in wp_file_size; when read, true also if the manifest does not say */
     wp_piece *pieces; /* in the file's order, with no gaps */
     size_t piece_count;
 } wp_data_file;

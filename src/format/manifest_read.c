@@ -157,6 +157,10 @@ static wp_status read_summary_members(const parser *in, json_t *value, wp_summar
     WP_TRY(wp_json_read_metrics(json_object_get(value, "metrics"), in->label, in->arena,
                                 &about->metrics, &about->metric_count, in->error));
     WP_TRY(read_keep(in, json_object_get(value, "keep"), &out->keep));
+    const json_t *repeats = json_object_get(value, "repeats");
+    WP_TRY(repeats ? wp_json_read_metrics(repeats, in->label, in->arena, &about->repeats,
+                                          &about->repeat_count, in->error)
+                   : WP_OK);
     WP_TRY(read_poisons(in, json_object_get(value, "poisons"), about));
     out->rolled_back = get_count(value, "resume_step", &step);
     out->resume_step = (int64_t)step;
@@ -285,6 +289,7 @@ static wp_status read_file(const parser *in, const json_t *value, wp_manifest *o
     out->file_count++;
     file->name = listed->name;
     file->rank = rank;
+    file->supplied = listed->supplied || !listed->has_digest;
     file->linked = json_is_true(json_object_get(value, "linked"));
     file->size_bytes = file->header_bytes;
     file->piece_count = json_array_size(pieces);

@@ -183,6 +183,10 @@ wp_status wp_draft_finish(wp_draft *draft, wp_summary *summary, const char *tree
     wp_buffer_text(out, ",\"keep\":");
     write_keep(&summary->keep, out);
     write_poisons(about, out);
+    if (about->repeat_count) {
+        wp_buffer_text(out, ",\"repeats\":");
+        wp_json_write_metrics(out, about->repeats, about->repeat_count);
+    }
     if (summary->rolled_back) {
         write_count(out, ",\"resume_step\":", summary->resume_step);
     }

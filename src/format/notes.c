@@ -39,6 +39,15 @@ wp_status wp_notes_write(const wp_notes *notes, wp_buffer *out, wp_error *error)
     return wp_envelope_seal(out, error);
 }
 
+const wp_metric *wp_metric_find(const wp_metric *metrics, size_t count, const char *name) {
+    for (size_t i = 0; i < count; i++) {
+        if (strcmp(metrics[i].name, name) == 0) {
+            return &metrics[i];
+        }
+    }
+    return NULL;
+}
+
 wp_status wp_metrics_merge(const wp_metric **metrics, size_t *count, const wp_metric *later,
                            size_t later_count, wp_arena *arena, wp_error *error) {
     if (later_count == 0) {

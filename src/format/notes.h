@@ -23,6 +23,8 @@ wp_status wp_notes_merge(wp_notes *notes, const wp_notes *change, wp_arena *aren
 wp_status wp_notes_apply(wp_checkpoint *checkpoint, const wp_notes *notes, wp_arena *arena,
                          wp_error *error);
 
+/* NULL if none has that name. */
+const wp_metric *wp_metric_find(const wp_metric *metrics, size_t count, const char *name);
 /* Adds `later` to a list of metrics. On equal names the later value wins. */
 wp_status wp_metrics_merge(const wp_metric **metrics, size_t *count, const wp_metric *later,
                            size_t later_count, wp_arena *arena, wp_error *error);

@@ -163,15 +163,19 @@ wp_status wp_file_sync(const wp_file *file, wp_error *error) {
     return WP_OK;
 }
 
-wp_status wp_file_finish(wp_file *file, wp_error *error) {
-    wp_status status = wp_file_sync(file, error);
+wp_status wp_file_close_written(wp_file *file, wp_error *error) {
     /* Linux has closed the descriptor even when close reports EINTR. */
-    if (wp_sys->close(file->fd) != 0 && errno != EINTR && status == WP_OK) {
-        status = WP_FAIL_SYSTEM(error, errno, "close", file->path);
-    }
+    bool closed = wp_sys->close(file->fd) == 0 || errno == EINTR;
+    wp_status status = closed ? WP_OK : WP_FAIL_SYSTEM(error, errno, "close", file->path);
     free(file->path);
     *file = (wp_file){0};
     return status;
+}
+
+wp_status wp_file_finish(wp_file *file, wp_error *error) {
+    wp_status status = wp_file_sync(file, error);
+    wp_status closing = wp_file_close_written(file, status == WP_OK ? error : NULL);
+    return status == WP_OK ? closing : status;
 }
 
 void wp_file_close(wp_file *file) {

@@ -49,6 +49,8 @@ wp_status wp_file_truncate(const wp_file *file, uint64_t size, wp_error *error);
 wp_status wp_file_sync(const wp_file *file, wp_error *error);
 /* Syncs and closes a written file. It is closed whatever the result. */
 wp_status wp_file_finish(wp_file *file, wp_error *error);
+/* The same for one that is synced already. */
+wp_status wp_file_close_written(wp_file *file, wp_error *error);
 void wp_file_close(wp_file *file);
 
 /* Reads a whole file into an empty buffer, which the caller frees whatever the result. A file over

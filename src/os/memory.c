@@ -52,6 +52,10 @@ static uint64_t free_under(int resource, uint64_t used_bytes) {
                : wp_less(limit.rlim_cur, used_bytes);
 }
 
+bool wp_memory_limits_mapping(void) {
+    return wp_min(free_under(RLIMIT_AS, 0), free_under(RLIMIT_DATA, 0)) != UINT64_MAX;
+}
+
 wp_memory wp_memory_measure(void) {
     char process[WP_KERNEL_TEXT_BYTES];
     char machine[WP_KERNEL_TEXT_BYTES];

@@ -2,6 +2,7 @@
 #ifndef WP_OS_MEMORY_H
 #define WP_OS_MEMORY_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* One way of counting a process's memory. */
@@ -17,6 +18,8 @@ typedef struct wp_memory {
 } wp_memory;
 
 wp_memory wp_memory_measure(void);
+/* Whether `mapped` has a limit at all. Far cheaper than measuring. */
+bool wp_memory_limits_mapping(void);
 
 /* What the cgroups leave, given as for wp_cgroup_tightest. Cached files count as free. */
 uint64_t wp_memory_free_in_cgroups(const char *membership, const char *mount);

@@ -12,7 +12,7 @@ static const char high_words[] =
     "mcc"
     " meteor miou mrr ndcg pearson pearsonr precision psnr r2 recall return returns reward rewards"
     " rocauc rouge rougel rougelsum sacrebleu sensitivity sharpe snr spearman spearmanr specificity"
-    " ssim success top win winrate ";
+    " ssim success top win winrate bacc f1score likelihood pass testacc trainacc valacc ";
 
 /* "dice_loss" and "top1_error" fall, whatever else they say. */
 static const char low_words[] = " cost dist distance drop err error errors gap kl loss mae mse neg"

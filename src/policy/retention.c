@@ -4,6 +4,7 @@
 #include "policy/retention.h"
 
 #include "base/error.h"
+#include "format/notes.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -177,15 +178,19 @@ static void keep_healthy(const candidate *candidates, size_t count) {
     }
 }
 
-/* Its score may be from before the update that poisoned it. */
-static bool is_newly_poisoned(const wp_checkpoint *checkpoint) {
+static bool has_nan_since(const wp_checkpoint *checkpoint, uint64_t commit) {
     for (size_t i = 0; i < checkpoint->poison_count; i++) {
         const wp_poison *poison = &checkpoint->poisons[i];
-        if (poison->nan && poison->healthy_commit == checkpoint->parent_commit) {
+        if (poison->nan && poison->healthy_commit == commit) {
             return true;
         }
     }
     return false;
+}
+
+/* Its score may be from before the update that poisoned it. */
+static bool is_newly_poisoned(const wp_checkpoint *checkpoint) {
+    return has_nan_since(checkpoint, checkpoint->parent_commit);
 }
 
 /* ---- Rules that sort the candidates ---------------------------------------------------------- */
@@ -219,13 +224,18 @@ static void keep_every_steps(const wp_keep *keep, candidate *candidates, size_t 
 }
 
 static double loss_of(const wp_best *best, const wp_checkpoint *checkpoint) {
-    for (size_t i = 0; i < checkpoint->metric_count; i++) {
-        const wp_metric *metric = &checkpoint->metrics[i];
-        if (strcmp(metric->name, best->metric) == 0 && isfinite(metric->value)) {
-            return best->highest ? -metric->value : metric->value;
-        }
+    const wp_metric *metric =
+        wp_metric_find(checkpoint->metrics, checkpoint->metric_count, best->metric);
+    if (!metric || !isfinite(metric->value)) {
+        return INFINITY;
     }
-    return INFINITY;
+    return best->highest ? -metric->value : metric->value;
+}
+
+/* A score that was passed again counts only for the first checkpoint that has it. */
+static bool repeats(const wp_best *best, const wp_checkpoint *one, const wp_checkpoint *earlier) {
+    return wp_metric_find(one->repeats, one->repeat_count, best->metric) &&
+           loss_of(best, one) == loss_of(best, earlier);
 }
 
 static int by_loss_then_oldest(const void *left, const void *right) {
@@ -241,6 +251,9 @@ static void keep_best(const wp_best *best, candidate *candidates, size_t count) 
     qsort(candidates, count, sizeof *candidates, by_loss_then_oldest);
     size_t left = best->count ? best->count : 1;
     for (size_t i = 0; left > 0 && i < count && isfinite(candidates[i].loss); i++) {
+        if (i > 0 && repeats(best, candidates[i].checkpoint, candidates[i - 1].checkpoint)) {
+            continue;
+        }
         describe_best(grant(candidates[i].verdict, WP_KEEP_BEST), best);
         left -= !candidates[i].checkpoint->pinned && !is_newly_poisoned(candidates[i].checkpoint);
     }
@@ -361,12 +374,29 @@ done:
     return status;
 }
 
+/* A poison has proved harmless once a later checkpoint with it has earned a finite score. */
+static bool is_in_doubt(const wp_best *best, wp_checkpoint *const *checkpoints, size_t index,
+                        size_t count) {
+    const wp_checkpoint *one = checkpoints[index];
+    if (!is_newly_poisoned(one)) {
+        return false;
+    }
+    for (size_t i = index + 1; i < count; i++) {
+        const wp_checkpoint *later = checkpoints[i];
+        if (later->step > one->step && has_nan_since(later, one->parent_commit) &&
+            isfinite(loss_of(best, later)) && !repeats(best, later, one)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 size_t wp_retention_best(const wp_best *best, wp_checkpoint *const *checkpoints, size_t count) {
     size_t winner = count;
     double lowest = INFINITY;
     for (size_t i = 0; best && best->metric && i < count; i++) {
         double loss = checkpoints[i]->damage ? INFINITY : loss_of(best, checkpoints[i]);
-        loss = isfinite(loss) && is_newly_poisoned(checkpoints[i]) ? DBL_MAX : loss;
+        loss = isfinite(loss) && is_in_doubt(best, checkpoints, i, count) ? DBL_MAX : loss;
         /* A tie goes to the older one, unless that is about to be deleted in favour of this one. */
         if (loss < lowest || (loss == lowest && find_replaced(checkpoints, i) == winner)) {
             winner = i;
@@ -382,7 +412,12 @@ bool wp_retention_is_new_best(const wp_best *best, double score, wp_checkpoint *
     size_t as_good = 0;
     for (size_t i = 0; i < count; i++) {
         const wp_checkpoint *one = checkpoints[i];
-        as_good += !one->damage && !is_newly_poisoned(one) && loss_of(best, one) <= loss;
+        bool counted = false;
+        for (size_t k = 0; k < i && !counted; k++) {
+            counted = repeats(best, one, checkpoints[k]);
+        }
+        as_good +=
+            !counted && !one->damage && !is_newly_poisoned(one) && loss_of(best, one) <= loss;
     }
     return isfinite(loss) && as_good < (best->count ? best->count : 1);
 }

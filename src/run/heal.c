@@ -102,9 +102,16 @@ static wp_status heal_copy(healing *job, const wp_data_file *data, const copies 
         past->rotted = true;
     }
     WP_TRY(wp_rebuild_path(&temporary, run->config.directory, run->ranks.group.rank, error));
-    WP_TRY(wp_rebuild(data, &(wp_rebuild_sources){all->paths, all->count, job->live},
-                      temporary.text, &job->progress, error));
-    WP_TRY(wp_rebuild_install(temporary.text, path, error));
+    const wp_rebuild_sources sources = {all->paths, all->count, job->live, index};
+    uint64_t free_bytes = UINT64_MAX;
+    (void)wp_folder_free_bytes(folder.text, &free_bytes, NULL);
+    /* A new file is better, as the old one may lie on a bad spot. But it may not have room. */
+    status = free_bytes < data->size_bytes
+                 ? WP_STORAGE
+                 : wp_rebuild(data, &sources, temporary.text, &job->progress, error);
+    bool in_place = status == WP_STORAGE;
+    WP_TRY(in_place ? wp_rebuild(data, &sources, NULL, &job->progress, error) : status);
+    WP_TRY(in_place ? WP_OK : wp_rebuild_install(temporary.text, path, error));
     job->healed++;
     wp_inbox_post(&run->inbox, WP_DAMAGE,
                   "%s The file was healed from the live state or another checkpoint's copy.",
@@ -112,7 +119,7 @@ static wp_status heal_copy(healing *job, const wp_data_file *data, const copies 
     if (past) {
         past->rotted = wp_path_inspect(path, &past->stamp, NULL) != WP_OK;
     }
-    return relink(job, all->inodes[index], path, temporary.text, error);
+    return in_place ? WP_OK : relink(job, all->inodes[index], path, temporary.text, error);
 }
 
 /* What cannot be healed stays as it is, and keeps no other file from its turn. */
@@ -130,7 +137,7 @@ static wp_status heal_files(healing *job, wp_error *error) {
                                                                : WP_OK);
         for (size_t i = 0; i < all.count; i++) {
             status = heal_copy(job, data, &all, i, error);
-            WP_CHECK(status == WP_CANCELLED || status == WP_NO_MEMORY ? status : WP_OK);
+            WP_CHECK(wp_status_if_fatal(status));
         }
     }
 done:
@@ -151,13 +158,13 @@ wp_status wp_run_heal(wp_run *run, wp_call call, const char *folder, bool *heale
     }
     wp_status status = wp_live_capture(&live, &run->config, error);
     job.live = status == WP_OK ? &live.plan.leaves : NULL;
-    if (status != WP_CANCELLED && status != WP_NO_MEMORY) {
+    if (wp_status_if_fatal(status) == WP_OK) {
         status = heal_files(&job, error);
     }
     wp_live_release(&live, &run->config);
     wp_catalog_free(&job.catalog);
     agreement.highest = job.healed;
-    status = status == WP_CANCELLED || status == WP_NO_MEMORY ? status : WP_OK;
+    status = wp_status_if_fatal(status);
     WP_TRY(wp_ranks_agree(&run->ranks, call, run->step, status, &agreement, error));
     /* What this found is dealt with: it is healed, or the history or the resume knows of it. */
     if (wp_ranks_lead(&run->ranks)) {

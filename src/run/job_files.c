@@ -49,13 +49,6 @@ static wp_status check_previous(wp_save_job *job, const wp_planned_file *planned
     return status;
 }
 
-static bool is_untouched(const wp_past_file *previous, const char *path) {
-    wp_path_facts now;
-    return wp_path_inspect(path, &now, NULL) == WP_OK && now.kind == WP_PATH_FILE &&
-           now.size_bytes == previous->size_bytes && now.inode == previous->stamp.inode &&
-           now.modified_ns == previous->stamp.modified_ns && !wp_path_is_symlink(path);
-}
-
 /* Whatever keeps a file from being linked, writing it is the answer. */
 static wp_status link_file(wp_save_job *job, wp_planned_file *planned, bool may_read,
                            wp_error *error) {
@@ -66,7 +59,8 @@ static wp_status link_file(wp_save_job *job, wp_planned_file *planned, bool may_
     WP_TRY(wp_job_claim(job, error));
     WP_TRY(wp_path_join(&from, past, planned->previous->name, error));
     WP_TRY(wp_path_join(&to, job->unfinished.text, planned->data->name, error));
-    bool good = !planned->previous->rotted && is_untouched(planned->previous, from.text);
+    bool good =
+        !planned->previous->rotted && wp_past_file_is_untouched(planned->previous, from.text);
     if (good && may_read && is_due(planned->previous)) {
         wp_status status = check_previous(job, planned, past, planned->previous->name, &problem);
         WP_TRY(status == WP_CANCELLED ? wp_error_copy(error, &problem) : WP_OK);

@@ -18,8 +18,8 @@ void wp_live_release(wp_live *live, const wp_config *config) {
     wp_node_free(live->tree);
 }
 
-static wp_status survey(wp_run *run, wp_plan *plan, const wp_previous_files *saved,
-                        wp_error *error) {
+static wp_status hash_state(const wp_run *run, wp_plan *plan, const wp_previous_files *saved,
+                            wp_previous_files *out, wp_error *error) {
     const wp_previous_files none = {0};
     wp_progress progress = {.io = &run->config.io};
     size_t count = 0;
@@ -30,7 +30,9 @@ static wp_status survey(wp_run *run, wp_plan *plan, const wp_previous_files *sav
     WP_TRY(planned_files ? WP_OK : WP_OUT_OF_MEMORY(error));
     for (size_t i = 0; i < plan->file_count; i++) {
         wp_planned_file *planned = &plan->planned_files[i];
-        if (!saved || (planned->previous && !wp_writer_sees_change(planned, saved))) {
+        /* What training made may be live only because this process has opened the run before. */
+        if (!saved || (planned->previous && planned->previous->supplied &&
+                       !wp_writer_sees_change(planned, saved))) {
             planned_files[count++] = planned;
         }
     }
@@ -39,23 +41,36 @@ static wp_status survey(wp_run *run, wp_plan *plan, const wp_previous_files *sav
         plan->files[same] = *planned_files[i]->data;
         same += !planned_files[i]->differs;
     }
-    return wp_previous_files_record(plan->files, same, &none, NULL, "", &run->folder->initial,
-                                    error);
+    return wp_previous_files_record(plan->files, same, &none, NULL, "", out, error);
+}
+
+static wp_status survey(const wp_run *run, const wp_previous_files *saved, wp_previous_files *out,
+                        wp_error *error) {
+    wp_live live;
+    wp_status status = wp_live_capture(&live, &run->config, error);
+    status = status == WP_OK ? hash_state(run, &live.plan, saved, out, error) : status;
+    wp_live_release(&live, &run->config);
+    out->folder = "";
+    /* A state may be fit to save only once it is restored. */
+    return wp_status_if_fatal(status);
 }
 
 wp_status wp_run_survey(wp_run *run, const wp_previous_files *saved, wp_error *error) {
-    wp_live live;
-    if (run->folder->initial.folder) {
-        return WP_OK;
+    wp_previous_files *initial = &run->folder->initial;
+    return initial->folder ? WP_OK
+                           : survey(run, saved && saved->file_count ? saved : NULL, initial, error);
+}
+
+wp_status wp_run_survey_values(wp_run *run, wp_error *error) {
+    wp_previous_files *initial = &run->folder->initial;
+    wp_previous_files now = {0};
+    wp_status status = survey(run, NULL, &now, error);
+    for (size_t i = 0; i < initial->piece_count; i++) {
+        const wp_past_piece *loaded = wp_previous_namesake(&now, initial->pieces[i].name);
+        initial->pieces[i].holds = loaded ? loaded->holds : WP_FINITE;
     }
-    wp_status status = wp_live_capture(&live, &run->config, error);
-    if (status == WP_OK) {
-        status = survey(run, &live.plan, saved && saved->file_count ? saved : NULL, error);
-    }
-    wp_live_release(&live, &run->config);
-    run->folder->initial.folder = "";
-    /* A state may be fit to save only once it is restored. */
-    return status == WP_CANCELLED || status == WP_NO_MEMORY ? status : WP_OK;
+    wp_previous_files_free(&now);
+    return status;
 }
 
 wp_status wp_run_prepare(wp_run *run, wp_error *error) {
@@ -80,7 +95,8 @@ wp_status wp_run_prepare(wp_run *run, wp_error *error) {
         indirect = indirect || tensor->flags & WP_INDIRECT;
     }
     wp_run_folder_check_space(run->folder, size * (uint64_t)run->ranks.group.world_size);
-    if (!run->config.options.blocking && run->training.steps_taken) {
+    if (!run->config.options.blocking && run->training.steps_taken &&
+        wp_staging_allows_thread(&run->staging, true)) {
         /* Each file starts on a block, so a little more is needed than the tensors take. */
         size += size / 1024;
         wp_staging_fit(&run->staging,

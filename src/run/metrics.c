@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "format/notes.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,12 +26,14 @@ void wp_step_metrics_free(wp_step_metrics *metrics) {
 void wp_step_metrics_restart(wp_step_metrics *metrics, const wp_checkpoint *restored) {
     clear(metrics);
     for (size_t i = 0; i < metrics->keep->best_count; i++) {
+        const char *name = metrics->keep->best[i].metric;
+        const wp_metric *last =
+            restored ? wp_metric_find(restored->metrics, restored->metric_count, name) : NULL;
         /* With no step before to go by, a value passes for one that every step has. */
-        metrics->scores[i] = (wp_score){.is_new = !restored};
-        for (size_t m = 0; restored && m < restored->metric_count; m++) {
-            metrics->scores[i].is_new |=
-                strcmp(restored->metrics[m].name, metrics->keep->best[i].metric) == 0;
-        }
+        metrics->scores[i] = (wp_score){
+            last != NULL, last ? last->value : NAN,
+            .is_new = !restored ||
+                      (last && !wp_metric_find(restored->repeats, restored->repeat_count, name))};
     }
 }
 
@@ -71,7 +74,7 @@ bool wp_step_metrics_end_step(wp_step_metrics *metrics) {
     drop_spent(metrics);
     for (size_t i = 0; i < metrics->keep->best_count; i++) {
         wp_score last = metrics->scores[i];
-        wp_score now = {0};
+        wp_score now = {.value = last.value};
         for (size_t m = 0; m < metrics->count; m++) {
             if (strcmp(metrics->items[m].name, metrics->keep->best[i].metric) == 0) {
                 now = (wp_score){true, metrics->items[m].value,
@@ -95,7 +98,18 @@ wp_status wp_step_metrics_take(wp_step_metrics *metrics, wp_arena *arena, wp_che
         metrics->items[i].spent = true;
         WP_TRY(copies[i].name ? WP_OK : WP_OUT_OF_MEMORY(error));
     }
+    wp_metric *repeats = wp_arena_allocate(arena, metrics->keep->best_count, sizeof *repeats);
+    WP_TRY(repeats ? WP_OK : WP_OUT_OF_MEMORY(error));
     about->metrics = copies;
     about->metric_count = metrics->count;
+    about->repeats = repeats;
+    for (size_t i = 0; i < metrics->keep->best_count; i++) {
+        const char *name = metrics->keep->best[i].metric;
+        const wp_metric *score = wp_metric_find(copies, metrics->count, name);
+        if (score && !metrics->scores[i].is_new && score->value == metrics->scores[i].value &&
+            !wp_metric_find(repeats, about->repeat_count, name)) {
+            repeats[about->repeat_count++] = *score;
+        }
+    }
     return WP_OK;
 }

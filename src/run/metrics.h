@@ -13,7 +13,7 @@ typedef struct wp_step_metric {
 /* The last step's value for a best rule. */
 typedef struct wp_score {
     bool given;
-    double value;
+    double value;   /* the last that was */
     bool is_new;    /* absent or different at the step before */
     bool evaluated; /* new, and the one before was not */
 } wp_score;

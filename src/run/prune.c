@@ -1,10 +1,12 @@
 /* Retention in a live run: after each commit, and before a save that would not fit. */
 #include "base/error.h"
 #include "checkpoint/retire.h"
+#include "checkpoint/spares.h"
 #include "policy/retention.h"
 #include "run/folder.h"
 
 #include <errno.h>
+#include <math.h>
 
 void wp_run_folder_check_space(wp_run_folder *folder, uint64_t size_bytes) {
     uint64_t free_bytes = 0;
@@ -109,12 +111,6 @@ static wp_status retire_one(wp_run_folder *folder, wp_summary *summary, wp_error
 static wp_status retire_released(wp_run_folder *folder, const wp_catalog *catalog,
                                  wp_error *error) {
     wp_status status = WP_OK;
-    wp_error problem;
-    WP_TRY(wp_run_folder_confirm(folder, error));
-    if (wp_keep_spares(catalog, folder->config->directory, &(wp_progress){0}, &problem) != WP_OK) {
-        folder->retention_owed = true;
-        warn_once(folder, "Tensors that no longer change are on disk only once for now.", &problem);
-    }
     for (size_t i = 0; i < catalog->count; i++) {
         if (catalog->items[i]->keep) {
             continue;
@@ -158,6 +154,11 @@ void wp_run_folder_prune(wp_run_folder *folder) {
     WP_CHECK(wp_run_folder_list(folder, &catalog, &error));
     check_metrics_appear(folder, &catalog);
     WP_CHECK(decide(folder, &catalog, folder->last_commit, &error));
+    WP_CHECK(wp_run_folder_confirm(folder, &error));
+    if (wp_keep_spares(&catalog, folder->config->directory, &(wp_progress){0}, &error) != WP_OK) {
+        folder->retention_owed = true;
+        warn_once(folder, "Tensors that no longer change are on disk only once for now.", &error);
+    }
     status = retire_released(folder, &catalog, &error);
 done:
     end_round(folder, &catalog, status, &error);
@@ -188,10 +189,11 @@ done:
     return status;
 }
 
-/* Decides as if the save were committed. Its scores and health are unknown, so it takes after the
- * newest, which stays whatever the rules would say. */
+/* Decides as if the save were committed. It may yet fail, so it displaces no best or healthy
+ * checkpoint, and the newest stays whatever the rules would say. */
 static wp_status decide_ahead(const wp_run_folder *folder, wp_catalog *catalog, int64_t step,
                               wp_error *error) {
+    static const wp_metric no_score = {"", NAN};
     size_t newest = 0;
     wp_summary *coming = NULL;
     while (newest < catalog->count && !(catalog->items[newest]->keep & WP_KEEP_NEWEST)) {
@@ -205,6 +207,8 @@ static wp_status decide_ahead(const wp_run_folder *folder, wp_catalog *catalog, 
     coming->about.commit = coming->about.parent_commit = WP_MAX_COMMIT;
     coming->about.step = step;
     coming->about.pinned = false;
+    coming->about.metrics = &no_score;
+    coming->about.metric_count = 1;
     wp_status status = decide(folder, catalog, folder->parent.commit, error);
     catalog->count--;
     for (size_t i = catalog->count; i-- > 0;) {
@@ -242,6 +246,18 @@ done:
     end_round(folder, &catalog, status, &error);
 }
 
+static void give_up_spares(wp_run_folder *folder, uint64_t lacking_bytes) {
+    wp_catalog catalog = {0};
+    if (!folder->config->options.never_link && wp_run_folder_confirm(folder, NULL) == WP_OK &&
+        wp_run_folder_list(folder, &catalog, NULL) == WP_OK &&
+        decide(folder, &catalog, folder->parent.commit, NULL) == WP_OK) {
+        /* The next round of retention says that they are missing, or makes them again. */
+        folder->retention_owed |=
+            wp_drop_spares(&catalog, folder->config->directory, lacking_bytes);
+    }
+    wp_catalog_free(&catalog);
+}
+
 wp_status wp_run_folder_ensure_room(wp_run_folder *folder, int64_t step, uint64_t size_bytes,
                                     wp_error *error) {
     uint64_t free_bytes = UINT64_MAX;
@@ -252,6 +268,10 @@ wp_status wp_run_folder_ensure_room(wp_run_folder *folder, int64_t step, uint64_
         wp_run_folder_make_room(folder, step, size_bytes - free_bytes);
         (void)wp_folder_free_bytes(folder->config->directory, &free_bytes, NULL);
     }
+    if (free_bytes < size_bytes && wp_config_leads(folder->config)) {
+        give_up_spares(folder, size_bytes - free_bytes);
+        (void)wp_folder_free_bytes(folder->config->directory, &free_bytes, NULL);
+    }
     if (free_bytes >= size_bytes) {
         return WP_OK;
     }
@@ -259,7 +279,8 @@ wp_status wp_run_folder_ensure_room(wp_run_folder *folder, int64_t step, uint64_
     WP_TRY(wp_path_join(&path, folder->config->directory, "", error));
     (void)wp_error_system(error, ENOSPC, "save to", path.text);
     wp_error_append(error,
-                    " It needs %s, and %s is free. Free some space, or keep fewer checkpoints.",
+                    " It needs %s, and %s is free. Free some space, keep fewer checkpoints, or "
+                    "delete one that is damaged or rolled back.",
                     wp_size_format(size_bytes, size_text), wp_size_format(free_bytes, free_text));
     return WP_STORAGE;
 }

@@ -410,6 +410,8 @@ static wp_status start_from(wp_run *run, const char *path, wp_error *error) {
     status = run->config.state.restore(run->config.state.context, reader, error);
     run->registry.extras_allowed = false;
     WP_CHECK(wp_ranks_agree(&run->ranks, WP_CALL_RESUME, 0, status, NULL, error));
+    WP_CHECK(wp_ranks_agree(&run->ranks, WP_CALL_RESUME, 0, wp_run_survey_values(run, error), NULL,
+                            error));
     run->step = step_of(reader);
     if (wp_ranks_lead(&run->ranks)) {
         wp_inbox_post(&run->inbox, WP_INFO, "Started from %s, at step %" PRId64 ".",

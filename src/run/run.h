@@ -67,10 +67,17 @@ typedef struct wp_live {
 wp_status wp_live_capture(wp_live *live, const wp_config *config, wp_error *error);
 void wp_live_release(wp_live *live, const wp_config *config);
 
+/* For work that a run can do without. */
+static inline wp_status wp_status_if_fatal(wp_status status) {
+    return status == WP_CANCELLED || status == WP_NO_MEMORY ? status : WP_OK;
+}
+
 /* Hashes the state as the program built it, once: all of it, or what may equal the `saved` files.
  * Bytes that are still the same at a save are ones that the program can supply again, and a NaN
  * that it starts with is no poison. */
 wp_status wp_run_survey(wp_run *run, const wp_previous_files *saved, wp_error *error);
+/* Looks again for what is not finite, once another run's state is loaded. */
+wp_status wp_run_survey_values(wp_run *run, wp_error *error);
 /* Refuses a state that cannot be saved, and gets the staging area ready for it. */
 wp_status wp_run_prepare(wp_run *run, wp_error *error);
 

@@ -5,7 +5,6 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 #define TO(state) (1U << (unsigned)(state))
 
@@ -33,15 +32,12 @@ static void move_to(wp_save_job *job, wp_job_state next) {
 }
 
 wp_status wp_job_await(wp_save_job *job, wp_job_state state, const wp_io *io, wp_error *error) {
-    enum { POLL_NS = 50000000 };
     wp_job_control *control = &job->control;
     wp_progress progress = {.io = io};
     while (!wp_job_reached(job, state)) {
-        int64_t until_ns = wp_clock_wall_ns() + POLL_NS;
-        struct timespec until = {until_ns / WP_SECOND_NS, until_ns % WP_SECOND_NS};
         pthread_mutex_lock(&control->mutex);
         if (!wp_job_reached(job, state)) {
-            pthread_cond_timedwait(&control->changed, &control->mutex, &until);
+            wp_condition_wait(&control->changed, &control->mutex, WP_POLL_INTERVAL_NS);
         }
         pthread_mutex_unlock(&control->mutex);
         WP_TRY(wp_job_reached(job, state) ? WP_OK : wp_progress_poll(&progress, error));
@@ -209,6 +205,7 @@ static void launch_copying(wp_save_job *job, bool blocking, wp_job_launched *lau
 
 wp_job_launched wp_job_launch(wp_save_job *job, bool blocking, bool peak_known) {
     wp_error *error = &job->result.error;
+    blocking = blocking || !wp_staging_allows_thread(job->staging, peak_known);
     /* Among ranks the folder is claimed by now, and a rank that fails needs its path to say so. */
     wp_status status = job->config->group.world_size > 1 ? wp_job_claim(job, error) : WP_OK;
     error->status =

@@ -49,25 +49,38 @@ static wp_status arrange(wp_run *run, wp_save_job *job, const wp_save_request *r
                : status;
 }
 
-/* Another process, or a mirror's upload, may have found damage in a file that this save would link.
- */
-static wp_status heal_if_marked(wp_run *run, wp_call call, wp_error *error) {
+static bool any_file_touched(const wp_previous_files *previous) {
+    wp_path path;
+    for (const wp_past_file *file = previous->files; file < previous->files + previous->file_count;
+         file++) {
+        bool linkable =
+            file->size_bytes >= WP_LINK_FROM_BYTES && file->pieces->trend != WP_TREND_CHANGED;
+        if (linkable && wp_path_join(&path, previous->folder, file->name, NULL) == WP_OK &&
+            !wp_past_file_is_untouched(file, path.text)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A file that this save would link may have been written to, or found damaged by another process or
+ * by an upload. */
+static wp_status heal_if_in_doubt(wp_run *run, wp_call call, wp_error *error) {
+    const wp_parent *parent = &run->folder->parent;
     bool healed = false;
-    if (!run->folder->parent.commit) {
+    if (!parent->commit) {
         return WP_OK;
     }
-    wp_agreement agreement = {
-        .leader = {wp_ranks_lead(&run->ranks) && wp_damage_take_mark(run->config.directory)}};
+    bool marked = wp_ranks_lead(&run->ranks) && wp_damage_take_mark(run->config.directory);
+    wp_agreement agreement = {.highest = marked || any_file_touched(&parent->files)};
     WP_TRY(wp_ranks_agree(&run->ranks, call, run->step, WP_OK, &agreement, error));
-    return agreement.leader[0]
-               ? wp_run_heal(run, call, run->folder->parent.files.folder, &healed, error)
-               : WP_OK;
+    return agreement.highest ? wp_run_heal(run, call, parent->files.folder, &healed, error) : WP_OK;
 }
 
 wp_status wp_run_start_save(wp_run *run, const wp_save_request *request, wp_error *error) {
     int64_t began_ns = wp_config_steady_ns(&run->config);
     bool needed = true;
-    WP_TRY(heal_if_marked(run, request->call, error));
+    WP_TRY(heal_if_in_doubt(run, request->call, error));
     wp_save_job *job = wp_job_new(run->folder, &run->staging, run->step, request->reason);
     if (!job) {
         return wp_ranks_agree(&run->ranks, request->call, run->step, WP_OUT_OF_MEMORY(error), NULL,

@@ -11,6 +11,9 @@
 #define RESIDENT_RESERVE_BYTES (32 * WP_MIB)
 #define MAPPED_RESERVE_BYTES (128 * WP_MIB)
 
+/* Half is left for peaks to come, such as the first evaluation's. */
+enum { SHARE = 2, BLIND_SHARE = 8 };
+
 static void stop_warming(wp_staging *staging) {
     if (staging->warming) {
         staging->stop_warming = true;
@@ -28,28 +31,34 @@ static void unpin(wp_staging *staging) {
     staging->pinned_by = NULL;
 }
 
+static bool is_lent_out(const wp_staging *staging) {
+    return staging->tight && staging->area && !staging->pinned_by;
+}
+
 /* What would be free at training's peak with no staging area. */
-static uint64_t headroom(wp_peak *peak, wp_memory_use use, uint64_t area_bytes, int sharers) {
+static uint64_t headroom(wp_peak *peak, wp_memory_use use, uint64_t area_bytes, bool area_is_free,
+                         int sharers) {
     if (use.peak_bytes > peak->seen_bytes) {
         peak->seen_bytes = use.peak_bytes;
         peak->own_bytes = wp_max(peak->own_bytes, wp_less(use.peak_bytes, area_bytes));
     }
     uint64_t transient = wp_less(peak->own_bytes, wp_less(use.now_bytes, area_bytes));
-    return wp_less(wp_min(use.free_bytes / (uint64_t)sharers, INT64_MAX) + area_bytes, transient);
+    return wp_less(wp_min(use.free_bytes / (uint64_t)sharers, INT64_MAX) +
+                       (area_is_free ? 0 : area_bytes),
+                   transient);
 }
 
 uint64_t wp_staging_allowance(wp_staging *staging, uint64_t wanted_bytes, int ranks,
                               bool peak_known) {
-    /* Half is left for peaks to come, such as the first evaluation's. */
-    enum { SHARE = 2, BLIND_SHARE = 8 };
     uint64_t limit = staging->limit_bytes ? staging->limit_bytes : UINT64_MAX;
     if (wanted_bytes <= HUGE_PAGE_BYTES) {
         return wp_min(limit, HUGE_PAGE_BYTES);
     }
     stop_warming(staging);
     wp_memory now = wp_memory_measure();
-    uint64_t mapped = headroom(&staging->mapped, now.mapped, staging->size_bytes, 1);
-    uint64_t resident = headroom(&staging->resident, now.resident, staging->size_bytes, ranks);
+    uint64_t mapped = headroom(&staging->mapped, now.mapped, staging->size_bytes, false, 1);
+    uint64_t resident = headroom(&staging->resident, now.resident, staging->size_bytes,
+                                 is_lent_out(staging), ranks);
     uint64_t room =
         wp_min(wp_less(mapped, MAPPED_RESERVE_BYTES), wp_less(resident, RESIDENT_RESERVE_BYTES));
     uint64_t allowance = wp_round_down(room / (peak_known ? SHARE : BLIND_SHARE), HUGE_PAGE_BYTES);
@@ -60,8 +69,17 @@ uint64_t wp_staging_allowance(wp_staging *staging, uint64_t wanted_bytes, int ra
     return wp_min(limit, allowance);
 }
 
+bool wp_staging_allows_thread(wp_staging *staging, bool peak_known) {
+    if (!wp_memory_limits_mapping()) {
+        return true;
+    }
+    uint64_t room =
+        headroom(&staging->mapped, wp_memory_measure().mapped, staging->size_bytes, false, 1);
+    return room / (peak_known ? SHARE : BLIND_SHARE) >= MAPPED_RESERVE_BYTES;
+}
+
 void wp_staging_rest(const wp_staging *staging) {
-    if (staging->tight && staging->area && !staging->pinned_by) {
+    if (is_lent_out(staging)) {
         (void)madvise(staging->area, staging->size_bytes, MADV_FREE);
     }
 }

@@ -30,6 +30,10 @@ typedef struct wp_staging {
 uint64_t wp_staging_allowance(wp_staging *staging, uint64_t wanted_bytes, int ranks,
                               bool peak_known);
 
+/* Whether a limit on address space leaves room for a writer's thread, whose stack and heap stay
+ * mapped for good. */
+bool wp_staging_allows_thread(wp_staging *staging, bool peak_known);
+
 /* Between saves. Where memory is tight, the kernel may take the pages back rather than kill. */
 void wp_staging_rest(const wp_staging *staging);
 

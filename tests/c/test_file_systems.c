@@ -128,6 +128,27 @@ static void the_rules_run_before_a_save_that_would_not_fit_but_spare_the_newest(
     assert_int_equal(child_run(fill_up_with_checkpoints), 0);
 }
 
+/* The disk holds the frozen file twice, and a few checkpoints besides. */
+static void run_short_of_room_for_copies(void) {
+    mount_small_disk("size=2140k");
+    job.has_frozen = true;
+    job_train_to(2);
+    assert_int_equal(path_facts(job_data_file(job_checkpoint(2), true)).st_nlink, 1);
+    job_train_to(12);
+    assert_int_equal(path_facts(job_data_file(job_checkpoint(12), true)).st_nlink, 12);
+    assert_contains(job.log, "only once");
+
+    job.supplies_frozen = true;
+    flip_bits(job_data_file(job_checkpoint(12), true), -1, 1);
+    job_train_to(13);
+    assert_ok(job_verify_all());
+}
+
+static void a_spare_gives_way_to_a_save_and_healing_needs_no_room(void **state) {
+    (void)state;
+    assert_int_equal(child_run(run_short_of_room_for_copies), 0);
+}
+
 static void prune_when_full(void) {
     wp_listing *listing = NULL;
     mount_small_disk("size=256k");
@@ -275,6 +296,7 @@ int main(void) {
         job_test(a_full_disk_harms_nothing_and_saving_goes_on_once_there_is_room),
         job_test(a_disk_with_no_inodes_left_harms_nothing),
         job_test(the_rules_run_before_a_save_that_would_not_fit_but_spare_the_newest),
+        job_test(a_spare_gives_way_to_a_save_and_healing_needs_no_room),
         job_test(pruning_works_on_a_full_disk),
         job_test(a_read_only_run_can_be_read_and_refuses_a_writer_at_once),
         job_test_on_disk(everything_works_without_each_optional_feature),

@@ -309,7 +309,7 @@ static bool may_go_for_room(const saved *one) {
     list[count++] = (saved){.commit = INT32_MAX,
                             .parent = INT32_MAX,
                             .step = doomed.step,
-                            .loss = newest->loss,
+                            .loss = NAN,
                             .healthy = {newest->healthy[0], newest->healthy[1]}};
     released |= is_released(one);
     count--;

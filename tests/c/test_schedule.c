@@ -1,5 +1,5 @@
 #include "base/checked.h"
-#include "policy/schedule.h"
+#include "policy/decision.h"
 #include "support/test.h"
 
 #include <math.h>
@@ -73,8 +73,38 @@ static void options_that_make_no_sense_are_refused(void **state) {
     assert_fails(wp_schedule_init(&schedule, 0, 0, NAN, &test_error), WP_INVALID, "max_overhead");
 }
 
+static void the_most_urgent_fact_decides(void **state) {
+    (void)state;
+    static const struct {
+        wp_step_facts facts;
+        wp_action action;
+        wp_due due;
+    } cases[] = {
+        {{.step = 3}, WP_GO_ON, WP_NOT_DUE},
+        {{.step = 3, .last_save = WP_SAVE_FINISHED}, WP_COLLECT, WP_NOT_DUE},
+        {{.step = 10, .last_save = WP_SAVE_WRITING}, WP_SAVE, WP_DUE_STEPS},
+        {{3, true, .now_ns = 100}, WP_SAVE, WP_DUE_TIME},
+        {{3, true, .now_ns = 100, .last_save = WP_SAVE_WRITING}, WP_GO_ON, WP_NOT_DUE},
+        {{3, true, .now_ns = 50, .last_save = WP_SAVE_FINISHED}, WP_COLLECT, WP_NOT_DUE},
+        {{3, true, .now_ns = 50}, WP_SAVE, WP_DUE_BUDGET},
+        {{.step = 3, .new_best = true}, WP_SAVE, WP_DUE_BEST},
+        {{.step = 3, .voted.action = WP_SAVE}, WP_SAVE, WP_DUE_REQUEST},
+        {{.step = 10, .signal = 15}, WP_STOP, WP_NOT_DUE},
+    };
+    wp_schedule schedule;
+    assert_ok(wp_schedule_init(&schedule, 10, 100, 0.5, &test_error));
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        wp_decision decision = wp_decide(&schedule, &cases[i].facts);
+        decision = wp_decision_of_vote(wp_decision_vote(decision), decision.due);
+        assert_int_equal(decision.action, cases[i].action);
+        assert_int_equal(decision.due, cases[i].due);
+        assert_int_equal(decision.signal, cases[i].facts.signal);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_most_urgent_fact_decides),
         cmocka_unit_test(the_default_is_every_ten_minutes),
         cmocka_unit_test(the_step_rule_alone_ignores_the_time),
         cmocka_unit_test(only_the_step_rule_interrupts_a_busy_writer),

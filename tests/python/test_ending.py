@@ -107,3 +107,41 @@ def test_staging_leaves_training_the_memory_of_its_peak(tmp_path, limit, field):
     result = run_script(script, tmp_path)
     assert result.returncode == 0, result.stderr
     assert waypost.load(tmp_path)["w0"][0] == 6
+
+
+@pytest.mark.parametrize("background", [True, False])
+def test_saving_fits_under_a_tight_limit_on_address_space(tmp_path, background):
+    script = f"""
+    import resource
+    state = dict(w=np.ones(8 << 20))
+    used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + (310 << 20),) * 2)
+    with waypost.Run(sys.argv[1], state, every_steps=2, background={background}) as run:
+        while run.step < 6:
+            state["w"] += np.empty(250 << 17).size
+            run.advance()
+    """
+    result = run_script(script, tmp_path)
+    assert result.returncode == 0, result.stderr
+
+
+def test_a_signal_saves_a_run_in_a_daemon_thread(tmp_path):
+    script = """
+    import os, signal, threading
+    opened, main_stopped = threading.Event(), threading.Event()
+    def train():
+        with waypost.Run(sys.argv[1] + "/side", dict(w=np.zeros(1 << 20))) as run:
+            opened.set()
+            main_stopped.wait()
+            run.advance()
+    threading.Thread(target=train, daemon=True).start()
+    opened.wait()
+    try:
+        with waypost.Run(sys.argv[1] + "/main", dict(w=np.zeros(1))) as run:
+            os.kill(os.getpid(), signal.SIGTERM)
+            run.advance()
+    finally:
+        main_stopped.set()
+    """
+    assert run_script(script, tmp_path).returncode == 128 + signal.SIGTERM
+    assert [each.step for each in waypost.checkpoints(tmp_path / "side")] == [1]

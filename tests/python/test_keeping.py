@@ -192,3 +192,43 @@ def test_ranks_store_the_scripts_base_once_and_heal_it(tmp_path):
             file.write(b"rot")
     assert on_ranks(2, fine_tune, tmp_path / "run", 5) == [(3, expected)] * 2
     command("verify", tmp_path / "run")
+
+
+@pytest.mark.parametrize("restart", [7, 9, 12, 14])
+def test_a_score_passed_at_every_step_counts_once_whenever_the_job_restarts(tmp_path, restart):
+    for until in (restart, 22):
+        state = dict(weights=np.zeros(1), val=None)
+        best = waypost.Best("val", n=2)
+        with waypost.Run(tmp_path, state, every_steps=3, keep_best=best) as run:
+            while run.step < until:
+                state["weights"] += 1
+                state["val"] = SCORES.get(run.step + 1, state["val"])
+                run.advance(val=state["val"])
+    assert [each.step for each in run.checkpoints()] == [15, 20, 22]
+
+
+def test_a_nan_that_start_from_brings_is_no_poison(tmp_path):
+    train(tmp_path / "a", 4, poison(means=(1, np.nan)))
+    train(tmp_path / "b", 8, poison(), start_from=tmp_path / "a")
+    assert kept(tmp_path / "b") == [(8, False)]
+
+
+def test_a_nan_that_training_outlives_does_not_hide_the_best(tmp_path):
+    state = dict(weights=np.zeros(1), means=np.zeros(1))
+    with waypost.Run(tmp_path, state, every_steps=1, keep_best="loss") as run:
+        for loss, change in (2, 1), (1, np.nan), (3, 1):
+            state["means"] += change
+            run.advance(loss=loss)
+    assert run.best.step == 2
+
+
+def test_what_training_froze_keeps_its_spare_when_the_same_objects_reopen_the_run(tmp_path):
+    state = dict(base=np.zeros(1 << 18), head=np.zeros(1))
+    for until in (4, 9):
+        with waypost.Run(tmp_path, state, every_steps=1, keep_last=2) as run:
+            while run.step < until:
+                state["base"][:] = 1
+                state["head"] += 1
+                run.advance()
+    large = [path.stat() for path in tmp_path.glob("*/data-*") if path.stat().st_size > 1 << 20]
+    assert len({each.st_ino for each in large}) == 2
