@@ -88,7 +88,7 @@ static PyObject *node_or_none(const wp_reader *reader, const wp_node *node) {
 }
 
 static PyObject *to_pair(const wp_pair *pair, const wp_reader *source, const wp_reader *target) {
-    const wp_pair *filler = pair->twin ? pair->twin : pair;
+    const wp_pair *filler = pair->tied_to ? pair->tied_to : pair;
     bool loads = pair->outcome == WP_LOADED;
     return Py_BuildValue(
         "izzNNy#zN", (int)pair->outcome, pair->source_name, pair->target_name,

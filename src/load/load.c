@@ -10,7 +10,7 @@
 /* A checkpoint may hold two copies of what the target ties. Unless they agree, one would be lost.
  */
 static wp_status check_tie(wp_piece_reader *pieces, const wp_move *move, wp_error *error) {
-    const wp_move *first = (const wp_move *)move->pair.twin;
+    const wp_move *first = (const wp_move *)move->pair.tied_to;
     if (move->from->stored_as == first->from->stored_as && !move->pair.axes && !first->pair.axes) {
         return WP_OK;
     }
@@ -37,7 +37,7 @@ wp_status wp_match_check_ties(const wp_match *match, wp_error *error) {
     wp_piece_reader pieces;
     wp_status status = wp_piece_reader_open(&pieces, match->reader, NULL, error);
     for (size_t i = 0; status == WP_OK && i < match->count; i++) {
-        if (match->moves[i].pair.twin && match->moves[i].from) {
+        if (match->moves[i].pair.tied_to && match->moves[i].from) {
             status = check_tie(&pieces, &match->moves[i], error);
         }
     }
@@ -213,7 +213,7 @@ wp_status wp_match_load(const wp_match *match, const wp_io *io, wp_error *error)
     size_t count = 0;
     for (size_t i = 0; i < match->count; i++) {
         const wp_pair *pair = &match->moves[i].pair;
-        if (pair->outcome == WP_LOADED && match->moves[i].to && !pair->twin) {
+        if (pair->outcome == WP_LOADED && match->moves[i].to && !pair->tied_to) {
             reads[count++] = (wp_read_as){wp_node_entry(pair->source), pair->axes,
                                           *wp_node_tensor(pair->target)};
         }

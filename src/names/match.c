@@ -341,8 +341,8 @@ static wp_status join_ties(wp_match *match, wp_error *error) {
     }
     for (wp_move *move = match->moves; move && move < match->moves + match->count; move++) {
         if (move->to && move->pair.outcome != WP_MISMATCHED) {
-            move->pair.twin = fillers[move->to->stored_as];
-            if (move->pair.twin) {
+            move->pair.tied_to = fillers[move->to->stored_as];
+            if (move->pair.tied_to) {
                 move->pair.outcome = WP_LOADED;
             } else if (move->pair.outcome == WP_LOADED) {
                 fillers[move->to->stored_as] = &move->pair;

@@ -42,9 +42,9 @@ static void write_detail(wp_buffer *out, const wp_move *move) {
         wp_buffer_text(out, ", but the target is ");
         write_entry(out, move->to);
     }
-    if (pair->twin) {
+    if (pair->tied_to) {
         wp_buffer_text(out, ", tied to ");
-        wp_name_write(out, pair->twin->target_name);
+        wp_name_write(out, pair->tied_to->target_name);
     }
 }
 
