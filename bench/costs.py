@@ -3,6 +3,7 @@
 import re
 import shutil
 import statistics
+import time
 import timeit
 from pathlib import Path
 
@@ -69,15 +70,35 @@ def frozen(folder: Path) -> str:
     return f"{used / one:.2f} of one ({one / 1e6:.0f} MB); pause {spread(pauses[1:], 3)} s"
 
 
+def finding_nan(folder: Path, rounds: int) -> str:
+    """The same bytes as floats and as integers, in which there is nothing to find."""
+    floats = np.random.default_rng(0).random(1 << 27, np.float32)
+    seconds: dict[str, list[float]] = {"float32": [], "int32": []}
+    state = {"weights": floats}
+    with waypost.Run(folder, state, keep_last=1, link=False) as run:
+        run.advance()
+        for _ in range(10 * rounds):
+            for dtype, taken in seconds.items():
+                state["weights"] = floats.view(dtype)
+                began = time.process_time()
+                run.save()
+                run.wait()
+                taken.append(time.process_time() - began)
+    with_search, without = map(statistics.median, seconds.values())
+    return f"{with_search / without - 1:.1%} ({with_search:.3f} s against {without:.3f} s)"
+
+
 def main() -> None:
     with arguments(__doc__, rounds=3) as given:
-        print("| | Measured | Target |\n|---|---|---|")
-        print(f"| `advance` with no save due | {idle_step(given.folder / 'idle')} | 2 µs |")
+        print("| | Measured |\n|---|---|")
+        print(f"| `advance` with no save due | {idle_step(given.folder / 'idle')} |")
         memory = restore_memory(given.folder / "memory", given.layers)
-        print(f"| Peak memory of a resume, beyond the state | {memory} | 128 MiB |")
+        print(f"| Peak memory of a resume, beyond the state | {memory} |")
         pause = first_pause(given.folder / "first", given.layers, given.rounds)
-        print(f"| The first save's pause, after four steps | {pause} | 2 |")
-        print(f"| Ten checkpoints with 99% frozen | {frozen(given.folder / 'frozen')} | 1.15 |")
+        print(f"| The first save's pause, after four steps | {pause} |")
+        added = finding_nan(given.folder / "nan", given.rounds)
+        print(f"| Processor time that looking for NaN adds to a save of 537 MB | {added} |")
+        print(f"| Ten checkpoints with 99% frozen | {frozen(given.folder / 'frozen')} |")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ from savers import Saver, Waypost, WaypostOverlap, make_savers
 from workload import Workload, arguments, cache, evict, spread, timed
 
 MEASURES = ["Pause", "Until durable", "Restore, cold", "Restore, warm"]
-TARGETS = [0.65, 0.75, 0.8, 1.1]
 RAW = "The machine: memcpy, direct write, direct read"
 
 Times = dict[str, dict[str, list[float]]]
@@ -60,12 +59,12 @@ def report(times: Times, savers: list[Saver]) -> None:
     for name, row in times.items():
         print(f"| {name} | {' | '.join(spread(row[measured], 3) for measured in MEASURES)} |")
     cells = []
-    for name, target in zip(MEASURES, TARGETS, strict=True):
+    for name in MEASURES:
         rivals = [
             s for s in savers if s.family == "PyTorch" or (s.family == "JAX" and name != "Pause")
         ]
         best = min((statistics.median(times[s.name][name]) for s in rivals), default=float("nan"))
-        cells.append(f"{statistics.median(times[Waypost.name][name]) / best:.2f} (target {target})")
+        cells.append(f"{statistics.median(times[Waypost.name][name]) / best:.2f}")
     print(f"| Waypost over the fastest peer | {' | '.join(cells)} |")
 
 

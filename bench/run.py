@@ -8,11 +8,11 @@ HERE = Path(__file__).parent
 BENCHMARKS = [
     ["peers.py", "--chart", HERE.parent / "build" / "performance.svg"],
     ["costs.py"],
+    ["search.py"],
     ["loader.py"],
     ["foreign.py"],
     ["scale.py"],
     ["ranks.py"],
-    ["training.py"],
 ]
 
 for script, *options in BENCHMARKS:

@@ -58,7 +58,7 @@ CASES: dict[str, Callable[[Path, int], Times]] = {
 
 def main() -> None:
     with arguments(__doc__, rounds=3) as given:
-        print("| | A tenth of it, s | All of it, s | Ratio (target 12) |\n|---|---|---|---|")
+        print("| | At a tenth of the size, s | At full size, s | Ratio |\n|---|---|---|---|")
         for name, case in CASES.items():
             if given.only and not any(word in name for word in given.only):
                 continue
