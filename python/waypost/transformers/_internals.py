@@ -95,7 +95,7 @@ def _hooks(trainer: Any, training: "Training") -> Iterator[str]:
 
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="waypost-"))
-        wrappers = {
+        wrappers: dict[str, Callable[..., Any]] = {
             "get_train_dataloader": training.get_train_dataloader,
             "set_initial_training_values": training.set_initial_training_values,
             "get_batch_samples": training.get_batch_samples,
@@ -111,13 +111,13 @@ def _hooks(trainer: Any, training: "Training") -> Iterator[str]:
         if hasattr(trainer, "_init_training_state"):  # 5.0 has one long method, in the right order
             wrappers["_init_training_state"] = prepare_first
         stack.enter_context(replaced(trainer, **wrappers))
-        events = {
+        events: dict[str, Callable[..., Any]] = {
             "on_train_begin": training.begin_training,
             "on_substep_end": training.end_substep,
             "on_save": training.saves.put_off,
         }
         stack.enter_context(replaced(trainer.callback_handler, **events))
-        # The loader is in its place already. Before 5.26, no method decides how to skip.
+        # The loader is in its place already. In older releases, no method decides how to skip.
         stack.enter_context(replaced(transformers.trainer, skip_first_batches=training.data.skip))
         yield folder
 

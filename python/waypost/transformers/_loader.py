@@ -1,10 +1,12 @@
 """Turns the loader that a trainer made into one that resumes exactly."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from torch.utils import data
+from transformers import DataCollatorForLanguageModeling
 from transformers.trainer_utils import seed_worker
 
 from ..torch import DataLoader, _foreign, _trainers
@@ -28,6 +30,20 @@ class TrainerLoader(DataLoader[Any]):
             self.keep_original_order()
         if state is not None:
             super().load_state_dict(state)
+
+
+@contextmanager
+def global_masking(collator: Any) -> Iterator[None]:
+    """A masking collator with a ``seed`` would start its draws again in each new process."""
+    seeded = isinstance(collator, DataCollatorForLanguageModeling) and collator.seed is not None
+    own = {"seed": collator.seed, "generator": collator.generator} if seeded else {}
+    for name in own:
+        setattr(collator, name, None)
+    try:
+        yield
+    finally:
+        for name, value in own.items():
+            setattr(collator, name, value)
 
 
 def _from_torch(given: Any, trainer: Any, seed: int) -> TrainerLoader:

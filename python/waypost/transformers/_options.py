@@ -8,7 +8,7 @@ from typing import Any
 from .._inexact import Inexact
 from .._options import Best, names, with_directions
 
-_SEARCHED = ("attributes", "callbacks")
+_SEARCHED = ("attributes", "callbacks", "datasets")
 _SCHEDULES = ("every_steps", "every", "max_overhead")
 _KEEP_RULES = ("keep_last", "keep_every", "keep_every_steps", "keep_best")
 

@@ -90,7 +90,7 @@ class Position:
 def refuse_disagreement(how: str) -> None:
     raise UnsupportedError(
         f"The trainer and Waypost disagree: {how}. Training stops here, as a resume would not be "
-        "exact. A callback or subclass must not change the trainer's step or take batches from "
-        "its loader. If none does, Waypost does not yet support transformers "
+        "exact. A callback or subclass must not change the step, roll the run back or take "
+        "batches from the loader. If none does, Waypost does not yet support transformers "
         f"{transformers.__version__}."
     )

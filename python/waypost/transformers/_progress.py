@@ -1,6 +1,7 @@
 """The ``trainer`` entry: what training has changed in the trainer and in its callbacks."""
 
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 from torch.utils.data import Dataset, IterableDataset
@@ -43,18 +44,20 @@ def any_handles(trainer: Any, event: str) -> bool:
 
 def searched_entries(trainer: Any) -> dict[str, Any]:
     """The search begins after ``on_train_begin``, so what that sets up counts as the script's."""
-    callbacks = {}
-    for name, callback in callbacks_by_name(trainer).items():
-        if _is_users(type(callback)):
-            callbacks[name] = Searched(callback, _exported(callback), late=True)
-            # A callback that holds a dataset may change it, as for a curriculum.
-            callbacks |= {
-                f"{name}'s {attribute}": Searched(value, late=True, data=True)
-                for attribute, value in vars(callback).items()
-                if isinstance(value, Dataset) and not isinstance(value, IterableDataset)
-            }
-    attributes = Searched(trainer, _internals.NOT_SEARCHED, late=True)
-    return {"attributes": attributes, "callbacks": callbacks}
+    callbacks = {
+        name: Searched(callback, _exported(callback), late=True)
+        for name, callback in callbacks_by_name(trainer).items()
+        if _is_users(type(callback))
+    }
+    # A callback may change these, as for a curriculum. A stream is its loader's to restore.
+    dataset = trainer.train_dataset
+    is_indexed = isinstance(dataset, Dataset) and not isinstance(dataset, IterableDataset)
+    data = SimpleNamespace(collator=trainer.data_collator, train=dataset if is_indexed else None)
+    return {
+        "attributes": Searched(trainer, _internals.NOT_SEARCHED, late=True),
+        "callbacks": callbacks,
+        "datasets": Searched(data, late=True, data=True),
+    }
 
 
 def _exported(callback: Any) -> dict[str, Any]:

@@ -16,23 +16,17 @@ from ._saves import load_weights
 
 def _fingerprint(model: Any) -> list[int]:
     """Version counters would miss a write through ``.data``, so this adds up the bytes."""
-    tensors = (
-        getattr(each, "to_local", each.detach)()
-        for each in model.state_dict().values()
-        if isinstance(each, torch.Tensor)
-    )
-    return [
-        int(each.contiguous().flatten().view(torch.uint8).sum())
-        for each in tensors
-        if type(each) is torch.Tensor
-    ]
+    values = [each for each in model.state_dict().values() if isinstance(each, torch.Tensor)]
+    shards = [getattr(each, "to_local", each.detach)() for each in values]
+    plain = [each for each in shards if type(each) is torch.Tensor]
+    return [int(each.contiguous().flatten().view(torch.uint8).sum()) for each in plain]
 
 
 class Restored:
-    def __init__(self, trainer: Any, optimizer: Any, progress: Progress) -> None:
-        self.trainer, self.optimizer, self.progress = trainer, optimizer, progress
+    def __init__(self, trainer: Any, progress: Progress) -> None:
+        self.trainer, self.progress = trainer, progress
         self.generators = get_generators()
-        self.groups = [dict(group) for group in optimizer.param_groups]
+        self.groups = [dict(group) for group in trainer.optimizer.param_groups]
         self.parameters = [(p, p.requires_grad, p.grad) for p in trainer.model.parameters()]
         watched = any_handles(trainer, "on_train_begin") or any_handles(trainer, "on_epoch_begin")
         self.fingerprint = _fingerprint(trainer.model) if watched else None
@@ -48,7 +42,7 @@ class Restored:
             load_weights(self.trainer, run.restored)
         for parameter, requires_grad, gradient in self.parameters:
             parameter.requires_grad, parameter.grad = requires_grad, gradient
-        for group, saved in zip(self.optimizer.param_groups, self.groups, strict=False):
+        for group, saved in zip(self.trainer.optimizer.param_groups, self.groups, strict=False):
             group.update(saved)
         run._state.search_late()
         self.progress.restore_trainer()

@@ -16,9 +16,9 @@ from . import _internals
 from ._progress import STATE_FIELDS
 
 
-def _is_trainers(folder: Any) -> bool:
+def _is_trainers(folder: Path) -> bool:
     """The Trainer writes this file last, so a folder that a kill cut short has none."""
-    return Path(folder, _internals.STATE_FILE).is_file()
+    return (folder / _internals.STATE_FILE).is_file()
 
 
 def _newest_in(output_dir: str) -> Path | None:
@@ -37,7 +37,8 @@ def with_source(options: Mapping[str, Any], resume_from: Any, output_dir: str) -
         return dict(options)
     if Path(source).resolve().parent == Path(options["directory"]).resolve():
         with _files.open(source) as reader:
-            return {**options, "resume": reader.checkpoint.step}
+            if reader.checkpoint:
+                return {**options, "resume": reader.checkpoint.step}
     if resume_from is not True and options.get("start_from"):
         raise UsageError('Give resume_from_checkpoint or the option "start_from", not both.')
     return {**options, "start_from": source}
@@ -45,9 +46,10 @@ def with_source(options: Mapping[str, Any], resume_from: Any, output_dir: str) -
 
 def source_in(options: Mapping[str, Any]) -> Path | None:
     """The folder to take over. With ``rename``, the script says itself where its tensors go."""
-    source, directory = options.get("start_from"), Path(options["directory"]).expanduser()
-    if not source or options.get("rename") or not _is_trainers(Path(source).expanduser()):
+    source = Path(options.get("start_from") or "").expanduser()
+    if not options.get("start_from") or options.get("rename") or not _is_trainers(source):
         return None
+    directory = Path(options["directory"]).expanduser()
     if directory.exists() and _files.checkpoints(directory):
         return None
     if options.get("fresh"):
@@ -55,15 +57,13 @@ def source_in(options: Mapping[str, Any]) -> Path | None:
             f'{source} is taken over as a whole, so leave out "fresh". To take only its weights, '
             "load the model from it with from_pretrained."
         )
-    folder = Path(source).expanduser()
-    if not (folder / "scheduler.pt").exists() and not Inexact(options.get("inexact")).covers(
-        "optimizer"
-    ):
+    accepted = Inexact(options.get("inexact")).covers("optimizer")
+    if not (accepted or (source / "scheduler.pt").exists()):
         raise UsageError(
             f"{source} has no optimizer state, as with save_only_model. To go on with a new "
             'optimizer and schedule, pass waypost={"inexact": "optimizer"}.'
         )
-    return folder
+    return source
 
 
 def read_progress(source: Path) -> dict[str, Any]:

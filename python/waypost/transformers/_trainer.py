@@ -12,7 +12,7 @@ from .._inexact import Inexact
 from .._run import Run
 from ..torch import _trainers
 from . import _internals
-from ._loader import exact_loader
+from ._loader import exact_loader, global_masking
 from ._training import Training
 
 
@@ -25,7 +25,7 @@ class WaypostMixin:
 
     __module__ = "waypost.transformers"
 
-    args: Any
+    data_collator: Any
     run: Run | None = None
 
     def __init__(self, *args: Any, waypost: Mapping[str, Any] | None = None, **named: Any) -> None:
@@ -37,7 +37,7 @@ class WaypostMixin:
         _refuse_unsupported(self, args[0] if args else named.get("trial"))
         self.run = None
         begin = partial(Training, self, self._run_options, resume_from_checkpoint)
-        with _internals.around_training_loop(self, begin):
+        with _internals.around_training_loop(self, begin), global_masking(self.data_collator):
             return super().train(None, *args, **named)  # type: ignore[misc]
 
     def get_train_dataloader(self) -> Any:

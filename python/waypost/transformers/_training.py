@@ -62,10 +62,9 @@ class Training(transformers.TrainerCallback):  # type: ignore[misc]
         trainer.state = transformers.TrainerState()
         trainer.state.compute_steps(self.args, self.max_steps)
         progress.steps_per_epoch = self.steps_per_epoch
-        optimizer = getattr(trainer.optimizer, "optimizer", trainer.optimizer)
         entries = {
             "model": trainer.model_wrapped,
-            "optimizer": optimizer,
+            "optimizer": trainer.optimizer,
             "scheduler": trainer.lr_scheduler,
             "data": self.data.loader,
             "trainer": progress,
@@ -80,7 +79,7 @@ class Training(transformers.TrainerCallback):  # type: ignore[misc]
         if progress.saved:
             progress.restore_callbacks()
             self.finished = self._has_finished()
-            self.restored = Restored(trainer, optimizer, progress)
+            self.restored = Restored(trainer, progress)
         if self.finished:
             logger.warning(
                 "%s has finished at step %d, so nothing is trained. To start anew, use another "
@@ -222,7 +221,10 @@ class Training(transformers.TrainerCallback):  # type: ignore[misc]
     def _settle(self, *, last: bool) -> None:
         step = self.trainer.state.global_step
         if (step, self.run.step) != (self.step, self.counted + self.run_offset):
-            refuse_disagreement(f"it is at step {step}, but {self.step} steps were taken")
+            refuse_disagreement(
+                f"it is at step {step}, but it took {self.step} steps, "
+                f"and its run has counted {self.run.step - self.run_offset + self._stepped()}"
+            )
         stepped, self.counted = self._stepped(), self.step
         self.saves.settle(stepped=stepped, last=last)
 

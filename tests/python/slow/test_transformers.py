@@ -59,6 +59,7 @@ def samples_in(outcome):
             id="unknown length",
         ),
         pytest.param([7], {"trainer": "OwnLoader"}, id="own loader"),
+        pytest.param([7], {"data": "masked"}, id="a collator with a seed"),
         pytest.param([7], {"trainer": "OwnBatches"}, id="own batches"),
         pytest.param([4, 6], {"callbacks": ["ShortEpochs"]}, id="epochs cut short"),
         pytest.param(

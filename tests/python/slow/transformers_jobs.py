@@ -61,6 +61,14 @@ class Stream(torch.utils.data.IterableDataset):
         return (Texts(20)[index] for index in range(20))
 
 
+def masking_collator():
+    tokenizer = transformers.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+    tokenizer.mask_token = tokenizer.pad_token = "!"
+    return transformers.DataCollatorForLanguageModeling(
+        tokenizer, mlm_probability=0.5, random_replace_prob=0, seed=3
+    )
+
+
 def make_data(kind, record):
     if kind == "fixed":
         return list(Texts(20))
@@ -200,7 +208,7 @@ class Averages(Callback):
 
     def __init__(self, record):
         super().__init__(record)
-        self.epochs, self.dataset = [], None
+        self.epochs = []
 
     def on_train_begin(self, args, state, control, model, **_):
         self.process, self.steps = os.getpid(), 0
@@ -216,7 +224,7 @@ class Averages(Callback):
         self.steps += 1 + self.is_first_step
         self.last_step, self.last_time = state.global_step, time.time()
         self.is_first_step = False
-        self.dataset.vocabulary -= 100
+        self.trainer.train_dataset.vocabulary -= 100
         self.average.weight.data.lerp_(model.transformer.ln_f.weight.data, 0.5)
 
     def on_epoch_end(self, args, state, control, **_):
@@ -344,8 +352,8 @@ def job(
     )
     for callback in callbacks:
         callback.trainer = trainer
-        if hasattr(callback, "dataset"):
-            callback.dataset = trainer.train_dataset
+    if data == "masked":
+        trainer.data_collator = masking_collator()
     if patience:
         trainer.add_callback(transformers.EarlyStoppingCallback(patience))
     if model == "split":
