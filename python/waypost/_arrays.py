@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._encode import Encoder
-from ._kinds import Arrays, Builder, Kind, Later, Memory, Role
+from ._kinds import Arrays, Framework, Kind, Later, Memory, Role
 from ._nodes import FRESH, Node, Shape, Stored, Tagged, View, untag
 
 if TYPE_CHECKING:
@@ -165,8 +165,11 @@ def kind_of(cls: type) -> Kind | None:
     return Kind(_encode_dtype) if issubclass(cls, np.dtype) else None
 
 
-BUILDERS: dict[str, Builder] = {
-    "numpy": build,
-    "numpy.scalar": _build_scalar,
-    "numpy.dtype": lambda saved, plan: lambda: dtype_from_name(saved.value),
-}
+FRAMEWORK = Framework(
+    kind_of,
+    {
+        "numpy": build,
+        "numpy.scalar": _build_scalar,
+        "numpy.dtype": lambda saved, plan: lambda: dtype_from_name(saved.value),
+    },
+)

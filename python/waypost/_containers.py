@@ -15,7 +15,7 @@ from typing import Any
 
 from ._attributes import ATTRIBUTES
 from ._encode import Encoder
-from ._kinds import Builder, Kind, Later, Role, class_name, role_of
+from ._kinds import Framework, Kind, Later, Role, class_name, role_of
 from ._nodes import Node, Tagged, holds_tensor, untag
 from ._objects import PerRank
 from ._restore import Restorer, describe
@@ -263,11 +263,14 @@ def items_of(container: Any) -> Mapping[Any, Any]:
     return _fields(container)
 
 
-BUILDERS: dict[str, Builder] = {
-    "OrderedDict": _build_ordered,
-    "defaultdict": _build_defaultdict,
-    "Counter": converter(Counter),
-    "deque": _build_deque,
-    "namedtuple": _build_namedtuple,
-    "record": _build_record,
-}
+FRAMEWORK = Framework(
+    kind_of,
+    {
+        "OrderedDict": _build_ordered,
+        "defaultdict": _build_defaultdict,
+        "Counter": converter(Counter),
+        "deque": _build_deque,
+        "namedtuple": _build_namedtuple,
+        "record": _build_record,
+    },
+)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ._encode import Encoder
-from ._kinds import Builder, Kind, Later, Role, frameworks_in_use
+from ._kinds import Builder, Framework, Kind, Later, Role, frameworks_in_use
 from ._nodes import Node, Tagged
 from ._restore import Restorer, Turn, describe
 
@@ -69,7 +69,8 @@ def _pack(state: Any) -> Node:
 def _unpack(state: Node) -> Any:
     if isinstance(state, dict):
         return {key: _unpack(value) for key, value in state.items()}
-    return np.frombuffer(state.value, state.detail).copy() if type(state) is Tagged else state
+    words = (state.value, state.detail) if type(state) is Tagged else state
+    return np.frombuffer(*words).copy() if type(words) is tuple else words
 
 
 def _new_bits(state: Node) -> Any:
@@ -140,20 +141,19 @@ def kind_of(cls: type) -> Kind | None:
     )
 
 
-BUILDERS: dict[str, Builder] = {row[0]: generator_kind(*row)[1] for row in _KINDS.values()}
-
-
-def capture_globals() -> dict[str, Node]:
+def capture_globals(*frameworks: str) -> dict[str, Node]:
+    """Python's, NumPy's, and those of the frameworks in use, or of the named ones among them."""
     states = {"python": _get_python(random), "numpy": _get_legacy(np.random)}
-    for framework in frameworks_in_use():
-        if hasattr(framework, "capture_globals"):
-            states |= framework.capture_globals()
+    for framework in frameworks_in_use(*frameworks):
+        states |= framework.capture_globals()
     return states
 
 
-def restore_globals(states: dict[str, Node]) -> None:
+def restore_globals(states: dict[str, Node], *frameworks: str) -> None:
     _put_python(random, states["python"])
     _put_legacy(np.random, states["numpy"])
-    for framework in frameworks_in_use():
-        if hasattr(framework, "restore_globals"):
-            framework.restore_globals(states)
+    for framework in frameworks_in_use(*frameworks):
+        framework.restore_globals(states)
+
+
+FRAMEWORK = Framework(kind_of, {row[0]: generator_kind(*row)[1] for row in _KINDS.values()})

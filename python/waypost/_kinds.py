@@ -1,15 +1,14 @@
 """Finds the code that saves and restores each kind of object, without importing any framework.
 
-A module of kinds has ``kind_of(cls)``, which gives a ``Kind`` or None, and ``BUILDERS``, which
-rebuild its tagged nodes where there is no live object to fill.
+Each module of kinds describes itself in a ``Framework`` record that is called ``FRAMEWORK``.
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum, auto
 from functools import cache
 from importlib import import_module
-from types import ModuleType
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from . import _versions
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from ._attributes import Attributes
     from ._encode import Encoder
     from ._restore import Restorer
+    from .search.recall import Recall
 
 Later: TypeAlias = Callable[[], Any]
 """Gives a restored value, once the tensors have been read."""
@@ -56,6 +56,8 @@ class Arrays(NamedTuple):
     memory: Callable[[Any], Memory | None]
     view: Callable[[Any, int, Shape, Shape, str], Any]
     """A part of a contiguous array, by a layout whose address counts from that array's."""
+    version: Callable[[Any], object] = lambda array: None
+    """Something that changes when the array is changed in place, where that is counted."""
 
 
 class Kind(NamedTuple):
@@ -66,6 +68,29 @@ class Kind(NamedTuple):
     attributes: "Attributes | None" = None
     """How to search an object for what its ``encode`` leaves out. With none, it is not searched."""
     arrays: Arrays | None = None
+
+
+def _nothing(*_: object) -> None:
+    pass
+
+
+class Framework(NamedTuple):
+    """All that a run asks of a framework. Python's own types and NumPy's have such records too."""
+
+    kind_of: Callable[[type], Kind | None]
+    builders: "Mapping[str, Builder]" = MappingProxyType({})
+    """By tag. They rebuild a node where there is no live object to fill."""
+    capture_globals: Callable[[], dict[str, Node]] = dict
+    """The states of its global generators, under names that no other framework uses."""
+    restore_globals: Callable[[dict[str, Node]], None] = _nothing
+    watch_steps: Callable[[], None] = _nothing
+    """Called as a run opens, to learn from then on which gradients a step has used."""
+    settle_edits: "Callable[[Recall], None]" = _nothing
+    """Works out the settings that both the script and training have changed."""
+    pin: Callable[[int, int, bool], None] = _nothing
+    """Pins or unpins the staging memory at an address, for copies from a device."""
+    install_fence: Callable[[Callable[[], None]], Callable[[], None]] = lambda fence: _nothing
+    """Has the function called before each optimizer's step, and gives what undoes that."""
 
 
 # A framework's name, which also begins its tags, and the module of its kinds. One that builds on
@@ -79,32 +104,35 @@ FRAMEWORKS = {
     "torch": "waypost.torch._kinds",
 }
 
+_LOADERS = "waypost.data._listed"
 _OWN = ("waypost._arrays", "waypost._generators", "waypost._values")
 # These take what is left: any object with a state_dict, any mapping, any dataclass.
 _GENERAL = ("waypost._objects", "waypost._containers")
 
 
-def frameworks_in_use() -> Iterator[ModuleType]:
-    for name, module in FRAMEWORKS.items():
+def _record_in(module: str) -> Framework:
+    record: Framework = import_module(module).FRAMEWORK
+    return record
+
+
+def frameworks_in_use(*names: str) -> Iterator[Framework]:
+    """Of those that are named, or of all."""
+    for name in names or FRAMEWORKS:
         if sys.modules.get(name) is not None and not _versions.is_too_old(name.partition(".")[0]):
-            yield import_module(module)
+            yield _record_in(FRAMEWORKS[name])
 
 
 @cache
 def kind_of(cls: type) -> Kind | None:
     _versions.require_for(cls)
-    loaders = import_module("waypost.data._listed")
-    for module in (loaders, *frameworks_in_use(), *map(import_module, _OWN + _GENERAL)):
-        kind: Kind | None = module.kind_of(cls)
-        if kind:
-            return kind
-    return None
+    records = _record_in(_LOADERS), *frameworks_in_use(), *map(_record_in, _OWN + _GENERAL)
+    return next((kind for record in records if (kind := record.kind_of(cls))), None)
 
 
 @cache
 def builder_of(tag: str) -> "Builder | None":
     """None for a tag that is unknown, or whose framework is not installed."""
-    modules = list(map(import_module, _OWN + _GENERAL))
+    records = list(map(_record_in, _OWN + _GENERAL))
     framework = tag.partition(".")[0]
     if framework in FRAMEWORKS:
         try:
@@ -113,8 +141,8 @@ def builder_of(tag: str) -> "Builder | None":
             return None
         if _versions.is_too_old(framework):
             return None
-        modules = [import_module(FRAMEWORKS[framework])]
-    return next((module.BUILDERS[tag] for module in modules if tag in module.BUILDERS), None)
+        records = [_record_in(FRAMEWORKS[framework])]
+    return next((each.builders[tag] for each in records if tag in each.builders), None)
 
 
 def role_of(value: object) -> Role | None:

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from ._attributes import STATEFUL
 from ._encode import Encoder
 from ._handles import is_handle
-from ._kinds import Builder, Kind, Later, Role, find_class
+from ._kinds import Framework, Kind, Later, Role, find_class
 from ._nodes import OWN, Node, Tagged
 from ._restore import Restorer, Turn
 
@@ -82,4 +82,4 @@ def kind_of(cls: type) -> Kind | None:
     return None
 
 
-BUILDERS: dict[str, Builder] = {}
+FRAMEWORK = Framework(kind_of)

@@ -137,12 +137,6 @@ class Run:
         return self._engine.step()
 
     @property
-    def _saved_step(self) -> int | None:
-        """For the trainers' adapters: the step of the last save that this open run started."""
-        step = self._engine.saved_step()
-        return None if step < 0 else step
-
-    @property
     def best(self) -> Checkpoint | None:
         """The best committed checkpoint by the first ``keep_best`` rule, or None."""
         return _native.checkpoints(self.directory, self._best[0]) if self._best else None
@@ -279,6 +273,4 @@ def _install_fences(engine: _native.Run, state: State) -> list[Callable[[], None
         if state.deferring:
             engine.fence()
 
-    return [
-        each.install_fence(fence) for each in frameworks_in_use() if hasattr(each, "install_fence")
-    ]
+    return [each.install_fence(fence) for each in frameworks_in_use()]

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from ._encode import Encoder
-from ._kinds import Builder, Kind, Later, Role, class_name, find_class
+from ._kinds import Builder, Framework, Kind, Later, Role, class_name, find_class
 from ._nodes import Members, Node, Tagged, holds_tensor
 from ._restore import Restorer
 
@@ -110,8 +110,11 @@ def converter(make: Callable[[Any], object]) -> Builder:
     return build
 
 
-BUILDERS: dict[str, Builder] = {
-    "enum": _build_enum,
-    "frozenset": converter(frozenset),
-    **{tag: converter(make) for _, tag, _, make in _SIMPLE},
-}
+FRAMEWORK = Framework(
+    kind_of,
+    {
+        "enum": _build_enum,
+        "frozenset": converter(frozenset),
+        **{tag: converter(make) for _, tag, _, make in _SIMPLE},
+    },
+)

@@ -38,7 +38,9 @@ def _of_tensor(tensor: Any) -> Any:
     with suppress(TypeError, RuntimeError):  # NumPy lacks its dtype or its layout
         if tensor.is_cpu and tensor.nbytes <= _MOST_BYTES:
             return _of_array(tensor.numpy(force=True))
-    return None if tensor.is_inference() else tensor._version
+    from ..torch._internals import version
+
+    return version(tensor)
 
 
 def _of_array(array: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 from .._encode import Encoder
 from .._errors import UsageError
 from .._inexact import Inexact
-from .._kinds import Kind, Later
+from .._kinds import Framework, Kind, Later
 from .._nodes import Node
 from .._objects import restore_stateful
 from .._restore import Restorer, ready
@@ -67,3 +67,6 @@ def _restore(loader: Any, saved: Node, plan: Restorer) -> Later:
 
 def kind_of(cls: type) -> Kind | None:
     return Kind(_encode, _restore) if _is_loader(cls) else None
+
+
+FRAMEWORK = Framework(kind_of)

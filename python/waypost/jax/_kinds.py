@@ -4,7 +4,7 @@ from collections import OrderedDict, defaultdict
 
 import jax
 
-from .._kinds import Builder, Kind, Role
+from .._kinds import Framework, Kind, Role
 from . import _arrays, _trees
 
 _PYTHON_CONTAINERS = (dict, list, tuple, OrderedDict, defaultdict, type(None))
@@ -30,4 +30,4 @@ def kind_of(cls: type) -> Kind | None:
     return Kind(_trees.encode, _trees.restore, Role.DATA) if _is_registered(cls) else None
 
 
-BUILDERS: dict[str, Builder] = {"jax": _arrays.build, "jax.key": _arrays.build}
+FRAMEWORK = Framework(kind_of, {"jax": _arrays.build, "jax.key": _arrays.build})

@@ -6,7 +6,7 @@ from typing import Any
 from flax import nnx
 
 from .._attributes import ABSENT, Attributes
-from .._kinds import Builder, Kind, Later
+from .._kinds import Framework, Kind, Later
 from .._nodes import PLAIN, Node
 from .._restore import Restorer, Turn
 from ._trees import nodes_being_rebuilt
@@ -69,4 +69,4 @@ def kind_of(cls: type) -> Kind | None:
     return None
 
 
-BUILDERS: dict[str, Builder] = {}
+FRAMEWORK = Framework(kind_of)

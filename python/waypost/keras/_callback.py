@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import keras
 
+from .._driver import Driver
 from .._errors import UsageError
 from .._inexact import Inexact
 from .._options import Best, PathLike, names
@@ -80,11 +81,11 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
         self._ended = False
 
     def _open(self, rules: list[Best]) -> Run:
-        run = Run(
-            state=self._state, inexact=self._inexact.patterns, keep_best=rules, **self._options
+        self._driver = Driver(
+            self._state, inexact=self._inexact.patterns, keep_best=rules, **self._options
         )
         self._generators = torch_generators()
-        return run
+        return self._driver.run
 
     @property
     def epoch(self) -> int:
@@ -121,6 +122,7 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
                 callbacks.around_epoch_begin = self._undone()
             is_over = self.epoch >= callbacks.params["epochs"] or _has_stopped_early(others)
             if is_over and self._progress.was_restored:
+                self._driver.tell_finished(self.run.step)
                 return _finish_again(model, callbacks)
             arguments |= {"callbacks": callbacks, "initial_epoch": self.epoch}
             return keras_fit(model, **arguments)
@@ -166,7 +168,7 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
             steps = steps or len(arguments["x"])
         verbose = arguments.get("verbose", "auto")
         counter = Steps(
-            self.run, self._state, data, self._generators, saves_epochs=bool(self._rules)
+            self._driver, self._state, data, self._generators, saves_epochs=bool(self._rules)
         )
         callbacks = FitCallbacks(
             [*others, counter],
@@ -184,7 +186,7 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
         callbacks.first_batch = 0 if data is None else data.first
 
         with attributes_kept(self.model):  # the script may have set some since the run opened
-            self.run._state.search_late()
+            self._driver.search_late()
         self._progress.remind(self._memory.callbacks, self._listed)
         return callbacks
 
@@ -220,7 +222,7 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
                 self.model.train_step(sample)
 
     def close(self) -> None:
-        """Waits for the save in flight and frees the folder. The end of ``fit`` does this."""
+        """Waits for the save under way and frees the folder. The end of ``fit`` does this."""
         # No save here: fit may have swapped in averaged or earlier weights, or be in mid-step.
         self._ended = True
         self.run.abandon()

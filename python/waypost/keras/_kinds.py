@@ -10,7 +10,7 @@ import numpy as np
 
 from .._containers import plan_same_names
 from .._encode import Encoder, Walk
-from .._kinds import Builder, Kind, Later
+from .._kinds import Framework, Kind, Later
 from .._nodes import Node, Tagged, untag
 from .._restore import Restorer, Turn
 from .._variables import plan_assignment, scale_rates
@@ -164,4 +164,9 @@ def kind_of(cls: type) -> Kind | None:
     return next((kind for base, kind in table if issubclass(cls, base)), None)
 
 
-BUILDERS: dict[str, Builder] = {}
+FRAMEWORK = Framework(
+    kind_of,
+    capture_globals=capture_globals,
+    restore_globals=restore_globals,
+    settle_edits=settle_edits,
+)

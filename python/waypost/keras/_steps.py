@@ -1,14 +1,13 @@
 """Counts the steps of one ``fit`` in its run, and checks that Keras counts the same."""
 
-import numbers
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 import keras
 
+from .._driver import Driver
 from .._errors import UnsupportedError
 from .._nodes import Node
-from .._run import Run
 from ._batches import Batches
 from ._progress import Progress
 
@@ -20,7 +19,7 @@ class Steps(keras.callbacks.Callback):  # type: ignore[misc]
 
     def __init__(
         self,
-        run: Run,
+        driver: Driver,
         state: MutableMapping[str, Any],
         data: Batches | None,
         generators: dict[str, Node],
@@ -28,7 +27,7 @@ class Steps(keras.callbacks.Callback):  # type: ignore[misc]
         saves_epochs: bool,
     ) -> None:
         super().__init__()
-        self._run, self._state, self._data = run, state, data
+        self._driver, self._state, self._data = driver, state, data
         self._progress: Progress = state["fit"]
         self._generators, self._saves_epochs = generators, saves_epochs
         self._epoch_is_starting = self._step_is_uncounted = False
@@ -94,13 +93,11 @@ class Steps(keras.callbacks.Callback):  # type: ignore[misc]
             self._rewind_generators()
             self._advance(logs, saving=saving)
         elif saving:
-            self._run.save(_numbers(logs))
+            self._driver.settle(logs or {}, stepped=False, must_save=True)
 
     def _advance(self, logs: Logs, *, saving: bool) -> None:
         self._state["optimizer"] = self._trainee.optimizer  # a callback may have compiled anew
-        if saving:
-            self._run.request_save()
-        self._run.advance(_numbers(logs))
+        self._driver.settle(logs or {}, stepped=True, must_save=saving)
 
     def _rewind_generators(self) -> None:
         """Torch's dropout shares a generator with every iterator that ``fit`` makes of its data,
@@ -117,7 +114,3 @@ def torch_generators() -> dict[str, Node]:
     from ..torch._kinds import capture_globals
 
     return capture_globals()
-
-
-def _numbers(logs: Logs) -> dict[str, Any]:
-    return {name: value for name, value in (logs or {}).items() if isinstance(value, numbers.Real)}

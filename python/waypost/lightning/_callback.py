@@ -4,15 +4,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from .._driver import checked_options
 from .._errors import UsageError
 from .._options import PathLike
 from .._run import Run
 from .._versions import require_for
-from ..torch import DataLoader, _trainers
+from ..torch import DataLoader
 from . import _state
 from ._fit import Fit
+from ._internals import Loops
 from ._packages import classes, flatten
-from ._private import Loops
 
 
 class WaypostCheckpoint(*classes("callbacks", "Checkpoint")):  # type: ignore[misc]
@@ -28,7 +29,7 @@ class WaypostCheckpoint(*classes("callbacks", "Checkpoint")):  # type: ignore[mi
 
     def __init__(self, directory: PathLike, **options: Any) -> None:
         self.directory = directory
-        self.options = _trainers.checked_options(options)
+        self.options = checked_options(options)
         self.run: Run | None = None
         self._fit: Fit | None = None
         self._loops: Loops | None = None

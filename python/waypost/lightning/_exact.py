@@ -9,8 +9,8 @@ from torch.utils import data
 from .._errors import UnsupportedError
 from .._inexact import Inexact
 from ..torch import DataLoader
-from ..torch._trainers import exact_loader, stream_of
-from ._private import Loops
+from ..torch._remade import exact_loader, stream_of
+from ._internals import Loops
 
 
 def for_training(

@@ -5,22 +5,18 @@ import signal
 import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
-from numbers import Real
 from typing import Any
 
-import torch
-
+from .._driver import Driver, get_generators, set_generators
 from .._errors import UnsupportedError, WaypostWarning
 from .._inexact import Inexact
 from .._load_into import load_into
-from .._log import logger
 from .._options import PathLike, names
 from .._run import Run
-from ..torch._trainers import get_generators, set_generators
 from . import _searched, _settings, _state
+from ._internals import BuiltinCallbacks, Loops
 from ._loaders import Loaders
 from ._packages import flatten, package_of
-from ._private import BuiltinCallbacks, Loops
 from ._state import Slot
 
 Method = Callable[..., Any]
@@ -50,8 +46,6 @@ class Fit:
         self.mid_epoch = self.accumulating = self.scored = self.save_due = self.closed = False
         # The trainer's step when the run last counted one.
         self.counted = 0
-        # How often the run has read the state, and whether it has counted a step.
-        self.reads, self.advanced = 0, False
         self.metrics: dict[str, Any] = {}
         # The settings of optimizers that the hooks for the start of training change.
         self.set_at_start: set[str] = set()
@@ -74,7 +68,8 @@ class Fit:
         # A checkpoint of the first release has none of these.
         optional = names("optional", self.options.get("optional"))
         self.options["optional"] = [*optional, *_searched.NAMES]
-        self.run = Run(directory, state | searched, **self.options)
+        self.driver = Driver(state | searched, directory=directory, **self.options)
+        self.run = self.driver.run
         self.resuming, self.generators = progress.saved, get_generators()
         return self.run
 
@@ -141,7 +136,7 @@ class Fit:
             _set_handler(signal.SIGTERM, handler)
 
     def _progress(self) -> dict[str, Any]:
-        trainer, self.reads = self.trainer, self.reads + 1
+        trainer = self.trainer
         return {
             "checkpoint": _state.dump(self.loops),
             "mid_epoch": self.mid_epoch,
@@ -170,11 +165,7 @@ class Fit:
         if not loops.done:
             method()
             return
-        logger.warning(
-            "%s has finished at step %d, so nothing is trained. To start anew, use another folder.",
-            self.run.directory,
-            trainer.global_step,
-        )
+        self.driver.tell_finished(trainer.global_step)
         # What followed the last save may have changed the model, as weight averaging does.
         loops.call("begin fit")
         self._resume(self.resuming)
@@ -202,7 +193,7 @@ class Fit:
         if not self.loaders.reloads:
             self.datasets.fill("train", [feed.given for feed in self.loaders.feeds])
             self.datasets.fill("val", flatten(trainer, trainer.val_dataloaders))
-        self.run._state.search_late()
+        self.driver.search_late()
 
     def _resume(self, saved: Mapping[str, Any]) -> None:
         trainer, module = self.trainer, self.trainer.lightning_module
@@ -245,13 +236,9 @@ class Fit:
         # Lightning keeps every metric's last value, but an old score is not these weights'.
         new = {name: value for name, value in self.metrics.items() if value is not before.get(name)}
         ranked = any(rule.metric in new for rule in self.options["keep_best"])
-        due, reads = self.save_due or (self.scored and ranked), self.reads
+        due = self.save_due or (self.scored and ranked)
         self.scored = self.save_due = False
-        self.run.advance({name: value for name, value in new.items() if _is_number(value)})
-        # The first step reads the state even if it does not save.
-        if due and (self.reads == reads or not self.advanced):
-            self.run.save()
-        self.advanced = True
+        self.driver.settle(new, stepped=True, must_save=due)
 
     def _begin_epoch(self, method: Method) -> None:
         if self.resuming:
@@ -300,7 +287,3 @@ class Fit:
             self.closed = True
             self._count_step()
         self.run.close()
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, Real) or (isinstance(value, torch.Tensor) and value.numel() == 1)

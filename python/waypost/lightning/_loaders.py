@@ -16,8 +16,8 @@ from .._log import logger
 from ..data._listed import enlist
 from ..torch import DataLoader
 from . import _exact
+from ._internals import STAGES, Loops
 from ._making import Making, changed
-from ._private import STAGES, Loops
 
 
 @dataclass

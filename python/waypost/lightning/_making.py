@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._driver import get_generators, set_generators
 from .._errors import UnsupportedError
 from .._inexact import Inexact
-from ..torch._trainers import get_generators, set_generators
-from ._private import STAGES, Loops
+from ._internals import STAGES, Loops
 
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 

@@ -1,16 +1,14 @@
 """What the script has told the trainer: what the run follows, and what it has to refuse."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from .._driver import KEEP_RULES, SCHEDULES, lacks
 from .._errors import UnsupportedError
 from .._inexact import Inexact
 from .._options import Best, with_directions
+from ._internals import Loops, schedule_of
 from ._packages import callbacks, classes
-from ._private import Loops, schedule_of
-
-_SCHEDULE = ("every_steps", "every", "max_overhead")
-_RETENTION = ("keep_last", "keep_every", "keep_every_steps", "keep_best")
 
 _STRATEGIES = {
     "DeepSpeedStrategy": "Use ModelCheckpoint with it.",
@@ -50,11 +48,11 @@ def refuse_replaced(trainer: Any, listed: Mapping[str, list[Any]], inexact: Inex
 def with_trainers_own(trainer: Any, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[int]]:
     """The run's options, and the intervals in epochs at which to save as well."""
     options, savers = dict(given), callbacks(trainer, "ModelCheckpoint")
-    schedules = [schedule_of(saver) for saver in savers if _lacks(given, _SCHEDULE)]
+    schedules = [schedule_of(saver) for saver in savers if lacks(given, SCHEDULES)]
     if schedules:
         options["every_steps"] = min((n for n, _, _ in schedules if n), default=None)
         options["every"] = min((time for _, time, _ in schedules if time), default=None)
-    if _lacks(given, _RETENTION) and all(saver.save_top_k >= 0 for saver in savers):
+    if lacks(given, KEEP_RULES) and all(saver.save_top_k >= 0 for saver in savers):
         keeping = [saver for saver in savers if saver.save_top_k]
         rules = [Best(s.monitor, s.save_top_k, s.mode) for s in keeping if s.monitor]
         options["keep_best"] = rules
@@ -62,7 +60,3 @@ def with_trainers_own(trainer: Any, given: Mapping[str, Any]) -> tuple[dict[str,
     modes = {each.monitor: each.mode for each in callbacks(trainer, "EarlyStopping") + savers}
     options["keep_best"] = with_directions(options.get("keep_best"), modes)
     return options, [epochs for _, _, epochs in schedules if epochs]
-
-
-def _lacks(options: Mapping[str, Any], names: Iterable[str]) -> bool:
-    return all(options.get(name) is None for name in names)

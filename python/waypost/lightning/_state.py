@@ -5,8 +5,8 @@ from typing import Any
 
 from .._files import load as load_tree
 from .._load_into import load_into
+from ._internals import Loops
 from ._packages import callbacks, package_of
-from ._private import Loops
 
 
 class Slot:

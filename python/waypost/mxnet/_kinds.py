@@ -9,7 +9,7 @@ import numpy as np
 from .. import _arrays
 from .._containers import plan_same_names
 from .._encode import Encoder
-from .._kinds import Builder, Kind, Later, Role
+from .._kinds import Framework, Kind, Later, Role
 from .._nodes import Node, Stored, Tagged, untag
 from .._restore import Restorer, Turn, describe
 from .._variables import refuse_below, scale_rates
@@ -185,4 +185,4 @@ def kind_of(cls: type) -> Kind | None:
     return next((kind for bases, kind in table if issubclass(cls, bases)), None)
 
 
-BUILDERS: dict[str, Builder] = {"mxnet": _build_array}
+FRAMEWORK = Framework(kind_of, {"mxnet": _build_array}, settle_edits=settle_edits)

@@ -187,9 +187,8 @@ class Recall:
             self.plan.problem(f"was not saved: {cause}")
             self._advice[waiver(place)] = None
         self._find_edits()
-        for framework in frameworks_in_use():
-            if self.edits and hasattr(framework, "settle_edits"):
-                framework.settle_edits(self)
+        for framework in frameworks_in_use() if self.edits else ():
+            framework.settle_edits(self)
         deleted = dict(self._section("deleted"))
         for owner, live in self._live_owners():
             if owner.view is STATEFUL:

@@ -11,7 +11,7 @@ from typing import Any
 
 from .._attributes import Searched, is_python
 from .._handles import is_handle
-from .._kinds import Role, role_of
+from .._kinds import Role, kind_of, role_of
 from .._nodes import PLAIN
 
 DATA: Any = object()
@@ -42,7 +42,11 @@ class Fixed:
 
     @classmethod
     def of(cls, value: Any) -> "Fixed":
-        return cls(value, len(value) if is_collection(value) else getattr(value, "_version", None))
+        if is_collection(value):
+            return cls(value, len(value))
+        own: type = type(value)
+        kind = kind_of(own)
+        return cls(value, kind.arrays.version(value) if kind and kind.arrays else None)
 
 
 def is_collection(value: Any) -> bool:

@@ -9,13 +9,12 @@ import tensorflow as tf
 from .. import _arrays, _kinds
 from .._containers import plan_same_names
 from .._encode import Encoder
-from .._kinds import Builder, Kind, Later
+from .._kinds import Framework, Kind, Later
 from .._nodes import Node, Stored, Tagged, untag
 from .._restore import Restorer, Turn, describe
 from .._variables import plan_assignment
 from . import _session
-from ._internals import capture_globals as capture_globals
-from ._internals import restore_globals as restore_globals
+from ._internals import capture_globals, restore_globals
 from ._session import STRINGS, encode_value
 
 _GENERATOR = "tensorflow.Generator"
@@ -166,8 +165,13 @@ def kind_of(cls: type) -> Kind | None:
     return next((kind for bases, kind in _table() if issubclass(cls, bases)), None)
 
 
-BUILDERS: dict[str, Builder] = {
-    "tensorflow": _build_tensor,
-    STRINGS: _build_strings,
-    _GENERATOR: _build_generator,
-}
+FRAMEWORK = Framework(
+    kind_of,
+    {
+        "tensorflow": _build_tensor,
+        STRINGS: _build_strings,
+        _GENERATOR: _build_generator,
+    },
+    capture_globals=capture_globals,
+    restore_globals=restore_globals,
+)

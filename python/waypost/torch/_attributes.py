@@ -1,4 +1,4 @@
-"""How torch's objects are searched. This has torch's private names for them, as of 2.4 to 2.13."""
+"""How torch's objects are searched."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -11,15 +11,14 @@ from torch import nn
 from torch.optim import Optimizer
 
 from .._attributes import ABSENT, HOOKS, Attributes
-from . import _gradients, _modules, _shards, _tensors
+from . import _gradients, _internals, _modules, _shards, _tensors
+from ._internals import UNSAVED_BUFFERS
 
-_TABLES = ("_parameters", "_buffers", "_modules")
-_LOOSE = "_non_persistent_buffers_set"
-_MODULE_OWN = frozenset([*_TABLES, *(name for name in vars(nn.Module()) if "hook" in name)])
-# What torch.compile and libraries note on a parameter.
-_NOTES = ("_dynamo", "_is_")
+_MODULE_OWN = frozenset(
+    [*_internals.TABLES, *(name for name in vars(nn.Module()) if "hook" in name)]
+)
 # A scheduler wraps ``step``, and it and a GradScaler leave notes for that call.
-_OPTIMIZER_NOTES = ("step", "_opt_called", "_warned_capturable_if_run_uncaptured")
+_OPTIMIZER_NOTES = ("step", *_internals.OPTIMIZER_NOTES)
 _OPTIMIZER_OWN = ("state", "param_groups", "defaults", "grad_scale", "found_inf")
 
 
@@ -37,7 +36,11 @@ class _Tensor(Attributes):
             "grad": None if gradient is None else _gradients.pending(gradient),
         }
         if type(live) is nn.Parameter and (own := live.__dict__):
-            found |= {name: each for name, each in own.items() if not name.startswith(_NOTES)}
+            found |= {
+                name: each
+                for name, each in own.items()
+                if not name.startswith(_internals.PARAMETER_NOTES)
+            }
         return found
 
     def write(self, live: Any, name: str, value: Any) -> None:
@@ -90,40 +93,42 @@ class _Module(Attributes):
 
     def read(self, live: Any) -> dict[str, Any]:
         found = super().read(live)
-        loose, buffers = found.pop(_LOOSE, ()), found.get("_buffers", {})
+        loose, buffers = found.pop(UNSAVED_BUFFERS, ()), found.get(_internals.BUFFERS, {})
         for name in _MODULE_OWN:
             found.pop(name, None)
         if loose:
-            found |= {_LOOSE: loose, **{name: buffers.get(name) for name in sorted(loose)}}
+            found |= {UNSAVED_BUFFERS: loose, **{name: buffers.get(name) for name in sorted(loose)}}
         found["training"] = live.training  # a ScriptModule keeps it in C++
-        found[HOOKS] = (
-            len(live._forward_hooks) + len(live._forward_pre_hooks) + len(live._backward_hooks)
-        )
+        found[HOOKS] = _internals.count_hooks(live)
         return found
 
     def write(self, live: Any, name: str, value: Any) -> None:
         if name == "training":
             live.training = value
-        elif name == _LOOSE and value is ABSENT:
+        elif name == UNSAVED_BUFFERS and value is ABSENT:
             vars(live)[name] = set()
-        elif name in live._non_persistent_buffers_set or name in live._buffers:
-            live._buffers[name] = None if value is ABSENT else value
+        elif name in _internals.unsaved_buffers(live) or name in _internals.own_buffers(live):
+            _internals.own_buffers(live)[name] = None if value is ABSENT else value
         else:
             super().write(live, name, value)
 
     def members(self, live: Any) -> Mapping[str, Any]:
         if hasattr(type(live), "reshard"):
             _shards.reshard(live)
-        loose = live._non_persistent_buffers_set
+        loose = _internals.unsaved_buffers(live)
         return {
             name: member
-            for table in (live._parameters, live._buffers, live._modules)
+            for table in (
+                _internals.own_parameters(live),
+                _internals.own_buffers(live),
+                _internals.own_children(live),
+            )
             for name, member in table.items()
             if member is not None and name not in loose
         }
 
     def put_member(self, live: Any, name: str, member: Any) -> Callable[[], object]:
-        tables = [vars(live), *(vars(live)[table] for table in _TABLES)]
+        tables = [vars(live), *(vars(live)[table] for table in _internals.TABLES)]
         before = [dict(table) for table in tables]
 
         def undo() -> None:
@@ -143,7 +148,7 @@ class _Module(Attributes):
         return undo
 
     def whole(self, live: Any) -> dict[str, Any]:
-        return {**super().whole(live), "_buffers": dict(live._buffers)}
+        return {**super().whole(live), _internals.BUFFERS: dict(_internals.own_buffers(live))}
 
 
 def setting_name(group: int, key: str) -> str:
@@ -227,8 +232,8 @@ class _Optimizer(Attributes):
         }
 
     def fill(self, live: Any, whole: Mapping[str, Any]) -> Any:
-        super().fill(live, {**whole, "_opt_called": True})
-        live._patch_step_function()
+        super().fill(live, {**whole, _internals.HAS_STEPPED: True})
+        _internals.wrap_step(live)
         return live
 
 
@@ -255,7 +260,7 @@ class _Scheduler(Attributes):
 
     def read(self, live: Any) -> dict[str, Any]:
         found = super().read(live)
-        for note in ("_get_lr_called_within_step", "_is_initial"):
+        for note in _internals.SCHEDULER_NOTES:
             found.pop(note, None)
         if functions := found.get("lr_lambdas"):
             found[self.CONSTANTS] = repr([_constants(each) for each in functions])

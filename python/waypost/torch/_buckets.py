@@ -16,6 +16,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from .._errors import WaypostWarning
+from . import _internals
 
 # Indices into the reducer's parameters.
 _orders: weakref.WeakKeyDictionary[Any, list[int]] = weakref.WeakKeyDictionary()
@@ -87,16 +88,16 @@ def _obstacle(wrapper: Any, parameters: list[Any], sparse: list[bool]) -> str | 
         return "static_graph or mixed_precision"
     if any(sparse):
         return "sparse gradients"
-    states = [state for _, state in wrapper._comm_hooks]
+    states = _internals.communication_hook_states(wrapper)
     if any(state is not None and not isinstance(state, dist.ProcessGroup) for state in states):
         return "a communication hook with state"
-    if any(p._backward_hooks or p._post_accumulate_grad_hooks for p in parameters):
+    if any(map(_internals.has_gradient_hooks, parameters)):
         return "hooks on its parameters"
     return None
 
 
 def _replay(wrapper: Any) -> None:
-    parameters, sparse = wrapper._build_params_for_reducer()
+    parameters, sparse = _internals.reduced_parameters(wrapper)
     if obstacle := _obstacle(wrapper, parameters, sparse):
         warnings.warn(
             f"This DistributedDataParallel has {obstacle}, so its first steps after a resume add "

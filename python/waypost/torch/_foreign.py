@@ -18,7 +18,7 @@ from .._log import logger
 from ..data._batches import Batches
 from ..data._seeding import COLLATE, reseed, sample_seed, seeds_for
 from ._loader import DataLoader
-from ._trainers import exact_loader
+from ._remade import exact_loader
 
 _FABRIC = ("lightning.fabric.wrappers", "lightning_fabric.wrappers")
 _ACCELERATE = ("accelerate.data_loader",)

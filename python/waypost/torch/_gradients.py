@@ -8,7 +8,7 @@ from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from .._errors import MismatchError
-from . import _shards
+from . import _internals, _shards
 from ._modules import Names, unwrap
 
 # A step leaves on each gradient its version, and whether an earlier step had the same tensor.
@@ -22,7 +22,7 @@ def _note_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
     for group in optimizer.param_groups:
         for parameter in group["params"]:
             if (gradient := parameter.grad) is not None and not gradient.is_inference():
-                notes, version = vars(gradient), gradient._version
+                notes, version = vars(gradient), _internals.version(gradient)
                 earlier, reused = notes.get(_USED, (version, False))
                 notes[_USED] = version, reused or earlier != version
 
@@ -39,8 +39,8 @@ def pending(gradient: torch.Tensor) -> Any:
         return gradient
     version, reused = vars(gradient)[_USED]
     if gradient.is_sparse:
-        return None if version == gradient._version else gradient
-    if version == gradient._version:
+        return None if version == _internals.version(gradient) else gradient
+    if version == _internals.version(gradient):
         return _ZEROS if reused else None
     return gradient if type(gradient) is not torch.Tensor or gradient.any() else _ZEROS
 

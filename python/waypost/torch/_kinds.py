@@ -8,7 +8,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from .._encode import Encoder
 from .._generators import generator_kind
-from .._kinds import Arrays, Builder, Kind, Later, Role
+from .._kinds import Arrays, Framework, Kind, Later, Role
 from .._nodes import Node, Tagged
 from .._objects import restore_stateful
 from .._restore import Restorer, Turn
@@ -16,6 +16,7 @@ from .._values import converter
 from . import (
     _attributes,
     _gradients,
+    _internals,
     _modules,
     _optimizers,
     _overlap,
@@ -27,11 +28,6 @@ from . import (
 from ._gradients import Gradients
 
 _logger = logging.getLogger("waypost")
-
-install_fence = _overlap.install_fence
-pin = _tensors.pin
-settle_edits = _schedules.settle_edits
-watch_steps = _gradients.watch_steps
 
 
 def _to_bytes(state: torch.Tensor) -> bytes:
@@ -106,7 +102,7 @@ _KINDS: dict[type, Kind] = {
         _tensors.restore,
         Role.DATA,
         _attributes.TENSOR,
-        Arrays(_tensors.memory, _tensors.part),
+        Arrays(_tensors.memory, _tensors.part, _internals.version),
     ),
     torch.nn.Module: Kind(_encode_module, _modules.restore, attributes=_attributes.MODULE),
     torch.optim.Optimizer: Kind(
@@ -134,19 +130,6 @@ def _device(name: str) -> Any:
         return name
 
 
-BUILDERS: dict[str, Builder] = {
-    "torch": _tensors.build,
-    "torch.lazy": lambda saved, plan: torch.nn.UninitializedParameter,
-    "torch.sparse": _tensors.build_sparse,
-    _subclasses.PARTS: _subclasses.build_parts,
-    _subclasses.VALUES: _tensors.build,
-    "torch.Generator": _build_any_generator,
-    "torch.Size": converter(torch.Size),
-    "torch.dtype": converter(lambda name: _tensors.dtype_from_name(name) or name),
-    "torch.device": converter(_device),
-}
-
-
 def capture_globals() -> dict[str, Node]:
     states: dict[str, Node] = {"torch": _to_bytes(torch.get_rng_state())}
     if torch.cuda.is_initialized():
@@ -162,3 +145,25 @@ def restore_globals(states: dict[str, Node]) -> None:
         torch.cuda.init()
         for device, state in enumerate(states["cuda"][: torch.cuda.device_count()]):
             torch.cuda.set_rng_state(_from_bytes(state), device)
+
+
+FRAMEWORK = Framework(
+    kind_of,
+    {
+        "torch": _tensors.build,
+        "torch.lazy": lambda saved, plan: torch.nn.UninitializedParameter,
+        "torch.sparse": _tensors.build_sparse,
+        _subclasses.PARTS: _subclasses.build_parts,
+        _subclasses.VALUES: _tensors.build,
+        "torch.Generator": _build_any_generator,
+        "torch.Size": converter(torch.Size),
+        "torch.dtype": converter(lambda name: _tensors.dtype_from_name(name) or name),
+        "torch.device": converter(_device),
+    },
+    capture_globals=capture_globals,
+    restore_globals=restore_globals,
+    watch_steps=_gradients.watch_steps,
+    settle_edits=_schedules.settle_edits,
+    pin=_tensors.pin,
+    install_fence=_overlap.install_fence,
+)

@@ -1,6 +1,5 @@
 """Modules, under names that no wrapper changes."""
 
-import sys
 from collections import OrderedDict
 from functools import cache, partial
 from typing import Any
@@ -13,15 +12,14 @@ from .._errors import MismatchError
 from .._kinds import Later
 from .._nodes import AUTO, DEFERRED, FROZEN, KEEP, REPLICATED, Node, Stored, Tagged, untag
 from .._restore import Restorer, Turn
-from . import _buckets, _subclasses, _tensors
+from . import _buckets, _internals, _subclasses, _tensors
 
 
 @cache
 def _wrapped_name_in(cls: type) -> str | None:
     if issubclass(cls, nn.parallel.DistributedDataParallel | nn.DataParallel):
         return "module"
-    compiler = sys.modules.get("torch._dynamo.eval_frame")
-    return "_orig_mod" if compiler and issubclass(cls, compiler.OptimizedModule) else None
+    return _internals.compiled_name_in(cls)
 
 
 def _wrapped_name(module: nn.Module) -> str | None:
@@ -41,11 +39,11 @@ def submodules(module: nn.Module) -> list[tuple[nn.Module, str, str]]:
     while waiting:
         found.append(waiting.pop())
         module, live, plain = found[-1]
-        if module._modules:
+        if children := _internals.own_children(module):
             wrapped = _wrapped_name(module)
             waiting += [
                 (child, f"{live}{name}.", plain if name == wrapped else f"{plain}{name}.")
-                for name, child in reversed(module._modules.items())
+                for name, child in reversed(children.items())
                 if child is not None
             ]
     return found
@@ -139,15 +137,6 @@ def _is_version(metadata: object) -> bool:
     return type(metadata) is dict and len(metadata) == 1 and type(metadata.get("version")) is int
 
 
-def _loads_by_hand(module: nn.Module) -> bool:
-    """Whether code of the module's own sees the state before it is copied in."""
-    cls = type(module)
-    return bool(module._load_state_dict_pre_hooks) or not (
-        cls._load_from_state_dict.__module__.startswith("torch.nn.modules.")
-        and cls.load_state_dict is nn.Module.load_state_dict
-    )
-
-
 def _is_composite(saved: Node) -> bool:
     return _tensors.is_sparse(saved) or _subclasses.is_in_parts(saved)
 
@@ -201,7 +190,7 @@ def restore(wrapped: nn.Module, saved: Node, plan: Restorer) -> Later:
     if items is None:
         return lambda: wrapped
     items = {names.live(key): node for key, node in _strip_wrappers(items, state).items()}
-    by_hand = tuple(live for child, live, _ in names.modules if _loads_by_hand(child))
+    by_hand = tuple(live for child, live, _ in names.modules if _internals.loads_by_hand(child))
     # A safetensors file holds a tied tensor under one of its names only.
     parameters = list(module.named_parameters(remove_duplicate=False))
     loaded = {id(each) for key, each in parameters if key in items}

@@ -15,7 +15,7 @@ from .._nodes import AUTO, DEFERRED, REPLICATED, Node, Stored, Tagged, untag
 from .._objects import PerRank, refuses_pickled, restore_stateful
 from .._outline import retag
 from .._restore import Origin, Restorer, Turn
-from . import _modules, _shards, _subclasses, _tensors
+from . import _internals, _modules, _shards, _subclasses, _tensors
 
 
 def _find(value: object, path: tuple[object, ...] = ()) -> Iterator[tuple[str, object]]:
@@ -50,7 +50,7 @@ class Catalog:
             if isinstance(child, nn.parallel.DistributedDataParallel):
                 self.replicated |= _modules.replicated_parameters(child)
             _shards.reshard(child)
-            for name, parameter in child._parameters.items():
+            for name, parameter in _internals.own_parameters(child).items():
                 names[id(parameter)].append(prefix + name)
 
     def names(self, parameters: list[torch.Tensor]) -> list[list[Any]]:
@@ -82,7 +82,7 @@ def _layers(optimizer: Optimizer) -> list[Optimizer]:
 def _is_regular(optimizer: Optimizer) -> bool:
     """Whether it ran Optimizer's constructor, and holds no other with a state of its own."""
     inner = (each for each in vars(optimizer).values() if isinstance(each, Optimizer))
-    return "_optimizer_load_state_dict_pre_hooks" in vars(optimizer) and all(
+    return _internals.ran_constructor(optimizer) and all(
         each.state is optimizer.state for each in inner
     )
 
@@ -320,7 +320,7 @@ def restore(listed: Optimizer, saved: Node, plan: Restorer) -> Later:
         _load(optimizer, _resolve(state), [later() for later in groups], rest())
         # A run that resumes at an epoch's end steps its scheduler first, and torch would warn.
         for each in layers:
-            vars(each)["_opt_called"] = True
+            vars(each)[_internals.HAS_STEPPED] = True
 
     plan.then(Turn.OPTIMIZERS, load)
     return lambda: listed

@@ -10,6 +10,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from .._encode import Encoder, Walk
+from . import _internals
 
 # These free a storage's memory, whoever else holds the storage. Assigning ``data`` and ``set_``
 # only move a tensor to another storage, and the save holds on to the old one.
@@ -35,11 +36,15 @@ class Deferred:
         _under_way.add(self)
 
     def add(self, tensor: torch.Tensor, address: int, path: tuple[object, ...]) -> None:
-        self.tensors.append((tensor, tensor._version, address, path))
+        self.tensors.append((tensor, _internals.version(tensor), address, path))
 
     def first_changed(self) -> str | None:
         _under_way.discard(self)
-        changed = (path for tensor, version, _, path in self.tensors if tensor._version != version)
+        changed = (
+            path
+            for tensor, version, _, path in self.tensors
+            if _internals.version(tensor) != version
+        )
         return next(("/".join(map(str, path)) for path in changed), None)
 
     def reads(self, storage: torch.UntypedStorage) -> bool:

@@ -16,7 +16,7 @@ import torch
 import torch.distributed as dist
 
 from .._errors import Error, RankTimeoutError, UsageError
-from . import _buckets
+from . import _buckets, _internals
 
 T = TypeVar("T")
 
@@ -29,17 +29,7 @@ _POLL_SECONDS = 0.005
 
 def _timeout_of(group: Any) -> timedelta:
     """A job that lets one rank evaluate for an hour has told its group so."""
-    for device in ("cpu", "cuda"):
-        try:
-            timeout: timedelta = group._get_backend(torch.device(device)).options._timeout
-            return timeout
-        except (RuntimeError, AttributeError):
-            continue
-    return _DEFAULT_TIMEOUT
-
-
-def _under(prefix: str, store: Any) -> Any:
-    return torch._C._distributed_c10d.PrefixStore(prefix, store)
+    return _internals.timeout_of(group) or _DEFAULT_TIMEOUT
 
 
 def _ask_for_name(store: Any, rank: int, timeout: timedelta) -> str:
@@ -72,9 +62,7 @@ class Ranks:
         self._work: Any = None
         self._gathers: Any = None
         self._votes: Any = None
-        self._meet(
-            _under("waypost", dist.distributed_c10d._get_process_group_store(group)), timeout
-        )
+        self._meet(_internals.store_under("waypost", _internals.store_of(group)), timeout)
         self._gathers = self._ask(lambda: self._connect("gathers", timeout))
         self._votes = self._ask(lambda: self._connect("votes", timeout))
 
@@ -87,13 +75,15 @@ class Ranks:
         self._store: Any = None
         if self.rank == 0:
             name = uuid.uuid4().hex
-            self._store = _under(name, store)
+            self._store = _internals.store_under(name, store)
             self._ask(lambda: _tell_name(store, name, self.world_size, timeout))
         else:
-            self._store = _under(self._ask(lambda: _ask_for_name(store, self.rank, timeout)), store)
+            self._store = _internals.store_under(
+                self._ask(lambda: _ask_for_name(store, self.rank, timeout)), store
+            )
 
     def _connect(self, name: str, timeout: timedelta) -> Any:
-        store = _under(name, self._store)
+        store = _internals.store_under(name, self._store)
         return dist.ProcessGroupGloo(store, self.rank, self.world_size, timeout)
 
     def after_resume(self) -> None:

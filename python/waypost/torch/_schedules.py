@@ -11,6 +11,7 @@ from .._restore import Turn
 from ..search.recall import Edit, Recall
 from ..search.snapshots import DATA, revive
 from ..search.stock import Owner, below, spell
+from . import _internals
 from ._attributes import OPTIMIZER, SCHEDULER, setting_name
 
 # What torch's schedulers read from a group or write to it.
@@ -68,7 +69,7 @@ def _write(owner: Owner, live: Any, values: dict[str, Any]) -> None:
 
 def _note_rates(schedulers: list[Any]) -> None:
     for each in schedulers:
-        each._last_lr = [group["lr"] for group in each.optimizer.param_groups]
+        _internals.note_rates(each)
 
 
 def _scaled_rates(recall: Recall, optimizer: Owner, edits: list[Edit]) -> dict[str, Any]:

@@ -9,28 +9,23 @@ import torch
 from .._encode import Walk
 from .._errors import UsageError
 from .._nodes import SHARDED, SPARE, View
-from .._versions import release
-
-# Where torch keeps them. They became public in 2.5 and 2.6.
-_RELEASE = release(torch.__version__)
-_DTENSOR = "torch.distributed." + ("tensor" if _RELEASE >= (2, 5) else "_tensor")
-_FSDP = "torch.distributed." + ("fsdp" if _RELEASE >= (2, 6) else "_composable.fsdp")
+from . import _internals
 
 
 def is_distributed(tensor: torch.Tensor) -> bool:
-    module = sys.modules.get(_DTENSOR)
+    module = sys.modules.get(_internals.DTENSOR_MODULE)
     return module is not None and isinstance(tensor, module.DTensor)
 
 
 def reshard(module: Any) -> None:
     """A forward pass may leave gathered copies in place of the optimizer's parameters."""
-    sharded: Any = getattr(sys.modules.get(_FSDP), "FSDPModule", ())
+    sharded: Any = getattr(sys.modules.get(_internals.FSDP_MODULE), "FSDPModule", ())
     if issubclass(type(module), sharded):
         module.reshard()
 
 
 def view_of(tensor: Any, walk: Walk, view_local: Callable[[torch.Tensor], View]) -> View:
-    kinds = sys.modules[_DTENSOR]
+    kinds = sys.modules[_internals.DTENSOR_MODULE]
     tensor = tensor.detach()
     mesh, whole = tensor.device_mesh, tuple(tensor.shape)
     place = mesh.get_coordinate()
@@ -75,6 +70,8 @@ def _is_nested_shard(tensor: Any, axis: int) -> bool:
 def congruent_copy(values: torch.Tensor, pattern: Any) -> torch.Tensor:
     """Whole values, laid out as the pattern is: in its shards, or with its strides."""
     if is_distributed(pattern) and not is_distributed(values):
-        whole = sys.modules[_DTENSOR].DTensor.from_local(values, pattern.device_mesh)
+        whole = sys.modules[_internals.DTENSOR_MODULE].DTensor.from_local(
+            values, pattern.device_mesh
+        )
         values = whole.redistribute(placements=pattern.placements)
     return torch.empty_like(pattern, dtype=values.dtype).copy_(values)

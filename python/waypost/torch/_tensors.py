@@ -13,7 +13,7 @@ from .._encode import Encoder, Walk
 from .._kinds import Later, Memory
 from .._nodes import DEFERRED, FRESH, INDIRECT, OWN, Node, Shape, Stored, Tagged, View, untag
 from .._restore import Restorer, Turn
-from . import _shards, _subclasses
+from . import _internals, _shards, _subclasses
 from ._overlap import Deferred
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -126,7 +126,7 @@ def encode(tensor: torch.Tensor, walk: Encoder, flags: int = 0, placement: int =
         if _is_subclass(tensor):
             return _subclasses.encode_values(tensor, view, walk)
     if flags & DEFERRED and not view.flags & INDIRECT and not tensor.is_inference():
-        local = getattr(tensor, "_local_tensor", tensor)
+        local = _internals.local_part(tensor)
         walk.shared(Deferred).add(tensor, local.data_ptr(), tuple(walk.path))
     return Tagged("torch", view, "cuda" if view.flags & INDIRECT and tensor.is_cuda else None)
 
@@ -163,7 +163,7 @@ def _encode_unusual(tensor: torch.Tensor, walk: Encoder) -> Node:
         )
     if tensor.layout is not torch.sparse_coo:
         walk.refuse("it is a quantized, nested or compressed tensor", "Store its dense parts.")
-    parts = walk.items([("indices", tensor._indices()), ("values", tensor._values())])
+    parts = walk.items(_internals.sparse_parts(tensor))
     return Tagged("torch.sparse", parts, (tuple(tensor.shape), tensor.is_coalesced()))
 
 

@@ -10,7 +10,7 @@ from .._encode import Encoder
 from .._kinds import Kind, Later
 from .._nodes import OWN, Node
 from .._restore import Restorer, Turn
-from . import _optimizers
+from . import _internals, _optimizers
 
 
 def _settings(optimizer: Any) -> list[dict[str, Any]]:
@@ -19,7 +19,7 @@ def _settings(optimizer: Any) -> list[dict[str, Any]]:
 
 
 def _encode(optimizer: Any, walk: Encoder) -> Node:
-    if optimizer._overlap_with_ddp:
+    if _internals.overlaps_with_ddp(optimizer):
         walk.refuse("it has overlap_with_ddp=True", "Turn that off, or use FSDP2.")
     before, walk.placement = walk.placement, OWN
     node = walk.items(
@@ -35,7 +35,9 @@ def _encode(optimizer: Any, walk: Encoder) -> Node:
 
 def _restore(optimizer: Any, saved: Node, plan: Restorer) -> Later:
     packed = plan.mapping(saved) or {}
-    if packed.keys() != {"ranks", "param_groups", "local"} or optimizer._overlap_with_ddp:
+    if packed.keys() != {"ranks", "param_groups", "local"} or _internals.overlaps_with_ddp(
+        optimizer
+    ):
         plan.problem("is not such a ZeroRedundancyOptimizer in the checkpoint")
     elif packed["ranks"] != optimizer.world_size:
         plan.problem(
@@ -49,7 +51,7 @@ def _restore(optimizer: Any, saved: Node, plan: Restorer) -> Later:
         def load() -> None:
             for group, settings in zip(optimizer.param_groups, later(), strict=True):
                 group.update(settings)
-            optimizer._opt_called = True
+            vars(optimizer)[_internals.HAS_STEPPED] = True
 
         plan.then(Turn.OPTIMIZERS, load)
     return lambda: optimizer

@@ -9,7 +9,7 @@ from torch.utils import data
 from transformers import DataCollatorForLanguageModeling
 from transformers.trainer_utils import seed_worker
 
-from ..torch import DataLoader, _foreign, _trainers
+from ..torch import DataLoader, _foreign, _remade
 
 
 class TrainerLoader(DataLoader[Any]):
@@ -54,7 +54,7 @@ def _from_torch(given: Any, trainer: Any, seed: int) -> TrainerLoader:
         options |= {"rank": args.process_index // peers, "world_size": args.world_size // peers}
     if getattr(given.worker_init_fn, "func", None) is seed_worker:
         options["worker_init_fn"] = None
-    make = partial(_trainers.exact_loader, given, TrainerLoader, **options)
+    make = partial(_remade.exact_loader, given, TrainerLoader, **options)
     loader = make()
     if type(loader.sampler) is data.RandomSampler:
         sampler = getattr(
@@ -73,6 +73,6 @@ def exact_loader(given: Any, trainer: Any) -> DataLoader[Any]:
     if isinstance(given, data.DataLoader) and given.__iter__.__module__.startswith(libraries):
         loader = _from_torch(given, trainer, seed)
     else:
-        loader = _trainers.stream_of(given, TrainerLoader, seed=seed)
+        loader = _remade.stream_of(given, TrainerLoader, seed=seed)
     loader.original = given
     return loader

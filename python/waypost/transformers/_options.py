@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from .._driver import KEEP_RULES, SCHEDULES, lacks
 from .._inexact import Inexact
 from .._options import Best, names, with_directions
 
 _SEARCHED = ("attributes", "callbacks", "datasets")
-_SCHEDULES = ("every_steps", "every", "max_overhead")
-_KEEP_RULES = ("keep_last", "keep_every", "keep_every_steps", "keep_best")
 
 
 def best_rule(args: Any) -> Best | None:
@@ -23,7 +22,7 @@ def best_rule(args: Any) -> Best | None:
 def with_arguments(options: Mapping[str, Any], args: Any, save_steps: int) -> dict[str, Any]:
     """The options of the run, completed from the ``TrainingArguments``."""
     options = {name: value for name, value in options.items() if value is not None}
-    if args.save_strategy == "steps" and save_steps > 0 and options.keys().isdisjoint(_SCHEDULES):
+    if args.save_strategy == "steps" and save_steps > 0 and lacks(options, SCHEDULES):
         options["every_steps"] = int(save_steps)
     if args.save_total_limit and args.save_total_limit > 0:
         options.setdefault("keep_last", args.save_total_limit)
@@ -34,7 +33,7 @@ def with_arguments(options: Mapping[str, Any], args: Any, save_steps: int) -> di
             for rule in with_directions(options.get("keep_best"), directions)
         ]
         if args.save_strategy != "no" or args.load_best_model_at_end:
-            if options.keys().isdisjoint(_KEEP_RULES):
+            if lacks(options, KEEP_RULES):
                 options["keep_last"] = sys.maxsize  # the rule alone would delete all the others
             rules += [] if best in rules else [best]
         options["keep_best"] = rules

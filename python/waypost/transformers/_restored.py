@@ -8,8 +8,7 @@ from typing import Any
 
 import torch
 
-from .._run import Run
-from ..torch._trainers import get_generators, set_generators
+from .._driver import Driver, get_generators, set_generators
 from ._progress import Progress, any_handles
 from ._saves import load_weights
 
@@ -37,14 +36,14 @@ class Restored:
         changed = torch.tensor(self.fingerprint != _fingerprint(self.trainer.model))
         return bool(self.trainer.accelerator.reduce(changed.int().to(self.trainer.args.device)))
 
-    def put_back(self, run: Run) -> None:
-        if run.restored and self._weights_changed():
-            load_weights(self.trainer, run.restored)
+    def put_back(self, driver: Driver) -> None:
+        if (restored := driver.run.restored) and self._weights_changed():
+            load_weights(self.trainer, restored)
         for parameter, requires_grad, gradient in self.parameters:
             parameter.requires_grad, parameter.grad = requires_grad, gradient
         for group, saved in zip(self.trainer.optimizer.param_groups, self.groups, strict=False):
             group.update(saved)
-        run._state.search_late()
+        driver.search_late()
         self.progress.restore_trainer()
         self.progress.restore_callbacks()
         set_generators(self.generators)

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
 
+from .._driver import Driver, get_generators, set_generators
 from .._files import annotate
 from .._load_into import load_into
 from .._nodes import Checkpoint
 from .._run import Run
-from ..torch._trainers import get_generators, set_generators
 from ._options import best_rule
 from ._progress import any_handles
 
@@ -21,7 +21,7 @@ def load_weights(trainer: Any, checkpoint: Checkpoint) -> None:
 class Saves:
     """A save that the Trainer asks for waits until its step is complete, as does ``on_save``."""
 
-    run: Run
+    driver: Driver
 
     def __init__(self, trainer: Any) -> None:
         self.trainer, self.best = trainer, best_rule(trainer.args)
@@ -29,6 +29,10 @@ class Saves:
         self.metrics_to_keep: list[str] = []
         self.due = False
         self._on_save = trainer.callback_handler.on_save
+
+    @property
+    def run(self) -> Run:
+        return self.driver.run
 
     def save_checkpoint(self, base: Callable[..., None], *args: Any, **named: Any) -> None:
         self.due = True
@@ -45,16 +49,13 @@ class Saves:
 
     def settle(self, *, stepped: bool, last: bool) -> None:
         """A stream's epoch ends, and is evaluated, only after its last step was counted."""
-        run, metrics, before = self.run, self.metrics, self.run._saved_step
-        if stepped:
-            run.advance(metrics)
+        metrics = self.metrics
         # By itself, a run overlooks a score that comes at every step, or after the step.
         is_best = self.best and metrics.get(self.best.metric) == self.trainer.state.best_metric
         scored = (is_best or not stepped) and not metrics.keys().isdisjoint(self.metrics_to_keep)
-        if run._saved_step == before and (self.due or last or scored):
-            run.save(metrics)
+        saved = self.driver.settle(metrics, stepped=stepped, must_save=self.due or last or scored)
         self.metrics, self.due = {}, False
-        if run._saved_step != before:
+        if saved:
             self._tell_callbacks()
 
     def _tell_callbacks(self) -> None:
@@ -69,11 +70,7 @@ class Saves:
     def end_without_saving(self) -> None:
         """The newest checkpoint has these weights, so it takes their latest scores."""
         self.run.wait()
-        if (
-            self.metrics
-            and self.run._saved_step is not None
-            and self.trainer.is_world_process_zero()
-        ):
+        if self.metrics and self.driver.has_saved and self.trainer.is_world_process_zero():
             annotate(self.run.checkpoints()[-1].path, self.metrics)
         self.trainer.accelerator.wait_for_everyone()
         self.run.abandon()

@@ -7,10 +7,10 @@ from typing import Any
 import transformers
 from torch.utils.data import IterableDataset
 
+from .._driver import checked_options
 from .._errors import UnsupportedError
 from .._inexact import Inexact
 from .._run import Run
-from ..torch import _trainers
 from . import _internals
 from ._loader import exact_loader, global_masking
 from ._training import Training
@@ -29,7 +29,7 @@ class WaypostMixin:
     run: Run | None = None
 
     def __init__(self, *args: Any, waypost: Mapping[str, Any] | None = None, **named: Any) -> None:
-        self._run_options = _trainers.checked_options(waypost or {})
+        self._run_options = checked_options(waypost or {})
         super().__init__(*args, **named)
 
     def train(self, resume_from_checkpoint: Any = None, *args: Any, **named: Any) -> Any:

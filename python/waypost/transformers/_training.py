@@ -7,12 +7,11 @@ from typing import Any, Self
 
 import transformers
 
+from .._driver import Driver, get_generators, set_generators
 from .._errors import MismatchError
 from .._inexact import Inexact
 from .._log import logger
 from .._options import best_rules
-from .._run import Run
-from ..torch._trainers import get_generators, set_generators
 from . import _internals, _takeover
 from ._loader import exact_loader
 from ._options import with_arguments, with_searched
@@ -43,7 +42,7 @@ class Training(transformers.TrainerCallback):  # type: ignore[misc]
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.trainer.remove_callback(self)
         if error and self.trainer.run:
-            self.trainer.run.__exit__(type(error), error, None)
+            self.trainer.run.abandon()
 
     def get_train_dataloader(self, base: Callable[[], Any]) -> Any:
         self.data.loader = exact_loader(base(), self.trainer)
@@ -81,12 +80,7 @@ class Training(transformers.TrainerCallback):  # type: ignore[misc]
             self.finished = self._has_finished()
             self.restored = Restored(trainer, progress)
         if self.finished:
-            logger.warning(
-                "%s has finished at step %d, so nothing is trained. To start anew, use another "
-                "output_dir or directory.",
-                self.run.directory,
-                self.step,
-            )
+            self.driver.tell_finished(self.step, "output_dir or directory")
             return int(self.epoch_limit * self.steps_per_epoch)
         steps = self.data.batches // self.args.gradient_accumulation_steps
         return int(self.data.epoch * self.steps_per_epoch + steps)
@@ -94,16 +88,20 @@ class Training(transformers.TrainerCallback):  # type: ignore[misc]
     def _open_run(self, entries: dict[str, Any], options: dict[str, Any]) -> None:
         self.saves.metrics_to_keep = [rule[0] for rule in best_rules(options.get("keep_best"))]
         if not (source := _takeover.source_in(options)):
-            self.run = self.saves.run = self.trainer.run = Run(state=entries, **options)
+            self._drive(Driver(entries, **options))
             return
         taken = _takeover.read_progress(source)
         with _takeover.starting_at(taken["state"]["global_step"], entries) as start:
-            self.run = self.saves.run = self.trainer.run = Run(state=entries, **options | start)
+            self._drive(Driver(entries, **options | start))
         if not self.run.restored:  # a mirror may have had one
             self.data.seek(taken["state"]["epoch"], taken["max_steps"])
             _internals.load_own_checkpoint(self.trainer, str(source))
             self.progress.saved = taken | {"mid_epoch": True}
             logger.info("Took over %s, at step %d.", source, self.run.step)
+
+    def _drive(self, driver: Driver) -> None:
+        self.driver = self.saves.driver = driver
+        self.run = self.trainer.run = driver.run
 
     def _has_finished(self) -> bool:
         stopped_early = any(
@@ -136,7 +134,7 @@ class Training(transformers.TrainerCallback):  # type: ignore[misc]
         trainer.callback_handler.train_dataloader = getattr(loader, "original", loader)
         self.saves.find_best()
         control = base(*args, **named)
-        self.run._state.search_late()
+        self.driver.search_late()
         if self.finished:
             self._close()
         return control
@@ -162,7 +160,7 @@ class Training(transformers.TrainerCallback):  # type: ignore[misc]
     def _end_resume(self) -> None:
         restored, self.restored = self.restored, None
         if restored:
-            restored.put_back(self.run)
+            restored.put_back(self.driver)
 
     def get_batch_samples(self, base: Callable[..., Any], *args: Any, **named: Any) -> Any:
         self._end_resume()

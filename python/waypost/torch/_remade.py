@@ -1,21 +1,9 @@
-"""What the adapters for Lightning and for the Hugging Face Trainer share.
+"""Waypost loaders that stand in for a torch loader, or for any iterable of batches."""
 
-A trainer goes on working after its optimizer's step: it validates, steps schedulers and ends the
-epoch. So an adapter tells the run about a step only when all that is done and the next has not
-begun. A checkpoint then lies between two batches or between two epochs, with nothing half done.
-"""
-
-import inspect
-import random
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Sized
 from typing import Any, TypeVar
 
-import numpy as np
-import torch
 from torch.utils import data
-
-from .._errors import UsageError
-from .._run import Run
 
 Loader = TypeVar("Loader", bound=data.DataLoader[Any])
 
@@ -29,14 +17,6 @@ _LOADING = (
     "prefetch_factor",
     "persistent_workers",
 )
-
-
-def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Refuses a misspelt option at once, rather than when the data and the model are loaded."""
-    known = [name for name in inspect.signature(Run).parameters if name != "state"]
-    if unknown := [name for name in options if name not in known]:
-        raise UsageError(f"{unknown[0]} is not an option of a run. They are: {', '.join(known)}.")
-    return dict(options)
 
 
 def exact_loader(given: Any, kind: type[Loader], **changes: Any) -> Loader:
@@ -104,24 +84,3 @@ def _order_of(sampler: Any, dataset: Any) -> dict[str, Any]:
     if (shuffles or _is_plain(sampler, data.SequentialSampler)) and len(sampler) == len(dataset):
         return {"shuffle": shuffles}
     return {"sampler": sampler}
-
-
-def get_generators() -> dict[str, Any]:
-    """The global generators, as values that can be compared and saved."""
-    name, words, *rest = np.random.get_state(legacy=True)
-    devices = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-    return {
-        "python": random.getstate(),
-        "numpy": (name, np.asarray(words).tobytes(), *rest),
-        "torch": [state.numpy().tobytes() for state in (torch.get_rng_state(), *devices)],
-    }
-
-
-def set_generators(states: Mapping[str, Any]) -> None:
-    random.setstate(states["python"])
-    name, words, position, has_gauss, gauss = states["numpy"]
-    np.random.set_state((name, np.frombuffer(words, np.uint32), position, has_gauss, gauss))
-    cpu, *devices = (torch.frombuffer(bytearray(raw), dtype=torch.uint8) for raw in states["torch"])
-    torch.set_rng_state(cpu)
-    for device, state in enumerate(devices[: torch.cuda.device_count()]):
-        torch.cuda.set_rng_state(state, device)
