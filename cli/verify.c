@@ -14,12 +14,11 @@ struct tally {
 };
 
 /* "ok" must not promise more than a format can tell. */
-static const char *caveat(const char *format) {
-    if (strcmp(format, "waypost") == 0 || strcmp(format, "tensorflow") == 0 ||
-        strcmp(format, "npz") == 0) {
+static const char *caveat(unsigned abilities) {
+    if (abilities & WP_HAS_CHECKSUMS) {
         return NULL;
     }
-    if (strcmp(format, "torch") == 0) {
+    if (abilities & WP_MAY_HAVE_CHECKSUMS) {
         return "Only the zip form of torch.save has checksums, and they can be turned off.";
     }
     return "This format has no checksums, so a changed value would not show.";
@@ -59,7 +58,7 @@ static wp_status verify_reader(struct tally *tally, wp_reader *reader, wp_error 
     cli_progress_end();
     if (status == WP_OK) {
         tally->fine++;
-        record(tally, path, "ok", CLI_GOOD, caveat(wp_reader_format(reader)));
+        record(tally, path, "ok", CLI_GOOD, caveat(wp_reader_abilities(reader)));
     }
     wp_reader_close(reader);
     return status;

@@ -4,9 +4,9 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const char *last = fuzz_write_folder(data, size);
-    fuzz_source(wp_source_open, fuzz_folder());
+    fuzz_source(NULL, fuzz_folder());
     if (last) {
-        fuzz_source(wp_source_open, last);
+        fuzz_source(NULL, last);
     }
     return 0;
 }

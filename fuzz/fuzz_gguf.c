@@ -1,8 +1,7 @@
 /* The input is a GGUF file. */
-#include "source/gguf.h"
 #include "support.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    fuzz_source(wp_gguf_open, fuzz_write("model.gguf", data, size));
+    fuzz_source(&wp_gguf_format, fuzz_write("model.gguf", data, size));
     return 0;
 }

@@ -1,6 +1,5 @@
 /* The input is a safetensors file, with a zero byte after the header in the place of its length, so
  * that the header can grow and shrink. */
-#include "source/safetensors_file.h"
 #include "support.h"
 
 #include <string.h>
@@ -16,7 +15,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     } else {
         wp_buffer_add(&file, data, size);
     }
-    fuzz_source(wp_safetensors_open, fuzz_write("model.safetensors", file.data, file.size));
+    fuzz_source(&wp_safetensors_format, fuzz_write("model.safetensors", file.data, file.size));
     wp_buffer_free(&file);
     return 0;
 }

@@ -1,8 +1,8 @@
 /* The input is a u16 size, a data file of that size, then one block of an index with its
  * compression byte. The rest of the index is built here, so that its checksums hold. */
 #include "base/buffer.h"
-#include "source/crc32c.h"
-#include "source/tf_table.h"
+#include "source/tensorflow/crc32c.h"
+#include "source/tensorflow/table.h"
 #include "support.h"
 
 #define HANDLE_BYTES 6
@@ -38,7 +38,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     wp_buffer_add(&index, footer, sizeof footer);
     wp_buffer_add(&index, &magic, sizeof magic);
     fuzz_write("model.index", index.data, index.size);
-    fuzz_source(wp_source_open, fuzz_write("model.data-00000-of-00001", tensors, data_bytes));
+    fuzz_source(NULL, fuzz_write("model.data-00000-of-00001", tensors, data_bytes));
     wp_buffer_free(&index);
     return 0;
 }

@@ -1,8 +1,7 @@
 /* Files from torch.save: legacy ones, and zips whose CRCs are 0 so that changes get past them. */
-#include "source/torch.h"
 #include "support.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    fuzz_source(wp_torch_open, fuzz_write("input", data, size));
+    fuzz_source(&wp_torch_format, fuzz_write("input", data, size));
     return 0;
 }

@@ -1,5 +1,5 @@
 /* Zip archives. A member that passed its check must give the same bytes in any order of reads. */
-#include "source/zip.h"
+#include "source/zip/zip.h"
 
 #include "base/checked.h"
 #include "support.h"
@@ -11,17 +11,18 @@ enum { MAX_MEMBER_BYTES = 1 << 20 };
 
 static void read_member(wp_zip *zip, size_t member) {
     FUZZ_REQUIRE(wp_zip_find(zip, wp_zip_name(zip, member)) >= member);
-    size_t size = wp_min(wp_zip_size(zip, member), MAX_MEMBER_BYTES);
+    wp_region region = wp_zip_region(zip, member);
+    size_t size = wp_min(region.size, MAX_MEMBER_BYTES);
     uint8_t *whole = malloc(size + 1);
     FUZZ_REQUIRE(whole);
     wp_error error = {0};
-    wp_status status = wp_zip_read(zip, member, 0, whole, size, &error);
+    wp_status status = wp_region_read(&region, 0, whole, size, &error);
     fuzz_check_error(status, &error);
     for (size_t quarter = 4; status == WP_OK && quarter-- > 0;) {
         uint8_t piece[64];
         size_t offset = size * quarter / 4;
         size_t piece_bytes = wp_min(sizeof piece, size - offset);
-        FUZZ_REQUIRE(wp_zip_read(zip, member, offset, piece, piece_bytes, &error) == WP_OK);
+        FUZZ_REQUIRE(wp_region_read(&region, offset, piece, piece_bytes, &error) == WP_OK);
         FUZZ_REQUIRE(memcmp(piece, whole + offset, piece_bytes) == 0);
     }
     free(whole);
@@ -30,7 +31,8 @@ static void read_member(wp_zip *zip, size_t member) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     wp_error error = {0};
     wp_zip *zip = NULL;
-    fuzz_check_error(wp_zip_open(fuzz_write("input", data, size), &zip, &error), &error);
+    wp_region file = wp_region_of_memory("input", data, size);
+    fuzz_check_error(wp_zip_open(&file, &zip, &error), &error);
     if (zip) {
         for (size_t i = 0; i < wp_zip_count(zip); i++) {
             read_member(zip, i);

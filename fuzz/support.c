@@ -148,10 +148,10 @@ static void read_tree(wp_source *source, const wp_node *node, size_t *left) {
     }
 }
 
-void fuzz_source(fuzz_open_fn open_source, const char *path) {
+void fuzz_source(const wp_file_format *format, const char *path) {
     wp_error error = {0};
     wp_source *source = NULL;
-    wp_status status = open_source(path, &source, &error);
+    wp_status status = wp_source_open(path, format, &source, &error);
     fuzz_check_error(status, &error);
     if (status != WP_OK) {
         return;

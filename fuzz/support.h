@@ -3,6 +3,7 @@
 #define WP_FUZZ_SUPPORT_H
 
 #include "base/buffer.h"
+#include "source/formats.h"
 #include "source/source.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -24,8 +25,8 @@ const char *fuzz_write_folder(const uint8_t *data, size_t size);
 /* Copies a manifest or notes into an empty buffer, with the envelope's hash made right. */
 void fuzz_seal(const void *data, size_t size, wp_buffer *out);
 
-/* Opens `path`, reads the start and the end of every tensor, verifies the rest and closes it. */
-typedef wp_status (*fuzz_open_fn)(const char *path, wp_source **out, wp_error *error);
-void fuzz_source(fuzz_open_fn open_source, const char *path);
+/* Opens `path` as wp_source_open does, reads the start and the end of every tensor, verifies the
+ * rest and closes it. */
+void fuzz_source(const wp_file_format *format, const char *path);
 
 #endif

@@ -15,13 +15,6 @@ struct pass {
     cli_comparison *out;
 };
 
-/* These store a tree. The other formats store tensors, and at most some metadata of their own. */
-static bool holds_values(const wp_reader *reader) {
-    const char *format = wp_reader_format(reader);
-    return strcmp(format, "waypost") == 0 || strcmp(format, "torch") == 0 ||
-           strcmp(format, "pickle") == 0 || strcmp(format, "mxnet-states") == 0;
-}
-
 static bool is_sequence(const wp_node *node) {
     return wp_node_kind(node) == WP_LIST || wp_node_kind(node) == WP_TUPLE;
 }
@@ -192,7 +185,8 @@ static wp_status compare_pair(struct pass *pass, const cli_leaf *a, const cli_le
     if (pass->rank > 0 && !can_vary(a) && !can_vary(b)) {
         return WP_OK;
     }
-    if (alone && is_value && !pass->same_format && !holds_values(pass->readers[a != NULL])) {
+    if (alone && is_value && !pass->same_format &&
+        !(wp_reader_abilities(pass->readers[a != NULL]) & WP_HOLDS_VALUES)) {
         pass->out->ignored_count += pass->rank == 0;
         return WP_OK;
     }

@@ -14,16 +14,17 @@ static uint64_t edge(int dimension, int64_t at) {
     return value % PRIME;
 }
 
-/* A random weight that adds up over disjoint boxes, as volume does, but that also depends on where
- * a box lies. So the shards' weights sum to the whole's only if they tile it, and checking that
- * takes linear time where comparing all pairs would not. */
-static uint64_t weight(int ndim, const int64_t *start, const int64_t *shape) {
+uint64_t wp_tiling_weight(int ndim, const int64_t *start, const int64_t *shape) {
     __extension__ unsigned __int128 product = 1;
     for (int d = 0; d < ndim; d++) {
         int64_t from = start ? start[d] : 0;
         product = product * (edge(d, from + shape[d]) + PRIME - edge(d, from)) % PRIME;
     }
     return (uint64_t)product;
+}
+
+uint64_t wp_tiling_add(uint64_t sum, uint64_t weight) {
+    return (sum + weight) % PRIME;
 }
 
 static bool same_whole(const wp_tensor *a, const wp_tensor *b) {
@@ -57,7 +58,7 @@ static wp_status number_copy(gathering *job, size_t at, wp_error *error) {
     candidate *found = &job->candidates[at];
     const wp_tensor *tensor = &found->shard.piece->tensor;
     size_t first = WP_ABSENT;
-    found->box.weight = weight(tensor->ndim, tensor->start, tensor->shape);
+    found->box.weight = wp_tiling_weight(tensor->ndim, tensor->start, tensor->shape);
     WP_TRY(wp_table_add(&job->first_of_box, &found->box, sizeof found->box, at, &first, error));
     if (first != WP_ABSENT) {
         candidate *before = &job->candidates[job->last_of_box[first]];
@@ -97,14 +98,14 @@ static wp_status join_shards(const gathering *job, wp_error *error) {
         if (found->copy == stored->copy || (found->copy < stored->copy && !found->has_later_copy)) {
             found->shard.next = stored->shards;
             stored->shards = &found->shard;
-            stored->coverage = (stored->coverage + found->box.weight) % PRIME;
+            stored->coverage = wp_tiling_add(stored->coverage, found->box.weight);
         }
     }
     for (size_t i = 0; i < job->index->by_name.count; i++) {
         const wp_stored *stored = &job->index->items[i];
         const wp_tensor *tensor = &stored->first->tensor;
         if (tensor->placement == WP_SHARDED &&
-            stored->coverage != weight(tensor->ndim, NULL, tensor->full_shape)) {
+            stored->coverage != wp_tiling_weight(tensor->ndim, NULL, tensor->full_shape)) {
             return WP_FAIL(error, WP_CORRUPT, "%s: the shards of %s overlap or leave a gap.",
                            job->label, stored->first->name);
         }

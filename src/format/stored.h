@@ -5,6 +5,12 @@
 #include "base/table.h"
 #include "format/manifest.h"
 
+/* A random weight that adds up over disjoint boxes, as volume does, but that also depends on where
+ * a box lies. So the weights of boxes sum to the whole's only if they tile it, and checking that
+ * takes linear time where comparing all pairs would not. `start` is NULL for the origin. */
+uint64_t wp_tiling_weight(int ndim, const int64_t *start, const int64_t *shape);
+uint64_t wp_tiling_add(uint64_t sum, uint64_t weight);
+
 typedef struct wp_shard {
     const wp_piece *piece;
     size_t file;

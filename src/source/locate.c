@@ -1,257 +1,277 @@
+/* Picks the model in a folder as the tool that wrote it would, and never guesses among several. */
 #include "source/locate.h"
 
 #include "base/checked.h"
 #include "base/error.h"
-#include "source/flat.h"
+#include "os/file.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define DIGITS "0123456789"
-#define MAX_STATE_BYTES (16 * WP_MIB)
+/* A data set given by mistake is refused without opening each of its files. */
+#define MAX_SNIFFED_FILES 10000
+#define MAX_PROBED_FOLDERS 100
 
-size_t wp_locate_part(const char *name, const char *lead, const char *ending, unsigned *count) {
-    size_t suffix = strlen(lead) + strlen("00001-of-00003") + strlen(ending);
-    if (strlen(name) <= suffix || !wp_sniff_ends_with(name, ending)) {
-        return 0;
+/* In the order in which transformers, diffusers and PEFT look for them. */
+static const char *const usual_names[] = {
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "diffusion_pytorch_model.safetensors",
+    "diffusion_pytorch_model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+    "diffusion_pytorch_model.bin",
+    "diffusion_pytorch_model.bin.index.json",
+    "adapter_model.safetensors",
+    "adapter_model.bin",
+    "saved_model.pb",
+    "saved_model.pbtxt",
+};
+
+/* Folders whose files may look readable one by one, but are only pieces. */
+static const struct {
+    const char *pattern;
+    wp_status status;
+    const char *verdict;
+} other_layouts[] = {
+    {"data-[0-9][0-9][0-9][0-9][0-9]*.safetensors", WP_CORRUPT,
+     "has the data files of a Waypost checkpoint but no manifest.json. Its save or copy did not "
+     "finish"},
+    {"*.distcp", WP_UNSUPPORTED,
+     "is a torch.distributed.checkpoint folder, which Waypost does not read. Convert it with "
+     "`python -m torch.distributed.checkpoint.format_utils dcp_to_torch`"},
+    {"_CHECKPOINT_METADATA", WP_UNSUPPORTED,
+     "is an Orbax checkpoint, which Waypost does not read. Restore it with Orbax and pass the tree "
+     "to waypost.save"},
+};
+
+typedef struct survey {
+    const char *folder;
+    wp_folder_names all;
+    const char **models; /* one name for each model */
+    size_t model_count;
+    size_t model_capacity;
+    const char *loose_shard; /* a part of a model, whether or not its index is there */
+    bool has_index;
+} survey;
+
+static const char *first_match(const wp_folder_names *names, const char *pattern) {
+    for (size_t i = 0; i < names->count; i++) {
+        if (fnmatch(pattern, names->names[i], 0) == 0) {
+            return names->names[i];
+        }
     }
-    size_t stem = strlen(name) - suffix;
-    const char *numbers = name + stem + strlen(lead);
-    if (strncmp(name + stem, lead, strlen(lead)) != 0 || strspn(numbers, DIGITS) != 5 ||
-        strncmp(numbers + 5, "-of-", 4) != 0 || strspn(numbers + 9, DIGITS) != 5) {
-        return 0;
-    }
-    *count = (unsigned)strtoul(numbers + 9, NULL, 10);
-    return *count ? stem : 0;
+    return NULL;
 }
 
-static wp_status has_file(const char *prefix, const char *ending, bool *found, wp_error *error) {
+/* A listed name can be a link that leads nowhere, which is how a hub cache loses a file. */
+static wp_status locate_child(const char *folder, const char *name, wp_located *out,
+                              wp_error *error) {
     wp_path path;
     wp_path_facts facts;
-    WP_TRY(wp_path_format(&path, error, "%s%s", prefix, ending));
+    WP_TRY(wp_path_join(&path, folder, name, error));
     WP_TRY(wp_path_inspect(path.text, &facts, error));
-    *found = facts.kind == WP_PATH_FILE;
+    return facts.kind == WP_PATH_MISSING ? wp_path_explain_missing(path.text, error)
+                                         : wp_locate_file(path.text, out, error);
+}
+
+static wp_status sniff_child(const char *folder, const char *name, bool *is_folder,
+                             const wp_file_format **format, wp_error *error) {
+    wp_path path;
+    wp_path_facts facts;
+    WP_TRY(wp_path_join(&path, folder, name, error));
+    WP_TRY(wp_path_inspect(path.text, &facts, error));
+    *is_folder = facts.kind == WP_PATH_FOLDER;
+    *format = NULL;
+    return facts.kind == WP_PATH_FILE ? wp_sniff(wp_formats, path.text, format, error) : WP_OK;
+}
+
+/* The length of the part of a name that the files of one TensorFlow checkpoint or of one split
+ * GGUF model share, or 0. */
+static size_t shared_stem(const char *name) {
+    unsigned count = 0;
+    if (wp_sniff_ends_with(name, ".index")) {
+        return strlen(name) - strlen(".index");
+    }
+    return wp_max(wp_sniff_part(name, ".data-", "", &count),
+                  wp_sniff_part(name, "-", ".gguf", &count));
+}
+
+static wp_status add_model(survey *s, const char *name, wp_error *error) {
+    const char *last = s->model_count ? s->models[s->model_count - 1] : "";
+    size_t stem = shared_stem(name);
+    if (stem && stem == shared_stem(last) && strncmp(name, last, stem + 1) == 0) {
+        s->models[s->model_count - 1] = wp_sniff_ends_with(name, ".index") ? name : last;
+        return WP_OK;
+    }
+    WP_TRY(WP_RESERVE(s->models, s->model_capacity, s->model_count + 1, error));
+    s->models[s->model_count++] = name;
     return WP_OK;
 }
 
-typedef struct siblings {
-    bool index;
-    bool graph;
-    bool data;
-    unsigned gguf_parts;
-} siblings;
+static bool is_indexed_shard(const char *name) {
+    return fnmatch("*-[0-9]*[0-9]-of-[0-9]*[0-9].safetensors", name, 0) == 0 ||
+           fnmatch("*-[0-9]*[0-9]-of-[0-9]*[0-9].bin", name, 0) == 0 ||
+           fnmatch("*_[0-9][0-9][0-9][0-9][0-9].weights.h5", name, 0) == 0;
+}
 
-/* The files whose names continue a prefix. */
-static wp_status find_siblings(const char *prefix, siblings *out, wp_error *error) {
-    *out = (siblings){0};
-    WP_TRY(has_file(prefix, ".index", &out->index, error));
-    if (out->index) {
-        return WP_OK;
+static wp_status find_models(survey *s, wp_error *error) {
+    if (s->all.count > MAX_SNIFFED_FILES) {
+        return WP_FAIL(error, WP_UNSUPPORTED,
+                       "%s is over the limit of %d entries for finding a model in a folder. Give "
+                       "the model's file.",
+                       s->folder, MAX_SNIFFED_FILES);
     }
-    WP_TRY(has_file(prefix, ".meta", &out->graph, error));
-    wp_path folder;
-    wp_folder_names beside = {0};
-    const char *stem = wp_path_name(prefix);
-    size_t length = strlen(stem);
-    wp_path_parent(&folder, prefix);
-    wp_status status = wp_folder_list(folder.text, &beside, error);
-    for (size_t i = 0; status == WP_OK && length && i < beside.count; i++) {
-        unsigned count = 0;
-        if (strncmp(beside.names[i], stem, length) == 0) {
-            out->data |= wp_locate_part(beside.names[i], ".data-", "", &count) == length;
-            if (wp_locate_part(beside.names[i], "-", ".gguf", &count) == length) {
-                out->gguf_parts = count;
-            }
+    for (size_t i = 0; i < s->all.count; i++) {
+        const char *name = s->all.names[i];
+        const wp_file_format *format = NULL;
+        bool is_folder = false;
+        if (name[0] == '.' || strcmp(name, "training_args.bin") == 0) {
+            continue;
+        }
+        if (is_indexed_shard(name)) {
+            s->loose_shard = s->loose_shard ? s->loose_shard : name;
+            continue;
+        }
+        WP_TRY(sniff_child(s->folder, name, &is_folder, &format, error));
+        s->has_index |= format == &wp_shard_index_format ||
+                        wp_sniff_ends_with(name, ".index.json") ||
+                        wp_sniff_ends_with(name, ".weights.json");
+        /* A damaged file counts, so that its damage is what gets reported. */
+        if (format ||
+            (!is_folder && (wp_sniff_promises_weights(wp_formats, name) || shared_stem(name)))) {
+            WP_TRY(add_model(s, name, error));
         }
     }
-    wp_folder_names_free(&beside);
-    return status == WP_NOT_FOUND ? WP_OK : status;
+    return WP_OK;
 }
 
-static wp_status refuse_bare_table(const char *path, wp_error *error) {
-    return WP_FAIL(error, WP_UNSUPPORTED,
-                   "%s is a TensorFlow table whose name does not end in .index. If it was renamed, "
-                   "name it back. If it is from Saver V1, which Waypost does not read, restore it "
-                   "in TensorFlow and save it again.",
-                   path);
-}
-
-static wp_status locate_prefix(const char *prefix, wp_located *out, wp_error *error) {
-    siblings found;
-    WP_TRY(find_siblings(prefix, &found, error));
-    if (found.index) {
-        wp_path index;
-        WP_TRY(wp_path_format(&index, error, "%s.index", prefix));
-        WP_TRY(wp_sniff(index.text, &out->kind, error));
-        if (out->kind != WP_SNIFFED_TF_TABLE) {
-            return wp_sniff_explain(index.text, error);
+static bool holds_checkpoints(const char *folder, const char *name) {
+    wp_path path;
+    wp_folder_names inside = {0};
+    bool holds = false;
+    if (name[0] != '.' && wp_path_join(&path, folder, name, NULL) == WP_OK &&
+        wp_folder_list(path.text, &inside, NULL) == WP_OK) {
+        holds = first_match(&inside, "[0-9]*-step-*") || first_match(&inside, "manifest.json") ||
+                first_match(&inside, "saved_model.pb");
+        for (size_t i = 0; !holds && i < inside.count; i++) {
+            holds = wp_sniff_promises_weights(wp_formats, inside.names[i]);
         }
-    } else if (found.gguf_parts) {
-        out->kind = WP_SNIFFED_GGUF;
-        out->parts = found.gguf_parts;
-    } else if (found.data) {
-        return WP_FAIL(error, WP_CORRUPT,
-                       "%s.index is missing, and a TensorFlow checkpoint's .data files cannot be "
-                       "read without it. Copy it too; if there is none, the save did not finish.",
-                       prefix);
-    } else if (found.graph) {
-        if (wp_sniff(prefix, &out->kind, NULL) == WP_OK && out->kind == WP_SNIFFED_TF_TABLE) {
-            return refuse_bare_table(prefix, error);
+    }
+    wp_folder_names_free(&inside);
+    return holds;
+}
+
+static wp_status refuse(const survey *s, wp_error *error) {
+    wp_buffer list = {0};
+    size_t count = 0;
+    const char *verdict = "holds several models or checkpoints. Give one of them: ";
+    for (; count < s->model_count; count++) {
+        wp_sniff_list(&list, count, s->models[count]);
+    }
+    for (size_t i = 0; !s->model_count && i < wp_min(s->all.count, MAX_PROBED_FOLDERS); i++) {
+        if (holds_checkpoints(s->folder, s->all.names[i])) {
+            verdict = "holds no checkpoint itself, but these runs or folders in it do. Give one of "
+                      "them: ";
+            wp_sniff_list(&list, count++, s->all.names[i]);
         }
-        return WP_FAIL(error, WP_NOT_FOUND,
-                       "%s.meta is only a graph, with no .index or .data file beside it. "
-                       "TensorFlow leaves that when a save held no variables: create them before "
-                       "the Saver, in the same graph.",
-                       prefix);
-    } else {
-        return wp_path_explain_missing(prefix, error);
     }
-    return wp_path_format(&out->path, error, "%s", prefix);
-}
-
-static wp_status locate_without(const char *path, size_t ending_bytes, wp_located *out,
-                                wp_error *error) {
-    wp_path prefix;
-    WP_TRY(wp_path_format(&prefix, error, "%.*s", (int)(strlen(path) - ending_bytes), path));
-    return locate_prefix(prefix.text, out, error);
-}
-
-/* Undoes the escapes of protobuf's text format. A path from Windows gets forward slashes. */
-static bool unquote(const char *text, wp_path *out) {
-    char quote = *text++;
-    size_t length = 0;
-    if (quote != '"' && quote != '\'') {
-        return false;
+    for (size_t i = 0; !count && i < s->all.count; i++) {
+        verdict = "holds no checkpoint that Waypost reads, only ";
+        wp_sniff_list(&list, i, s->all.names[i]);
     }
-    for (; *text && *text != quote && length + 1 < sizeof out->text; length++) {
-        unsigned byte = (unsigned char)*text++;
-        size_t digits = byte == '\\' ? wp_min(strspn(text, "01234567"), 3) : 0;
-        if (digits) {
-            for (byte = 0; digits; digits--) {
-                byte = byte * 8 + (unsigned)(*text++ - '0');
-            }
-        } else if (byte == '\\' && *text) {
-            byte = (unsigned char)*text++;
-            byte = byte == 't' ? '\t' : byte == 'n' ? '\n' : byte;
-        }
-        out->text[length] = (char)(byte == '\\' ? '/' : byte);
-    }
-    out->text[length] = '\0';
-    return *text == quote && length > 0;
-}
-
-static wp_status read_state(const char *path, wp_path *named, wp_error *error) {
-    static const char key[] = "model_checkpoint_path:";
-    wp_buffer text = {0};
-    wp_status status = wp_file_load(path, MAX_STATE_BYTES, &text, error);
+    wp_status status = wp_buffer_check(&list, error);
     if (status == WP_OK) {
-        const char *at = strstr(text.data, key);
-        at = at ? at + strlen(key) : "";
-        if (!unquote(at + strspn(at, " \t"), named)) {
-            status = WP_FAIL(error, WP_CORRUPT,
-                             "%s is damaged: its model_checkpoint_path is not a quoted path. Give "
-                             "the checkpoint's .index file instead.",
-                             path);
-        }
+        status = s->model_count ? WP_UNSUPPORTED : WP_NOT_FOUND;
+        wp_error_set(error, status, "%s %s%s.", s->folder,
+                     s->all.count ? verdict : "is empty: it holds no checkpoint",
+                     wp_buffer_string(&list));
     }
+    wp_buffer_free(&list);
+    return status;
+}
+
+static wp_status locate_by_content(survey *s, wp_located *out, wp_error *error) {
+    WP_TRY(find_models(s, error));
+    if (s->loose_shard && !s->has_index && !s->model_count) {
+        return WP_FAIL(error, WP_CORRUPT,
+                       "%s holds the shard %s, but the index that lists the shards, such as "
+                       "model.safetensors.index.json, is missing. Copy it too, or give one shard.",
+                       s->folder, s->loose_shard);
+    }
+    if (s->loose_shard && !s->has_index) {
+        WP_TRY(add_model(s, s->loose_shard, error));
+    }
+    const char *graph = first_match(&s->all, "*.meta");
+    if (!s->model_count && graph) {
+        return locate_child(s->folder, graph, out, error);
+    }
+    if (s->model_count != 1) {
+        return refuse(s, error);
+    }
+    unsigned parts = 0;
+    if (wp_sniff_part(s->models[0], "-", ".gguf", &parts)) {
+        out->format = &wp_split_gguf_format;
+        return wp_path_format(&out->path, error, "%s/%s", s->folder, s->models[0]);
+    }
+    return locate_child(s->folder, s->models[0], out, error);
+}
+
+/* In the hub's cache, "refs/main" holds the name of a model's current snapshot. */
+static wp_status find_snapshot(const char *folder, wp_path *snapshot, wp_error *error) {
+    wp_path reference;
+    wp_buffer text = {0};
+    wp_path_facts facts;
+    wp_status status = WP_OK;
+    WP_TRY(wp_path_join(&reference, folder, "refs/main", error));
+    WP_TRY(wp_path_inspect(reference.text, &facts, error));
+    if (facts.kind != WP_PATH_FILE) {
+        return wp_path_format(snapshot, error, "%s", folder);
+    }
+    WP_CHECK(wp_file_load(reference.text, WP_KIB, &text, error));
+    size_t length = strspn(text.data, "0123456789abcdef");
+    if (!length || text.data[length + strspn(text.data + length, "\r\n")]) {
+        WP_CHECK(WP_FAIL(error, WP_CORRUPT, "%s does not name a snapshot.", reference.text));
+    }
+    status = wp_path_format(snapshot, error, "%s/snapshots/%.*s", folder, (int)length, text.data);
+done:
     wp_buffer_free(&text);
     return status;
 }
 
-static wp_status explain_stale(const char *path, const char *folder, const char *named,
-                               wp_error *error) {
-    wp_folder_names there = {0};
-    wp_buffer list = {0};
-    size_t count = 0;
-    wp_status status = WP_OK;
-    WP_CHECK(wp_folder_list(folder, &there, error));
-    for (size_t i = 0; i < there.count; i++) {
-        if (wp_sniff_ends_with(there.names[i], ".index")) {
-            wp_sniff_list(&list, count++, there.names[i]);
+static wp_status choose(survey *s, wp_located *out, wp_error *error) {
+    const wp_file_format *format = NULL;
+    bool is_folder = false;
+    for (size_t i = 0; i < WP_COUNT(usual_names); i++) {
+        if (first_match(&s->all, usual_names[i])) {
+            return locate_child(s->folder, usual_names[i], out, error);
         }
     }
-    WP_CHECK(wp_buffer_check(&list, error));
-    status = WP_FAIL(error, WP_NOT_FOUND,
-                     "%s names the checkpoint %s, but %s.index is not in that folder, and Waypost "
-                     "does not look outside it.",
-                     path, named, wp_path_name(named));
-    if (count) {
-        wp_error_append(error, " Give one of those that are there: %s.", wp_buffer_string(&list));
+    WP_TRY(sniff_child(s->folder, "checkpoint", &is_folder, &format, error));
+    if (format == &wp_tf_state_format) {
+        return locate_child(s->folder, "checkpoint", out, error);
     }
-done:
-    wp_buffer_free(&list);
-    wp_folder_names_free(&there);
+    for (size_t i = 0; i < WP_COUNT(other_layouts); i++) {
+        if (first_match(&s->all, other_layouts[i].pattern)) {
+            return wp_error_set(error, other_layouts[i].status, "%s %s.", s->folder,
+                                other_layouts[i].verdict);
+        }
+    }
+    return locate_by_content(s, out, error);
+}
+
+static wp_status locate_in_folder(const char *folder, wp_located *out, wp_error *error) {
+    wp_path snapshot;
+    survey s = {.folder = snapshot.text};
+    WP_TRY(find_snapshot(folder, &snapshot, error));
+    wp_status status = wp_folder_list(s.folder, &s.all, error);
+    if (status == WP_OK) {
+        status = choose(&s, out, error);
+    }
+    free(s.models);
+    wp_folder_names_free(&s.all);
     return status;
-}
-
-/* Follows a "checkpoint" file, never out of its folder. */
-static wp_status locate_by_state(const char *path, wp_located *out, wp_error *error) {
-    wp_path folder;
-    wp_path named;
-    wp_path prefix;
-    siblings found = {0};
-    wp_path_parent(&folder, path);
-    WP_TRY(read_state(path, &named, error));
-    /* The path is often absolute, and from where the run was before it moved. Its longest ending
-     * that exists here is the one that it means. */
-    for (const char *ending = named.text; ending;) {
-        if (wp_flat_stays_inside(ending)) {
-            WP_TRY(wp_path_join(&prefix, folder.text, ending, error));
-            WP_TRY(find_siblings(prefix.text, &found, error));
-        }
-        if (found.index || found.data || found.graph) {
-            return locate_prefix(prefix.text, out, error);
-        }
-        ending = strchr(ending, '/');
-        ending = ending ? ending + 1 : NULL;
-    }
-    return explain_stale(path, folder.text, named.text, error);
-}
-
-static wp_status locate_saved_model(const char *graph, wp_located *out, wp_error *error) {
-    wp_path folder;
-    wp_path prefix;
-    siblings found;
-    wp_path_parent(&folder, graph);
-    WP_TRY(wp_path_join(&prefix, folder.text, "variables/variables", error));
-    WP_TRY(find_siblings(prefix.text, &found, error));
-    if (!found.index && !found.data) {
-        return WP_FAIL(error, WP_NOT_FOUND,
-                       "%s is only a graph: %s.index is missing. The SavedModel has no variables, "
-                       "or its variables folder was not copied.",
-                       graph, prefix.text);
-    }
-    return locate_prefix(prefix.text, out, error);
-}
-
-wp_status wp_locate_file(const char *path, wp_located *out, wp_error *error) {
-    const char *name = wp_path_name(path);
-    unsigned count = 0;
-    /* A data file has no magic, and its first tensor can look like anything. */
-    size_t stem = wp_locate_part(path, ".data-", "", &count);
-    if (stem) {
-        return locate_without(path, strlen(path) - stem, out, error);
-    }
-    WP_TRY(wp_sniff(path, &out->kind, error));
-    switch (out->kind) {
-    case WP_SNIFFED_TF_STATE:
-        return locate_by_state(path, out, error);
-    case WP_SNIFFED_TF_TABLE:
-        if (wp_sniff_ends_with(name, ".index")) {
-            return locate_without(path, strlen(".index"), out, error);
-        }
-        return refuse_bare_table(path, error);
-    case WP_SNIFFED_NOTHING:
-        if (wp_sniff_ends_with(name, ".meta")) {
-            return locate_without(path, strlen(".meta"), out, error);
-        }
-        if (strcmp(name, "saved_model.pb") == 0 || strcmp(name, "saved_model.pbtxt") == 0) {
-            return locate_saved_model(path, out, error);
-        }
-        return wp_sniff_explain(path, error);
-    default:
-        return wp_path_format(&out->path, error, "%s", path);
-    }
 }
 
 wp_status wp_locate(const char *path, wp_located *out, wp_error *error) {
@@ -262,9 +282,9 @@ wp_status wp_locate(const char *path, wp_located *out, wp_error *error) {
     WP_TRY(wp_path_inspect(clean.text, &facts, error));
     switch (facts.kind) {
     case WP_PATH_MISSING:
-        return locate_prefix(clean.text, out, error);
+        return wp_locate_prefix(clean.text, out, error);
     case WP_PATH_FOLDER:
-        return wp_locate_in_folder(clean.text, out, error);
+        return locate_in_folder(clean.text, out, error);
     case WP_PATH_FILE:
         return wp_locate_file(clean.text, out, error);
     default:

@@ -45,7 +45,8 @@ wp_status wp_checkpoint_source(wp_opened_checkpoint *checkpoint, wp_source **out
         wp_checkpoint_close(checkpoint);
         return WP_OUT_OF_MEMORY(error);
     }
-    *source = (checkpoint_source){{&calls, "waypost", .about = &checkpoint->manifest.summary.about,
+    *source = (checkpoint_source){{&calls, "waypost", WP_HOLDS_VALUES | WP_HAS_CHECKSUMS,
+                                   .about = &checkpoint->manifest.summary.about,
                                    .tree = checkpoint->tree, .close = close_checkpoint},
                                   checkpoint};
     *out = &source->base;
@@ -96,8 +97,12 @@ wp_status wp_memory_source(wp_node *tree, const char *label, wp_source **out, wp
         wp_node_free(tree);
         return WP_OUT_OF_MEMORY(error);
     }
-    source->base =
-        (wp_source){&calls, "memory", .tree = tree, .read_range = gather, .close = close_memory};
+    source->base = (wp_source){&calls,
+                               "memory",
+                               WP_HOLDS_VALUES,
+                               .tree = tree,
+                               .read_range = gather,
+                               .close = close_memory};
     memcpy(source->label, label, strlen(label) + 1);
     *out = &source->base;
     return WP_OK;

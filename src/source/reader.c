@@ -101,7 +101,7 @@ static wp_status open_run(const char *directory, const wp_reader_options *option
 
 static wp_status open_foreign(const char *path, wp_reader **out, wp_error *error) {
     wp_source *source = NULL;
-    WP_TRY(wp_source_open(path, &source, error));
+    WP_TRY(wp_source_open(path, NULL, &source, error));
     return new_reader(source, path, out, error);
 }
 
@@ -114,14 +114,11 @@ typedef struct opening {
 static wp_status open_once(void *context, wp_error *error) {
     opening *job = context;
     const wp_reader_options *options = &job->options;
-    wp_path folder = job->path;
+    wp_path folder;
     wp_place place = WP_PLACE_OTHER;
     wp_reader_close(job->reader);
     job->reader = NULL;
-    if (strcmp(wp_path_name(job->path.text), WP_MANIFEST_NAME) == 0) {
-        wp_path_parent(&folder, job->path.text);
-    }
-    WP_TRY(wp_place_identify(folder.text, &place, error));
+    WP_TRY(wp_source_place(job->path.text, &folder, &place, error));
     if (place == WP_PLACE_RUN) {
         return open_run(folder.text, options, &job->reader, error);
     }
@@ -168,6 +165,10 @@ const char *wp_reader_path(const wp_reader *reader) {
 
 const char *wp_reader_format(const wp_reader *reader) {
     return reader->source->format;
+}
+
+unsigned wp_reader_abilities(const wp_reader *reader) {
+    return reader->source->abilities;
 }
 
 const wp_checkpoint *wp_reader_checkpoint(const wp_reader *reader) {

@@ -1,26 +1,13 @@
+/* From a path to the source of another tool's format. */
 #include "source/source.h"
 
 #include "base/error.h"
-#include "source/gguf.h"
+#include "source/common/foreign.h"
 #include "source/locate.h"
-#include "source/mxnet.h"
-#include "source/npy.h"
-#include "source/safetensors_file.h"
-#include "source/shards.h"
-#include "source/tf.h"
-#include "source/torch.h"
-#include "source/zip.h"
 
-static bool has_member(const wp_zip *zip, const char *ending) {
-    for (size_t i = 0; i < wp_zip_count(zip); i++) {
-        if (wp_sniff_ends_with(wp_zip_name(zip, i), ending)) {
-            return true;
-        }
-    }
-    return false;
-}
+#include <stdio.h>
 
-static wp_status refuse_zip(const wp_zip *zip, wp_error *error) {
+static wp_status refuse_zip(const char *path, const wp_zip *zip, wp_error *error) {
     wp_buffer list = {0};
     for (size_t i = 0; i < wp_zip_count(zip); i++) {
         wp_sniff_list(&list, i, wp_zip_name(zip, i));
@@ -30,54 +17,71 @@ static wp_status refuse_zip(const wp_zip *zip, wp_error *error) {
         status = WP_FAIL(error, WP_UNSUPPORTED,
                          "%s is a zip archive, but not one from torch, NumPy or Keras. If a "
                          "checkpoint is among its files, unpack it first. It holds %s.",
-                         wp_zip_path(zip), wp_buffer_string(&list));
+                         path, wp_buffer_string(&list));
     }
     wp_buffer_free(&list);
     return status;
 }
 
-static wp_status open_zip(const char *path, wp_source **out, wp_error *error) {
-    wp_zip *zip = NULL;
-    wp_status status = WP_OK;
-    WP_TRY(wp_zip_open(path, &zip, error));
-    bool torch = has_member(zip, "/data.pkl") || wp_zip_find(zip, "data.pkl") != WP_ABSENT;
-    if (!torch && wp_zip_find(zip, "model.weights.h5") != WP_ABSENT) {
-        status = wp_sniff_explain_hdf5(path, error);
-    } else if (!torch && wp_zip_count(zip) && !has_member(zip, ".npy")) {
-        status = refuse_zip(zip, error);
+static wp_status find_format(wp_foreign *source, const char *path, wp_located *out,
+                             wp_error *error) {
+    WP_TRY(wp_locate(path, out, error));
+    if (out->format != &wp_zip_format) {
+        return WP_OK;
     }
-    wp_zip_close(zip);
-    WP_TRY(status);
-    return torch ? wp_torch_open(path, out, error) : wp_npz_open(path, out, error);
+    WP_TRY(wp_foreign_unzip(source, out->path.text, error));
+    for (wp_format_table format = wp_formats; *format; format++) {
+        if ((*format)->recognise_zip && (*format)->recognise_zip(source->zip)) {
+            out->format = *format;
+            return WP_OK;
+        }
+    }
+    return refuse_zip(out->path.text, source->zip, error);
 }
 
-wp_status wp_source_open(const char *path, wp_source **out, wp_error *error) {
-    wp_located found;
-    WP_TRY(wp_locate(path, &found, error));
-    path = found.path.text;
-    switch (found.kind) {
-    case WP_SNIFFED_SAFETENSORS:
-        return wp_safetensors_open(path, out, error);
-    case WP_SNIFFED_SHARD_INDEX:
-        return wp_shards_open(path, out, error);
-    case WP_SNIFFED_ZIP:
-        return open_zip(path, out, error);
-    case WP_SNIFFED_TORCH:
-        return wp_torch_open(path, out, error);
-    case WP_SNIFFED_PICKLE:
-        return wp_mxnet_states_open(path, out, error);
-    case WP_SNIFFED_NPY:
-        return wp_npy_open(path, out, error);
-    case WP_SNIFFED_MXNET:
-        return wp_mxnet_open(path, out, error);
-    case WP_SNIFFED_GGUF:
-        return found.parts ? wp_gguf_open_split(path, found.parts, out, error)
-                           : wp_gguf_open(path, out, error);
-    case WP_SNIFFED_TF_TABLE:
-        return wp_tf_open(path, out, error);
-    case WP_SNIFFED_HDF5:
-        return wp_sniff_explain_hdf5(path, error);
-    default:
-        return wp_sniff_explain(path, error);
+wp_status wp_source_open(const char *path, const wp_file_format *format, wp_source **out,
+                         wp_error *error) {
+    wp_foreign *source = NULL;
+    wp_located found = {.format = format};
+    WP_TRY(wp_foreign_new(wp_formats, &source, error));
+    wp_status status = format ? WP_OK : find_format(source, path, &found, error);
+    if (status == WP_OK) {
+        wp_foreign_set_format(source, found.format);
+        status = found.format->read(source, format ? path : found.path.text, error);
     }
+    if (status == WP_OK) {
+        *out = &source->base;
+    } else {
+        source->base.close(&source->base);
+    }
+    return status;
+}
+
+wp_status wp_source_place(const char *path, wp_path *folder, wp_place *out, wp_error *error) {
+    wp_path clean;
+    WP_TRY(wp_path_clean(&clean, path, error));
+    *folder = clean;
+    if (strcmp(wp_path_name(clean.text), WP_MANIFEST_NAME) == 0) {
+        wp_path_parent(folder, clean.text);
+    }
+    return wp_place_identify(folder->text, out, error);
+}
+
+wp_status wp_format_find(const char *path, const char **format, char *file, size_t file_bytes,
+                         wp_error *error) {
+    wp_foreign *source = NULL;
+    wp_located found = {.format = &(wp_file_format){.name = "waypost"}};
+    wp_place place = WP_PLACE_OTHER;
+    WP_TRY(wp_source_place(path, &found.path, &place, error));
+    if (place == WP_PLACE_OTHER) {
+        WP_TRY(wp_foreign_new(wp_formats, &source, error));
+        wp_status status = find_format(source, path, &found, error);
+        source->base.close(&source->base);
+        WP_TRY(status);
+    }
+    *format = found.format->name;
+    return (size_t)snprintf(file, file_bytes, "%s", found.path.text) < file_bytes
+               ? WP_OK
+               : WP_FAIL(error, WP_INVALID, "The path %s does not fit %zu bytes.", found.path.text,
+                         file_bytes);
 }

@@ -3,7 +3,9 @@
 #ifndef WP_SOURCE_SOURCE_H
 #define WP_SOURCE_SOURCE_H
 
+#include "checkpoint/catalog.h"
 #include "checkpoint/opened.h"
+#include "source/common/format.h"
 
 typedef struct wp_source wp_source;
 
@@ -30,6 +32,7 @@ typedef struct wp_source_calls {
 struct wp_source {
     const wp_source_calls *calls;
     const char *format;         /* "waypost", "torch", "safetensors", ... */
+    unsigned abilities;         /* as wp_reader_abilities gives them */
     const wp_checkpoint *about; /* of a checkpoint */
     const char *unread_key;     /* of metadata that the file holds and the tree does not */
 
@@ -60,7 +63,11 @@ wp_storage_facts wp_ranges_describe(const wp_source *source, const wp_tensor *te
 wp_status wp_checkpoint_source(wp_opened_checkpoint *checkpoint, wp_source **out, wp_error *error);
 wp_status wp_memory_source(wp_node *tree, const char *label, wp_source **out, wp_error *error);
 
-/* Finds the format of a file, a folder or a TensorFlow prefix by its content, and opens it. */
-wp_status wp_source_open(const char *path, wp_source **out, wp_error *error);
+/* Whether a path means a run or a checkpoint, and which folder that is. */
+wp_status wp_source_place(const char *path, wp_path *folder, wp_place *out, wp_error *error);
+
+/* Opens another tool's file, folder or TensorFlow prefix. With no `format`, the content tells. */
+wp_status wp_source_open(const char *path, const wp_file_format *format, wp_source **out,
+                         wp_error *error);
 
 #endif

@@ -2,7 +2,7 @@
 #include "base/error.h"
 #include "format/json.h"
 #include "format/safetensors.h"
-#include "source/flat.h"
+#include "source/common/foreign.h"
 #include "tools/writers.h"
 
 #include <stdlib.h>
@@ -111,7 +111,7 @@ wp_status wp_write_safetensors(wp_conversion *job, wp_error *error) {
 }
 
 const char *wp_safetensors_name_problem(const char *name) {
-    if (strlen(name) > WP_FLAT_MAX_NAME_BYTES) {
+    if (strlen(name) > WP_FOREIGN_MAX_NAME_BYTES) {
         return "the name is too long";
     }
     return strcmp(name, "__metadata__") == 0 ? "that name is reserved" : NULL;

@@ -1,4 +1,4 @@
-#include "source/crc32c.h"
+#include "source/tensorflow/crc32c.h"
 #include "support/test.h"
 
 #include <string.h>

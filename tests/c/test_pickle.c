@@ -1,5 +1,6 @@
 /* What only the tree shows of a pickle: Python loads a record as a plain dict. */
-#include "source/mxnet.h"
+#include "source/formats.h"
+#include "source/source.h"
 
 #include "os/file.h"
 #include "support/test.h"
@@ -9,7 +10,7 @@
 static wp_source *open_pickle(const char *pickle) {
     wp_source *source = NULL;
     assert_ok(wp_file_store("values.pkl", pickle, strlen(pickle), &test_error));
-    assert_ok(wp_mxnet_states_open("values.pkl", &source, &test_error));
+    assert_ok(wp_source_open("values.pkl", &wp_pickle_format, &source, &test_error));
     return source;
 }
 

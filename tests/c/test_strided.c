@@ -1,5 +1,5 @@
 /* Reading arrays of any strides, against a loop that fetches one element at a time. */
-#include "source/strided.h"
+#include "source/common/strided.h"
 
 #include "base/checked.h"
 #include "support/test.h"
@@ -31,13 +31,12 @@ static int free_storage(void **state) {
 
 static wp_strided array_of(wp_element element, int ndim, const int64_t *shape,
                            const int64_t *strides) {
-    wp_strided array = {
-        .region = {.path = "memory", .memory = (const char *)stored, .size = STORED_BYTES},
-        .element = element,
-        .ndim = ndim,
-        .shape = shape,
-        .strides = strides,
-        .size_bytes = element.size_bytes};
+    wp_strided array = {.region = wp_region_of_memory("memory", stored, STORED_BYTES),
+                        .element = element,
+                        .ndim = ndim,
+                        .shape = shape,
+                        .strides = strides,
+                        .size_bytes = element.size_bytes};
     for (int d = 0; d < ndim; d++) {
         array.size_bytes *= (uint64_t)shape[d];
     }
