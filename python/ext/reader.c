@@ -1,6 +1,8 @@
 /* waypost._native.Reader */
 #include "ext.h"
 
+#include <limits.h>
+
 typedef struct reader_object {
     PyObject ob_base;
     wp_reader *reader;
@@ -92,6 +94,23 @@ static PyObject *open_reader(PyObject *module, PyObject *arguments) {
     PyEval_RestoreThread(thread);
     Py_DECREF(path);
     return status == WP_OK ? wp_py_reader_new(reader, false) : wp_py_raise(&error);
+}
+
+static PyObject *find_format(PyObject *module, PyObject *argument) {
+    PyObject *path = NULL;
+    const char *format = NULL;
+    char file[PATH_MAX];
+    (void)module;
+    if (!PyUnicode_FSConverter(argument, &path)) {
+        return NULL;
+    }
+    const char *text = PyBytes_AsString(path);
+    PyThreadState *thread = PyEval_SaveThread();
+    wp_status status = wp_format_find(text, &format, file, sizeof file, NULL);
+    PyEval_RestoreThread(thread);
+    Py_DECREF(path);
+    return status == WP_OK ? Py_BuildValue("sN", format, PyUnicode_DecodeFSDefault(file))
+                           : Py_NewRef(Py_None);
 }
 
 static PyObject *wrap_reader(PyObject *module, PyObject *arguments) {
@@ -240,6 +259,7 @@ int wp_py_add_reader(PyObject *module) {
                                     {"verify", reader_verify, METH_NOARGS, NULL},
                                     {0}};
     static PyMethodDef functions[] = {{"open_reader", open_reader, METH_VARARGS, NULL},
+                                      {"find_format", find_format, METH_O, NULL},
                                       {"wrap_reader", wrap_reader, METH_VARARGS, NULL},
                                       {0}};
     static PyType_Slot slots[] = {{Py_tp_dealloc, reader_dealloc}, {Py_tp_methods, methods}, {0}};

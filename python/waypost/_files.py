@@ -26,12 +26,13 @@ def open_reader(path: PathLike, step: int | None = None, rank: int = 0) -> _nati
         return _native.open_reader(
             path, -1 if step is None else count("step", step, 0), count("rank", rank, 0)
         )
-    except UnsupportedError as error:
-        if "h5py" not in str(error).replace(printable(os.fsdecode(path)), ""):
+    except UnsupportedError:
+        format_name, file = _native.find_format(path) or ("", "")
+        if format_name != "hdf5":
             raise
     from ._hdf5 import read_tree
 
-    arrays = read_tree(os.fsdecode(path))
+    arrays = read_tree(file)
     return _native.wrap_reader(Encoder(arrays).encode(arrays), path)
 
 

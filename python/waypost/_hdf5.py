@@ -28,19 +28,15 @@ _ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError)
 
 
 def read_tree(path: str) -> Arrays:
-    """Every dataset by its HDF5 path.
-
-    ``path`` is an ``.h5`` or ``.keras`` file, the ``.weights.json`` of sharded weights, or a folder
-    with one of those.
-    """
+    """Every dataset of an ``.h5``, ``.keras`` or ``.weights.json`` file, by its HDF5 path."""
     try:
         import h5py
     except ImportError:
         raise UnsupportedError(
             f"{path} holds Keras weights in HDF5, and reading those needs h5py: `pip install h5py`."
         ) from None
+    file = Path(path)
     try:
-        file = _find_in_folder(h5py, Path(path)) if Path(path).is_dir() else Path(path)
         if file.name.endswith(".weights.json"):
             return _read_shards(h5py, file)
         if not h5py.is_hdf5(file) and zipfile.is_zipfile(file):
@@ -53,21 +49,7 @@ def read_tree(path: str) -> Arrays:
     except _DAMAGE + _ZIP_DAMAGE as error:
         if isinstance(error, OSError) and error.errno:
             raise StorageError(error.errno, f"Could not read {path}: {error.strerror}.") from error
-        state = "truncated" if "truncated" in str(error) else "damaged"
-        raise CorruptError(f"{path} is {state}: {error}") from error
-
-
-def _find_in_folder(h5py: Any, folder: Path) -> Path:
-    reference = folder / "refs" / "main"
-    if reference.is_file():
-        folder = folder / "snapshots" / Path(reference.read_text().strip()).name
-    files = [file for file in folder.iterdir() if file.is_file() and file.name[0] != "."]
-    found = [file for file in files if file.name.endswith(".weights.json")] or [
-        file for file in files if h5py.is_hdf5(file) or zipfile.is_zipfile(file)
-    ]
-    if len(found) != 1:
-        raise UnsupportedError(f"{folder} does not hold exactly one Keras model. Give its file.")
-    return found[0]
+        raise CorruptError(f"{path} is damaged: {error}") from error
 
 
 def _read_shards(h5py: Any, index: Path) -> Arrays:

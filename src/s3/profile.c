@@ -1,6 +1,7 @@
 #include "s3/profile.h"
 
 #include "base/error.h"
+#include "base/utf8.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -87,10 +88,7 @@ wp_status wp_profiles_parse(wp_profiles *profiles, const char *text, size_t size
     if (!rest) {
         return WP_OUT_OF_MEMORY(error);
     }
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
-    if (strncmp(rest, byte_order_mark, strlen(byte_order_mark)) == 0) {
-        rest += strlen(byte_order_mark);
-    }
+    rest += wp_utf8_byte_order_mark(text, size);
     parser state = {.is_config = is_config};
     for (size_t number = 1; rest; number++) {
         char *raw = strsep(&rest, "\n");

@@ -38,6 +38,21 @@ def test_datasets_are_named_by_their_paths(tmp_path, options):
     assert read_all(tmp_path / "weights") == read_all(tmp_path) == describe(expected)
 
 
+def test_a_folder_of_the_hub_cache_gives_its_current_snapshot(path):
+    cache = path.parent / "models--a--b"
+    (cache / "snapshots" / "0abc").mkdir(parents=True)
+    (cache / "snapshots" / "0abc" / "tf_model.h5").symlink_to(path)
+    (cache / "refs").mkdir()
+    (cache / "refs" / "main").write_text("0abc")
+    assert read_all(cache) == describe({"layer/kernel:0": VALUE})
+
+
+def test_another_refusal_that_names_h5py_stays_as_it_is(path):
+    path.rename(path.with_name("h5py.h5")).with_name("b.h5").symlink_to("h5py.h5")
+    with pytest.raises(waypost.UnsupportedError, match="holds several models"):
+        waypost.open(path.parent)
+
+
 def test_text_beside_the_weights_does_not_stop_them(path):
     with h5py.File(path, "a") as file:
         file["words"] = ["a", "bc"]

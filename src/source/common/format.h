@@ -1,5 +1,5 @@
 /* What Waypost knows of another tool's format. Each format's folder defines such a record, and
- * source/formats.c lists them. */
+ * source/formats.h lists them. */
 #ifndef WP_SOURCE_COMMON_FORMAT_H
 #define WP_SOURCE_COMMON_FORMAT_H
 

@@ -10,14 +10,20 @@
 
 #define HDF5_MAGIC "\x89HDF\r\n\x1a\n"
 
-static bool recognise(const wp_sample *file) {
-    for (size_t offset = 512; offset < WP_SAMPLE_BYTES; offset *= 2) {
+/* The superblock may follow a block of the user's, of 512 bytes or a larger power of two. */
+static size_t find_superblock(const wp_sample *file) {
+    for (size_t offset = 0; offset < WP_SAMPLE_BYTES; offset = wp_max(2 * offset, 512)) {
         if (wp_sample_has(file, offset, WP_MAGIC(HDF5_MAGIC))) {
-            return true;
+            return offset;
         }
     }
-    return file->text[0] == '{' && strstr(file->text, "\"weight_map\"") &&
-           wp_sniff_ends_with(file->path, ".weights.json");
+    return WP_ABSENT;
+}
+
+static bool recognise(const wp_sample *file) {
+    return find_superblock(file) != WP_ABSENT ||
+           (file->text[0] == '{' && strstr(file->text, "\"weight_map\"") &&
+            wp_sniff_ends_with(file->path, ".weights.json"));
 }
 
 static bool recognise_zip(const wp_zip *zip) {
@@ -27,12 +33,13 @@ static bool recognise_zip(const wp_zip *zip) {
 /* The superblock's end-of-file address, which is the third of its addresses. 0 if unknown. */
 static uint64_t hdf5_size(const wp_sample *file) {
     static const size_t addresses_at[] = {24, 28, 12, 12};
-    uint8_t version = (uint8_t)file->head[8];
-    if (!wp_sample_has(file, 0, WP_MAGIC(HDF5_MAGIC)) || version >= WP_COUNT(addresses_at)) {
+    size_t start = find_superblock(file);
+    size_t version = start == WP_ABSENT ? SIZE_MAX : (uint8_t)file->head[start + 8];
+    if (version >= WP_COUNT(addresses_at)) {
         return 0;
     }
-    size_t width = (uint8_t)file->head[version < 2 ? 13 : 9];
-    size_t at = addresses_at[version] + 2 * width;
+    size_t width = (uint8_t)file->head[start + (version < 2 ? 13 : 9)];
+    size_t at = start + addresses_at[version] + 2 * width;
     if (at + width > file->head_bytes) {
         return at + width;
     }
