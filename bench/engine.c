@@ -104,9 +104,8 @@ static void report_memory(void) {
         }
         check(wp_run_close(run, &error));
         double copy = blocking ? 0 : (double)total_bytes / (1 << 20);
-        printf("Peak memory added by a %s save: %s%.0f MiB (target: 64)\n",
-               blocking ? "blocking" : "background", blocking ? "" : "one copy of the state + ",
-               status_mib("VmHWM:") - before - copy);
+        printf("Peak memory added by a %s save: %s%.0f MiB\n", blocking ? "blocking" : "background",
+               blocking ? "" : "one copy of the state + ", status_mib("VmHWM:") - before - copy);
         empty("memory");
     }
 }
@@ -159,14 +158,13 @@ int main(int argc, char **argv) {
     static const struct {
         const char *name;
         int limit;
-        const char *target;
-    } rows[] = {{"Threaded memcpy", -1, ""},
-                {"Pause", COPY, " (target: 1.25)"},
-                {"Direct write and fsync", -1, ""},
-                {"Save until durable", RAW_WRITE, " (target: 1.15)"},
-                {"Blocking save", RAW_WRITE, ""},
-                {"Direct read", -1, ""},
-                {"Cold restore, verified", RAW_READ, ""}};
+    } rows[] = {{"Threaded memcpy", -1},
+                {"Pause", COPY},
+                {"Direct write and fsync", -1},
+                {"Save until durable", RAW_WRITE},
+                {"Blocking save", RAW_WRITE},
+                {"Direct read", -1},
+                {"Cold restore, verified", RAW_READ}};
     static double times[MEASURES][MAX_ROUNDS];
     char folder[4096];
     long rounds = argc > 2 ? strtol(argv[2], NULL, 10) : 31;
@@ -197,7 +195,7 @@ int main(int argc, char **argv) {
         if (rows[m].limit >= 0) {
             printf("  %.2f of the limit", times[m][rounds / 2] / times[rows[m].limit][rounds / 2]);
         }
-        printf("%s\n", rows[m].target);
+        printf("\n");
     }
     static const char *const runs[] = {"memory", "background", "blocking"};
     for (size_t i = 0; i < 3; i++) {

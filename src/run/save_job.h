@@ -15,8 +15,7 @@
  * table of transitions. */
 typedef enum wp_job_state {
     WP_JOB_NEW,
-    WP_JOB_CAPTURED,  /* it borrows the live tensors, and plans, links and writes what is not staged
-                       */
+    WP_JOB_CAPTURED,  /* it borrows the live tensors, and stores what is not staged */
     WP_JOB_COPYING,   /* the caller fills the staging area, and the writer follows */
     WP_JOB_DEFERRING, /* the writer copies the deferred tensors while training goes on */
     WP_JOB_COPIED,    /* it writes, but may not commit before the fence */
@@ -96,8 +95,7 @@ wp_status wp_job_await(wp_save_job *job, wp_job_state state, const wp_io *io, wp
  * passed since the save began. */
 void wp_job_release(wp_save_job *job, bool late);
 
-/* ---- The stages, each on the thread that has the job ------------------------------------------
- */
+/* ---- The stages, each on the thread that has the job ----------------------------------------- */
 
 /* job_files.c */
 wp_status wp_job_claim(wp_save_job *job, wp_error *error);
