@@ -6,17 +6,18 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-wp_status wp_checkpoint_lacks(const char *folder, const char *name, wp_error *error) {
+wp_status wp_checkpoint_lacks(const wp_store_folder *folder, const char *name, wp_error *error) {
     wp_commit_state state = WP_STATE_GONE;
-    WP_TRY(wp_commit_state_find(folder, &state, error));
+    WP_TRY(folder->store->state(folder, &state, error));
     if (state == WP_STATE_GONE) {
-        return WP_FAIL(error, WP_NOT_FOUND, "%s was deleted while it was being read.", folder);
+        return WP_FAIL(error, WP_NOT_FOUND, "%s was deleted while it was being read.",
+                       folder->path);
     }
     if (state == WP_STATE_UNFINISHED ||
         (state == WP_STATE_COMMITTED && strcmp(name, WP_MANIFEST_NAME) == 0)) {
-        return WP_FAIL(error, WP_NOT_FOUND, "%s is a save that was not finished.", folder);
+        return WP_FAIL(error, WP_NOT_FOUND, "%s is a save that was not finished.", folder->path);
     }
-    return WP_FAIL(error, WP_CORRUPT, "%s is damaged: %s is missing.", folder, name);
+    return WP_FAIL(error, WP_CORRUPT, "%s is damaged: %s is missing.", folder->path, name);
 }
 
 wp_status wp_checkpoint_check_size(const char *folder, const char *name, uint64_t size_bytes,
@@ -30,13 +31,19 @@ wp_status wp_checkpoint_check_size(const char *folder, const char *name, uint64_
                    expected_bytes);
 }
 
-wp_status wp_manifest_load(const char *folder, wp_path *path, wp_buffer *out, wp_error *error) {
-    WP_TRY(wp_path_join(path, folder, WP_MANIFEST_NAME, error));
-    wp_status status = wp_file_load(path->text, WP_MANIFEST_LIMIT_BYTES, out, error);
+wp_status wp_manifest_load_in(const wp_store_folder *folder, wp_path *path, wp_buffer *out,
+                              wp_error *error) {
+    WP_TRY(wp_path_join(path, folder->path, WP_MANIFEST_NAME, error));
+    wp_status status =
+        folder->store->load(folder, WP_MANIFEST_NAME, WP_MANIFEST_LIMIT_BYTES, out, error);
     if (status == WP_UNSUPPORTED) {
         return WP_FAIL(error, WP_CORRUPT, "%s is damaged: it is not a manifest.", path->text);
     }
     return status == WP_NOT_FOUND ? wp_checkpoint_lacks(folder, WP_MANIFEST_NAME, error) : status;
+}
+
+wp_status wp_manifest_load(const char *folder, wp_path *path, wp_buffer *out, wp_error *error) {
+    return wp_manifest_load_in(WP_LOCAL(folder), path, out, error);
 }
 
 static wp_status name_checkpoint(wp_checkpoint *checkpoint, const char *folder, bool trust_step,
@@ -51,20 +58,28 @@ static wp_status name_checkpoint(wp_checkpoint *checkpoint, const char *folder, 
     return checkpoint->path ? WP_OK : WP_OUT_OF_MEMORY(error);
 }
 
-wp_status wp_checkpoint_complete(wp_checkpoint *checkpoint, const char *folder, wp_arena *arena,
-                                 wp_error *error) {
-    wp_notes notes;
+static wp_status add_notes(const wp_store_folder *folder, wp_arena *arena, wp_description *found,
+                           wp_error *error) {
     wp_error problem;
-    WP_TRY(name_checkpoint(checkpoint, folder, false, arena, error));
-    wp_status status = wp_notes_load(folder, arena, &notes, &problem);
-    if (status == WP_CORRUPT) {
+    WP_TRY(name_checkpoint(&found->summary.about, folder->path, false, arena, error));
+    wp_status status = wp_notes_load(folder, arena, &found->notes, &problem);
+    found->notes_unreadable = status == WP_CORRUPT;
+    if (found->notes_unreadable) {
         /* The weights are still good, but a pin may be lost: as damage, it is never pruned. */
-        notes = (wp_notes){.damage = wp_arena_text(arena, problem.message)};
-        WP_TRY(notes.damage ? WP_OK : WP_OUT_OF_MEMORY(error));
+        found->notes = (wp_notes){.damage = wp_arena_text(arena, problem.message)};
+        WP_TRY(found->notes.damage ? WP_OK : WP_OUT_OF_MEMORY(error));
     } else if (status != WP_OK) {
         return wp_error_copy(error, &problem);
     }
-    return wp_notes_apply(checkpoint, &notes, arena, error);
+    return wp_notes_apply(&found->summary.about, &found->notes, arena, error);
+}
+
+wp_status wp_checkpoint_complete(wp_checkpoint *checkpoint, const char *folder, wp_arena *arena,
+                                 wp_error *error) {
+    wp_description found = {.summary.about = *checkpoint};
+    WP_TRY(add_notes(WP_LOCAL(folder), arena, &found, error));
+    *checkpoint = found.summary.about;
+    return WP_OK;
 }
 
 wp_status wp_catalog_append(wp_catalog *catalog, wp_summary **out, wp_error *error) {
@@ -77,52 +92,78 @@ wp_status wp_catalog_append(wp_catalog *catalog, wp_summary **out, wp_error *err
     return WP_OK;
 }
 
-static wp_status check_files(const char *folder, wp_summary *summary, wp_error *error) {
+wp_status wp_catalog_add(wp_catalog *catalog, const wp_summary *summary, wp_error *error) {
+    wp_summary *added = NULL;
+    WP_TRY(wp_catalog_append(catalog, &added, error));
+    *added = *summary;
+    return WP_OK;
+}
+
+static wp_status check_files(const wp_store_folder *folder, wp_summary *summary, wp_error *error) {
     wp_status first = WP_OK;
     for (size_t i = 0; i < summary->file_count; i++) {
         wp_file_size *file = &summary->files[i];
         wp_path_facts facts;
-        WP_TRY(wp_path_inspect_in(folder, file->name, &facts, error));
+        WP_TRY(folder->store->inspect(folder, file->name, &facts, error));
         file->inode = facts.inode;
         if (first == WP_OK && facts.kind != WP_PATH_FILE) {
             first = wp_checkpoint_lacks(folder, file->name, error);
         } else if (first == WP_OK) {
-            first = wp_checkpoint_check_size(folder, file->name, facts.size_bytes, file->size_bytes,
-                                             error);
+            first = wp_checkpoint_check_size(folder->path, file->name, facts.size_bytes,
+                                             file->size_bytes, error);
         }
     }
     return first;
 }
 
-static wp_status describe(const char *folder, wp_arena *arena, wp_summary *out, wp_error *error) {
+static wp_status read_description(const wp_store_folder *folder, wp_arena *arena,
+                                  wp_description *out, wp_error *error) {
     wp_buffer text = {0};
     wp_path path;
-    wp_status status = wp_manifest_load(folder, &path, &text, error);
+    wp_status status = wp_manifest_load_in(folder, &path, &text, error);
     if (status == WP_OK) {
-        status = wp_summary_read(text.data, text.size, path.text, arena, out, error);
+        status = wp_summary_read(wp_buffer_string(&text), text.size, path.text, arena,
+                                 &out->summary, error);
     }
     wp_buffer_free(&text);
     if (status != WP_OK) {
-        *out = (wp_summary){0};
+        out->summary = (wp_summary){0};
         return status;
     }
-    WP_TRY(wp_checkpoint_complete(&out->about, folder, arena, error));
-    return check_files(folder, out, error);
+    WP_TRY(add_notes(folder, arena, out, error));
+    return check_files(folder, &out->summary, error);
+}
+
+wp_status wp_description_set_damage(wp_description *found, const wp_error *damage, wp_arena *arena,
+                                    wp_error *error) {
+    const char *cause = wp_arena_text(arena, damage->message);
+    WP_TRY(cause ? WP_OK : WP_OUT_OF_MEMORY(error));
+    found->status = damage->status;
+    found->summary.about.damage = cause;
+    return WP_OK;
+}
+
+wp_status wp_describe(const wp_store_folder *folder, wp_arena *arena, wp_description *out,
+                      wp_error *error) {
+    wp_checkpoint *about = &out->summary.about;
+    wp_error problem;
+    *out = (wp_description){0};
+    wp_status status = read_description(folder, arena, out, &problem);
+    if (status != WP_CORRUPT && status != WP_TOO_NEW) {
+        return status == WP_OK ? WP_OK : wp_error_copy(error, &problem);
+    }
+    WP_TRY(wp_description_set_damage(out, &problem, arena, error));
+    return about->path ? WP_OK : name_checkpoint(about, folder->path, true, arena, error);
 }
 
 wp_status wp_catalog_add_checkpoint(wp_catalog *catalog, const char *folder, wp_error *error) {
-    wp_summary *summary = NULL;
+    wp_description found;
     wp_error problem;
-    WP_TRY(wp_catalog_append(catalog, &summary, error));
-    wp_status status = describe(folder, &catalog->arena, summary, &problem);
-    if (status == WP_CORRUPT || status == WP_TOO_NEW) {
-        wp_checkpoint *about = &summary->about;
-        about->damage = wp_arena_text(&catalog->arena, problem.message);
-        WP_TRY(about->damage ? WP_OK : WP_OUT_OF_MEMORY(error));
-        return about->path ? WP_OK : name_checkpoint(about, folder, true, &catalog->arena, error);
+    wp_status status = wp_describe(WP_LOCAL(folder), &catalog->arena, &found, &problem);
+    if (status != WP_OK) {
+        return status == WP_NOT_FOUND ? WP_OK : wp_error_copy(error, &problem);
     }
-    catalog->count -= status != WP_OK;
-    return status == WP_OK || status == WP_NOT_FOUND ? WP_OK : wp_error_copy(error, &problem);
+    return wp_catalog_add(catalog, &found.summary, error);
 }
 
 /* A listing can fall between the commit of one checkpoint and the deletion of the one before it.

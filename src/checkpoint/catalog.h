@@ -1,10 +1,25 @@
-/* What a folder holds, read with no lock while a writer may commit and delete. */
+/* What a store holds, read with no lock while a writer may commit and delete. A function that takes
+ * a path is for this machine's folders. */
 #ifndef WP_CHECKPOINT_CATALOG_H
 #define WP_CHECKPOINT_CATALOG_H
 
 #include "format/manifest.h"
 #include "format/notes.h"
-#include "store/layout.h"
+#include "store/store.h"
+
+/* What a checkpoint's manifest, notes and file sizes say. */
+typedef struct wp_description {
+    wp_summary summary; /* with no files if the manifest cannot be read */
+    wp_status status;   /* WP_OK, or WP_CORRUPT or WP_TOO_NEW with the cause as its damage */
+    wp_notes notes;
+    bool notes_unreadable;
+} wp_description;
+
+/* WP_NOT_FOUND if the checkpoint is unfinished or gone. Damage is a finding, not an error. */
+wp_status wp_describe(const wp_store_folder *folder, wp_arena *arena, wp_description *out,
+                      wp_error *error);
+wp_status wp_description_set_damage(wp_description *found, const wp_error *damage, wp_arena *arena,
+                                    wp_error *error);
 
 /* Starts as {0}. Each item is the `about` of a wp_summary in the arena. */
 typedef struct wp_catalog {
@@ -20,6 +35,8 @@ static inline wp_summary *wp_catalog_summary(const wp_catalog *catalog, size_t i
 
 /* Appends a zeroed summary for the caller to fill. */
 wp_status wp_catalog_append(wp_catalog *catalog, wp_summary **out, wp_error *error);
+/* Appends a copy, which borrows what the summary points to. */
+wp_status wp_catalog_add(wp_catalog *catalog, const wp_summary *summary, wp_error *error);
 
 /* Appends a run's checkpoints. Those whose manifest or file sizes are wrong are listed as damaged;
  * a failed read is an error. Free `catalog` whatever the result. */
@@ -45,17 +62,25 @@ wp_status wp_run_find(const char *directory, const int64_t *step, wp_path *out, 
 
 /* Reads a checkpoint's manifest into an empty buffer and gives its path. A missing one is
  * WP_CORRUPT, or WP_NOT_FOUND if the checkpoint is unfinished or gone. */
+wp_status wp_manifest_load_in(const wp_store_folder *folder, wp_path *path, wp_buffer *out,
+                              wp_error *error);
 wp_status wp_manifest_load(const char *folder, wp_path *path, wp_buffer *out, wp_error *error);
 
 /* For a data file that is not there: WP_CORRUPT, or WP_NOT_FOUND if the checkpoint is gone. */
-wp_status wp_checkpoint_lacks(const char *folder, const char *name, wp_error *error);
+wp_status wp_checkpoint_lacks(const wp_store_folder *folder, const char *name, wp_error *error);
 wp_status wp_checkpoint_check_size(const char *folder, const char *name, uint64_t size_bytes,
                                    uint64_t expected_bytes, wp_error *error);
 
 /* Absent notes are empty ones. */
-wp_status wp_notes_load(const char *folder, wp_arena *arena, wp_notes *out, wp_error *error);
-/* Merges a change in, atomically and durably, against other processes too. */
+wp_status wp_notes_load(const wp_store_folder *folder, wp_arena *arena, wp_notes *out,
+                        wp_error *error);
+/* Merges a change in, atomically and durably, and where there are locks against other processes
+ * too. */
+wp_status wp_notes_update_in(const wp_store_folder *folder, const wp_notes *change,
+                             wp_error *error);
 wp_status wp_notes_update(const char *folder, const wp_notes *change, wp_error *error);
+wp_status wp_notes_would_change(const wp_description *found, const wp_notes *change, bool *differ,
+                                wp_error *error);
 
 /* Whoever finds a large file of a run's checkpoint damaged leaves a mark in the run's folder, as
  * far as the disk allows. The writer takes it before it links anything. */

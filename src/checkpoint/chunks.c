@@ -31,6 +31,7 @@ typedef struct span {
 
 typedef struct reading {
     const char *folder;
+    const char *label; /* for messages about damage */
     const wp_data_file *data;
     wp_file *files;
     uint64_t chunk_bytes;
@@ -61,20 +62,25 @@ static wp_status check_header(const char *folder, const wp_data_file *data, cons
     return status;
 }
 
-wp_status wp_data_file_open(const char *folder, const wp_data_file *data, wp_file *file,
-                            wp_error *error) {
+static wp_status open_data_file(const char *folder, const char *label, const wp_data_file *data,
+                                wp_file *file, wp_error *error) {
     wp_path path;
     WP_TRY(wp_path_join(&path, folder, data->name, error));
     wp_status status = wp_file_open(file, path.text, error);
     if (status == WP_NOT_FOUND || status == WP_UNSUPPORTED) {
-        return wp_checkpoint_lacks(folder, data->name, error);
+        return wp_checkpoint_lacks(WP_LOCAL(folder), data->name, error);
     }
     WP_TRY(status);
-    status = check_header(folder, data, file, error);
+    status = check_header(label, data, file, error);
     if (status != WP_OK) {
         wp_file_close(file);
     }
     return status;
+}
+
+wp_status wp_data_file_open(const char *folder, const wp_data_file *data, wp_file *file,
+                            wp_error *error) {
+    return open_data_file(folder, folder, data, file, error);
 }
 
 static uint64_t need_end(const reading *job, const need *item) {
@@ -98,7 +104,7 @@ static wp_status read_span(void *context, size_t index, void *scratch, wp_error 
         if (!checked && !wp_hash_equal(wp_hash_bytes(bytes, end - needs[i].at),
                                        piece->hashes[offset / job->chunk_bytes])) {
             return WP_FAIL(error, WP_CORRUPT,
-                           "%s: %s is damaged (%s, bytes %" PRIu64 "-%" PRIu64 ").", job->folder,
+                           "%s: %s is damaged (%s, bytes %" PRIu64 "-%" PRIu64 ").", job->label,
                            piece->name, job->data[needs->file].name, needs[i].at, end - 1);
         }
         if (needs[i].request) {
@@ -148,7 +154,8 @@ static wp_status read_some_files(reading *job, size_t *next, wp_error *error) {
             ++*next;
         }
         if (!job->files[file].path) {
-            WP_CHECK(wp_data_file_open(job->folder, &job->data[file], &job->files[file], error));
+            WP_CHECK(open_data_file(job->folder, job->label, &job->data[file], &job->files[file],
+                                    error));
             opened[opened_count++] = file;
         }
         WP_CHECK(add_spans(job, first, *next, error));
@@ -213,6 +220,7 @@ static wp_status add_needs(reading *job, size_t file, const wp_piece *piece,
 static reading job_for(const char *folder, const wp_manifest *manifest, wp_file *files,
                        wp_progress *progress) {
     return (reading){.folder = folder,
+                     .label = folder,
                      .data = manifest->files,
                      .files = files,
                      .chunk_bytes = manifest->summary.chunk_bytes,
@@ -238,7 +246,7 @@ wp_status wp_chunks_read(const char *folder, const wp_manifest *manifest, wp_fil
 static wp_status add_file(reading *job, size_t index, wp_error *error) {
     const wp_data_file *data = &job->data[index];
     if (!job->files[index].path && data->size_bytes == data->header_bytes) {
-        WP_TRY(wp_data_file_open(job->folder, data, &job->files[index], error));
+        WP_TRY(open_data_file(job->folder, job->label, data, &job->files[index], error));
         wp_file_close(&job->files[index]);
     }
     for (size_t i = 0; i < data->piece_count; i++) {
@@ -247,22 +255,37 @@ static wp_status add_file(reading *job, size_t index, wp_error *error) {
     return WP_OK;
 }
 
+static wp_status verify(reading *job, size_t first, size_t stride, size_t count, wp_error *error) {
+    wp_status status = WP_OK;
+    for (size_t i = first; status == WP_OK && i < count; i += stride) {
+        job->progress->total_bytes += job->data[i].size_bytes - job->data[i].header_bytes;
+        status = add_file(job, i, error);
+    }
+    return run(job, status, error);
+}
+
 wp_status wp_chunks_verify(const char *folder, const wp_manifest *manifest, wp_file *files,
                            size_t first, size_t stride, const wp_io *io, wp_error *error) {
-    wp_status status = WP_OK;
-    wp_progress progress = {.io = io};
-    reading job = job_for(folder, manifest, files, &progress);
-    for (size_t i = first; status == WP_OK && i < manifest->file_count; i += stride) {
-        progress.total_bytes += job.data[i].size_bytes - job.data[i].header_bytes;
-        status = add_file(&job, i, error);
-    }
-    return run(&job, status, error);
+    reading job = job_for(folder, manifest, files, &(wp_progress){.io = io});
+    return verify(&job, first, stride, manifest->file_count, error);
+}
+
+wp_status wp_chunks_verify_all(const char *folder, const char *original,
+                               const wp_manifest *manifest, const wp_io *io, wp_error *error) {
+    wp_file *files = calloc(manifest->file_count + 1, sizeof *files);
+    reading job = job_for(folder, manifest, files, &(wp_progress){.io = io});
+    job.label = original;
+    wp_status status =
+        files ? verify(&job, 0, 1, manifest->file_count, error) : WP_OUT_OF_MEMORY(error);
+    free(files);
+    return status;
 }
 
 wp_status wp_data_file_verify(const char *folder, const wp_data_file *data, wp_progress *progress,
                               wp_error *error) {
     wp_file file = {0};
     reading job = {.folder = folder,
+                   .label = folder,
                    .data = data,
                    .files = &file,
                    .chunk_bytes = WP_CHUNK_BYTES,

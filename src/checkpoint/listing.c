@@ -1,17 +1,19 @@
 /* Listing, pruning, pinning and annotating from outside a run. */
 #include "base/error.h"
+#include "checkpoint/inventory.h"
 #include "checkpoint/opened.h"
 #include "checkpoint/retire.h"
+#include "checkpoint/spares.h"
 #include "os/anchor.h"
 #include "os/lock.h"
 #include "policy/retention.h"
-#include "run/mirror.h"
 #include "store/commit.h"
 
 #include <stdlib.h>
 
 struct wp_listing {
     wp_catalog catalog;
+    wp_inventory inventory; /* of a URL; the catalog borrows from it */
     wp_keep keep;
     const char *path; /* only while it is being opened */
     bool alone;       /* the path was one checkpoint */
@@ -49,6 +51,21 @@ static wp_status explain_other(const char *path, wp_error *error) {
     return WP_OK;
 }
 
+static wp_status fill_from_url(wp_listing *listing, wp_error *error) {
+    wp_inventory *inventory = &listing->inventory;
+    wp_inventory_item *item = NULL;
+    wp_path run;
+    wp_name only;
+    WP_TRY(wp_url_split(listing->path, &run, &only, error));
+    WP_TRY(wp_store_open(run.text, NULL, NULL, &inventory->run, error));
+    WP_TRY(wp_inventory_refresh(inventory, error));
+    if (!*only.text) {
+        return wp_inventory_catalog(inventory, NULL, &listing->catalog, error);
+    }
+    WP_TRY(wp_inventory_get(inventory, only.text, &item, error));
+    return wp_catalog_add(&listing->catalog, &item->found.summary, error);
+}
+
 static wp_status fill(void *context, wp_error *error) {
     wp_listing *listing = context;
     const char *path = listing->path;
@@ -56,9 +73,6 @@ static wp_status fill(void *context, wp_error *error) {
     wp_place place = WP_PLACE_OTHER;
     listing->catalog.count = 0;
     WP_TRY(wp_path_clean(&clean, path, error));
-    if (strstr(path, "://")) {
-        return wp_mirror_list(path, &listing->catalog, error);
-    }
     WP_TRY(wp_place_identify(clean.text, &place, error));
     if (place == WP_PLACE_CHECKPOINT) {
         listing->alone = true;
@@ -80,8 +94,11 @@ wp_status wp_listing_open(const char *path, const wp_keep *keep, wp_listing **ou
     }
     WP_CHECK(wp_keep_copy(keep, &listing->catalog.arena, &listing->keep, error));
     listing->path = path;
-    WP_CHECK(path && !strstr(path, "://") ? wp_anchor_read(path, fill, listing, error)
-                                          : fill(listing, error));
+    status = !path                 ? fill(listing, error)
+             : strstr(path, "://") ? fill_from_url(listing, error)
+                                   : wp_anchor_read(path, fill, listing, error);
+    wp_store_close(listing->inventory.run.store);
+    WP_CHECK(status);
     for (size_t i = 0; !keep && i < listing->catalog.count; i++) {
         const wp_summary *summary = wp_catalog_summary(&listing->catalog, i);
         listing->keep = summary->file_count ? summary->keep : listing->keep;
@@ -112,6 +129,7 @@ const wp_checkpoint *wp_listing_best(const wp_listing *listing, const wp_best *b
 void wp_listing_free(wp_listing *listing) {
     if (listing) {
         wp_catalog_free(&listing->catalog);
+        wp_inventory_free(&listing->inventory);
         free(listing);
     }
 }
@@ -241,7 +259,7 @@ static wp_status change_notes(const char *path, const wp_notes *change, wp_error
     }
     WP_TRY(wp_commit_state_find(folder.text, &state, error));
     if (state != WP_STATE_COMMITTED) {
-        return wp_checkpoint_lacks(folder.text, WP_MANIFEST_NAME, error);
+        return wp_checkpoint_lacks(WP_LOCAL(folder.text), WP_MANIFEST_NAME, error);
     }
     return wp_notes_update(folder.text, change, error);
 }

@@ -101,7 +101,7 @@ wp_status wp_checkpoint_verify(wp_opened_checkpoint *checkpoint, const wp_io *io
     wp_arena arena = {0};
     wp_notes notes;
     WP_TRY(wp_checkpoint_verify_files(checkpoint, 0, 1, io, error));
-    wp_status status = wp_notes_load(checkpoint->path, &arena, &notes, error);
+    wp_status status = wp_notes_load(WP_LOCAL(checkpoint->path), &arena, &notes, error);
     wp_arena_free(&arena);
     return status;
 }

@@ -20,12 +20,12 @@ bool wp_read_request_range(const wp_read_request *request, const wp_tensor *piec
     }
     size_t item_bytes = wp_dtype_bytes(piece->dtype);
     int64_t strides[WP_MAX_DIMS];
-    wp_box wanted;
+    wp_box requested;
     wp_box held;
     wp_box both;
-    request_box(request, &wanted);
+    request_box(request, &requested);
     wp_box_of(piece, &held);
-    if (!wp_box_intersect(&wanted, &held, &both)) {
+    if (!wp_box_intersect(&requested, &held, &both)) {
         return false;
     }
     wp_strides_dense(held.ndim, held.shape, NULL, item_bytes, strides);
@@ -50,20 +50,20 @@ void wp_read_request_fill(const wp_read_request *request, const wp_tensor *piece
     int64_t from_strides[WP_MAX_DIMS];
     int64_t packed[WP_MAX_DIMS];
     const int64_t *to_strides = request->strides ? request->strides : packed;
-    wp_box wanted;
+    wp_box requested;
     wp_box held;
-    request_box(request, &wanted);
+    request_box(request, &requested);
     wp_box_of(piece, &held);
     wp_strides_dense(held.ndim, held.shape, NULL, item_bytes, from_strides);
-    wp_strides_dense(wanted.ndim, wanted.shape, NULL, item_bytes, packed);
+    wp_strides_dense(requested.ndim, requested.shape, NULL, item_bytes, packed);
     for (uint64_t done = 0; done < size;) {
         wp_box part;
         wp_box both;
         uint64_t taken =
             wp_box_part(&held, (offset + done) / item_bytes, (size - done) / item_bytes, &part);
-        if (wp_box_intersect(&wanted, &part, &both)) {
+        if (wp_box_intersect(&requested, &part, &both)) {
             wp_box_copy(&both, item_bytes,
-                        request->target + wp_box_offset(&wanted, &both, to_strides), to_strides,
+                        request->target + wp_box_offset(&requested, &both, to_strides), to_strides,
                         bytes + done + wp_box_offset(&part, &both, from_strides), from_strides);
         }
         done += taken * item_bytes;

@@ -4,7 +4,7 @@
 
 #include "format/tensor.h"
 
-/* Part of a tensor, wanted in host memory: a range of its bytes or, if `shape` is set, a box. */
+/* Part of a tensor, requested in host memory: a range of its bytes or, if `shape` is set, a box. */
 typedef struct wp_read_request {
     const wp_entry *entry;
     char *target;
@@ -15,11 +15,12 @@ typedef struct wp_read_request {
     const int64_t *strides; /* NULL for C order */
 } wp_read_request;
 
-/* The bytes of `piece` that hold what is wanted, from the first to the last. False if none do. */
+/* The bytes of `piece` that hold what is requested, from the first to the last. False if none do.
+ */
 bool wp_read_request_range(const wp_read_request *request, const wp_tensor *piece, uint64_t *begin,
                            uint64_t *end);
 
-/* Copies what is wanted out of `size` bytes that lie at `offset` in `piece`. */
+/* Copies what is requested out of `size` bytes that lie at `offset` in `piece`. */
 void wp_read_request_fill(const wp_read_request *request, const wp_tensor *piece, uint64_t offset,
                           const char *bytes, uint64_t size);
 

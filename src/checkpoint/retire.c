@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "policy/retention.h"
-#include "store/commit.h"
 
 wp_status wp_keep_copy(const wp_keep *given, wp_arena *arena, wp_keep *out, wp_error *error) {
     WP_TRY(wp_options_copy(out, sizeof *out, given, "wp_keep", error));
@@ -17,11 +16,12 @@ wp_status wp_keep_copy(const wp_keep *given, wp_arena *arena, wp_keep *out, wp_e
     return WP_OK;
 }
 
-wp_status wp_retire(wp_summary *summary, wp_path *leftover, wp_error *error) {
+wp_status wp_retire_in(const wp_store_folder *folder, wp_summary *summary, wp_path *leftover,
+                       wp_error *error) {
     wp_checkpoint *checkpoint = &summary->about;
     wp_arena arena = {0};
     wp_notes notes;
-    wp_status status = wp_notes_load(checkpoint->path, &arena, &notes, error);
+    wp_status status = wp_notes_load(folder, &arena, &notes, error);
     wp_arena_free(&arena);
     WP_TRY(status);
     if (notes.pinned && !checkpoint->pinned) {
@@ -30,5 +30,9 @@ wp_status wp_retire(wp_summary *summary, wp_path *leftover, wp_error *error) {
         checkpoint->reason = "pinned";
         return WP_OK;
     }
-    return wp_commit_delete(checkpoint->path, summary, leftover, error);
+    return folder->store->remove(folder, summary, leftover, error);
+}
+
+wp_status wp_retire(wp_summary *summary, wp_path *leftover, wp_error *error) {
+    return wp_retire_in(WP_LOCAL(summary->about.path), summary, leftover, error);
 }

@@ -3,18 +3,14 @@
 #define WP_CHECKPOINT_RETIRE_H
 
 #include "checkpoint/catalog.h"
-#include "os/parallel.h"
 
 /* Copies a caller's rules, names included, and checks them. */
 wp_status wp_keep_copy(const wp_keep *given, wp_arena *arena, wp_keep *out, wp_error *error);
 
-/* Call it between the decision and the deletions. It goes on past a failure, and returns the first.
- */
-wp_status wp_keep_spares(const wp_catalog *catalog, const char *directory, wp_progress *progress,
-                         wp_error *error);
-
 /* Deletes a checkpoint that the rules let go, unless it was pinned since it was listed: then it
  * sets its `keep`. `leftover` is as for wp_commit_delete. */
+wp_status wp_retire_in(const wp_store_folder *folder, wp_summary *summary, wp_path *leftover,
+                       wp_error *error);
 wp_status wp_retire(wp_summary *summary, wp_path *leftover, wp_error *error);
 
 #endif

@@ -267,6 +267,14 @@ wp_status wp_envelope_seal(wp_buffer *out, wp_error *error) {
     return WP_OK;
 }
 
+bool wp_envelope_resembles(const char *text, size_t size) {
+    static const char wiped[HASH_AT];
+    size_t start = size < HASH_AT ? size : HASH_AT;
+    return memcmp(text, WP_ENVELOPE_OPENING, start) == 0 || memcmp(text, wiped, start) == 0 ||
+           (size >= HASHED_FROM + strlen(VERSION_KEY) &&
+            memcmp(text + HASHED_FROM, VERSION_KEY, strlen(VERSION_KEY)) == 0);
+}
+
 wp_status wp_envelope_open(const char *text, size_t size, const char *label, size_t *body,
                            wp_hash *hash, wp_error *error) {
     size_t at = HASHED_FROM + strlen(VERSION_KEY);

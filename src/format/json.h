@@ -38,6 +38,11 @@ wp_status wp_json_malformed(const char *label, const char *what, wp_error *error
 void wp_envelope_begin(wp_buffer *out);
 wp_status wp_envelope_seal(wp_buffer *out, wp_error *error);
 
+/* Whether a text may be an envelope that was damaged or cut short, and so is no one else's file.
+ * Its first WP_ENVELOPE_HEAD_BYTES are enough to tell. */
+#define WP_ENVELOPE_HEAD_BYTES 64
+bool wp_envelope_resembles(const char *text, size_t size);
+
 /* Checks the hash, then the version. `body` gets the offset of the second line. */
 wp_status wp_envelope_open(const char *text, size_t size, const char *label, size_t *body,
                            wp_hash *hash, wp_error *error);

@@ -30,10 +30,17 @@ typedef struct helper {
     void *scratch;
 } helper;
 
-/* Set on the threads of work that waits. */
-static _Thread_local const pool *waiting_pool;
+/* The pool of a thread whose work waits. In a loaded library, a thread's first look at a
+ * _Thread_local would allocate, which start_helper forbids. */
+static pthread_key_t waiting_key;
+static atomic_bool has_waiting_key;
+
+static void create_waiting_key(void) {
+    has_waiting_key = pthread_key_create(&waiting_key, NULL) == 0;
+}
 
 wp_status wp_progress_poll(wp_progress *progress, wp_error *error) {
+    const pool *waiting_pool = has_waiting_key ? pthread_getspecific(waiting_key) : NULL;
     const wp_io *io = progress && !waiting_pool ? progress->io : NULL;
     if ((waiting_pool && waiting_pool->failed_index != SIZE_MAX) ||
         (io && io->progress &&
@@ -112,7 +119,10 @@ static bool allocate_scratch(const wp_work *work, void **scratch) {
 static void *helper_main(void *argument) {
     const helper *self = argument;
     pool *shared = self->shared;
-    waiting_pool = shared->waits ? shared : NULL;
+    if (shared->waits && pthread_setspecific(waiting_key, shared) != 0) {
+        wp_error error;
+        fail(shared, 0, WP_OUT_OF_MEMORY(&error), &error);
+    }
     take_tasks(shared, self->scratch, NULL);
     if (shared->work->progress) {
         shared->work->progress->processor_ns += wp_clock_thread_ns();
@@ -189,7 +199,9 @@ wp_status wp_parallel(const wp_work *work, wp_error *error) {
 }
 
 wp_status wp_parallel_waiting(const wp_work *work, wp_error *error) {
-    return run_pool(work, true, error);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, create_waiting_key);
+    return has_waiting_key ? run_pool(work, true, error) : WP_OUT_OF_MEMORY(error);
 }
 
 int wp_threads_for_memory(const wp_io *io) {

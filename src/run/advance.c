@@ -95,7 +95,7 @@ static wp_step_facts own_facts(wp_run *run) {
 static wp_status act(wp_run *run, wp_step_facts facts, bool evaluated, wp_error *error) {
     char reason[64];
     facts.step = run->step;
-    facts.requested |= wp_probe_wants_save(run->config.probe, run->step);
+    facts.requested |= wp_probe_requests_save(run->config.probe, run->step);
     wp_decision decision = wp_decide(&run->schedule, &facts);
     if (decision.action == WP_STOP) {
         WP_TRY(save_last(run, WP_CALL_ADVANCE, "on a signal", error));

@@ -2,15 +2,15 @@
 #include "run/mirror.h"
 
 #include "base/error.h"
-#include "checkpoint/mirror_move.h"
-#include "checkpoint/tidy.h"
+#include "checkpoint/copy.h"
 #include "run/uploader.h"
 
 #include <stdlib.h>
 
 struct wp_mirror {
     wp_path directory;
-    wp_remote remote; /* the uploader has a listing of its own */
+    wp_inventory local; /* the uploader has these two of its own */
+    wp_inventory remote;
     wp_uploader *uploader;
     uint64_t last_commit;
     uint64_t known_commit; /* the highest on either side at opening */
@@ -18,55 +18,43 @@ struct wp_mirror {
     atomic_uint_fast64_t highest_submitted;
     bool has_checkpoints;
     atomic_bool stale; /* the uploader may have changed the bucket since it was listed */
-    wp_name fetched;   /* the last: downloading it again could mend nothing */
 };
-
-const wp_summary *wp_mirror_newest(const wp_mirror *mirror) {
-    const wp_remote_folder *newest = wp_remote_newest(&mirror->remote);
-    return newest && newest->facts && newest->facts->summary.file_count ? &newest->facts->summary
-                                                                        : NULL;
-}
 
 void wp_mirror_publish_state(wp_mirror *mirror) {
     wp_uploader_publish_state(mirror->uploader);
 }
 
-static void warn_if_forked(wp_mirror *mirror, const wp_catalog *local) {
-    const wp_remote_folder *newest = wp_remote_newest(&mirror->remote);
-    const wp_summary *there = wp_mirror_newest(mirror);
-    for (size_t i = 0; there && i < local->count; i++) {
-        const wp_summary *here = wp_catalog_summary(local, i);
-        if (here->about.commit == newest->commit && here->file_count &&
-            !wp_hash_equal(here->seal, there->seal)) {
-            wp_remote_say(&mirror->remote, WP_WARNING,
-                          "%s differs from %s/%s, so the run was continued in two places. It goes "
-                          "on from this folder, and retention will age the other line out.",
-                          here->about.path, wp_remote_url(&mirror->remote), newest->name.text);
-        }
+static wp_status warn_if_forked(const wp_mirror *mirror, wp_error *error) {
+    const wp_inventory_item *newest = wp_inventory_newest(&mirror->remote);
+    wp_counterparts here = {0};
+    WP_TRY(newest ? wp_inventory_counterparts(&mirror->local, newest, &here, error) : WP_OK);
+    if (here.rival) {
+        wp_inventory_say(&mirror->remote, WP_WARNING,
+                         "%s differs from %s, so the run was continued in two places. It goes on "
+                         "from this folder, and retention will age the other line out.",
+                         here.rival->folder.path, newest->folder.path);
     }
+    return WP_OK;
 }
 
-static wp_status survey(wp_mirror *mirror, const wp_catalog *local, const wp_io *io,
-                        wp_error *error) {
-    wp_remote *remote = &mirror->remote;
+static wp_status survey(wp_mirror *mirror, wp_error *error) {
+    wp_inventory *remote = &mirror->remote;
     const char *directory = mirror->directory.text;
-    const wp_watch watch = wp_watch_from(io);
     wp_error problem;
-    wp_status status = wp_remote_refresh(remote, &watch, &problem);
+    wp_status status = wp_inventory_refresh(remote, &problem);
     if (status == WP_OK) {
-        status = wp_remote_check_run(remote, mirror->run, directory, &watch, &problem);
+        status = wp_inventory_check_identity(remote, mirror->run, directory, &problem);
     }
     if (status == WP_OK) {
-        mirror->last_commit = remote->count ? remote->folders[remote->count - 1].commit : 0;
-        mirror->has_checkpoints = wp_remote_newest(remote) != NULL;
-        warn_if_forked(mirror, local);
-        return WP_OK;
+        mirror->last_commit = remote->entries.last_commit;
+        mirror->has_checkpoints = wp_inventory_newest(remote) != NULL;
+        return warn_if_forked(mirror, error);
     }
     if (status == WP_EXISTS || status == WP_TOO_NEW || status == WP_NO_MEMORY ||
         status == WP_CANCELLED) {
         return wp_error_copy(error, &problem);
     }
-    if (!local->count) {
+    if (!wp_inventory_newest(&mirror->local)) {
         wp_error_append(&problem,
                         " %s holds no checkpoint, so without the mirror there is no telling "
                         "whether this run is new.",
@@ -74,38 +62,37 @@ static wp_status survey(wp_mirror *mirror, const wp_catalog *local, const wp_io 
         problem.status = status == WP_NOT_FOUND ? WP_STORAGE : status;
         return wp_error_copy(error, &problem);
     }
-    wp_remote_free(remote);
-    wp_remote_say(remote, WP_WARNING, "%s Going on from %s alone.", problem.message, directory);
+    wp_inventory_free(remote);
+    wp_inventory_say(remote, WP_WARNING, "%s Going on from %s alone.", problem.message, directory);
     return WP_OK;
 }
 
 wp_status wp_mirror_open(const char *url, const char *directory, const wp_keep *keep,
-                         const wp_io *io, wp_mirror_say say, void *context, wp_mirror **out,
+                         const wp_io *io, wp_say_fn say, void *context, wp_mirror **out,
                          wp_error *error) {
     static const wp_keep no_rule = {.struct_size = sizeof no_rule};
     wp_status status = WP_OK;
-    wp_catalog local = {0};
     wp_mirror *mirror = calloc(1, sizeof *mirror);
     *out = NULL;
     if (!mirror) {
         return WP_OUT_OF_MEMORY(error);
     }
-    mirror->remote = (wp_remote){.say = say, .context = context};
+    mirror->local =
+        (wp_inventory){*WP_LOCAL(mirror->directory.text), say, context, .progress.io = io};
+    mirror->remote = mirror->local;
     WP_CHECK(wp_path_absolute(&mirror->directory, directory, error));
-    WP_CHECK(wp_s3_open(url, &mirror->remote.s3, error));
-    wp_s3_report_silence(mirror->remote.s3, say, context);
-    WP_CHECK(wp_catalog_add_run(&local, mirror->directory.text, error));
-    mirror->run = wp_catalog_run(&local);
-    WP_CHECK(survey(mirror, &local, io, error));
-    uint64_t local_commit = local.count ? local.items[local.count - 1]->commit : 0;
-    mirror->known_commit = wp_max(mirror->last_commit, local_commit);
+    WP_CHECK(wp_store_open(url, say, context, &mirror->remote.run, error));
+    WP_CHECK(wp_inventory_refresh(&mirror->local, error));
+    WP_CHECK(wp_inventory_identity(&mirror->local, &mirror->run, error));
+    WP_CHECK(survey(mirror, error));
+    const wp_inventory_item *newest = wp_inventory_newest(&mirror->local);
+    mirror->known_commit = wp_max(mirror->last_commit, newest ? newest->entry->commit : 0);
     WP_CHECK(wp_uploader_start(&mirror->remote, mirror->directory.text, keep ? keep : &no_rule,
                                mirror->known_commit, &mirror->uploader, error));
     *out = mirror;
     mirror = NULL;
 done:
     wp_mirror_close(mirror);
-    wp_catalog_free(&local);
     return status;
 }
 
@@ -119,31 +106,27 @@ bool wp_mirror_has_checkpoints(const wp_mirror *mirror) {
 
 /* The finding is noted in the bucket, so that retention there neither counts nor deletes a damaged
  * checkpoint, and nothing is copied from it. Failing to note it must not fail a resume. */
-static wp_status download(wp_mirror *mirror, wp_remote_folder *folder, const wp_io *io,
-                          wp_error *error) {
-    wp_remote *remote = &mirror->remote;
-    wp_watch watch = wp_watch_from(io);
-    wp_moved moved;
+static wp_status download(wp_mirror *mirror, wp_inventory_item *item, wp_error *error) {
+    wp_mirrored result;
     char size[32];
-    bool known = folder->facts->status != WP_OK;
-    wp_status status =
-        wp_mirror_download(remote, folder, mirror->directory.text, NULL, io, &moved, error);
-    if (status == WP_OK || (status == WP_CORRUPT && !known)) {
-        const wp_notes finding = {.damage = status == WP_OK ? "" : error->message};
-        (void)wp_tidy_note(remote, folder, &finding, &watch, NULL);
+    bool known = item->found.status != WP_OK;
+    wp_status status = wp_copy(item, &mirror->local, &result, error);
+    const wp_notes finding = {.damage = status == WP_OK ? "" : error->message};
+    if (status == WP_OK ? item->found.notes.damage && !item->found.notes_unreadable
+                        : status == WP_CORRUPT && !known) {
+        (void)wp_notes_update_in(&item->folder, &finding, NULL);
     }
     if (status == WP_OK) {
-        wp_remote_say(remote, WP_INFO, "Downloaded %s from %s (%s).", folder->name.text,
-                      wp_remote_url(remote), wp_size_format(moved.size_bytes, size));
+        wp_inventory_say(&mirror->remote, WP_INFO, "Downloaded %s from %s (%s).", result.name,
+                         mirror->remote.run.path, wp_size_format(result.size_bytes, size));
     }
     return status;
 }
 
 /* A rollback to a checkpoint that is here must work while the mirror is down. */
-static wp_status refresh(wp_mirror *mirror, bool has_fallback, const wp_watch *watch,
-                         wp_error *error) {
+static wp_status refresh(wp_mirror *mirror, bool has_fallback, wp_error *error) {
     wp_error problem;
-    wp_status status = wp_remote_refresh(&mirror->remote, watch, &problem);
+    wp_status status = wp_inventory_refresh(&mirror->remote, &problem);
     if (status == WP_OK) {
         return WP_OK;
     }
@@ -151,66 +134,45 @@ static wp_status refresh(wp_mirror *mirror, bool has_fallback, const wp_watch *w
     if (!has_fallback || status == WP_CANCELLED || status == WP_NO_MEMORY) {
         return wp_error_copy(error, &problem);
     }
-    wp_remote_free(&mirror->remote);
-    wp_remote_say(&mirror->remote, WP_WARNING, "%s", problem.message);
+    wp_inventory_free(&mirror->remote);
+    wp_inventory_say(&mirror->remote, WP_WARNING, "%s", problem.message);
     return WP_OK;
 }
 
-/* Invariant 4. Since opening, another writer may have come, or an outage may have ended. */
-static bool is_foreign(const wp_mirror *mirror, const wp_remote_folder *folder) {
-    const wp_summary *there = &folder->facts->summary;
-    if (!there->file_count) {
-        return false;
+/* Invariant 2. Since opening, another writer may have come, or an outage may have ended. */
+static wp_status check_origin(wp_mirror *mirror, const wp_inventory_item *item, bool *ours,
+                              wp_error *error) {
+    const wp_summary *there = &item->found.summary;
+    const wp_hash none = {0};
+    if (there->file_count && item->entry->commit > mirror->known_commit) {
+        return wp_uploader_sent(mirror->uploader, &mirror->local, item, ours, error);
     }
-    if (folder->commit <= mirror->known_commit) {
-        const wp_hash none = {0};
-        return !wp_hash_equal(mirror->run, none) && !wp_hash_equal(there->run, none) &&
-               !wp_hash_equal(mirror->run, there->run);
-    }
-    return !wp_uploader_owns(mirror->uploader, there->seal) &&
-           !wp_remote_has_twin(folder, mirror->directory.text);
+    *ours = wp_hash_equal(mirror->run, none) || wp_hash_equal(there->run, none) ||
+            wp_hash_equal(mirror->run, there->run);
+    return WP_OK;
 }
 
-wp_status wp_mirror_fetch(wp_mirror *mirror, uint64_t after_commit, uint64_t before_commit,
-                          const int64_t *step, const wp_io *io, bool *fetched, wp_error *error) {
-    wp_remote *remote = &mirror->remote;
-    wp_watch watch = wp_watch_from(io);
-    wp_error problem = {0};
-    *fetched = false;
+wp_status wp_mirror_list(wp_mirror *mirror, uint64_t after_commit, const wp_io *io,
+                         wp_inventory **out, wp_error *error) {
+    mirror->remote.progress.io = mirror->local.progress.io = io;
     /* Anything later would be another writer's. */
-    if (after_commit >= wp_max(mirror->known_commit, mirror->highest_submitted)) {
-        return WP_OK;
-    }
-    if (atomic_exchange(&mirror->stale, false)) {
-        mirror->fetched = (wp_name){0};
-        WP_TRY(refresh(mirror, after_commit > 0, &watch, error));
-    }
-    for (size_t i = remote->count; i > 0 && remote->folders[i - 1].commit > after_commit; i--) {
-        wp_remote_folder *folder = &remote->folders[i - 1];
-        if (folder->commit >= before_commit || (step && folder->step != *step) ||
-            strcmp(folder->name.text, mirror->fetched.text) == 0) {
-            continue;
-        }
-        WP_TRY(wp_remote_describe(remote, folder, &watch, error));
-        if (!folder->manifest || is_foreign(mirror, folder)) {
-            continue;
-        }
-        wp_status status = download(mirror, folder, io, &problem);
-        if (status == WP_OK) {
-            mirror->fetched = folder->name;
-            *fetched = true;
-            return WP_OK;
-        }
-        if (status != WP_CORRUPT) {
-            break;
-        }
-        wp_remote_say(remote, WP_DAMAGE, "%s", problem.message);
-        /* A step means its latest commit: an earlier one belongs to another history. */
-        if (step) {
-            break;
-        }
-    }
-    return problem.status == WP_OK ? WP_OK : wp_error_copy(error, &problem);
+    bool may_have = after_commit < wp_max(mirror->known_commit, mirror->highest_submitted);
+    *out = may_have ? &mirror->remote : NULL;
+    return may_have && atomic_exchange(&mirror->stale, false)
+               ? refresh(mirror, after_commit > 0, error)
+               : WP_OK;
+}
+
+wp_status wp_mirror_fetch(wp_mirror *mirror, wp_inventory_item *item, bool *fetched,
+                          wp_error *error) {
+    bool ours = false;
+    *fetched = false;
+    WP_TRY(wp_inventory_refresh(&mirror->local, error));
+    WP_TRY(wp_item_describe(item, error));
+    WP_TRY(wp_item_is_whole(item) ? check_origin(mirror, item, &ours, error) : WP_OK);
+    WP_TRY(ours ? download(mirror, item, error) : WP_OK);
+    *fetched = ours;
+    return WP_OK;
 }
 
 void wp_mirror_submit(wp_mirror *mirror, const char *folder_name) {
@@ -221,9 +183,9 @@ void wp_mirror_submit(wp_mirror *mirror, const char *folder_name) {
     wp_name skipped = wp_uploader_submit(mirror->uploader, folder_name);
     mirror->stale = true;
     if (*skipped.text) {
-        wp_remote_say(&mirror->remote, WP_WARNING,
-                      "The mirror %s is behind, so it skips %s and goes on with %s.",
-                      wp_remote_url(&mirror->remote), skipped.text, folder_name);
+        wp_inventory_say(&mirror->remote, WP_WARNING,
+                         "The mirror %s is behind, so it skips %s and goes on with %s.",
+                         mirror->remote.run.path, skipped.text, folder_name);
     }
 }
 
@@ -238,8 +200,9 @@ wp_status wp_mirror_wait(wp_mirror *mirror, const wp_io *io, wp_error *error) {
 void wp_mirror_close(wp_mirror *mirror) {
     if (mirror) {
         wp_uploader_close(mirror->uploader);
-        wp_remote_free(&mirror->remote);
-        wp_s3_close(mirror->remote.s3);
+        wp_inventory_free(&mirror->remote);
+        wp_inventory_free(&mirror->local);
+        wp_store_close(mirror->remote.run.store);
         free(mirror);
     }
 }

@@ -76,7 +76,7 @@ static wp_status await_leader(wp_mirror_wait_state *wait, uint64_t commit, wp_er
             return WP_OK;
         }
         WP_TRY(wp_progress_poll(&progress, error));
-        wp_clock_sleep(WP_WATCH_INTERVAL_NS);
+        wp_clock_sleep(WP_POLL_INTERVAL_NS);
     }
 }
 

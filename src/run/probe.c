@@ -72,25 +72,25 @@ static bool is_within(const char *path, const char *folder) {
 static wp_status start(wp_probe *probe, const char *home, const char *directory,
                        wp_run_options *options, wp_error *error) {
     wp_path allowed;
-    wp_path wanted;
+    wp_path absolute;
     WP_TRY(wp_path_join(&probe->reports, home, "reports", error));
     WP_TRY(wp_path_join(&probe->answers, home, "answers", error));
     WP_TRY(wp_path_join(&allowed, home, "run", error));
-    WP_TRY(wp_path_absolute(&wanted, directory, error));
+    WP_TRY(wp_path_absolute(&absolute, directory, error));
     /* A check starts its job many times and prunes hard. Neither may reach a real run. */
-    if (!is_within(wanted.text, allowed.text)) {
-        WP_TRY(report(probe, error, "outside %s", wanted.text));
+    if (!is_within(absolute.text, allowed.text)) {
+        WP_TRY(report(probe, error, "outside %s", absolute.text));
         return WP_FAIL(error, WP_INVALID,
                        "Under `waypost check`, a run must be in the folder that {} stands for, "
                        "and %s is not.",
-                       wanted.text);
+                       absolute.text);
     }
     WP_TRY(read_steps(probe, error));
     WP_TRY(wp_options_copy(&probe->keep, sizeof probe->keep, options->keep, "wp_keep", error));
     bool any_step = options->every_steps == 0 || options->every_ns != 0 ||
                     options->max_overhead != 0 || options->handle_signals;
     WP_TRY(report(probe, error, "open %" PRId64 " %d %s", options->every_steps, any_step,
-                  wanted.text));
+                  absolute.text));
 
     /* The best ones stay, because a job may load them when it has finished training. */
     probe->keep = (wp_keep){.struct_size = sizeof probe->keep,
@@ -133,7 +133,7 @@ static int compare_steps(const void *a, const void *b) {
     return (left > right) - (left < right);
 }
 
-bool wp_probe_wants_save(wp_probe *probe, int64_t step) {
+bool wp_probe_requests_save(wp_probe *probe, int64_t step) {
     if (probe == NULL) {
         return false;
     }

@@ -29,7 +29,7 @@ wp_status wp_probe_open(const char *directory, wp_run_options *options, wp_probe
                         wp_error *error);
 
 /* Call it in every advance, with the step just counted. Every rank gets the same answer. */
-bool wp_probe_wants_save(wp_probe *probe, int64_t step);
+bool wp_probe_requests_save(wp_probe *probe, int64_t step);
 
 /* Call it on the thread that committed, before the next save can commit; among ranks, on rank 0. */
 wp_status wp_probe_committed(const wp_probe *probe, const char *path, wp_error *error);

@@ -6,14 +6,24 @@
 
 #include <inttypes.h>
 
+/* The stores to resume from. Of two copies of a commit, the earlier store's is tried first. */
+enum { FOLDER, MIRROR, STORE_COUNT };
+
+typedef struct candidate {
+    uint64_t commit; /* 0 for none */
+    int store;
+    int64_t step;
+} candidate;
+
 typedef struct search {
     wp_run *run;
     wp_call call;
     const int64_t *step;
     bool live;
-    wp_run_entry tried; /* the last candidate; only older ones remain */
-    bool refetched;     /* it came from the mirror in place of a damaged one */
-    wp_buffer damage;   /* a line for each that was passed over */
+    wp_inventory folder;
+    wp_io io;         /* for the mirror */
+    candidate last;   /* on rank 0; only those after it remain */
+    wp_buffer damage; /* a line for each that was passed over */
     bool overwrote;
     int64_t next_sign_ns; /* of life, from rank 0 while it is busy with the mirror */
     wp_error lost_touch;
@@ -39,55 +49,55 @@ static bool give_sign_of_life(void *context, uint64_t done_bytes, uint64_t total
            wp_mirror_wait_poll(&job->wait, done_bytes, total_bytes);
 }
 
-static bool is_older(const wp_run_entry *a, const wp_run_entry *b) {
-    return a->commit < b->commit || (a->commit == b->commit && a->step < b->step);
+static bool comes_after(candidate a, candidate b) {
+    if (a.commit != b.commit) {
+        return a.commit < b.commit;
+    }
+    return a.store != b.store ? a.store > b.store : a.step < b.step;
 }
 
-static wp_status find_local(const search *job, const wp_run_entry *before, wp_run_entry *out,
+/* Gives NULL for a store that can have no commit later than `commit`. */
+static wp_status list_store(search *job, int store, uint64_t commit, wp_inventory **out,
                             wp_error *error) {
-    wp_status status = WP_OK;
-    wp_run_entries entries;
-    *out = (wp_run_entry){0};
-    WP_CHECK(wp_run_entries_list(job->run->config.directory, &entries, error));
-    for (size_t i = entries.count; i > 0 && !out->commit; i--) {
-        const wp_run_entry *entry = &entries.items[i - 1];
-        wp_commit_state state = WP_STATE_GONE;
-        wp_path folder;
-        if (entry->kind == WP_ENTRY_NAMED && is_older(entry, before) &&
-            (!job->step || entry->step == *job->step)) {
-            WP_CHECK(wp_path_join(&folder, job->run->config.directory, entry->name.text, error));
-            WP_CHECK(wp_commit_state_find(folder.text, &state, error));
-        }
-        if (state == WP_STATE_COMMITTED || state == WP_STATE_NO_MANIFEST) {
-            *out = *entry;
+    wp_mirror *mirror = job->run->config.mirror;
+    if (store == FOLDER) {
+        *out = &job->folder;
+        return wp_inventory_refresh(*out, error);
+    }
+    return mirror ? wp_mirror_list(mirror, commit, &job->io, out, error) : WP_OK;
+}
+
+/* Moves `last` on to the next whole checkpoint in any store. `out` is NULL if there is none. */
+static wp_status find_next(search *job, wp_inventory_item **out, wp_error *error) {
+    candidate next = {0};
+    *out = NULL;
+    for (int store = 0; store < STORE_COUNT; store++) {
+        wp_inventory *listed = NULL;
+        WP_TRY(list_store(job, store, next.commit, &listed, error));
+        for (size_t i = 0; listed && i < listed->count; i++) {
+            wp_inventory_item *item = &listed->items[i];
+            const candidate one = {item->entry->commit, store, item->entry->step};
+            /* A step means its latest commit: an earlier one belongs to another history. */
+            bool fits = !job->step || (one.step == *job->step &&
+                                       (!job->damage.size || one.commit == job->last.commit));
+            if (fits && wp_item_is_whole(item) && comes_after(one, job->last) &&
+                comes_after(next, one)) {
+                next = one;
+                *out = item;
+            }
         }
     }
-done:
-    wp_run_entries_free(&entries);
-    return status;
+    job->last = next;
+    return WP_OK;
 }
 
-static void add_damage(search *job, const wp_error *error) {
+static wp_status add_damage(search *job, wp_error *error) {
     wp_buffer_printf(&job->damage, "%s\n", error->message);
+    return wp_buffer_check(&job->damage, error);
 }
 
 static bool follows_rollback(const wp_run *run, const wp_summary *summary) {
     return summary->rolled_back && summary->resume_step == run->config.options.resume_step;
-}
-
-/* One whose manifest is damaged does not say, and is passed over as any other damaged one. */
-static wp_status drop_unless_after_rollback(const wp_run *run, wp_run_entry *entry,
-                                            wp_error *error) {
-    wp_catalog one = {0};
-    wp_path folder;
-    WP_TRY(wp_path_join(&folder, run->config.directory, entry->name.text, error));
-    wp_status status = wp_catalog_add_checkpoint(&one, folder.text, error);
-    const wp_summary *summary = status == WP_OK && one.count ? wp_catalog_summary(&one, 0) : NULL;
-    if (summary && summary->file_count && !follows_rollback(run, summary)) {
-        *entry = (wp_run_entry){0};
-    }
-    wp_catalog_free(&one);
-    return status;
 }
 
 /* A checkpoint that cannot be read says nothing here, and matters only if it is tried. */
@@ -99,46 +109,6 @@ static wp_status check_one_run(const wp_run *run, wp_error *error) {
                  : wp_catalog_check_one_run(&catalog, run->config.directory, error);
     wp_catalog_free(&catalog);
     return status;
-}
-
-/* The mirror may have something newer than the local candidate, or a good copy of the last one. */
-static wp_status find_next(search *job, wp_run_entry *out, wp_error *error) {
-    wp_run *run = job->run;
-    bool fetched = false;
-    WP_TRY(find_local(job, &job->tried, out, error));
-    if (!run->config.mirror) {
-        return WP_OK;
-    }
-    const wp_summary *there = job->after_rollback ? wp_mirror_newest(run->config.mirror) : NULL;
-    if (there && there->about.commit > out->commit && !follows_rollback(run, there)) {
-        *out = (wp_run_entry){0};
-        return WP_OK;
-    }
-    wp_run_entry before = {.commit = job->tried.commit + !job->refetched};
-    const wp_io io = {sizeof io, run->config.io.threads, .context = job,
-                      .progress = give_sign_of_life};
-    wp_status status = wp_mirror_fetch(run->config.mirror, out->commit, before.commit, job->step,
-                                       &io, &fetched, error);
-    if (status == WP_CORRUPT) {
-        add_damage(job, error);
-        return WP_OK;
-    }
-    WP_TRY(status);
-    job->refetched = fetched;
-    if (!fetched) {
-        return WP_OK;
-    }
-    /* A fetch of an older commit leaves the damaged folder where it is. */
-    WP_TRY(find_local(job, &before, out, error));
-    wp_opened_checkpoint *opened = NULL;
-    wp_path folder;
-    WP_TRY(wp_path_join(&folder, run->config.directory, out->name.text, error));
-    if (out->commit == job->tried.commit) {
-        status = wp_checkpoint_open(folder.text, 0, &opened, error);
-        status = status == WP_OK ? wp_checkpoint_verify_files(opened, 0, 1, &io, error) : status;
-        wp_checkpoint_close(opened);
-    }
-    return status == WP_CORRUPT ? find_local(job, &job->tried, out, error) : status;
 }
 
 static wp_status remember_damage(wp_run *run, const char *folder, const char *message,
@@ -277,11 +247,25 @@ done:
     return status;
 }
 
-static wp_status choose_next(search *job, wp_run_entry *entry, wp_error *error) {
-    WP_TRY(job->tried.commit > WP_MAX_COMMIT ? check_one_run(job->run, error) : WP_OK);
-    WP_TRY(find_next(job, entry, error));
-    return job->after_rollback && entry->commit ? drop_unless_after_rollback(job->run, entry, error)
-                                                : WP_OK;
+/* Leaves in `last` the next checkpoint to try, which is then in the folder. */
+static wp_status choose_next(search *job, wp_error *error) {
+    WP_TRY(job->last.commit > WP_MAX_COMMIT ? check_one_run(job->run, error) : WP_OK);
+    for (bool in_folder = false; !in_folder;) {
+        wp_inventory_item *item = NULL;
+        WP_TRY(find_next(job, &item, error));
+        WP_TRY(item && job->after_rollback ? wp_item_describe(item, error) : WP_OK);
+        /* A damaged manifest does not say what it follows, and is passed over as damage. */
+        if (!item || (job->after_rollback && item->found.summary.file_count &&
+                      !follows_rollback(job->run, &item->found.summary))) {
+            job->last = (candidate){0};
+            return WP_OK;
+        }
+        in_folder = job->last.store == FOLDER;
+        wp_status status =
+            in_folder ? WP_OK : wp_mirror_fetch(job->run->config.mirror, item, &in_folder, error);
+        WP_TRY(status == WP_CORRUPT ? add_damage(job, error) : status);
+    }
+    return WP_OK;
 }
 
 static wp_status try_or_heal(search *job, const char *folder, wp_error *error) {
@@ -297,13 +281,12 @@ static wp_status try_or_heal(search *job, const char *folder, wp_error *error) {
 
 static wp_status agree_on_next(search *job, wp_agreement *agreement, wp_error *error) {
     wp_run *run = job->run;
-    wp_run_entry entry = {0};
-    wp_status status = wp_ranks_lead(&run->ranks) ? choose_next(job, &entry, error) : WP_OK;
+    wp_status status = wp_ranks_lead(&run->ranks) ? choose_next(job, error) : WP_OK;
     if (job->lost_touch.status != WP_OK) {
         return wp_error_copy(error, &job->lost_touch);
     }
     do {
-        *agreement = (wp_agreement){.leader = {entry.commit, (uint64_t)entry.step},
+        *agreement = (wp_agreement){.leader = {job->last.commit, (uint64_t)job->last.step},
                                     .highest = job->damage.size ? MET_DAMAGE : 0};
         WP_TRY(wp_ranks_agree(&run->ranks, job->call, run->step, status, agreement, error));
     } while (agreement->highest == STILL_FETCHING);
@@ -319,21 +302,14 @@ static wp_status search_back(search *job, bool *found, wp_error *error) {
         if (!agreement.leader[0]) {
             return agreement.highest ? WP_CORRUPT : WP_OK;
         }
-        /* A step means its latest commit: an earlier one belongs to another history. */
-        if (job->step && agreement.highest && agreement.leader[0] != job->tried.commit) {
-            return WP_CORRUPT;
-        }
-        job->tried =
-            (wp_run_entry){.commit = agreement.leader[0], .step = (int64_t)agreement.leader[1]};
-        WP_TRY(wp_path_join(&folder, run->config.directory,
-                            wp_name_checkpoint(job->tried.commit, job->tried.step).text, error));
+        const wp_name name = wp_name_checkpoint(agreement.leader[0], (int64_t)agreement.leader[1]);
+        WP_TRY(wp_path_join(&folder, run->config.directory, name.text, error));
         wp_status status = try_or_heal(job, folder.text, error);
         if (status != WP_CORRUPT) {
             *found = status == WP_OK;
             return status;
         }
-        add_damage(job, error);
-        WP_TRY(wp_buffer_check(&job->damage, error));
+        WP_TRY(add_damage(job, error));
         WP_TRY(remember_damage(run, folder.text, error->message, error));
     }
     return WP_OK;
@@ -345,7 +321,10 @@ static wp_status go_back(wp_run *run, const int64_t *step, bool live, bool after
                   live ? WP_CALL_RESTORE : WP_CALL_RESUME,
                   step,
                   live,
-                  .tried.commit = WP_MAX_COMMIT + 1,
+                  .folder.run = *WP_LOCAL(run->config.directory),
+                  .io = {sizeof(wp_io), run->config.io.threads, .context = &job,
+                         .progress = give_sign_of_life},
+                  .last.commit = WP_MAX_COMMIT + 1,
                   .wait = wp_mirror_wait_begin(&run->config),
                   .after_rollback = after_rollback};
     wp_path unused;
@@ -378,6 +357,7 @@ static wp_status go_back(wp_run *run, const int64_t *step, bool live, bool after
     if (status != WP_OK && job.overwrote) {
         wp_error_append(error, WP_OVERWRITTEN);
     }
+    wp_inventory_free(&job.folder);
     wp_buffer_free(&job.damage);
     return status;
 }

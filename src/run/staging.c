@@ -48,10 +48,10 @@ static uint64_t headroom(wp_peak *peak, wp_memory_use use, uint64_t area_bytes, 
                    transient);
 }
 
-uint64_t wp_staging_allowance(wp_staging *staging, uint64_t wanted_bytes, int ranks,
+uint64_t wp_staging_allowance(wp_staging *staging, uint64_t needed_bytes, int ranks,
                               bool peak_known) {
     uint64_t limit = staging->limit_bytes ? staging->limit_bytes : UINT64_MAX;
-    if (wanted_bytes <= HUGE_PAGE_BYTES) {
+    if (needed_bytes <= HUGE_PAGE_BYTES) {
         return wp_min(limit, HUGE_PAGE_BYTES);
     }
     stop_warming(staging);
@@ -62,7 +62,7 @@ uint64_t wp_staging_allowance(wp_staging *staging, uint64_t wanted_bytes, int ra
     uint64_t room =
         wp_min(wp_less(mapped, MAPPED_RESERVE_BYTES), wp_less(resident, RESIDENT_RESERVE_BYTES));
     uint64_t allowance = wp_round_down(room / (peak_known ? SHARE : BLIND_SHARE), HUGE_PAGE_BYTES);
-    staging->tight = wanted_bytes > room / BLIND_SHARE;
+    staging->tight = needed_bytes > room / BLIND_SHARE;
     if (staging->size_bytes > allowance) {
         wp_staging_free(staging);
     }

@@ -27,7 +27,7 @@ typedef struct wp_staging {
 
 /* The size that the area may have: within its limit, out of what training leaves at its peak, on a
  * machine that so many ranks share. An area that is larger is given back. */
-uint64_t wp_staging_allowance(wp_staging *staging, uint64_t wanted_bytes, int ranks,
+uint64_t wp_staging_allowance(wp_staging *staging, uint64_t needed_bytes, int ranks,
                               bool peak_known);
 
 /* Whether a limit on address space leaves room for a writer's thread, whose stack and heap stay

@@ -1,11 +1,10 @@
 #include "run/uploader.h"
 
 #include "base/error.h"
-#include "checkpoint/mirror_move.h"
-#include "checkpoint/tidy.h"
+#include "checkpoint/copy.h"
 #include "policy/retention.h"
 #include "run/mirror.h"
-#include "s3/crew.h"
+#include "s3/http.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,7 +23,8 @@ struct wp_uploader {
 
     /* The thread's own. */
     wp_io io;
-    wp_remote remote;
+    wp_inventory local;
+    wp_inventory remote;
     uint64_t known_commit;
     wp_buffer arrived_seals; /* of all that it saw whole in the bucket */
     wp_error last_warning;
@@ -74,8 +74,8 @@ static bool go_on(void *context, uint64_t done_bytes, uint64_t total_bytes) {
 static void warn_once(wp_uploader *uploader, const wp_error *problem, const char *consequence) {
     if (problem->status != WP_CANCELLED &&
         strcmp(problem->message, uploader->last_warning.message) != 0) {
-        wp_remote_say(&uploader->remote, problem->status == WP_CORRUPT ? WP_DAMAGE : WP_WARNING,
-                      "%s %s", problem->message, consequence);
+        wp_inventory_say(&uploader->remote, problem->status == WP_CORRUPT ? WP_DAMAGE : WP_WARNING,
+                         "%s %s", problem->message, consequence);
         uploader->last_warning = *problem;
     }
 }
@@ -91,11 +91,15 @@ static wp_status add_seal(wp_buffer *seals, wp_hash seal, wp_error *error) {
     return wp_buffer_check(seals, error);
 }
 
-bool wp_uploader_owns(wp_uploader *uploader, wp_hash seal) {
+wp_status wp_uploader_sent(wp_uploader *uploader, const wp_inventory *local,
+                           const wp_inventory_item *item, bool *sent, wp_error *error) {
+    wp_counterparts here = {0};
     pthread_mutex_lock(&uploader->lock);
-    bool owns = has_seal(&uploader->own_seals, seal);
+    *sent = has_seal(&uploader->own_seals, item->found.summary.seal);
     pthread_mutex_unlock(&uploader->lock);
-    return owns;
+    WP_TRY(*sent ? WP_OK : wp_inventory_counterparts(local, item, &here, error));
+    *sent = *sent || here.same;
+    return WP_OK;
 }
 
 static wp_status claim(wp_uploader *uploader, wp_hash seal, wp_error *error) {
@@ -105,58 +109,55 @@ static wp_status claim(wp_uploader *uploader, wp_hash seal, wp_error *error) {
     return status;
 }
 
-static wp_status check_sole_writer(wp_uploader *uploader, const wp_watch *watch, wp_error *error) {
-    wp_remote *remote = &uploader->remote;
-    wp_remote_folder *newest = wp_remote_newest(remote);
-    if (!newest || newest->commit <= uploader->known_commit) {
+static wp_status check_sole_writer(wp_uploader *uploader, wp_error *error) {
+    wp_inventory_item *newest = wp_inventory_newest(&uploader->remote);
+    bool sent = false;
+    if (!newest || newest->entry->commit <= uploader->known_commit) {
         return WP_OK;
     }
-    WP_TRY(wp_remote_describe(remote, newest, watch, error));
-    if (!newest->manifest || wp_uploader_owns(uploader, newest->facts->summary.seal) ||
-        wp_remote_has_twin(newest, uploader->directory)) {
-        uploader->known_commit = newest->commit;
+    WP_TRY(wp_item_describe(newest, error));
+    WP_TRY(wp_uploader_sent(uploader, &uploader->local, newest, &sent, error));
+    if (sent || !wp_item_is_whole(newest)) {
+        uploader->known_commit = newest->entry->commit;
         return WP_OK;
     }
     return WP_FAIL(error, WP_EXISTS,
                    "%s holds %s, which did not come from %s: the run is being continued "
                    "elsewhere, or was while the mirror could not be reached.",
-                   wp_remote_url(remote), newest->name.text, uploader->directory);
+                   uploader->remote.run.path, newest->entry->name.text, uploader->directory);
 }
 
-static wp_status upload(wp_uploader *uploader, const char *name, wp_moved *moved, wp_error *error) {
-    wp_status status = WP_OK;
-    wp_remote *remote = &uploader->remote;
-    wp_watch watch = wp_watch_from(&uploader->io);
-    wp_parcel parcel = {0};
+/* The folder is listed last, so that it shows whatever a push has taken from it to the mirror. */
+static wp_status upload(wp_uploader *uploader, const char *name, wp_mirrored *result,
+                        wp_error *error) {
+    wp_inventory *remote = &uploader->remote;
+    wp_inventory_item *item = NULL;
     char size[32];
-    WP_CHECK(wp_parcel_load(&parcel, uploader->directory, name, error));
-    const wp_summary *summary = &parcel.manifest.summary;
-    WP_CHECK(wp_remote_refresh(remote, &watch, error));
-    WP_CHECK(wp_remote_check_run(remote, summary->run, uploader->directory, &watch, error));
-    WP_CHECK(check_sole_writer(uploader, &watch, error));
-    WP_CHECK(claim(uploader, summary->seal, error));
-    WP_CHECK(wp_mirror_upload(remote, &parcel, &uploader->io, moved, error));
-    WP_CHECK(add_seal(&uploader->arrived_seals, summary->seal, error));
-    if (!moved->was_present) {
-        wp_remote_say(remote, WP_INFO, "Mirrored %s to %s (%s sent).", name, wp_remote_url(remote),
-                      wp_size_format(moved->moved_bytes, size));
+    WP_TRY(wp_inventory_refresh(remote, error));
+    WP_TRY(wp_inventory_refresh(&uploader->local, error));
+    WP_TRY(wp_inventory_get(&uploader->local, name, &item, error));
+    const wp_summary *summary = &item->found.summary;
+    WP_TRY(wp_inventory_check_identity(remote, summary->run, uploader->directory, error));
+    WP_TRY(check_sole_writer(uploader, error));
+    WP_TRY(summary->file_count ? claim(uploader, summary->seal, error) : WP_OK);
+    WP_TRY(wp_copy_if_missing(item, remote, result, error));
+    if (!result->was_present) {
+        wp_inventory_say(remote, WP_INFO, "Mirrored %s to %s (%s sent).", name, remote->run.path,
+                         wp_size_format(result->moved_bytes, size));
     }
-done:
-    wp_parcel_free(&parcel);
-    return status;
+    return add_seal(&uploader->arrived_seals, summary->seal, error);
 }
 
-/* Invariant 3: `fresh` has just been confirmed whole. Pins go first, so that they count. */
-static wp_status tidy(wp_uploader *uploader, const char *fresh, wp_error *error) {
-    wp_remote *remote = &uploader->remote;
-    wp_watch watch = wp_watch_from(&uploader->io);
-    WP_TRY(wp_tidy_notes(remote, uploader->directory, &watch, error));
-    const wp_remote_folder *whole = fresh ? wp_remote_find(remote, fresh) : NULL;
-    if (whole) {
-        WP_TRY(wp_tidy_retire(remote, uploader->keep, whole, &watch, error));
-        WP_TRY(wp_tidy_sweep(remote, whole->commit, &watch, error));
+/* Invariant 1: `fresh` has just been confirmed whole. Pins go first, so that they count. */
+static wp_status clean_up(wp_uploader *uploader, const char *fresh, wp_error *error) {
+    wp_inventory *remote = &uploader->remote;
+    WP_TRY(wp_copy_notes(uploader->local.items, uploader->local.count, remote, error));
+    const wp_inventory_item *whole = fresh ? wp_inventory_find(remote, fresh) : NULL;
+    if (!wp_item_is_whole(whole)) {
+        return WP_OK;
     }
-    return WP_OK;
+    WP_TRY(wp_inventory_retire(remote, uploader->keep, whole->entry, error));
+    return wp_inventory_sweep(remote, whole->entry->commit, error);
 }
 
 /* Sets what is uploading, unless a commit waits. An empty name always succeeds. */
@@ -170,43 +171,36 @@ static bool hold_if_idle(wp_uploader *uploader, const char *name) {
     return idle;
 }
 
-static bool is_missing(const wp_uploader *uploader, const char *name) {
-    const wp_remote_folder *there = wp_remote_find(&uploader->remote, name);
-    return !there || !there->manifest;
-}
-
 /* Spares reading every manifest after every commit. */
-static wp_status any_missing(const wp_uploader *uploader, bool *missing, wp_error *error) {
-    wp_run_entries entries;
-    wp_status status = wp_run_entries_list(uploader->directory, &entries, error);
-    for (size_t i = 0; status == WP_OK && i < entries.count && !*missing; i++) {
-        const wp_run_entry *entry = &entries.items[i];
-        *missing = entry->kind == WP_ENTRY_NAMED && is_missing(uploader, entry->name.text);
+static bool any_missing(const wp_uploader *uploader) {
+    bool missing = false;
+    for (size_t i = 0; i < uploader->local.count && !missing; i++) {
+        const char *name = uploader->local.items[i].entry->name.text;
+        missing = !wp_item_is_whole(wp_inventory_find(&uploader->remote, name));
     }
-    wp_run_entries_free(&entries);
-    return status;
+    return missing;
 }
 
 /* Skipping ahead must not cost the checkpoints that the user singled out. */
 static wp_status catch_up(wp_uploader *uploader, wp_error *error) {
     wp_status status = WP_OK;
     wp_catalog local = {0};
-    bool missing = false;
-    WP_TRY(any_missing(uploader, &missing, error));
-    WP_CHECK(missing ? wp_catalog_add_run(&local, uploader->directory, error) : WP_OK);
+    WP_CHECK(any_missing(uploader) ? wp_catalog_add_run(&local, uploader->directory, error)
+                                   : WP_OK);
     WP_CHECK(wp_retention_decide(uploader->keep, local.items, local.count, &local.arena, error));
     /* The newest is left to its own submission. */
     for (size_t i = 0; i + 1 < local.count; i++) {
         const wp_checkpoint *checkpoint = local.items[i];
         const char *name = wp_path_name(checkpoint->path);
-        const wp_remote_folder *there = wp_remote_find(&uploader->remote, name);
-        bool just_retired = there && !there->object_count;
+        const wp_inventory_item *there = wp_inventory_find(&uploader->remote, name);
+        bool missing = !there || there->state == WP_ITEM_UNFINISHED;
         bool had_arrived = has_seal(&uploader->arrived_seals, wp_catalog_summary(&local, i)->seal);
-        bool wanted = checkpoint->keep &&
-                      (checkpoint->pinned || (checkpoint->keep & (WP_KEEP_BEST | WP_KEEP_HEALTHY)));
-        if (wanted && !checkpoint->damage && is_missing(uploader, name) && !just_retired &&
-            (checkpoint->pinned || !had_arrived) && hold_if_idle(uploader, name)) {
-            WP_CHECK(upload(uploader, name, &(wp_moved){0}, error));
+        bool singled_out =
+            checkpoint->keep &&
+            (checkpoint->pinned || (checkpoint->keep & (WP_KEEP_BEST | WP_KEEP_HEALTHY)));
+        if (singled_out && !checkpoint->damage && missing && (checkpoint->pinned || !had_arrived) &&
+            hold_if_idle(uploader, name)) {
+            WP_CHECK(upload(uploader, name, &(wp_mirrored){0}, error));
         }
     }
 done:
@@ -218,11 +212,11 @@ done:
 /* Uploads `name` if the bucket lacks it, and returns how that went. Trouble with the upkeep that
  * follows loses nothing, so it is only a warning. */
 static wp_status serve(wp_uploader *uploader, const char *name, wp_error *error) {
-    wp_moved moved = {0};
+    wp_mirrored result = {0};
     wp_error problem;
-    WP_TRY(upload(uploader, name, &moved, error));
+    WP_TRY(upload(uploader, name, &result, error));
     (void)hold_if_idle(uploader, "");
-    if (tidy(uploader, moved.was_present ? NULL : name, &problem) != WP_OK) {
+    if (clean_up(uploader, result.was_present ? NULL : name, &problem) != WP_OK) {
         warn_once(uploader, &problem, "The mirror may keep more than the rules ask for.");
     }
     if (catch_up(uploader, &problem) != WP_OK) {
@@ -275,7 +269,7 @@ static void *work(void *context) {
         if (!*uploader->queued.text) {
             pthread_cond_wait(&uploader->changed, &uploader->lock);
         } else if (pause_ns > 0) {
-            wp_crew_wait(&uploader->changed, &uploader->lock, pause_ns);
+            wp_condition_wait(&uploader->changed, &uploader->lock, pause_ns);
         } else {
             take_turn(uploader);
         }
@@ -285,7 +279,8 @@ static void *work(void *context) {
 }
 
 static void free_uploader(wp_uploader *uploader) {
-    wp_remote_free(&uploader->remote);
+    wp_inventory_free(&uploader->local);
+    wp_inventory_free(&uploader->remote);
     wp_buffer_free(&uploader->arrived_seals);
     wp_buffer_free(&uploader->own_seals);
     pthread_cond_destroy(&uploader->changed);
@@ -293,7 +288,7 @@ static void free_uploader(wp_uploader *uploader) {
     free(uploader);
 }
 
-wp_status wp_uploader_start(const wp_remote *remote, const char *directory, const wp_keep *keep,
+wp_status wp_uploader_start(const wp_inventory *remote, const char *directory, const wp_keep *keep,
                             uint64_t known_commit, wp_uploader **out, wp_error *error) {
     wp_uploader *uploader = calloc(1, sizeof *uploader);
     if (!uploader) {
@@ -302,11 +297,12 @@ wp_status wp_uploader_start(const wp_remote *remote, const char *directory, cons
     uploader->directory = directory;
     uploader->keep = keep;
     uploader->known_commit = known_commit;
+    uploader->local.run = *WP_LOCAL(directory);
     uploader->remote =
-        (wp_remote){.s3 = remote->s3, .say = remote->say, .context = remote->context};
+        (wp_inventory){remote->run, remote->say, remote->context, .progress.io = &uploader->io};
     uploader->io = (wp_io){sizeof(wp_io), VERIFY_THREADS, .context = uploader, .progress = go_on};
     pthread_mutex_init(&uploader->lock, NULL);
-    wp_crew_condition_init(&uploader->changed);
+    pthread_cond_init(&uploader->changed, NULL);
     if (!wp_thread_start(&uploader->thread, work, uploader)) {
         free_uploader(uploader);
         return WP_FAIL(error, WP_NO_MEMORY, "Could not start a thread.");
@@ -355,16 +351,14 @@ bool wp_uploader_holds(wp_uploader *uploader, const char *name) {
  * and the latest pins and metrics are carried over. */
 wp_status wp_uploader_wait(wp_uploader *uploader, const wp_io *io, wp_error *error) {
     wp_status status = WP_OK;
-    wp_watch watch = wp_watch_from(io);
     pthread_mutex_lock(&uploader->lock);
     uint64_t ticket = *uploader->submitted.text ? ++uploader->waits : 0;
     queue_submitted(uploader);
     while (status == WP_OK && uploader->waits_served < ticket) {
-        wp_crew_wait(&uploader->changed, &uploader->lock, WP_WATCH_INTERVAL_NS);
+        wp_condition_wait(&uploader->changed, &uploader->lock, WP_POLL_INTERVAL_NS);
         pthread_mutex_unlock(&uploader->lock);
-        watch.total_bytes = uploader->total_bytes;
-        watch.done_bytes = wp_min(uploader->done_bytes, watch.total_bytes);
-        status = wp_watch_poll(&watch, error);
+        wp_progress progress = {io, uploader->total_bytes, .done_bytes = uploader->done_bytes};
+        status = wp_progress_poll(&progress, error);
         pthread_mutex_lock(&uploader->lock);
     }
     if (status == WP_OK && uploader->outcome.status != WP_OK) {

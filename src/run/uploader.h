@@ -1,21 +1,22 @@
-/* The thread that keeps a bucket up to date with a run. */
+/* The thread that keeps a mirror up to date with a run. */
 #ifndef WP_RUN_UPLOADER_H
 #define WP_RUN_UPLOADER_H
 
-#include "checkpoint/remote.h"
+#include "checkpoint/inventory.h"
 
 typedef struct wp_uploader wp_uploader;
 
-/* Borrows all that the arguments point to, and of `remote` only its client and its callback. A
- * commit past `known_commit` that it finds in the bucket and did not send is another writer's. */
-wp_status wp_uploader_start(const wp_remote *remote, const char *directory, const wp_keep *keep,
+/* Borrows all that the arguments point to, and of `remote` only its store and its callback. A
+ * commit past `known_commit` that it finds in the mirror and did not send is another writer's. */
+wp_status wp_uploader_start(const wp_inventory *remote, const char *directory, const wp_keep *keep,
                             uint64_t known_commit, wp_uploader **out, wp_error *error);
 
 /* Returns the checkpoint that was waiting and is now skipped, or an empty name. */
 wp_name wp_uploader_submit(wp_uploader *uploader, const char *name);
 
-/* Whether the checkpoint with this seal was ever submitted to it, or uploaded by it. */
-bool wp_uploader_owns(wp_uploader *uploader, wp_hash seal);
+/* Whether a described item of the mirror was ever submitted or uploaded here, or is in `local`. */
+wp_status wp_uploader_sent(wp_uploader *uploader, const wp_inventory *local,
+                           const wp_inventory_item *item, bool *sent, wp_error *error);
 
 /* As their namesakes in run/mirror.h. */
 void wp_uploader_publish_state(wp_uploader *uploader);

@@ -38,11 +38,14 @@ struct wp_s3 {
     size_t idle_count;
 };
 
-wp_status wp_s3_open(const char *url, wp_s3 **out, wp_error *error) {
+wp_status wp_s3_open(const char *url, void (*say)(void *, wp_level, const char *), void *context,
+                     wp_s3 **out, wp_error *error) {
     wp_s3 *s3 = calloc(1, sizeof *s3);
     if (!s3) {
         return WP_OUT_OF_MEMORY(error);
     }
+    s3->say = say;
+    s3->context = context;
     pthread_mutex_init(&s3->lock, NULL);
     wp_status status = WP_OK;
     wp_endpoint endpoint;
@@ -83,13 +86,6 @@ int wp_s3_connections(const wp_s3 *s3) {
     return (int)wp_min((uint64_t)s3->settings.connections, MAX_IDLE);
 }
 
-void wp_s3_report_silence(wp_s3 *s3,
-                          void (*say)(void *context, wp_level level, const char *message),
-                          void *context) {
-    s3->say = say;
-    s3->context = context;
-}
-
 static void tell_silence(void *context) {
     wp_s3 *s3 = context;
     if (s3->say && !atomic_exchange(&s3->silence_told, true)) {
@@ -126,7 +122,7 @@ static bool same_keys(const wp_credentials *a, const wp_credentials *b) {
 
 /* Looks for credentials if there are none, if they expire soon or if they are the `refused` ones.
  * The lock is held meanwhile, so that one credential_process serves all threads. */
-static wp_status get_identity(wp_s3 *s3, const wp_credentials *refused, const wp_watch *watch,
+static wp_status get_identity(wp_s3 *s3, const wp_credentials *refused, wp_progress *progress,
                               identity *out, wp_error *error) {
     pthread_mutex_lock(&s3->lock);
     wp_credentials *held = &s3->current.credentials;
@@ -137,7 +133,7 @@ static wp_status get_identity(wp_s3 *s3, const wp_credentials *refused, const wp
                   now >= s3->renewed + RENEW_INTERVAL_SECONDS;
     wp_status status = WP_OK;
     if (unusable || ageing) {
-        status = wp_credentials_find(&s3->settings, watch, &out->credentials, error);
+        status = wp_credentials_find(&s3->settings, progress, &out->credentials, error);
         if (status == WP_OK) {
             *held = out->credentials;
         }
@@ -152,7 +148,7 @@ static wp_status get_identity(wp_s3 *s3, const wp_credentials *refused, const wp
 }
 
 static wp_status send_signed(wp_s3 *s3, const wp_s3_request *request, const identity *signer,
-                             const wp_watch *watch, wp_http_reply *reply, wp_error *error) {
+                             wp_progress *progress, wp_http_reply *reply, wp_error *error) {
     wp_endpoint endpoint;
     wp_sha256_text hash = {"UNSIGNED-PAYLOAD"};
     char key[WP_S3_MAX_KEY_BYTES + 1];
@@ -164,7 +160,7 @@ static wp_status send_signed(wp_s3 *s3, const wp_s3_request *request, const iden
                                s3->settings.addressing, &endpoint, error));
     /* TLS already protects a body on its way, so a file's is hashed only over plain HTTP. */
     if (!request->body.file || !endpoint.secure) {
-        WP_TRY(wp_sha256_of(&request->body, watch, &hash, error));
+        WP_TRY(wp_sha256_of(&request->body, progress, &hash, error));
     }
     const wp_unsigned_request plain = {.method = request->method,
                                        .endpoint = &endpoint,
@@ -180,10 +176,11 @@ static wp_status send_signed(wp_s3 *s3, const wp_s3_request *request, const iden
     wp_http *http = NULL;
     WP_CHECK(wp_sign(&plain, &signer->credentials, &url, &headers, error));
     WP_CHECK(borrow_connection(s3, &http, error));
-    WP_CHECK(wp_http_send(http,
-                          &(wp_http_request){request->method, url.data, headers.data, request->body,
-                                             request->target, tell_silence, s3},
-                          watch, reply, error));
+    WP_CHECK(
+        wp_http_send(http,
+                     &(wp_http_request){request->method, url.data, headers.data, request->body,
+                                        request->target, request->target_bytes, tell_silence, s3},
+                     progress, reply, error));
 done:
     return_connection(s3, http);
     wp_buffer_free(&url);
@@ -257,7 +254,7 @@ static wp_status judge(const wp_s3_request *request, const wp_credentials *crede
 
 /* Whether a refused request is worth sending again with another region or newer credentials. */
 static bool correct_identity(wp_s3 *s3, const identity *used, const wp_http_reply *reply,
-                             const wp_watch *watch) {
+                             wp_progress *progress) {
     if (wp_region_is_valid(reply->region) && strcmp(reply->region, used->region) != 0) {
         pthread_mutex_lock(&s3->lock);
         memcpy(s3->current.region, reply->region, sizeof s3->current.region);
@@ -267,7 +264,7 @@ static bool correct_identity(wp_s3 *s3, const identity *used, const wp_http_repl
     /* AWS refuses an expired token with 400, and other stores with 403. */
     identity renewed;
     return (reply->status == 400 || reply->status == 403) &&
-           get_identity(s3, &used->credentials, watch, &renewed, NULL) == WP_OK &&
+           get_identity(s3, &used->credentials, progress, &renewed, NULL) == WP_OK &&
            !same_keys(&renewed.credentials, &used->credentials);
 }
 
@@ -286,21 +283,21 @@ void wp_s3_reply_free(wp_s3_reply *reply) {
     *reply = (wp_s3_reply){0};
 }
 
-static wp_status keep_trying(wp_s3 *s3, const wp_s3_request *request, const wp_watch *watch,
+static wp_status keep_trying(wp_s3 *s3, const wp_s3_request *request, wp_progress *progress,
                              wp_s3_reply *answer, wp_error *error) {
     wp_http_reply *reply = &answer->http;
     int corrections_left = 2;
     for (int failures = 0;;) {
         identity signer;
         wp_s3_reply_free(answer);
-        WP_TRY(get_identity(s3, NULL, watch, &signer, error));
-        wp_status status = send_signed(s3, request, &signer, watch, reply, error);
+        WP_TRY(get_identity(s3, NULL, progress, &signer, error));
+        wp_status status = send_signed(s3, request, &signer, progress, reply, error);
         if (status == WP_OK) {
             s3->answered = true;
             s3->silence_told = false;
             status = judge(request, &signer.credentials, answer, error);
             if (status == WP_STORAGE && !reply->transient && corrections_left-- > 0 &&
-                correct_identity(s3, &signer, reply, watch)) {
+                correct_identity(s3, &signer, reply, progress)) {
                 continue;
             }
         }
@@ -315,14 +312,14 @@ static wp_status keep_trying(wp_s3 *s3, const wp_s3_request *request, const wp_w
             }
             return status;
         }
-        WP_TRY(wp_watch_sleep(watch, pause_ns(failures), error));
+        WP_TRY(wp_progress_sleep(progress, pause_ns(failures), error));
     }
 }
 
-wp_status wp_s3_send(wp_s3 *s3, const wp_s3_request *request, const wp_watch *watch,
+wp_status wp_s3_send(wp_s3 *s3, const wp_s3_request *request, wp_progress *progress,
                      wp_s3_reply *reply, wp_error *error) {
     wp_s3_reply unread = {0};
-    wp_status status = keep_trying(s3, request, watch, reply ? reply : &unread, error);
+    wp_status status = keep_trying(s3, request, progress, reply ? reply : &unread, error);
     wp_s3_reply_free(&unread);
     if (status != WP_OK && status != WP_CANCELLED) {
         wp_error_prepend(error, "Could not %s %s%s%s. ", request->action, s3->location.url,

@@ -15,7 +15,8 @@ typedef struct wp_s3_request {
     wp_field query[WP_MAX_FIELDS];
     wp_field headers[WP_MAX_FIELDS];
     wp_span body;
-    wp_span target;
+    char *target; /* as in wp_http_request */
+    size_t target_bytes;
     /* The root element of a successful reply, if it is XML. S3 may send status 200 at once, and
      * only later an error or half a document. */
     const char *root;
@@ -30,14 +31,11 @@ typedef struct wp_s3_reply {
 
 void wp_s3_reply_free(wp_s3_reply *reply);
 
-/* Reads the settings. It sends nothing and needs no credentials yet. */
-wp_status wp_s3_open(const char *url, wp_s3 **out, wp_error *error);
+/* Reads the settings. It sends nothing and needs no credentials yet. `say`, unless it is NULL, is
+ * told on any thread when the server falls silent. */
+wp_status wp_s3_open(const char *url, void (*say)(void *, wp_level, const char *), void *context,
+                     wp_s3 **out, wp_error *error);
 void wp_s3_close(wp_s3 *s3);
-
-/* Has `say` told, on any thread, when the server falls silent. Call it before the first request. */
-void wp_s3_report_silence(wp_s3 *s3,
-                          void (*say)(void *context, wp_level level, const char *message),
-                          void *context);
 
 const wp_location *wp_s3_location(const wp_s3 *s3);
 bool wp_s3_is_aws(const wp_s3 *s3);
@@ -45,7 +43,7 @@ int wp_s3_connections(const wp_s3 *s3);
 
 /* A missing bucket, object or upload gives WP_NOT_FOUND, and a condition that does not hold
  * WP_EXISTS. `reply` may be NULL. Free it whatever the result. */
-wp_status wp_s3_send(wp_s3 *s3, const wp_s3_request *request, const wp_watch *watch,
+wp_status wp_s3_send(wp_s3 *s3, const wp_s3_request *request, wp_progress *progress,
                      wp_s3_reply *reply, wp_error *error);
 
 #endif

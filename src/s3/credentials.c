@@ -118,7 +118,7 @@ static int spawn(const char *command, int output, pid_t *child) {
 
 /* Waits for the child's exit, not for the pipe's end: a process forked meanwhile, such as a data
  * worker, may hold the pipe open. */
-static wp_status collect(pid_t child, int input, const wp_watch *watch, wp_buffer *output,
+static wp_status collect(pid_t child, int input, wp_progress *progress, wp_buffer *output,
                          int *exit_state, wp_error *error) {
     int64_t deadline_ns = wp_clock_steady_ns() + PROCESS_TIMEOUT_NS;
     for (;;) {
@@ -133,7 +133,7 @@ static wp_status collect(pid_t child, int input, const wp_watch *watch, wp_buffe
         if (exited) {
             return wp_buffer_check(output, error);
         }
-        wp_status status = wp_watch_sleep(watch, WP_SECOND_NS / 100, error);
+        wp_status status = wp_progress_sleep(progress, WP_SECOND_NS / 100, error);
         if (status == WP_OK && output->size >= MAX_OUTPUT_BYTES) {
             status = WP_FAIL(error, WP_INVALID, "It printed far more than credentials.");
         }
@@ -149,7 +149,7 @@ static wp_status collect(pid_t child, int input, const wp_watch *watch, wp_buffe
     }
 }
 
-static wp_status run_process(const char *command, const wp_watch *watch,
+static wp_status run_process(const char *command, wp_progress *progress,
                              wp_credentials *credentials, wp_error *error) {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0) {
@@ -164,7 +164,7 @@ static wp_status run_process(const char *command, const wp_watch *watch,
     if (failure) {
         WP_CHECK(WP_FAIL_SYSTEM(error, failure, "start", "/bin/sh"));
     }
-    WP_CHECK(collect(child, ends[0], watch, &output, &exit_state, error));
+    WP_CHECK(collect(child, ends[0], progress, &output, &exit_state, error));
     if (exit_state != 0) {
         WP_CHECK(
             WP_FAIL(error, WP_STORAGE, "It ended with status %d. Run it by hand to see why.",
@@ -178,7 +178,7 @@ done:
 }
 
 static wp_status from_profile(const wp_s3_settings *settings, const wp_profiles *profiles,
-                              const wp_watch *watch, wp_credentials *credentials, wp_error *error) {
+                              wp_progress *progress, wp_credentials *credentials, wp_error *error) {
     const char *name = settings->profile;
     const char *access_key = wp_profiles_get(profiles, "profile", name, "aws_access_key_id");
     const char *secret_key = wp_profiles_get(profiles, "profile", name, "aws_secret_access_key");
@@ -191,14 +191,14 @@ static wp_status from_profile(const wp_s3_settings *settings, const wp_profiles 
                     "The AWS profile", error);
     }
     if (!has_role && command) {
-        wp_status status = run_process(command, watch, credentials, error);
+        wp_status status = run_process(command, progress, credentials, error);
         if (status != WP_OK && status != WP_CANCELLED) {
             wp_error_prepend(error, "The credential_process of the AWS profile \"%s\" failed. ",
                              name);
         }
         return status;
     }
-    if (has_role || settings->wants_web_identity ||
+    if (has_role || settings->has_web_identity ||
         wp_profiles_get(profiles, "profile", name, "sso_account_id")) {
         return WP_FAIL(error, WP_INVALID,
                        "Waypost does not assume roles or sign on by itself, as the AWS profile "
@@ -213,7 +213,7 @@ static wp_status from_profile(const wp_s3_settings *settings, const wp_profiles 
                    name, settings->credentials_path, settings->config_path);
 }
 
-wp_status wp_credentials_find(const wp_s3_settings *settings, const wp_watch *watch,
+wp_status wp_credentials_find(const wp_s3_settings *settings, wp_progress *progress,
                               wp_credentials *credentials, wp_error *error) {
     if (settings->access_key || settings->secret_key) {
         return fill(credentials, settings->access_key, settings->secret_key,
@@ -223,7 +223,7 @@ wp_status wp_credentials_find(const wp_s3_settings *settings, const wp_watch *wa
     wp_profiles profiles = {0};
     wp_status status = wp_s3_settings_profiles(settings, &profiles, error);
     if (status == WP_OK) {
-        status = from_profile(settings, &profiles, watch, credentials, error);
+        status = from_profile(settings, &profiles, progress, credentials, error);
     }
     wp_profiles_free(&profiles);
     return status;

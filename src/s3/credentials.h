@@ -2,8 +2,8 @@
 #ifndef WP_S3_CREDENTIALS_H
 #define WP_S3_CREDENTIALS_H
 
+#include "os/parallel.h"
 #include "s3/settings.h"
-#include "s3/watch.h"
 
 #include <time.h>
 
@@ -16,7 +16,7 @@ typedef struct wp_credentials {
 
 /* From the environment, else the profile's keys, else the profile's credential_process. The files
  * are read anew each time, so that keys which another program rotates are picked up. */
-wp_status wp_credentials_find(const wp_s3_settings *settings, const wp_watch *watch,
+wp_status wp_credentials_find(const wp_s3_settings *settings, wp_progress *progress,
                               wp_credentials *credentials, wp_error *error);
 
 /* Reads what a credential_process printed. An error quotes none of it. */

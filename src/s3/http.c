@@ -131,22 +131,22 @@ static int on_seek(void *context, curl_off_t offset, int origin) {
 }
 
 static wp_status store(exchange *call, const char *data, size_t size) {
-    const wp_span *target = &call->request->target;
+    const wp_http_request *request = call->request;
     long status = 0;
     (void)curl_easy_getinfo(call->http->easy, CURLINFO_RESPONSE_CODE, &status);
-    if (!target->file || status / 100 != 2) {
+    if (!request->target || status / 100 != 2) {
         if (call->reply->body.size + size > MAX_REPLY_BYTES) {
             return WP_FAIL(call->error, WP_STORAGE, "The server's reply is over 2 GiB.");
         }
         wp_buffer_add(&call->reply->body, data, size);
         return wp_buffer_check(&call->reply->body, call->error);
     }
-    if (!wp_within(call->stored, size, target->size)) {
+    if (!wp_within(call->stored, size, request->target_bytes)) {
         return WP_FAIL(call->error, WP_STORAGE, "The server ignored the range that was asked for.");
     }
-    uint64_t offset = target->offset + call->stored;
+    memcpy(request->target + call->stored, data, size);
     call->stored += size;
-    return wp_file_write(target->file, offset, data, size, call->error);
+    return WP_OK;
 }
 
 static size_t on_write(char *data, size_t unit, size_t count, void *context) {
@@ -251,9 +251,9 @@ static wp_status explain(exchange *call, CURLcode code) {
     if (call->status != WP_OK) {
         return call->status;
     }
-    const wp_span *target = &call->request->target;
-    if (code == CURLE_OK && target->file && call->reply->status / 100 == 2 &&
-        call->stored != target->size) {
+    const wp_http_request *request = call->request;
+    if (code == CURLE_OK && request->target && call->reply->status / 100 == 2 &&
+        call->stored != request->target_bytes) {
         call->reply->transient = true;
         return WP_FAIL(call->error, WP_STORAGE, "The server's reply ended early.");
     }
@@ -282,18 +282,18 @@ static wp_status explain(exchange *call, CURLcode code) {
     return WP_FAIL(call->error, WP_STORAGE, "%s.", cause);
 }
 
-/* curl_easy_perform would look at the watch only once a second. */
-static wp_status drive(exchange *call, const wp_watch *watch) {
+/* curl_easy_perform would poll only once a second. */
+static wp_status drive(exchange *call, wp_progress *progress) {
     wp_http *http = call->http;
     for (int running = 1;;) {
-        WP_TRY(wp_watch_poll(watch, call->error));
+        WP_TRY(wp_progress_poll(progress, call->error));
         int64_t checked_ns = wp_clock_steady_ns();
         CURLMcode code = curl_multi_perform(http->multi, &running);
         if (code == CURLM_OK && !running) {
             break;
         }
         if (code == CURLM_OK) {
-            code = curl_multi_wait(http->multi, NULL, 0, WP_WATCH_INTERVAL_MS, NULL);
+            code = curl_multi_wait(http->multi, NULL, 0, WP_POLL_INTERVAL_NS / 1000000, NULL);
         }
         if (code != CURLM_OK) {
             return WP_FAIL(call->error, WP_STORAGE, "%s.", curl_multi_strerror(code));
@@ -314,7 +314,7 @@ static wp_status drive(exchange *call, const wp_watch *watch) {
     return explain(call, message ? message->data.result : CURLE_GOT_NOTHING);
 }
 
-wp_status wp_http_send(wp_http *http, const wp_http_request *request, const wp_watch *watch,
+wp_status wp_http_send(wp_http *http, const wp_http_request *request, wp_progress *progress,
                        wp_http_reply *reply, wp_error *error) {
     wp_buffer_free(&reply->body);
     *reply = (wp_http_reply){0};
@@ -324,7 +324,7 @@ wp_status wp_http_send(wp_http *http, const wp_http_request *request, const wp_w
     wp_status status = WP_OK;
     if (build_headers(request, &headers) && configure(&call, headers) &&
         curl_multi_add_handle(http->multi, http->easy) == CURLM_OK) {
-        status = drive(&call, watch);
+        status = drive(&call, progress);
         curl_multi_remove_handle(http->multi, http->easy);
     } else {
         status = WP_OUT_OF_MEMORY(error);

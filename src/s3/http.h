@@ -3,7 +3,7 @@
 #define WP_S3_HTTP_H
 
 #include "os/file.h"
-#include "s3/watch.h"
+#include "os/parallel.h"
 
 #define WP_HTTP_SILENCE_NS (10 * WP_SECOND_NS)
 
@@ -23,7 +23,8 @@ typedef struct wp_http_request {
     const char *url;
     const char *headers; /* each ends with "\n" */
     wp_span body;
-    wp_span target; /* a part of a file for a successful reply to fill, or {0} */
+    char *target; /* for a successful reply to fill, or NULL */
+    size_t target_bytes;
     /* Called again and again once no byte has moved for WP_HTTP_SILENCE_NS. May be NULL. */
     void (*on_silence)(void *context);
     void *context;
@@ -43,7 +44,7 @@ wp_status wp_http_open(const char *ca_bundle, int64_t timeout_ns, wp_http **out,
 void wp_http_close(wp_http *http);
 
 /* WP_OK means that a whole reply arrived, whatever its status. Redirects are not followed. */
-wp_status wp_http_send(wp_http *http, const wp_http_request *request, const wp_watch *watch,
+wp_status wp_http_send(wp_http *http, const wp_http_request *request, wp_progress *progress,
                        wp_http_reply *reply, wp_error *error);
 
 /* Changes whenever a request of this process moves a byte. */

@@ -3,6 +3,8 @@
 #include "base/error.h"
 
 #include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -89,7 +91,13 @@ static int compare_names(const void *a, const void *b) {
     return strcmp(((const wp_object *)a)->name, ((const wp_object *)b)->name);
 }
 
-static wp_status list(wp_s3 *s3, bool uploads, const char *key_start, const wp_watch *watch,
+const wp_object *wp_objects_find(const wp_object *objects, size_t count, const char *name) {
+    return count
+               ? bsearch(&(wp_object){.name = name}, objects, count, sizeof *objects, compare_names)
+               : NULL;
+}
+
+static wp_status list(wp_s3 *s3, bool uploads, const char *key_start, wp_progress *progress,
                       wp_objects *objects, wp_error *error) {
     const wp_location *location = wp_s3_location(s3);
     wp_status status = WP_OK;
@@ -98,7 +106,7 @@ static wp_status list(wp_s3 *s3, bool uploads, const char *key_start, const wp_w
     do {
         const wp_page_marks this = next;
         wp_s3_request request = page_request(uploads, key_start, &this);
-        WP_CHECK(wp_s3_send(s3, &request, watch, &reply, error));
+        WP_CHECK(wp_s3_send(s3, &request, progress, &reply, error));
         status = wp_objects_add_page(reply.root, uploads, location->prefix, objects, &next, error);
         if (status == WP_OK && this.first && next.first && strcmp(this.first, next.first) == 0 &&
             strcmp(this.second, next.second) == 0) {
@@ -115,33 +123,54 @@ done:
     return status;
 }
 
-wp_status wp_s3_list(wp_s3 *s3, const char *start, const wp_watch *watch, wp_objects *objects,
+wp_status wp_s3_list(wp_s3 *s3, const char *start, wp_progress *progress, wp_objects *objects,
                      wp_error *error) {
     wp_path key_start;
     WP_TRY(wp_path_format(&key_start, error, "%s%s", wp_s3_location(s3)->prefix, start));
-    return list(s3, false, key_start.text, watch, objects, error);
+    return list(s3, false, key_start.text, progress, objects, error);
 }
 
-wp_status wp_s3_list_uploads(wp_s3 *s3, const wp_watch *watch, wp_objects *uploads,
+wp_status wp_s3_list_uploads(wp_s3 *s3, wp_progress *progress, wp_objects *uploads,
                              wp_error *error) {
     const char *prefix = wp_s3_location(s3)->prefix;
-    WP_TRY(list(s3, true, prefix, watch, uploads, error));
+    WP_TRY(list(s3, true, prefix, progress, uploads, error));
     /* MinIO finds uploads only by their whole key, or with no prefix at all. */
     if (!uploads->count && *prefix && !wp_s3_is_aws(s3)) {
-        (void)list(s3, true, "", watch, uploads, NULL);
+        (void)list(s3, true, "", progress, uploads, NULL);
     }
     return WP_OK;
 }
 
-wp_status wp_s3_get(wp_s3 *s3, const char *name, const wp_watch *watch, wp_buffer *out,
+wp_status wp_s3_get(wp_s3 *s3, const char *name, wp_progress *progress, wp_buffer *out,
                     wp_error *error) {
     wp_s3_reply reply = {0};
     const wp_s3_request request = {.action = "download", .method = "GET", .name = name};
-    wp_status status = wp_s3_send(s3, &request, watch, &reply, error);
+    wp_status status = wp_s3_send(s3, &request, progress, &reply, error);
     wp_buffer_free(out);
     *out = reply.http.body;
     wp_arena_free(&reply.arena);
     return status;
+}
+
+wp_range_text wp_range_format(uint64_t offset, uint64_t size) {
+    wp_range_text range;
+    (void)snprintf(range.text, sizeof range.text, "bytes=%" PRIu64 "-%" PRIu64, offset,
+                   offset + size - 1);
+    return range;
+}
+
+wp_status wp_s3_read(wp_s3 *s3, const wp_object *object, uint64_t offset, void *data, size_t size,
+                     wp_progress *progress, wp_error *error) {
+    const wp_range_text range = wp_range_format(offset, size);
+    const wp_s3_request request = {
+        .action = "download",
+        .method = "GET",
+        .name = object->name,
+        .headers = {{"range", range.text}, {"if-match", *object->tag ? object->tag : NULL}},
+        .target = data,
+        .target_bytes = size,
+    };
+    return size ? wp_s3_send(s3, &request, progress, NULL, error) : WP_OK;
 }
 
 static wp_s3_request put_request(const char *name, const wp_buffer *content, bool only_new) {
@@ -152,25 +181,25 @@ static wp_s3_request put_request(const char *name, const wp_buffer *content, boo
                            .body = {.data = content->data, .size = content->size}};
 }
 
-wp_status wp_s3_put(wp_s3 *s3, const char *name, const wp_buffer *content, const wp_watch *watch,
+wp_status wp_s3_put(wp_s3 *s3, const char *name, const wp_buffer *content, wp_progress *progress,
                     wp_error *error) {
     const wp_s3_request request = put_request(name, content, false);
-    return wp_s3_send(s3, &request, watch, NULL, error);
+    return wp_s3_send(s3, &request, progress, NULL, error);
 }
 
 wp_status wp_s3_put_new(wp_s3 *s3, const char *name, const wp_buffer *content,
-                        const wp_watch *watch, wp_error *error) {
+                        wp_progress *progress, wp_error *error) {
     wp_s3_reply reply = {0};
     const wp_s3_request request = put_request(name, content, true);
-    wp_status status = wp_s3_send(s3, &request, watch, &reply, error);
+    wp_status status = wp_s3_send(s3, &request, progress, &reply, error);
     bool has_conditions = reply.http.status != 501;
     wp_s3_reply_free(&reply);
     if (status != WP_EXISTS) {
-        return has_conditions ? status : wp_s3_put(s3, name, content, watch, error);
+        return has_conditions ? status : wp_s3_put(s3, name, content, progress, error);
     }
     /* It may be this very object, from an attempt whose reply was lost. */
     wp_buffer there = {0};
-    status = wp_s3_get(s3, name, watch, &there, error);
+    status = wp_s3_get(s3, name, progress, &there, error);
     if (status == WP_OK && (there.size != content->size ||
                             memcmp(wp_buffer_string(&there), content->data, there.size) != 0)) {
         status = WP_FAIL(error, WP_EXISTS, "Another writer has just stored %s/%s.",
@@ -180,16 +209,16 @@ wp_status wp_s3_put_new(wp_s3 *s3, const char *name, const wp_buffer *content,
     return status;
 }
 
-wp_status wp_s3_abort(wp_s3 *s3, const char *name, const char *upload_id, const wp_watch *watch,
+wp_status wp_s3_abort(wp_s3 *s3, const char *name, const char *upload_id, wp_progress *progress,
                       wp_error *error) {
     const wp_s3_request request = {.action = upload_id ? "abort the upload of" : "delete",
                                    .method = "DELETE",
                                    .name = name,
                                    .query = {{"uploadId", upload_id}}};
-    wp_status status = wp_s3_send(s3, &request, watch, NULL, error);
+    wp_status status = wp_s3_send(s3, &request, progress, NULL, error);
     return status == WP_NOT_FOUND ? WP_OK : status;
 }
 
-wp_status wp_s3_delete(wp_s3 *s3, const char *name, const wp_watch *watch, wp_error *error) {
-    return wp_s3_abort(s3, name, NULL, watch, error);
+wp_status wp_s3_delete(wp_s3 *s3, const char *name, wp_progress *progress, wp_error *error) {
+    return wp_s3_abort(s3, name, NULL, progress, error);
 }

@@ -11,6 +11,13 @@ typedef struct wp_object {
     uint64_t size_bytes;
 } wp_object;
 
+typedef struct wp_range_text {
+    char text[64];
+} wp_range_text;
+
+/* "bytes=0-9" */
+wp_range_text wp_range_format(uint64_t offset, uint64_t size);
+
 /* Starts as {0}. */
 typedef struct wp_objects {
     wp_object *items;
@@ -31,24 +38,30 @@ wp_status wp_objects_add_page(const wp_xml *page, bool uploads, const char *pref
                               wp_objects *objects, wp_page_marks *next, wp_error *error);
 void wp_objects_free(wp_objects *objects);
 
+/* In objects that are sorted by name. NULL if there is none. */
+const wp_object *wp_objects_find(const wp_object *objects, size_t count, const char *name);
+
 /* Both read every page, and sort by name. An object's name must begin with `start`. */
-wp_status wp_s3_list(wp_s3 *s3, const char *start, const wp_watch *watch, wp_objects *objects,
+wp_status wp_s3_list(wp_s3 *s3, const char *start, wp_progress *progress, wp_objects *objects,
                      wp_error *error);
-wp_status wp_s3_list_uploads(wp_s3 *s3, const wp_watch *watch, wp_objects *uploads,
+wp_status wp_s3_list_uploads(wp_s3 *s3, wp_progress *progress, wp_objects *uploads,
                              wp_error *error);
 
 /* Replaces the content of `out`. */
-wp_status wp_s3_get(wp_s3 *s3, const char *name, const wp_watch *watch, wp_buffer *out,
+wp_status wp_s3_get(wp_s3 *s3, const char *name, wp_progress *progress, wp_buffer *out,
                     wp_error *error);
-wp_status wp_s3_put(wp_s3 *s3, const char *name, const wp_buffer *content, const wp_watch *watch,
+/* Reads a range of an object, which must still have the ETag that was listed. */
+wp_status wp_s3_read(wp_s3 *s3, const wp_object *object, uint64_t offset, void *data, size_t size,
+                     wp_progress *progress, wp_error *error);
+wp_status wp_s3_put(wp_s3 *s3, const char *name, const wp_buffer *content, wp_progress *progress,
                     wp_error *error);
 /* WP_EXISTS if an object with other content is there, on servers that can tell. */
 wp_status wp_s3_put_new(wp_s3 *s3, const char *name, const wp_buffer *content,
-                        const wp_watch *watch, wp_error *error);
+                        wp_progress *progress, wp_error *error);
 
 /* What is already gone is no error. */
-wp_status wp_s3_delete(wp_s3 *s3, const char *name, const wp_watch *watch, wp_error *error);
-wp_status wp_s3_abort(wp_s3 *s3, const char *name, const char *upload_id, const wp_watch *watch,
+wp_status wp_s3_delete(wp_s3 *s3, const char *name, wp_progress *progress, wp_error *error);
+wp_status wp_s3_abort(wp_s3 *s3, const char *name, const char *upload_id, wp_progress *progress,
                       wp_error *error);
 
 #endif

@@ -82,7 +82,7 @@ wp_status wp_s3_settings_profiles(const wp_s3_settings *settings, wp_profiles *p
 static wp_status read_environment(wp_s3_settings *settings, wp_error *error) {
     const char *profile = either(variable("AWS_PROFILE"), variable("AWS_DEFAULT_PROFILE"));
     settings->profile_named = profile && strcmp(profile, "default") != 0;
-    settings->wants_web_identity = variable("AWS_WEB_IDENTITY_TOKEN_FILE") != NULL;
+    settings->has_web_identity = variable("AWS_WEB_IDENTITY_TOKEN_FILE") != NULL;
     WP_TRY(keep(settings, &settings->profile, either(profile, "default"), error));
     WP_TRY(keep_path(settings, &settings->config_path,
                      either(variable("AWS_CONFIG_FILE"), "~/.aws/config"), error));

@@ -16,7 +16,7 @@ typedef struct wp_s3_settings {
     const char *access_key; /* these three from the environment */
     const char *secret_key;
     const char *session_token;
-    bool wants_web_identity;
+    bool has_web_identity;
 
     const char *region;
     const char *endpoint_url;

@@ -69,7 +69,7 @@ static wp_sha256_text hex_of(const uint8_t digest[SHA256_DIGEST_LENGTH]) {
     return hex;
 }
 
-wp_status wp_sha256_of(const wp_span *bytes, const wp_watch *watch, wp_sha256_text *out,
+wp_status wp_sha256_of(const wp_span *bytes, wp_progress *progress, wp_sha256_text *out,
                        wp_error *error) {
     wp_status status = WP_OK;
     uint8_t chunk[32 * WP_KIB] = {0};
@@ -78,7 +78,7 @@ wp_status wp_sha256_of(const wp_span *bytes, const wp_watch *watch, wp_sha256_te
                 (bytes->file || EVP_DigestUpdate(state, bytes->data, bytes->size));
     for (uint64_t at = 0; good && bytes->file && at < bytes->size; at += sizeof chunk) {
         size_t size = wp_min(sizeof chunk, bytes->size - at);
-        WP_CHECK(wp_watch_poll(watch, error));
+        WP_CHECK(wp_progress_poll(progress, error));
         WP_CHECK(wp_file_read(bytes->file, bytes->offset + at, chunk, size, error));
         good = EVP_DigestUpdate(state, chunk, size);
     }

@@ -35,7 +35,7 @@ typedef struct wp_sha256_text {
     char text[65];
 } wp_sha256_text;
 
-wp_status wp_sha256_of(const wp_span *bytes, const wp_watch *watch, wp_sha256_text *out,
+wp_status wp_sha256_of(const wp_span *bytes, wp_progress *progress, wp_sha256_text *out,
                        wp_error *error);
 
 #endif

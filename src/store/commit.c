@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "format/json.h"
 #include "os/file.h"
 
 #include <string.h>
@@ -113,10 +114,8 @@ wp_status wp_commit_publish(const char *folder, const char *final, const wp_buff
     return status;
 }
 
-/* Renames `from`, or creates a folder if that is NULL, under the first free name for users' files.
- */
-static wp_status name_leftover(const char *stem, int stem_size, const char *from, wp_path *leftover,
-                               wp_error *error) {
+wp_status wp_commit_name_leftover(const char *stem, int stem_size, const char *from,
+                                  wp_path *leftover, wp_error *error) {
     wp_status status = WP_EXISTS;
     for (int i = 1; status == WP_EXISTS; i++) {
         WP_TRY(i == 1 ? wp_path_format(leftover, error, "%.*s.files", stem_size, stem)
@@ -129,18 +128,32 @@ static wp_status name_leftover(const char *stem, int stem_size, const char *from
 
 static wp_status finish_deleting(const char *marked, wp_path *leftover, wp_error *error) {
     wp_status status = wp_commit_discard(marked, error);
-    return status == WP_EXISTS ? name_leftover(marked, (int)(strrchr(marked, '.') - marked), marked,
-                                               leftover, error)
-                               : status;
+    return status == WP_EXISTS
+               ? wp_commit_name_leftover(marked, (int)(strrchr(marked, '.') - marked), marked,
+                                         leftover, error)
+               : status;
 }
 
-static bool belongs_to(const wp_summary *summary, const char *name) {
-    for (size_t i = 0; i < summary->file_count; i++) {
-        if (strcmp(summary->files[i].name, name) == 0) {
-            return true;
-        }
+wp_status wp_commit_owns(const char *folder, const wp_summary *summary, const char *name,
+                         bool *owns, wp_error *error) {
+    bool listed = summary && wp_is_data_file_name(name);
+    *owns = !listed && wp_name_is_ours(name) && strncmp(name, "part-", 5) != 0;
+    for (size_t i = 0; listed && i < summary->file_count; i++) {
+        *owns = *owns || strcmp(summary->files[i].name, name) == 0;
     }
-    return wp_name_is_ours(name) && !wp_is_data_file_name(name) && strncmp(name, "part-", 5) != 0;
+    if (strcmp(name, WP_NOTES_NAME) != 0) {
+        return WP_OK;
+    }
+    char head[WP_ENVELOPE_HEAD_BYTES];
+    wp_path path;
+    wp_file file;
+    WP_TRY(wp_path_join(&path, folder, name, error));
+    wp_status status = wp_file_open(&file, path.text, error);
+    size_t size = status == WP_OK ? wp_min(file.size_bytes, sizeof head) : 0;
+    status = status == WP_OK ? wp_file_read(&file, 0, head, size, error) : status;
+    wp_file_close(&file);
+    *owns = status == WP_OK && wp_envelope_resembles(head, size);
+    return status == WP_UNSUPPORTED || status == WP_NOT_FOUND ? WP_OK : status;
 }
 
 /* Once the manifest is gone, only its name tells a file of the user's from one of Waypost's. So if
@@ -152,18 +165,20 @@ static wp_status move_users_files(const char *folder, const wp_summary *summary,
     wp_path from;
     wp_path to;
     bool mistakable = false;
+    bool owns = false;
     WP_CHECK(wp_folder_list(folder, &names, error));
     for (size_t i = 0; i < names.count; i++) {
-        mistakable =
-            mistakable || (wp_name_is_ours(names.names[i]) && !belongs_to(summary, names.names[i]));
+        WP_CHECK(wp_commit_owns(folder, summary, names.names[i], &owns, error));
+        mistakable = mistakable || (wp_name_is_ours(names.names[i]) && !owns);
     }
     if (!mistakable) {
         goto done;
     }
-    WP_CHECK(name_leftover(folder, (int)strlen(folder), NULL, leftover, error));
+    WP_CHECK(wp_commit_name_leftover(folder, (int)strlen(folder), NULL, leftover, error));
     WP_CHECK(sync_parent(folder, error));
     for (size_t i = 0; i < names.count; i++) {
-        if (!belongs_to(summary, names.names[i])) {
+        WP_CHECK(wp_commit_owns(folder, summary, names.names[i], &owns, error));
+        if (!owns) {
             WP_CHECK(wp_path_join(&from, folder, names.names[i], error));
             WP_CHECK(wp_path_join(&to, leftover->text, names.names[i], error));
             WP_CHECK(wp_path_rename(from.text, to.text, error));

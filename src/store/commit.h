@@ -27,6 +27,16 @@ wp_status wp_commit_publish(const char *folder, const char *final, const wp_buff
 /* Removes Waypost's files from a marked folder, then the folder. WP_EXISTS if others remain. */
 wp_status wp_commit_discard(const char *folder, wp_error *error);
 
+/* Whether a file in a checkpoint's folder is Waypost's, or the user's. Without a `summary`, a data
+ * file is told by its name alone. */
+wp_status wp_commit_owns(const char *folder, const wp_summary *summary, const char *name,
+                         bool *owns, wp_error *error);
+
+/* Renames `from`, or creates a folder if that is NULL, under the first free name for users' files:
+ * "STEM.files", "STEM.files-2" and so on. */
+wp_status wp_commit_name_leftover(const char *stem, int stem_size, const char *from,
+                                  wp_path *leftover, wp_error *error);
+
 /* Files of the user's survive, in a folder whose name is then written to `leftover`. `summary` is
  * NULL for a save that was not finished. */
 wp_status wp_commit_delete(const char *folder, const wp_summary *summary, wp_path *leftover,

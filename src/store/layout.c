@@ -75,13 +75,18 @@ bool wp_name_parse(const char *name, uint64_t *commit, int64_t *step) {
     return true;
 }
 
-static int compare_entries(const void *left, const void *right) {
+int wp_run_entry_compare(const void *left, const void *right) {
     const wp_run_entry *a = left;
     const wp_run_entry *b = right;
     if (a->commit != b->commit) {
         return a->commit < b->commit ? -1 : 1;
     }
     return (a->step > b->step) - (a->step < b->step);
+}
+
+void wp_run_entries_sort(wp_run_entries *entries) {
+    qsort(entries->items, entries->count, sizeof *entries->items, wp_run_entry_compare);
+    entries->last_commit = entries->count ? entries->items[entries->count - 1].commit : 0;
 }
 
 wp_status wp_run_entries_list(const char *directory, wp_run_entries *out, wp_error *error) {
@@ -100,8 +105,7 @@ wp_status wp_run_entries_list(const char *directory, wp_run_entries *out, wp_err
         out->is_checkpoint = out->is_checkpoint || wp_is_data_file_name(name);
         out->has_manifest = out->has_manifest || strcmp(name, WP_MANIFEST_NAME) == 0;
     }
-    qsort(out->items, out->count, sizeof *out->items, compare_entries);
-    out->last_commit = out->count ? out->items[out->count - 1].commit : 0;
+    wp_run_entries_sort(out);
 done:
     wp_folder_names_free(&names);
     return status;
@@ -109,6 +113,7 @@ done:
 
 void wp_run_entries_free(wp_run_entries *entries) {
     free(entries->items);
+    wp_arena_free(&entries->arena);
     *entries = (wp_run_entries){0};
 }
 

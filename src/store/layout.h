@@ -2,6 +2,7 @@
 #ifndef WP_STORE_LAYOUT_H
 #define WP_STORE_LAYOUT_H
 
+#include "base/kernels.h"
 #include "os/lock.h"
 #include "os/path.h"
 
@@ -42,19 +43,29 @@ typedef struct wp_run_entry {
     wp_run_entry_kind kind;
     uint64_t commit;
     int64_t step;
+    /* From a store whose listing names the files too. The version changes with any of them. */
+    const struct wp_object *objects;
+    size_t object_count;
+    wp_hash version;
 } wp_run_entry;
+
+/* For qsort: by commit, then by step. */
+int wp_run_entry_compare(const void *left, const void *right);
 
 typedef struct wp_run_entries {
     wp_run_entry *items; /* by commit */
     size_t count;
     uint64_t last_commit; /* the highest number in use, or 0 */
-    bool is_run;          /* it has a slot or a lock file */
+    bool is_run;          /* it has an entry or a lock file */
     bool is_checkpoint;   /* it has a data file of Waypost's */
     bool has_manifest;
+    wp_arena arena;
 } wp_run_entries;
 
 /* One listing of the folder, and no other I/O. Free `out` whatever the result. */
 wp_status wp_run_entries_list(const char *directory, wp_run_entries *out, wp_error *error);
+/* Sorts the items, and sets `last_commit`. */
+void wp_run_entries_sort(wp_run_entries *entries);
 void wp_run_entries_free(wp_run_entries *entries);
 
 typedef enum wp_commit_state {

@@ -1,68 +1,69 @@
 /* Pushing and pulling a whole run. */
 #include "base/error.h"
+#include "checkpoint/copy.h"
 #include "checkpoint/destination.h"
-#include "checkpoint/mirror_move.h"
-#include "checkpoint/tidy.h"
-#include "os/lock.h"
-#include "store/commit.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 typedef struct copying {
     wp_mirror_options options;
     wp_io io;
-    wp_watch watch;
-    wp_remote remote;
     wp_path directory;
-    wp_name only;       /* empty, or the one checkpoint that was asked for */
-    wp_catalog local;   /* as it was at the start */
-    wp_parcel verified; /* in a pull, the last local checkpoint that was read in full */
-    size_t copied;      /* or found present */
-    size_t damaged;
+    wp_inventory local;
+    wp_inventory remote;
+    wp_lock *lock;
+    wp_name only;    /* empty, or the one checkpoint that was asked for */
+    size_t copied;   /* or found present */
     size_t vanished; /* deleted by retention at the source meanwhile */
     wp_error damage; /* the first */
 } copying;
 
-typedef wp_status (*copy_fn)(copying *job, const char *name, wp_moved *moved, wp_error *error);
-
-static wp_status begin(copying *job, const wp_mirror_options *options, wp_error *error) {
+static wp_status begin(copying *job, const char *url, const char *directory,
+                       const wp_mirror_options *options, wp_error *error) {
+    wp_path run;
     WP_TRY(
         wp_options_copy(&job->options, sizeof job->options, options, "wp_mirror_options", error));
     WP_TRY(wp_options_copy(&job->io, sizeof job->io, job->options.io, "wp_io", error));
-    job->watch = wp_watch_from(&job->io);
-    job->remote.say = job->options.on_message;
-    job->remote.context = job->options.context;
-    return WP_OK;
+    job->local = (wp_inventory){*WP_LOCAL(job->directory.text), job->options.on_message,
+                                job->options.context, .progress.io = &job->io};
+    job->remote = job->local;
+    WP_TRY(wp_url_split(url, &run, &job->only, error));
+    WP_TRY(wp_store_open(run.text, NULL, NULL, &job->remote.run, error));
+    return wp_path_clean(&job->directory, directory, error);
 }
 
-static void end(copying *job) {
-    wp_parcel_free(&job->verified);
-    wp_catalog_free(&job->local);
-    wp_remote_free(&job->remote);
-    wp_s3_close(job->remote.s3);
+static wp_status end(copying *job, wp_status status, wp_error *error) {
+    wp_lock_release(job->lock);
+    wp_inventory_free(&job->local);
+    wp_inventory_free(&job->remote);
+    wp_store_close(job->remote.run.store);
+    return status == WP_OK && job->damage.status ? wp_error_copy(error, &job->damage) : status;
 }
 
-static wp_status copy_one(copying *job, const wp_run_entry *entry, copy_fn copy, wp_error *error) {
+static wp_status copy_one(copying *job, wp_inventory *from, const wp_run_entry *entry,
+                          wp_inventory *to, wp_error *error) {
     wp_error problem;
-    wp_moved moved = {0};
-    wp_status status = copy(job, entry->name.text, &moved, &problem);
+    wp_inventory_item *item = NULL;
+    wp_mirrored result = {0};
+    wp_status status = wp_inventory_get(from, entry->name.text, &item, &problem);
+    status = status == WP_OK ? wp_copy_if_missing(item, to, &result, &problem) : status;
+    if (status == WP_OK && result.was_present) {
+        status = wp_copy_notes(item, 1, to, &problem);
+    }
     if (status == WP_NOT_FOUND) {
         job->vanished++;
-        wp_remote_say(&job->remote, WP_WARNING, "%s was not copied. %s", entry->name.text,
-                      problem.message);
+        wp_inventory_say(to, WP_WARNING, "%s was not copied. %s", entry->name.text,
+                         problem.message);
         return WP_OK;
     }
     if (status != WP_OK && status != WP_CORRUPT) {
         return wp_error_copy(error, &problem);
     }
     job->copied += status == WP_OK;
-    if (status == WP_CORRUPT && job->damaged++ == 0) {
-        job->damage = problem;
+    if (status == WP_CORRUPT) {
+        result.damage = problem.message;
+        job->damage = job->damage.status ? job->damage : problem;
     }
-    const wp_mirrored result = {entry->name.text,  entry->step,
-                                moved.size_bytes,  moved.moved_bytes,
-                                moved.was_present, status == WP_CORRUPT ? problem.message : NULL};
     if (job->options.on_checkpoint) {
         job->options.on_checkpoint(job->options.context, &result);
     }
@@ -70,22 +71,23 @@ static wp_status copy_one(copying *job, const wp_run_entry *entry, copy_fn copy,
 }
 
 /* A whole run goes oldest first, so that each checkpoint can reuse the files of the one before. */
-static wp_status copy_chosen(copying *job, const wp_run_entry *entries, size_t count,
-                             const char *source, copy_fn copy, wp_error *error) {
+static wp_status copy_chosen(copying *job, wp_inventory *from, wp_inventory *to, wp_error *error) {
     const wp_mirror_options *options = &job->options;
+    const char *source = from->run.path;
     bool backwards = options->newest || options->has_step;
-    for (size_t i = 0; i < count && !(backwards && job->copied); i++) {
-        const wp_run_entry *entry = &entries[backwards ? count - 1 - i : i];
-        if ((*job->only.text && strcmp(entry->name.text, job->only.text) != 0) ||
-            (options->has_step && entry->step != options->step)) {
+    for (size_t i = 0; i < from->count && !(backwards && job->copied); i++) {
+        const wp_inventory_item *item = &from->items[backwards ? from->count - 1 - i : i];
+        if (!wp_item_is_whole(item) ||
+            (*job->only.text && strcmp(item->entry->name.text, job->only.text) != 0) ||
+            (options->has_step && item->entry->step != options->step)) {
             continue;
         }
-        WP_TRY(copy_one(job, entry, copy, error));
+        WP_TRY(copy_one(job, from, item->entry, to, error));
         if (options->has_step) {
             break;
         }
     }
-    if (job->copied || job->damaged) {
+    if (job->copied || job->damage.status) {
         return WP_OK;
     }
     if (job->vanished) {
@@ -99,167 +101,69 @@ static wp_status copy_chosen(copying *job, const wp_run_entry *entries, size_t c
                    *job->only.text ? " " : "", job->only.text);
 }
 
-static wp_status verdict(const copying *job, wp_error *error) {
-    return job->damaged ? wp_error_copy(error, &job->damage) : WP_OK;
+static wp_status compare_runs(copying *job, wp_error *error) {
+    wp_hash identity;
+    WP_TRY(wp_inventory_refresh(&job->local, error));
+    WP_TRY(wp_inventory_identity(&job->local, &identity, error));
+    return wp_inventory_check_identity(&job->remote, identity, job->directory.text, error);
 }
 
-static wp_status push_one(copying *job, const char *name, wp_moved *moved, wp_error *error) {
-    wp_parcel parcel = {0};
-    wp_commit_state state = WP_STATE_COMMITTED;
-    wp_status status = wp_parcel_load(&parcel, job->directory.text, name, error);
-    if (status == WP_OK) {
-        status = wp_mirror_upload(&job->remote, &parcel, &job->io, moved, error);
-    }
-    /* It may be the bucket or an upload that is gone, which is no reason to go on. */
-    if (status == WP_NOT_FOUND &&
-        (wp_commit_state_find(parcel.folder.text, &state, NULL) != WP_OK ||
-         state == WP_STATE_COMMITTED)) {
-        status = error->status = WP_STORAGE;
-    }
-    wp_parcel_free(&parcel);
-    return status;
-}
-
-static wp_status find_source(copying *job, const char *path, wp_error *error) {
+static wp_status find_source(copying *job, wp_error *error) {
+    const wp_path given = job->directory;
     wp_path_facts facts;
     wp_place place = WP_PLACE_OTHER;
     uint64_t commit = 0;
     int64_t step = 0;
-    WP_TRY(wp_path_clean(&job->directory, path, error));
-    WP_TRY(wp_path_inspect(job->directory.text, &facts, error));
+    WP_TRY(wp_path_inspect(given.text, &facts, error));
     if (facts.kind == WP_PATH_MISSING) {
-        return wp_path_explain_missing(job->directory.text, error);
+        return wp_path_explain_missing(given.text, error);
     }
-    WP_TRY(wp_place_identify(job->directory.text, &place, error));
+    WP_TRY(wp_place_identify(given.text, &place, error));
     if (place == WP_PLACE_RUN) {
         return WP_OK;
     }
-    if (place == WP_PLACE_OTHER ||
-        !wp_name_parse(wp_path_name(job->directory.text), &commit, &step)) {
+    if (place == WP_PLACE_OTHER || !wp_name_parse(wp_path_name(given.text), &commit, &step)) {
         return WP_FAIL(error, WP_UNSUPPORTED, "%s is neither a run nor a checkpoint in a run.",
-                       job->directory.text);
+                       given.text);
     }
     job->only = wp_name_checkpoint(commit, step);
-    wp_path checkpoint = job->directory;
-    wp_path_parent(&job->directory, checkpoint.text);
+    wp_path_parent(&job->directory, given.text);
     return WP_OK;
 }
 
-static wp_status compare_runs(copying *job, wp_error *error) {
-    WP_TRY(wp_catalog_add_run(&job->local, job->directory.text, error));
-    return wp_remote_check_run(&job->remote, wp_catalog_run(&job->local), job->directory.text,
-                               &job->watch, error);
-}
-
-static wp_status tidy_after_push(copying *job, wp_error *error) {
+static wp_status push(copying *job, const char *url, wp_error *error) {
+    wp_inventory *remote = &job->remote;
     wp_error problem;
-    WP_TRY(wp_tidy_notes(&job->remote, job->directory.text, &job->watch, error));
-    const wp_remote_folder *newest = wp_remote_newest(&job->remote);
-    wp_status status =
-        newest ? wp_tidy_sweep(&job->remote, newest->commit, &job->watch, &problem) : WP_OK;
+    /* What went below such a URL could be neither listed nor pulled. */
+    if (*job->only.text) {
+        return WP_FAIL(error, WP_INVALID,
+                       "%s names one checkpoint, not a run. Use %s instead: a checkpoint keeps its "
+                       "name there.",
+                       url, remote->run.path);
+    }
+    WP_TRY(find_source(job, error));
+    WP_TRY(wp_inventory_refresh(remote, error));
+    WP_TRY(compare_runs(job, error));
+    WP_TRY(copy_chosen(job, &job->local, remote, error));
+    WP_TRY(wp_copy_notes(job->local.items, job->local.count, remote, error));
+    const wp_inventory_item *newest = wp_inventory_newest(remote);
+    wp_status status = newest ? wp_inventory_sweep(remote, newest->entry->commit, &problem) : WP_OK;
     if (status != WP_OK && status != WP_CANCELLED) {
-        wp_remote_say(&job->remote, WP_WARNING, "%s", problem.message);
+        wp_inventory_say(remote, WP_WARNING, "%s", problem.message);
     }
     return status == WP_CANCELLED ? wp_error_copy(error, &problem) : WP_OK;
 }
 
-/* What went below such a URL could be neither listed nor pulled. */
-static wp_status check_names_run(const char *url, wp_error *error) {
-    wp_path run;
-    wp_name only;
-    WP_TRY(wp_remote_split(url, &run, &only, error));
-    return *only.text ? WP_FAIL(error, WP_INVALID,
-                                "%s names one checkpoint, not a run. Use %s instead: a checkpoint "
-                                "keeps its name there.",
-                                url, run.text)
-                      : WP_OK;
-}
-
 wp_status wp_mirror_push(const char *directory, const char *url, const wp_mirror_options *options,
                          wp_error *error) {
-    wp_status status = WP_OK;
     copying job = {0};
-    wp_run_entries entries = {0};
-    size_t named = 0;
-    WP_CHECK(begin(&job, options, error));
-    WP_CHECK(check_names_run(url, error));
-    WP_CHECK(wp_s3_open(url, &job.remote.s3, error));
-    WP_CHECK(find_source(&job, directory, error));
-    WP_CHECK(wp_remote_refresh(&job.remote, &job.watch, error));
-    WP_CHECK(compare_runs(&job, error));
-    WP_CHECK(wp_run_entries_list(job.directory.text, &entries, error));
-    for (size_t i = 0; i < entries.count; i++) {
-        entries.items[named] = entries.items[i];
-        named += entries.items[i].kind == WP_ENTRY_NAMED;
-    }
-    WP_CHECK(copy_chosen(&job, entries.items, named, job.directory.text, push_one, error));
-    WP_CHECK(tidy_after_push(&job, error));
-    status = verdict(&job, error);
-done:
-    wp_run_entries_free(&entries);
-    end(&job);
-    return status;
+    wp_status status = begin(&job, url, directory, options, error);
+    return end(&job, status == WP_OK ? push(&job, url, error) : status, error);
 }
 
-static wp_status check_no_rival(const copying *job, const wp_remote_folder *folder,
-                                wp_error *error) {
-    const wp_summary *there = &folder->facts->summary;
-    for (size_t i = 0; there->file_count && i < job->local.count; i++) {
-        const wp_summary *here = wp_catalog_summary(&job->local, i);
-        if (here->about.commit == folder->commit && here->file_count &&
-            !wp_hash_equal(here->seal, there->seal)) {
-            return WP_FAIL(error, WP_EXISTS,
-                           "%s/%s was not downloaded: %s is a different checkpoint with the same "
-                           "number, so the run was continued in two places. Pull into another "
-                           "folder.",
-                           wp_remote_url(&job->remote), folder->name.text, here->about.path);
-        }
-    }
-    return WP_OK;
-}
-
-static wp_status adopt_notes(const wp_remote_facts *facts, const char *folder, wp_error *error) {
-    wp_notes notes = facts->notes;
-    notes.damage = NULL;
-    return notes.sets_pin || notes.metric_count ? wp_notes_update(folder, &notes, error) : WP_OK;
-}
-
-static wp_status pull_one(copying *job, const char *name, wp_moved *moved, wp_error *error) {
-    wp_remote_folder *folder = wp_remote_find(&job->remote, name);
-    const char *directory = job->directory.text;
-    WP_TRY(wp_remote_describe(&job->remote, folder, &job->watch, error));
-    if (!folder->manifest) {
-        return WP_FAIL(error, WP_NOT_FOUND, "It was deleted meanwhile.");
-    }
-    WP_TRY(check_no_rival(job, folder, error));
-    wp_parcel parcel = {0};
-    wp_status status = wp_parcel_load(&parcel, directory, name, error);
-    if (status == WP_OK) {
-        status = wp_parcel_verify(&parcel, &job->io, error);
-    }
-    if (status == WP_OK) {
-        *moved = (wp_moved){parcel.manifest.summary.about.size_bytes, .was_present = true};
-        WP_CHECK(adopt_notes(folder->facts, parcel.folder.text, error));
-    } else if (status == WP_NOT_FOUND || status == WP_CORRUPT) {
-        wp_parcel_free(&parcel);
-        WP_CHECK(wp_mirror_download(&job->remote, folder, directory, &job->verified, &job->io,
-                                    moved, error));
-        WP_CHECK(wp_parcel_load(&parcel, directory, name, error));
-    }
-done:
-    if (status == WP_OK) {
-        wp_parcel_free(&job->verified);
-        job->verified = parcel;
-    } else {
-        wp_parcel_free(&parcel);
-    }
-    return status;
-}
-
-static wp_status take_target(copying *job, wp_lock **lock, wp_error *error) {
+static wp_status take_target(copying *job, wp_error *error) {
     const char *directory = job->directory.text;
     wp_place place = WP_PLACE_OTHER;
-    size_t swept = 0;
     WP_TRY(wp_place_identify(directory, &place, error));
     if (place == WP_PLACE_CHECKPOINT) {
         return WP_FAIL(error, WP_EXISTS, "%s is one checkpoint. Pull into a run's folder.",
@@ -267,45 +171,23 @@ static wp_status take_target(copying *job, wp_lock **lock, wp_error *error) {
     }
     WP_TRY(wp_destination_check_folder(directory, error));
     WP_TRY(wp_folder_ensure(directory, error));
-    WP_TRY(wp_lock_run(directory, lock, error));
-    if (wp_lock_is_real(*lock)) {
-        (void)wp_commit_sweep(directory, &swept, NULL);
+    WP_TRY(wp_lock_run(directory, &job->lock, error));
+    if (wp_lock_is_real(job->lock)) {
+        (void)wp_inventory_sweep(&job->local, WP_MAX_COMMIT, NULL);
     }
-    return WP_OK;
+    return compare_runs(job, error);
+}
+
+static wp_status pull(copying *job, wp_error *error) {
+    WP_TRY(wp_inventory_refresh(&job->remote, error));
+    /* A mistyped URL should leave no empty run behind. */
+    WP_TRY(wp_inventory_newest(&job->remote) ? take_target(job, error) : WP_OK);
+    return copy_chosen(job, &job->remote, &job->local, error);
 }
 
 wp_status wp_mirror_pull(const char *url, const char *directory, const wp_mirror_options *options,
                          wp_error *error) {
-    wp_status status = WP_OK;
     copying job = {0};
-    wp_path run;
-    wp_lock *lock = NULL;
-    wp_run_entry *entries = NULL;
-    size_t count = 0;
-    WP_CHECK(begin(&job, options, error));
-    WP_CHECK(wp_remote_split(url, &run, &job.only, error));
-    WP_CHECK(wp_path_clean(&job.directory, directory, error));
-    WP_CHECK(wp_s3_open(run.text, &job.remote.s3, error));
-    WP_CHECK(wp_remote_refresh(&job.remote, &job.watch, error));
-    entries = calloc(job.remote.count + 1, sizeof *entries);
-    if (!entries) {
-        WP_CHECK(WP_OUT_OF_MEMORY(error));
-    }
-    for (size_t i = 0; i < job.remote.count; i++) {
-        const wp_remote_folder *folder = &job.remote.folders[i];
-        entries[count] = (wp_run_entry){folder->name, WP_ENTRY_NAMED, folder->commit, folder->step};
-        count += folder->manifest != NULL;
-    }
-    /* A mistyped URL should leave no empty run behind. */
-    if (count) {
-        WP_CHECK(take_target(&job, &lock, error));
-        WP_CHECK(compare_runs(&job, error));
-    }
-    WP_CHECK(copy_chosen(&job, entries, count, run.text, pull_one, error));
-    status = verdict(&job, error);
-done:
-    free(entries);
-    wp_lock_release(lock);
-    end(&job);
-    return status;
+    wp_status status = begin(&job, url, directory, options, error);
+    return end(&job, status == WP_OK ? pull(&job, error) : status, error);
 }

@@ -29,4 +29,10 @@ set_tests_properties(test_faults PROPERTIES COST 100)
 foreach(function malloc calloc aligned_alloc realloc strdup strndup free mmap munmap pthread_create
     pthread_join)
   target_link_options(test_faults PRIVATE LINKER:--wrap=${function})
+  target_link_options(test_mirror_faults PRIVATE LINKER:--wrap=${function})
+endforeach()
+
+# See support/bucket.h.
+foreach(name test_stores test_mirror_faults)
+  target_link_options(${name} PRIVATE LINKER:--wrap=wp_http_send)
 endforeach()

@@ -1,7 +1,7 @@
 /* Addresses, signatures and replies. Nothing here opens a socket. */
 #include "support/test.h"
 
-#include "s3/transfer.h"
+#include "s3/upload.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -123,11 +123,11 @@ static void parts_stay_within_the_limits_of_s3(void **state) {
     const uint64_t largest = WP_S3_MAX_PARTS * WP_S3_MAX_PART_BYTES;
     const uint64_t sizes[] = {0, 1, 160000 * WP_MIB, 160000 * WP_MIB + 1, 5000 * WP_GIB, largest};
     for (size_t i = 0; i < WP_COUNT(sizes); i++) {
-        uint64_t part_bytes = wp_transfer_part_bytes(sizes[i]);
+        uint64_t part_bytes = wp_upload_part_bytes(sizes[i]);
         assert_in_range(part_bytes, WP_S3_MIN_PART_BYTES, WP_S3_MAX_PART_BYTES);
         assert_true(part_bytes * WP_S3_MAX_PARTS >= sizes[i]);
     }
-    assert_int_equal(wp_transfer_part_bytes(largest + 1), 0);
+    assert_int_equal(wp_upload_part_bytes(largest + 1), 0);
 }
 
 static wp_arena parsed;

@@ -37,7 +37,7 @@ static wp_status load(void) {
 
 static wp_status find(void) {
     assert_ok(load());
-    return wp_credentials_find(&settings, &(wp_watch){0}, &found, &test_error);
+    return wp_credentials_find(&settings, NULL, &found, &test_error);
 }
 
 static void variables_override_the_profile(void **state) {
@@ -153,9 +153,9 @@ static void a_credential_process_that_hangs_can_be_interrupted(void **state) {
     (void)state;
     write_text(".aws/config", "[default]\ncredential_process = exec sleep 1000\n");
     assert_ok(load());
-    assert_fails(
-        wp_credentials_find(&settings, &(wp_watch){.progress = refuse}, &found, &test_error),
-        WP_CANCELLED, "Interrupted");
+    assert_fails(wp_credentials_find(&settings, &(wp_progress){.io = &(wp_io){.progress = refuse}},
+                                     &found, &test_error),
+                 WP_CANCELLED, "Interrupted");
 }
 
 static void certificates_are_found_when_libcurl_was_built_elsewhere(void **state) {

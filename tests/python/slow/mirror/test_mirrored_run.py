@@ -117,7 +117,7 @@ def test_a_resume_falls_back_past_damage_in_the_mirror(bucket):
 def test_a_mirror_with_only_damage_is_an_error_not_a_fresh_start(bucket):
     seed_bucket(bucket, 1)
     bucket.flip_last_bit(f"000001-step-1/{DATA}")
-    with pytest.warns(Warning, match="damaged"), pytest.raises(waypost.CorruptError):
+    with pytest.raises(waypost.CorruptError, match=r"s3:.* is damaged"):
         train("run", 1, mirror=bucket.url)
 
 

@@ -1,0 +1,283 @@
+#include "store/bucket.h"
+
+#include "base/error.h"
+#include "format/json.h"
+#include "s3/upload.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct bucket {
+    wp_store store;
+    wp_s3 *s3;
+} bucket;
+
+/* An object's name below the prefix. Both of its parts are Waypost's, so it fits. */
+typedef struct key {
+    char text[160];
+} key;
+
+static wp_s3 *client_of(const wp_store_folder *folder) {
+    return ((const bucket *)folder->store)->s3;
+}
+
+static key key_of(const wp_store_folder *folder, const char *name) {
+    key joined;
+    (void)snprintf(joined.text, sizeof joined.text, "%s/%s", wp_path_name(folder->path), name);
+    return joined;
+}
+
+static const wp_object *find(const wp_store_folder *folder, const char *name) {
+    const wp_run_entry *entry = folder->listed;
+    return entry ? wp_objects_find(entry->objects, entry->object_count, key_of(folder, name).text)
+                 : NULL;
+}
+
+/* Only the exact names that Waypost writes pass, so no key can lead outside a run folder. */
+static bool parse_key(const char *name, wp_run_entry *entry) {
+    size_t size = strcspn(name, "/");
+    *entry = (wp_run_entry){.kind = WP_ENTRY_NAMED};
+    if (!name[size] || size >= sizeof entry->name.text) {
+        return false;
+    }
+    memcpy(entry->name.text, name, size);
+    const char *file = name + size + 1;
+    return wp_name_parse(entry->name.text, &entry->commit, &entry->step) &&
+           (wp_is_data_file_name(file) || strcmp(file, WP_MANIFEST_NAME) == 0 ||
+            strcmp(file, WP_NOTES_NAME) == 0);
+}
+
+static wp_status group(const wp_objects *objects, wp_run_entries *out, wp_error *error) {
+    wp_object *kept = wp_arena_allocate(&out->arena, objects->count + 1, sizeof *kept);
+    out->items = calloc(objects->count + 1, sizeof *out->items);
+    WP_TRY(kept && out->items ? WP_OK : WP_OUT_OF_MEMORY(error));
+    wp_run_entry *last = NULL;
+    for (size_t i = 0; i < objects->count; i++) {
+        const wp_object *object = &objects->items[i];
+        wp_run_entry parsed;
+        if (!parse_key(object->name, &parsed)) {
+            continue;
+        }
+        if (!last || strcmp(last->name.text, parsed.name.text) != 0) {
+            last = &out->items[out->count++];
+            *last = parsed;
+            last->objects = kept;
+        }
+        const wp_hash parts[] = {last->version, wp_hash_bytes(object->name, strlen(object->name)),
+                                 wp_hash_bytes(object->tag, strlen(object->tag)),
+                                 wp_hash_bytes(object->modified, strlen(object->modified))};
+        last->version = wp_hash_bytes(parts, sizeof parts);
+        last->object_count++;
+        *kept++ = *object;
+    }
+    wp_run_entries_sort(out);
+    return WP_OK;
+}
+
+static wp_status list(const wp_store_folder *run, wp_run_entries *out, wp_error *error) {
+    wp_objects objects = {0};
+    wp_status status = wp_s3_list(client_of(run), "", run->progress, &objects, error);
+    *out = (wp_run_entries){.arena = objects.arena};
+    status = status == WP_OK ? group(&objects, out, error) : status;
+    free(objects.items);
+    return status;
+}
+
+static wp_status state(const wp_store_folder *folder, wp_commit_state *out, wp_error *error) {
+    (void)error;
+    *out = find(folder, WP_MANIFEST_NAME) ? WP_STATE_COMMITTED
+           : folder->listed               ? WP_STATE_UNFINISHED
+                                          : WP_STATE_GONE;
+    return WP_OK;
+}
+
+static wp_status inspect(const wp_store_folder *folder, const char *name, wp_path_facts *out,
+                         wp_error *error) {
+    (void)error;
+    const wp_object *object = find(folder, name);
+    *out = object ? (wp_path_facts){WP_PATH_FILE, .size_bytes = object->size_bytes}
+                  : (wp_path_facts){0};
+    return WP_OK;
+}
+
+static wp_status require(const wp_store_folder *folder, const char *name, const wp_object **object,
+                         wp_error *error) {
+    *object = find(folder, name);
+    return *object ? WP_OK : WP_FAIL(error, WP_NOT_FOUND, "%s has no %s.", folder->path, name);
+}
+
+static wp_status load(const wp_store_folder *folder, const char *name, uint64_t limit_bytes,
+                      wp_buffer *out, wp_error *error) {
+    const wp_object *object = NULL;
+    WP_TRY(require(folder, name, &object, error));
+    return object->size_bytes > limit_bytes
+               ? WP_FAIL(error, WP_UNSUPPORTED, "%s/%s is far too large.", folder->path, name)
+               : wp_s3_get(client_of(folder), object->name, folder->progress, out, error);
+}
+
+static wp_status read_range(const wp_store_folder *folder, const char *name, uint64_t offset,
+                            void *data, size_t size, wp_error *error) {
+    const wp_object *object = NULL;
+    WP_TRY(require(folder, name, &object, error));
+    if (!wp_within(offset, size, object->size_bytes)) {
+        return WP_FAIL(error, WP_CORRUPT, "%s/%s is truncated.", folder->path, name);
+    }
+    return wp_s3_read(client_of(folder), object, offset, data, size, folder->progress, error);
+}
+
+static wp_status replace(const wp_store_folder *folder, const char *name, wp_compose_fn compose,
+                         const void *context, wp_error *error) {
+    wp_buffer text = {0};
+    wp_status status = compose(context, &text, error);
+    if (status == WP_OK) {
+        status =
+            wp_s3_put(client_of(folder), key_of(folder, name).text, &text, folder->progress, error);
+    }
+    wp_buffer_free(&text);
+    return status;
+}
+
+static wp_status delete_data(void *context, size_t index, void *scratch, wp_error *error) {
+    (void)scratch;
+    const wp_store_folder *folder = context;
+    const wp_object *object = &folder->listed->objects[index];
+    return wp_is_data_file_name(wp_path_name(object->name))
+               ? wp_s3_delete(client_of(folder), object->name, folder->progress, error)
+               : WP_OK;
+}
+
+/* Another tool may have copied a user's notes.json here with the rest of the folder. */
+static wp_status delete_notes(const wp_store_folder *folder, const wp_object *notes,
+                              wp_path *leftover, wp_error *error) {
+    char head[WP_ENVELOPE_HEAD_BYTES];
+    size_t size = wp_min(notes->size_bytes, sizeof head);
+    wp_status status = read_range(folder, WP_NOTES_NAME, 0, head, size, error);
+    if (status != WP_OK) {
+        return status == WP_NOT_FOUND ? WP_OK : status;
+    }
+    return wp_envelope_resembles(head, size)
+               ? wp_s3_delete(client_of(folder), notes->name, folder->progress, error)
+               : wp_path_format(leftover, error, "%s", folder->path);
+}
+
+static wp_status remove_folder(const wp_store_folder *folder, const wp_summary *summary,
+                               wp_path *leftover, wp_error *error) {
+    (void)summary;
+    const wp_object *manifest = find(folder, WP_MANIFEST_NAME);
+    const wp_object *notes = find(folder, WP_NOTES_NAME);
+    *leftover->text = '\0';
+    WP_TRY(manifest ? wp_s3_delete(client_of(folder), manifest->name, folder->progress, error)
+                    : WP_OK);
+    WP_TRY(notes ? delete_notes(folder, notes, leftover, error) : WP_OK);
+    return wp_parallel_waiting(&(wp_work){delete_data, (void *)folder,
+                                          folder->listed ? folder->listed->object_count : 0,
+                                          folder->store->connections, 0, folder->progress},
+                               error);
+}
+
+/* Data files are overwritten anyway, so they need no right to delete. */
+static wp_status clear_place(const wp_store_folder *folder, wp_error *error) {
+    wp_status status = remove_folder(folder, NULL, &(wp_path){""}, error);
+    bool in_the_way = find(folder, WP_MANIFEST_NAME) || find(folder, WP_NOTES_NAME);
+    return status == WP_STORAGE && !in_the_way ? WP_OK : status;
+}
+
+/* An object that was written after its manifest need not be what the manifest says. */
+static const wp_object *find_trusted(const wp_store_folder *folder, const char *name) {
+    const wp_object *object = name ? find(folder, name) : NULL;
+    const wp_object *manifest = object ? find(folder, WP_MANIFEST_NAME) : NULL;
+    return manifest && strcmp(object->modified, manifest->modified) <= 0 ? object : NULL;
+}
+
+/* When a run and a push work side by side, each sweeps the older folders that have no manifest, and
+ * may hit the other's upload. */
+static wp_status check_arrival(const wp_store_folder *to, const wp_file_copies *copies,
+                               wp_error *error) {
+    wp_objects there = {0};
+    wp_status status = wp_s3_list(client_of(to), key_of(to, "").text, to->progress, &there, error);
+    for (size_t i = 0; status == WP_OK && i < copies->count; i++) {
+        const char *name = copies->files[i].name;
+        if (!wp_objects_find(there.items, there.count, key_of(to, name).text)) {
+            status = WP_FAIL(error, WP_STORAGE,
+                             "%s was not uploaded: its %s vanished from %s meanwhile. Another "
+                             "process may be uploading there.",
+                             copies->from->path, name, wp_s3_location(client_of(to))->url);
+        }
+    }
+    wp_objects_free(&there);
+    return status;
+}
+
+static wp_status put(const wp_store_folder *to, const wp_file_copies *copies, wp_path *draft,
+                     uint64_t *moved_bytes, wp_error *error) {
+    wp_status status = WP_OK;
+    wp_upload *uploads = calloc(copies->count + 1, sizeof *uploads);
+    WP_TRY(uploads ? WP_OK : WP_OUT_OF_MEMORY(error));
+    for (size_t i = 0; i < copies->count; i++) {
+        const wp_file_copy *file = &copies->files[i];
+        uploads[i] =
+            (wp_upload){file->name, file->size_bytes, find_trusted(copies->earlier, file->equal)};
+    }
+    WP_CHECK(wp_path_format(draft, error, "%s", to->path));
+    WP_CHECK(clear_place(to, error));
+    WP_CHECK(wp_s3_upload(client_of(to), copies->from->path, wp_path_name(to->path), uploads,
+                          copies->count, to->progress, moved_bytes, error));
+    status = check_arrival(to, copies, error);
+done:
+    free(uploads);
+    return status;
+}
+
+static wp_status commit(const wp_store_folder *to, const char *draft, const wp_buffer *manifest,
+                        wp_path *aside, wp_error *error) {
+    (void)draft;
+    *aside->text = '\0';
+    return wp_s3_put_new(client_of(to), key_of(to, WP_MANIFEST_NAME).text, manifest, to->progress,
+                         error);
+}
+
+/* Aborts unfinished uploads. Those of a later commit may be a live writer's. */
+static wp_status sweep(const wp_store_folder *run, uint64_t up_to, wp_error *error) {
+    wp_objects uploads = {0};
+    wp_status status = wp_s3_list_uploads(client_of(run), run->progress, &uploads, error);
+    for (size_t i = 0; status == WP_OK && i < uploads.count; i++) {
+        const wp_object *upload = &uploads.items[i];
+        wp_run_entry entry;
+        if (parse_key(upload->name, &entry) && entry.commit <= up_to) {
+            status = wp_s3_abort(client_of(run), upload->name, upload->tag, run->progress, error);
+        }
+    }
+    wp_objects_free(&uploads);
+    return status;
+}
+
+static void close_bucket(const wp_store *store) {
+    wp_s3_close(((const bucket *)store)->s3);
+    free((void *)store);
+}
+
+wp_status wp_bucket_open(const char *url, wp_say_fn say, void *context, wp_store_folder *run,
+                         wp_error *error) {
+    wp_s3 *s3 = NULL;
+    WP_TRY(wp_s3_open(url, say, context, &s3, error));
+    bucket *opened = malloc(sizeof *opened);
+    if (!opened) {
+        wp_s3_close(s3);
+        return WP_OUT_OF_MEMORY(error);
+    }
+    *opened = (bucket){{.connections = wp_s3_connections(s3),
+                        .list = list,
+                        .state = state,
+                        .inspect = inspect,
+                        .load = load,
+                        .read = read_range,
+                        .replace = replace,
+                        .put = put,
+                        .commit = commit,
+                        .remove = remove_folder,
+                        .sweep = sweep,
+                        .close = close_bucket},
+                       s3};
+    *run = (wp_store_folder){&opened->store, .path = wp_s3_location(s3)->url};
+    return WP_OK;
+}
