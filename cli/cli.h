@@ -28,6 +28,7 @@ typedef enum cli_type {
     CLI_SWITCH, /* an option with no value */
     CLI_TEXT,
     CLI_PATH,
+    CLI_FILTER, /* --only or --skip, which goes into the call's rules */
     CLI_INTEGER,
     CLI_INDEX,    /* 0 or more */
     CLI_COUNT,    /* 1 or more */
@@ -67,6 +68,16 @@ typedef struct cli_command {
 
 #define CLI_JSON_OPTION                                                                            \
     { .name = "--json", .type = CLI_SWITCH, .help = "Print one JSON object in place of text." }
+#define CLI_ONLY_OPTION                                                                            \
+    {                                                                                              \
+        .name = "--only", .type = CLI_FILTER, .value = "PATTERN", .repeats = true,                 \
+        .help = "Take only the names that match, or lie in a branch that does. May repeat."        \
+    }
+#define CLI_SKIP_OPTION                                                                            \
+    {                                                                                              \
+        .name = "--skip", .type = CLI_FILTER, .value = "PATTERN", .repeats = true,                 \
+        .help = "Leave out the names that match, or lie in a branch that does. May repeat."        \
+    }
 
 /* ---- Reading the command line ---------------------------------------------------------------- */
 
@@ -82,6 +93,7 @@ struct cli_call {
     const cli_command *command;
     cli_value *values; /* in the order typed; walk them for a parameter that repeats */
     size_t count;
+    wp_rules *rules;
 };
 
 /* `name` is as in the description: "RUN" or "--step". */

@@ -18,7 +18,6 @@ static void print_message(void *context, wp_level level, const char *message) {
 
 static cli_exit run(const cli_call *call) {
     wp_error error;
-    wp_rules *rules = NULL;
     wp_reader *source = NULL;
     const char *path = cli_text(call, "DST");
     json_t *root = cli_has(call, "--json") ? json_object() : NULL;
@@ -26,11 +25,11 @@ static cli_exit run(const cli_call *call) {
         cli_json_add(root, "path", cli_json_text(path));
         cli_json_add(root, "warnings", json_array());
     }
-    wp_status status = cli_source_open(call, &rules, &source, &error);
+    wp_status status = cli_source_open(call, &source, &error);
     if (status == WP_OK) {
         wp_convert_options options = {.struct_size = sizeof options,
                                       .format = cli_text(call, "--format"),
-                                      .rules = rules,
+                                      .rules = call->rules,
                                       .shard_bytes = (uint64_t)cli_number(call, "--shard-size", 0),
                                       .overwrite = cli_has(call, "--force"),
                                       .io = cli_progress_begin("Writing %s", path),
@@ -40,15 +39,9 @@ static cli_exit run(const cli_call *call) {
         cli_progress_end();
     }
     wp_reader_close(source);
-    wp_rules_free(rules);
     if (status != WP_OK) {
         json_decref(root);
-        bool force_helps = status == WP_EXISTS && strstr(error.message, "ask to overwrite");
-        return force_helps ? cli_refuse(CLI_FAILED,
-                                        "%s already exists, and was left alone. Choose another "
-                                        "name, or pass --force.",
-                                        path)
-                           : cli_fail(&error);
+        return cli_fail(&error);
     }
     if (root) {
         cli_json_print(root);
@@ -63,9 +56,9 @@ const cli_command cli_convert_command = {
         "Reads a run, a checkpoint or another tool's file, and writes it in the format that DST's "
         "ending names: .safetensors, .npz, or otherwise a Waypost checkpoint folder. DST appears "
         "whole or not at all. What the format cannot hold is refused or reported.\n"
-        "A pattern matches a whole name. It is a name, a wildcard with *, ? and [a-z], or re: and "
-        "a regular expression. Every pattern sees the names of SRC, within the subtree; one that "
-        "matches nothing is an error.",
+        "A pattern is a name, a wildcard with *, ? and [a-z], or re: and a regular expression. "
+        "It matches a whole name, and a name may be a branch's. Every pattern sees the names of "
+        "SRC, within the subtree; one that matches nothing is an error.",
     .parameters =
         (const cli_parameter[]){
             {.name = "SRC",

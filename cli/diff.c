@@ -16,7 +16,7 @@ static void print_json(wp_reader *const readers[2], const cli_comparison *compar
 static bool only_generators_differ(const cli_comparison *comparison) {
     bool only = comparison->count > 0;
     for (size_t i = 0; i < comparison->count; i++) {
-        only = only && cli_name_matches(comparison->items[i].name, CLI_GENERATORS);
+        only = only && cli_name_matches(comparison->items[i].name, WP_GENERATORS_KEY);
     }
     return only;
 }
@@ -47,7 +47,7 @@ static void print_text(wp_reader *const readers[2], const cli_comparison *compar
         cli_line(CLI_PLAIN,
                  "Only the global generators differ, as unseeded ones do in any two processes.");
         cli_line(CLI_PLAIN,
-                 "All else is identical. Leave them out with --skip " CLI_GENERATORS ".");
+                 "All else is identical. Leave them out with --skip " WP_GENERATORS_KEY ".");
     }
     if (comparison->ignored_count > 0) {
         cli_line(CLI_DIM, "Left out: %zu value%s that the other side's format cannot hold.",

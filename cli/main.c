@@ -33,6 +33,7 @@ static cli_exit run_command(const cli_command *command, char *const *words, size
         free(call.values[i].expanded);
     }
     free(call.values);
+    wp_rules_free(call.rules);
     cli_progress_end();
     if (cli_last_failure() != NULL && !cli_json_was_printed() &&
         cli_parse_mentions(command, words, count, "--json")) {

@@ -86,20 +86,19 @@ static wp_status print_text(const cli_call *call, const wp_match *match, const w
 
 static cli_exit run(const cli_call *call) {
     wp_error error;
-    wp_rules *given = NULL;
     wp_rules *proposed = NULL;
     wp_reader *source = NULL;
     wp_reader *target = NULL;
     wp_match *match = NULL;
-    bool fine = cli_source_open(call, &given, &source, &error) == WP_OK &&
+    bool fine = cli_source_open(call, &source, &error) == WP_OK &&
                 wp_reader_open(cli_text(call, "TARGET"), NULL, &target, &error) == WP_OK &&
-                wp_match_new(source, target, given, &match, &error) == WP_OK &&
+                wp_match_new(source, target, call->rules, &match, &error) == WP_OK &&
                 wp_match_propose(match, &proposed, &error) == WP_OK;
     if (fine && proposed) {
         wp_match_free(match);
         fine = wp_match_new(source, target, proposed, &match, &error) == WP_OK;
     }
-    const wp_rules *rules = proposed ? proposed : given;
+    const wp_rules *rules = proposed ? proposed : call->rules;
     fine = fine &&
            (cli_has(call, "--json") ? print_json(match, rules, &error)
                                     : print_text(call, match, rules, proposed, &error)) == WP_OK;
@@ -108,7 +107,6 @@ static cli_exit run(const cli_call *call) {
     wp_reader_close(target);
     wp_reader_close(source);
     wp_rules_free(proposed);
-    wp_rules_free(given);
     return !fine ? cli_fail(&error) : matched ? CLI_FINE : CLI_FINDING;
 }
 

@@ -286,11 +286,13 @@ static cli_exit show(const cli_call *call, struct view *view, int64_t rank) {
         return cli_refuse(CLI_USAGE, "%s has no rank %" PRId64 ": it was saved by %d rank%s.", path,
                           rank, world_size, cli_plural((uint64_t)world_size));
     }
-    view->leaves = cli_leaves_collect(view->reader, call);
+    wp_error error;
+    if (cli_leaves_collect(view->reader, call, &view->leaves, &error) != WP_OK) {
+        return cli_fail(&error);
+    }
     if (view->leaves.count == 0 && (cli_has(call, "--only") || cli_has(call, "--skip"))) {
         return cli_refuse(CLI_USAGE, "No name in %s passes --only and --skip.", path);
     }
-    wp_error error;
     if (cli_has(call, "--stats") && measure(view, &error) != WP_OK) {
         return cli_fail(&error);
     }

@@ -608,9 +608,9 @@ WP_API void wp_signal_shield_for(int owner);
 /* ---- Rules ----------------------------------------------------------------------------------- */
 
 /* A pattern matches a whole name. It is a name, a wildcard with *, ? and [a-z], or "re:" and then a
- * PCRE2 regular expression. A backslash makes a wildcard character literal. A filter also
- * takes what lies in a branch that it matches, and so does a rule for a plain name that is no
- * tensor's: "model" takes "model/fc1.weight".
+ * PCRE2 regular expression. A backslash makes a wildcard character literal. A filter that is no
+ * regular expression also takes what lies in a branch that it matches, and so does a rule for a
+ * plain name that is no tensor's: "model" takes "model/fc1.weight".
  *
  * Rules see a name within the subtree, after the filters, and never see each other's results. A
  * tensor's new name, axes and dtype each come from the first rule that matches and sets them, where

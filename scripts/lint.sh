@@ -33,5 +33,6 @@ check clang-format format
 check "ruff check" ruff check --quiet
 check "ruff format" ruff format --check --quiet
 check mypy mypy
+check layers python scripts/layers.py build
 check clang-tidy tidy
 ((${#failed[@]} == 0)) || die "Failed: ${failed[*]}"

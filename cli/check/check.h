@@ -112,7 +112,10 @@ struct check_trial {
 
 /* Stops the job where it parts from the reference. A job that cannot be checked is an error. */
 wp_status check_trial_run(check_session *session, check_trial *trial, wp_error *error);
-int64_t check_trial_last_step(const check_trial *trial);
+static inline int64_t check_trial_last_step(const check_trial *trial) {
+    return trial->count > 0 ? trial->digests[trial->count - 1].step : -1;
+}
+
 void check_trial_free(check_trial *trial);
 
 /* ---- verdict.c ------------------------------------------------------------------------------- */

@@ -6,10 +6,10 @@
 #include <xxhash.h>
 
 const check_generator check_generators[CHECK_GENERATORS] = {
-    {CLI_GENERATORS "/python", "Python's random", "random.seed()"},
-    {CLI_GENERATORS "/numpy", "NumPy's global generator", "numpy.random.seed()"},
-    {CLI_GENERATORS "/torch", "torch's global generator", "torch.manual_seed()"},
-    {CLI_GENERATORS "/cuda", "torch's CUDA generator", "torch.cuda.manual_seed_all()"}};
+    {WP_GENERATORS_KEY "/python", "Python's random", "random.seed()"},
+    {WP_GENERATORS_KEY "/numpy", "NumPy's global generator", "numpy.random.seed()"},
+    {WP_GENERATORS_KEY "/torch", "torch's global generator", "torch.manual_seed()"},
+    {WP_GENERATORS_KEY "/cuda", "torch's CUDA generator", "torch.cuda.manual_seed_all()"}};
 
 int check_generator_of(const char *name) {
     for (int i = 0; i < CHECK_GENERATORS; i++) {
@@ -88,9 +88,9 @@ static wp_status hash_tensor(wp_reader *reader, const cli_leaf *leaf, void *piec
 
 static wp_status add_rank(wp_reader *reader, int rank, const cli_call *call, check_digest *digest,
                           wp_error *error) {
-    cli_leaves leaves = cli_leaves_collect(reader, call);
+    cli_leaves leaves;
     void *piece = cli_resize(NULL, CLI_PIECE_BYTES, 1);
-    wp_status status = WP_OK;
+    wp_status status = cli_leaves_collect(reader, call, &leaves, error);
     for (size_t i = 0; i < leaves.count && status == WP_OK; i++) {
         const cli_leaf *leaf = &leaves.items[i];
         uint64_t hash = 0;

@@ -18,10 +18,6 @@ struct follower {
     bool finished;
 };
 
-int64_t check_trial_last_step(const check_trial *trial) {
-    return trial->count > 0 ? trial->digests[trial->count - 1].step : -1;
-}
-
 static void conclude(struct follower *follower, check_outcome outcome, int64_t step) {
     follower->trial->outcome = outcome;
     follower->trial->parted_step = step;

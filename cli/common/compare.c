@@ -238,10 +238,13 @@ static void pair_up(const cli_leaves leaves[2], const cli_leaf **partners[2]) {
 }
 
 static wp_status compare_rank(struct pass *pass, const cli_call *call, wp_error *error) {
-    cli_leaves leaves[2];
+    wp_status status = WP_OK;
+    cli_leaves leaves[2] = {0};
     const cli_leaf **partners[2];
     for (size_t side = 0; side < 2; side++) {
-        leaves[side] = cli_leaves_collect(pass->readers[side], call);
+        if (status == WP_OK) {
+            status = cli_leaves_collect(pass->readers[side], call, &leaves[side], error);
+        }
         partners[side] = cli_allocate(leaves[side].count, sizeof *partners[side]);
         for (size_t i = 0; i < leaves[side].count; i++) {
             const cli_leaf *leaf = &leaves[side].items[i];
@@ -250,7 +253,6 @@ static wp_status compare_rank(struct pass *pass, const cli_call *call, wp_error 
         }
     }
     pair_up(leaves, partners);
-    wp_status status = WP_OK;
     for (size_t i = 0; i < leaves[0].count && status == WP_OK; i++) {
         status = compare_pair(pass, &leaves[0].items[i], partners[0][i], error);
     }

@@ -2,6 +2,7 @@
 
 #include "common/frame.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -21,41 +22,8 @@ int cli_world_size(const wp_reader *reader) {
     return checkpoint != NULL && checkpoint->world_size > 1 ? checkpoint->world_size : 1;
 }
 
-/* Only "*" and "?" are special, because names often hold brackets. */
-bool cli_name_matches(const char *name, const char *pattern) {
-    const char *after_star = NULL;
-    const char *retry = NULL;
-    while (*name != '\0') {
-        if (*pattern == '*') {
-            after_star = ++pattern;
-            retry = name;
-        } else if (*pattern == *name || *pattern == '?') {
-            pattern++;
-            name++;
-        } else if (*pattern == '\0' && (*name == '/' || pattern[-1] == '/')) {
-            return true;
-        } else if (after_star != NULL) {
-            pattern = after_star;
-            name = ++retry;
-        } else {
-            return false;
-        }
-    }
-    return pattern[strspn(pattern, "*")] == '\0';
-}
-
-static bool is_wanted(const char *name, const cli_call *call) {
-    bool wanted = !cli_has(call, "--only");
-    for (size_t i = 0; i < call->count; i++) {
-        const cli_value *value = &call->values[i];
-        if (strcmp(value->name, "--skip") == 0 && cli_name_matches(name, value->text)) {
-            return false;
-        }
-        if (strcmp(value->name, "--only") == 0 && cli_name_matches(name, value->text)) {
-            wanted = true;
-        }
-    }
-    return wanted;
+bool cli_name_matches(const char *name, const char *wildcard) {
+    return fnmatch(wildcard, name, FNM_LEADING_DIR) == 0;
 }
 
 static bool is_branch(const wp_node *node) {
@@ -79,11 +47,7 @@ static char *path_of(const wp_node *node) {
 }
 
 /* Takes over the leaf's name. */
-static void add_leaf(cli_leaves *leaves, cli_leaf leaf, const cli_call *call) {
-    if (!is_wanted(leaf.name, call)) {
-        free(leaf.name);
-        return;
-    }
+static void add_leaf(cli_leaves *leaves, cli_leaf leaf) {
     if (leaves->count == leaves->capacity) {
         leaves->capacity = leaves->capacity * 2 + 64;
         leaves->items = cli_resize(leaves->items, leaves->capacity, sizeof *leaves->items);
@@ -98,17 +62,16 @@ static bool is_record(const wp_node *node) {
            wp_node_kind(node) == WP_DICT;
 }
 
-static void collect(const wp_reader *reader, const wp_node *node, const cli_call *call,
-                    cli_leaves *leaves) {
+static void collect(const wp_reader *reader, const wp_node *node, cli_leaves *leaves) {
     if (is_record(node)) {
         char *path = path_of(node);
         char *name = cli_format("%s%s__class__", path, path[0] != '\0' ? "/" : "");
         free(path);
-        add_leaf(leaves, (cli_leaf){.name = name, .node = wp_node_detail(node)}, call);
+        add_leaf(leaves, (cli_leaf){.name = name, .node = wp_node_detail(node)});
     }
     if (is_record(node) || is_branch(node)) {
         for (size_t i = 0; i < wp_node_count(node); i++) {
-            collect(reader, wp_node_child(node, i), call, leaves);
+            collect(reader, wp_node_child(node, i), leaves);
         }
         return;
     }
@@ -118,16 +81,28 @@ static void collect(const wp_reader *reader, const wp_node *node, const cli_call
         leaf.entry = wp_reader_entry(reader, leaf.index);
     }
     leaf.name = leaf.entry != NULL ? cli_format("%s", leaf.entry->name) : path_of(node);
-    add_leaf(leaves, leaf, call);
+    add_leaf(leaves, leaf);
 }
 
-cli_leaves cli_leaves_collect(const wp_reader *reader, const cli_call *call) {
-    cli_leaves leaves = {0};
+wp_status cli_leaves_collect(const wp_reader *reader, const cli_call *call, cli_leaves *out,
+                             wp_error *error) {
+    cli_leaves all = {0};
     const wp_node *root = wp_reader_tree(reader);
     if (wp_node_kind(root) != WP_DICT || wp_node_count(root) > 0 || is_record(root)) {
-        collect(reader, root, call, &leaves);
+        collect(reader, root, &all);
     }
-    return leaves;
+    wp_status status = WP_OK;
+    *out = (cli_leaves){0};
+    for (size_t i = 0; i < all.count && status == WP_OK; i++) {
+        bool selected = false;
+        status = wp_rules_select(call->rules, all.items[i].name, &selected, error);
+        if (selected) {
+            add_leaf(out, all.items[i]);
+            all.items[i].name = NULL;
+        }
+    }
+    cli_leaves_free(&all);
+    return status;
 }
 
 void cli_leaves_free(cli_leaves *leaves) {

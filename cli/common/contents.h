@@ -4,9 +4,6 @@
 
 #include "cli.h"
 
-/* The branch in which Python saves the global generators. */
-#define CLI_GENERATORS "__rng__"
-
 /* Opens the path in the argument `path`, at the step in the option `step` if that was given. */
 wp_status cli_open(const cli_call *call, const char *path, const char *step, int rank,
                    wp_reader **out, wp_error *error);
@@ -26,20 +23,11 @@ typedef struct cli_leaves {
     size_t capacity;
 } cli_leaves;
 
-#define CLI_ONLY_OPTION                                                                            \
-    {                                                                                              \
-        .name = "--only", .type = CLI_TEXT, .value = "PATTERN", .repeats = true,                   \
-        .help = "Take only the names that match this wildcard, or lie in this branch. May repeat." \
-    }
-#define CLI_SKIP_OPTION                                                                            \
-    {                                                                                              \
-        .name = "--skip", .type = CLI_TEXT, .value = "PATTERN", .repeats = true,                   \
-        .help = "Leave out the names that match this wildcard, or lie in this branch. May repeat." \
-    }
-
-bool cli_name_matches(const char *name, const char *pattern);
-/* The leaves that pass the call's --only and --skip. */
-cli_leaves cli_leaves_collect(const wp_reader *reader, const cli_call *call);
+/* For the command's own wildcards: whether one matches the name, or a branch that holds it. */
+bool cli_name_matches(const char *name, const char *wildcard);
+/* The leaves that pass the call's --only and --skip. Free `out` whatever the result. */
+wp_status cli_leaves_collect(const wp_reader *reader, const cli_call *call, cli_leaves *out,
+                             wp_error *error);
 void cli_leaves_free(cli_leaves *leaves);
 
 /* These return text for free(). A value is cut to about `limit_bytes`. */

@@ -20,7 +20,7 @@ static inline bool cli_is_option(const cli_parameter *parameter) {
 /* parse.c */
 const cli_command *cli_command_find(const cli_command *const *commands, const char *name);
 cli_exit cli_command_unknown(const cli_command *const *commands, const char *name);
-/* Free `call->values` whatever the result. */
+/* Free `call->values` and `call->rules` whatever the result. */
 cli_exit cli_parse(cli_call *call, char *const *words, size_t count);
 /* Whether `option` is among the words, before those that are not ours to read. */
 bool cli_parse_mentions(const cli_command *command, char *const *words, size_t count,
@@ -38,10 +38,9 @@ void cli_help_explain(const cli_command *command);
 bool cli_is_terminal(FILE *stream);
 _Noreturn void cli_out_of_memory(void);
 char *cli_format_list(const char *format, va_list arguments) __attribute__((returns_nonnull));
-/* The length of the valid UTF-8 character that starts `text`, or 0. */
-size_t cli_decode(const char *text, size_t size_bytes, uint32_t *code);
-/* Text that is safe for a terminal, for free(). */
-char *cli_escape(const char *text, size_t size_bytes) __attribute__((returns_nonnull));
+/* wp_text_escape, never NULL. */
+char *cli_escape(const char *text, size_t size_bytes, bool for_terminal)
+    __attribute__((returns_nonnull));
 /* The columns that escaped text takes. */
 size_t cli_width(const char *text);
 

@@ -7,31 +7,12 @@
 
 static bool printed;
 
-/* Returns valid UTF-8, for free(), and updates the size. */
-static char *mend(const char *text, size_t *size_bytes) {
-    char *mended = cli_allocate(*size_bytes + 1, 4);
-    char *end = mended;
-    for (size_t at = 0; at < *size_bytes;) {
-        uint32_t code = 0;
-        size_t length = cli_decode(text + at, *size_bytes - at, &code);
-        if (length == 0) {
-            end += sprintf(end, "\\x%02x", (unsigned char)text[at++]);
-        } else {
-            end = mempcpy(end, text + at, length);
-            at += length;
-        }
-    }
-    *size_bytes = (size_t)(end - mended);
-    return mended;
-}
-
 json_t *cli_json_add(json_t *parent, const char *key, json_t *value) {
     int result = 0;
     if (key == NULL) {
         result = json_array_append_new(parent, value);
     } else {
-        size_t size_bytes = strlen(key);
-        char *mended = mend(key, &size_bytes);
+        char *mended = cli_escape(key, strlen(key), false);
         result = json_object_set_new_nocheck(parent, mended, value);
         free(mended);
     }
@@ -42,9 +23,12 @@ json_t *cli_json_add(json_t *parent, const char *key, json_t *value) {
 }
 
 json_t *cli_json_data(const char *text, size_t size_bytes) {
-    char *mended = mend(text, &size_bytes);
-    json_t *value = json_stringn_nocheck(mended, size_bytes);
-    free(mended);
+    json_t *value = json_stringn(text, size_bytes);
+    if (value == NULL) {
+        char *mended = cli_escape(text, size_bytes, false);
+        value = json_string_nocheck(mended);
+        free(mended);
+    }
     return value;
 }
 

@@ -26,7 +26,7 @@ static void put(FILE *stream, cli_style style, const char *text) {
 }
 
 static void put_escaped(FILE *stream, cli_style style, const char *text, size_t size_bytes) {
-    char *escaped = cli_escape(text, size_bytes);
+    char *escaped = cli_escape(text, size_bytes, true);
     put(stream, style, escaped);
     free(escaped);
 }

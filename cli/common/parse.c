@@ -104,6 +104,13 @@ static cli_exit read_quantity(const cli_command *command, cli_value *value, cli_
     return value->number > 0 ? CLI_FINE : cli_usage(command, "%s must be above zero.", value->name);
 }
 
+static cli_exit read_filter(cli_call *call, const cli_value *value) {
+    wp_error error;
+    wp_filter filter = strcmp(value->name, "--only") == 0 ? WP_ONLY : WP_SKIP;
+    return wp_rules_filter(call->rules, filter, value->text, &error) == WP_OK ? CLI_FINE
+                                                                              : cli_fail(&error);
+}
+
 static cli_exit read_choice(const cli_command *command, const cli_value *value,
                             const char *const *choices) {
     char list[1024] = "";
@@ -149,6 +156,8 @@ static cli_exit accept(cli_call *call, const cli_parameter *parameter, const cha
     case CLI_PATH:
         expand_home(value);
         return CLI_FINE;
+    case CLI_FILTER:
+        return read_filter(call, value);
     case CLI_INTEGER:
         return read_integer(command, value, INT64_MIN);
     case CLI_INDEX:
@@ -279,6 +288,9 @@ static cli_exit check_complete(const cli_call *call) {
 cli_exit cli_parse(cli_call *call, char *const *words, size_t count) {
     const cli_command *command = call->command;
     call->values = cli_allocate(count, sizeof *call->values);
+    if (wp_rules_new(&call->rules, NULL) != WP_OK) {
+        cli_out_of_memory();
+    }
     bool options_ended = false;
     cli_exit status = CLI_FINE;
     for (size_t at = 0; at < count && status == CLI_FINE; at++) {

@@ -86,7 +86,7 @@ const wp_io *cli_progress_begin(const char *format, ...) {
     va_start(arguments, format);
     char *text = cli_format_list(format, arguments);
     va_end(arguments);
-    label = cli_escape(text, strlen(text));
+    label = cli_escape(text, strlen(text), true);
     free(text);
 
     /* The handler is for one use, so a second Ctrl-C ends work that does not answer the first. */

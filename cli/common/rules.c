@@ -1,5 +1,7 @@
 #include "common/rules.h"
 
+#include "common/contents.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -60,25 +62,17 @@ static wp_status add_option(wp_rules *rules, const cli_value *value, wp_error *e
         wp_rule rule = {.struct_size = sizeof rule, .from = value->text, .transpose = true};
         return wp_rules_add(rules, &rule, error);
     }
-    if (is(value, "--only") || is(value, "--skip")) {
-        return wp_rules_filter(rules, is(value, "--only") ? WP_ONLY : WP_SKIP, value->text, error);
-    }
     return is(value, "--rules") ? wp_rules_load(rules, value->text, error) : WP_OK;
 }
 
-wp_status cli_source_open(const cli_call *call, wp_rules **rules, wp_reader **source,
-                          wp_error *error) {
-    wp_status status = wp_rules_new(rules, error);
+wp_status cli_source_open(const cli_call *call, wp_reader **source, wp_error *error) {
+    wp_status status = WP_OK;
     for (size_t i = 0; status == WP_OK && i < call->count; i++) {
-        status = add_option(*rules, &call->values[i], error);
+        status = add_option(call->rules, &call->values[i], error);
     }
     /* Last, so that it replaces a rule file's wherever it was typed. */
     if (status == WP_OK && cli_has(call, "--subtree")) {
-        status = wp_rules_filter(*rules, WP_SUBTREE, cli_text(call, "--subtree"), error);
+        status = wp_rules_filter(call->rules, WP_SUBTREE, cli_text(call, "--subtree"), error);
     }
-    wp_reader_options options = {.struct_size = sizeof options,
-                                 .has_step = cli_has(call, "--step"),
-                                 .step = cli_number(call, "--step", 0)};
-    return status == WP_OK ? wp_reader_open(cli_text(call, "SRC"), &options, source, error)
-                           : status;
+    return status == WP_OK ? cli_open(call, "SRC", "--step", 0, source, error) : status;
 }

@@ -8,10 +8,8 @@
 #define CLI_RULE_OPTIONS                                                                           \
     {.name = "--subtree", .type = CLI_TEXT, .value = "PATH",                                       \
      .help = "Take only this branch, and drop its path from the names."},                          \
-    {.name = "--only", .type = CLI_TEXT, .value = "PATTERN", .repeats = true,                      \
-     .help = "Take only the names that match."},                                                   \
-    {.name = "--skip", .type = CLI_TEXT, .value = "PATTERN", .repeats = true,                      \
-     .help = "Leave out the names that match."},                                                   \
+    CLI_ONLY_OPTION,                                                                               \
+    CLI_SKIP_OPTION,                                                                               \
     {.name = "--rename", .type = CLI_TEXT, .value = "FROM=TO", .repeats = true,                    \
      .help = "Rename what matches. Each * in TO repeats what a * in FROM matched."},               \
     {.name = "--transpose", .type = CLI_TEXT, .value = "PATTERN", .repeats = true,                 \
@@ -26,8 +24,7 @@
      .help = "If SRC is a run, read this step and not the newest checkpoint."}
 /* clang-format on */
 
-/* Builds the rules in the order typed, and opens SRC. Free both whatever the result. */
-wp_status cli_source_open(const cli_call *call, wp_rules **rules, wp_reader **source,
-                          wp_error *error);
+/* Adds to the call's rules in the order typed, and opens SRC. */
+wp_status cli_source_open(const cli_call *call, wp_reader **source, wp_error *error);
 
 #endif

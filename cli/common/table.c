@@ -25,7 +25,7 @@ static void add(cli_table *table, cli_cell cell) {
 static void add_text(cli_table *table, cli_style style, bool right, const char *format,
                      va_list arguments) {
     char *raw = cli_format_list(format, arguments);
-    char *text = cli_escape(raw, strlen(raw));
+    char *text = cli_escape(raw, strlen(raw), true);
     free(raw);
     add(table, (cli_cell){.text = text, .width = cli_width(text), .style = style, .right = right});
 }

@@ -22,6 +22,7 @@ typedef enum wp_py_class {
     WP_PY_CHECKPOINT
 } wp_py_class;
 PyObject *wp_py_class_get(wp_py_class which);
+int wp_py_import_classes(void);
 
 /* Text from the library, which may hold a path's undecodable bytes. */
 PyObject *wp_py_text(const char *text);

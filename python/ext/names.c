@@ -17,7 +17,7 @@ static PyObject *format_rules(const wp_rules *rules, wp_syntax syntax) {
     return take_text(status, text, &error);
 }
 
-/* A step is a rule file as a path in bytes or as text, a (filter, pattern), or a
+/* A step is a rule file's path in bytes, a (filter, pattern), or a
  * (from, to, transpose, axes, cast, dtype). */
 static int add_step(wp_rules *rules, PyObject *step) {
     wp_rule rule = {.struct_size = sizeof rule};
@@ -25,13 +25,6 @@ static int add_step(wp_rules *rules, PyObject *step) {
     wp_status status;
     if (PyBytes_Check(step)) {
         status = wp_rules_load(rules, PyBytes_AsString(step), &error);
-    } else if (PyUnicode_Check(step)) {
-        Py_ssize_t size = 0;
-        const char *text = PyUnicode_AsUTF8AndSize(step, &size);
-        if (!text) {
-            return -1;
-        }
-        status = wp_rules_parse(rules, text, (size_t)size, "rename", &error);
     } else if (PyObject_Size(step) == 2) {
         int filter = 0;
         if (!PyArg_ParseTuple(step, "is", &filter, &rule.from)) {
@@ -73,14 +66,60 @@ static wp_rules *make_rules(PyObject *steps) {
     return rules;
 }
 
-static PyObject *rules_text(PyObject *module, PyObject *arguments) {
-    PyObject *steps = NULL;
+/* Appends a new reference. On failure the list is cleared. */
+static void append(PyObject **list, PyObject *item) {
+    if (!item || PyList_Append(*list, item) < 0) {
+        Py_CLEAR(*list);
+    }
+    Py_XDECREF(item);
+}
+
+static PyObject *to_steps(const wp_rules *rules) {
+    PyObject *steps = PyList_New(0);
+    const char *pattern;
+    const wp_rule *rule;
+    for (wp_filter filter = WP_SUBTREE; filter <= WP_SKIP; filter++) {
+        for (size_t i = 0; steps && (pattern = wp_rules_pattern(rules, filter, i)); i++) {
+            append(&steps, Py_BuildValue("is", (int)filter, pattern));
+        }
+    }
+    for (size_t i = 0; steps && (rule = wp_rules_rule(rules, i)); i++) {
+        append(&steps, Py_BuildValue("sziy#iz", rule->from, rule->to, rule->transpose, rule->axes,
+                                     (Py_ssize_t)rule->axis_count, rule->cast,
+                                     rule->dtype ? wp_dtype_name(rule->dtype) : NULL));
+    }
+    return steps;
+}
+
+static PyObject *rules_text(PyObject *module, PyObject *steps) {
     (void)module;
-    wp_rules *rules =
-        PyArg_ParseTuple(arguments, "O!", &PyList_Type, &steps) ? make_rules(steps) : NULL;
+    wp_rules *rules = make_rules(steps);
     PyObject *text = rules ? format_rules(rules, WP_SYNTAX_FILE) : NULL;
     wp_rules_free(rules);
     return text;
+}
+
+static PyObject *read_rules(PyObject *module, PyObject *steps) {
+    (void)module;
+    wp_rules *rules = make_rules(steps);
+    PyObject *plain = rules ? to_steps(rules) : NULL;
+    wp_rules_free(rules);
+    return plain;
+}
+
+static PyObject *selects(PyObject *module, PyObject *arguments) {
+    PyObject *steps = NULL;
+    const char *name = NULL;
+    (void)module;
+    wp_rules *rules = PyArg_ParseTuple(arguments, "Os", &steps, &name) ? make_rules(steps) : NULL;
+    if (!rules) {
+        return NULL;
+    }
+    wp_error error;
+    bool selected = false;
+    wp_status status = wp_rules_select(rules, name, &selected, &error);
+    wp_rules_free(rules);
+    return status == WP_OK ? PyBool_FromLong(selected) : wp_py_raise(&error);
 }
 
 static PyObject *node_or_none(const wp_reader *reader, const wp_node *node) {
@@ -98,42 +137,28 @@ static PyObject *to_pair(const wp_pair *pair, const wp_reader *source, const wp_
         PyBool_FromLong(filler->cast));
 }
 
-static PyObject *to_pairs(const wp_match *plan, const wp_reader *source, const wp_reader *target) {
-    PyObject *list = PyList_New((Py_ssize_t)wp_match_count(plan));
-    for (size_t i = 0; list && i < wp_match_count(plan); i++) {
-        PyObject *pair = to_pair(wp_match_pair(plan, i), source, target);
-        if (!pair || PyList_SetItem(list, (Py_ssize_t)i, pair) < 0) {
-            Py_CLEAR(list);
-        }
+static PyObject *to_pairs(const wp_match *found, const wp_reader *source, const wp_reader *target) {
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; list && i < wp_match_count(found); i++) {
+        append(&list, to_pair(wp_match_pair(found, i), source, target));
     }
     return list;
 }
 
-static PyObject *to_table(const wp_match *plan) {
+static PyObject *to_table(const wp_match *found) {
     wp_error error;
     char *text = NULL;
-    wp_status status = wp_match_format(plan, &text, &error);
+    wp_status status = wp_match_format(found, &text, &error);
     return take_text(status, text, &error);
 }
 
-static PyObject *to_proposal(const wp_match *plan) {
-    wp_error error;
-    wp_rules *rules = NULL;
-    if (wp_match_propose(plan, &rules, &error) != WP_OK) {
-        return wp_py_raise(&error);
-    }
-    PyObject *text = rules ? format_rules(rules, WP_SYNTAX_PYTHON) : Py_NewRef(Py_None);
-    wp_rules_free(rules);
-    return text;
-}
-
 /* None, or the words with which to refuse. They are not raised, so that the report can go along. */
-static PyObject *to_refusal(const wp_match *plan, bool strict) {
+static PyObject *to_refusal(const wp_match *found, bool strict) {
     wp_error error;
     PyThreadState *thread = PyEval_SaveThread();
-    wp_status status = wp_match_check(plan, strict, WP_SYNTAX_PYTHON, &error);
+    wp_status status = wp_match_check(found, strict, WP_SYNTAX_PYTHON, &error);
     if (status == WP_OK) {
-        status = wp_match_check_ties(plan, &error);
+        status = wp_match_check_ties(found, &error);
     }
     PyEval_RestoreThread(thread);
     if (status == WP_OK) {
@@ -142,21 +167,27 @@ static PyObject *to_refusal(const wp_match *plan, bool strict) {
     return status == WP_MISMATCH ? wp_py_text(error.message) : wp_py_raise(&error);
 }
 
-static PyObject *describe(const wp_match *plan, const wp_reader *source, const wp_reader *target,
+static PyObject *describe(const wp_match *found, const wp_reader *source, const wp_reader *target,
                           PyObject *strict) {
-    PyObject *pairs = to_pairs(plan, source, target);
-    PyObject *table = pairs ? to_table(plan) : NULL;
-    PyObject *proposal = table ? to_proposal(plan) : NULL;
-    PyObject *refusal = NULL;
-    if (proposal) {
-        refusal = strict == Py_None ? Py_NewRef(Py_None) : to_refusal(plan, strict == Py_True);
+    wp_error error;
+    wp_rules *rules = NULL;
+    if (wp_match_propose(found, &rules, &error) != WP_OK) {
+        return wp_py_raise(&error);
     }
-    PyObject *result = refusal ? PyTuple_Pack(4, pairs, table, proposal, refusal) : NULL;
-    Py_XDECREF(pairs);
-    Py_XDECREF(table);
-    Py_XDECREF(proposal);
-    Py_XDECREF(refusal);
-    return result;
+    PyObject *pairs = to_pairs(found, source, target);
+    PyObject *table = pairs ? to_table(found) : NULL;
+    PyObject *steps = NULL;
+    PyObject *proposal = NULL;
+    PyObject *refusal = NULL;
+    if (table && (steps = rules ? to_steps(rules) : PyList_New(0))) {
+        proposal = rules ? format_rules(rules, WP_SYNTAX_PYTHON) : Py_NewRef(Py_None);
+    }
+    if (proposal) {
+        refusal = strict == Py_None ? Py_NewRef(Py_None) : to_refusal(found, strict == Py_True);
+    }
+    wp_rules_free(rules);
+    /* This takes the references over, also when one is NULL. */
+    return Py_BuildValue("NNNNN", pairs, table, proposal, refusal, steps);
 }
 
 static PyObject *match(PyObject *module, PyObject *arguments) {
@@ -164,9 +195,10 @@ static PyObject *match(PyObject *module, PyObject *arguments) {
     PyObject *target_object = NULL;
     PyObject *steps = NULL;
     PyObject *strict = NULL;
+    int endings = 0;
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "OOO!O", &source_object, &target_object, &PyList_Type, &steps,
-                          &strict)) {
+    if (!PyArg_ParseTuple(arguments, "OOO!Op", &source_object, &target_object, &PyList_Type, &steps,
+                          &strict, &endings)) {
         return NULL;
     }
     wp_reader *source = wp_py_reader_get(source_object);
@@ -175,12 +207,15 @@ static PyObject *match(PyObject *module, PyObject *arguments) {
     if (!rules) {
         return NULL;
     }
+    if (endings) {
+        wp_rules_match_endings(rules);
+    }
     wp_error error;
-    wp_match *plan = NULL;
-    PyObject *result = wp_match_new(source, target, rules, &plan, &error) == WP_OK
-                           ? describe(plan, source, target, strict)
+    wp_match *found = NULL;
+    PyObject *result = wp_match_new(source, target, rules, &found, &error) == WP_OK
+                           ? describe(found, source, target, strict)
                            : wp_py_raise(&error);
-    wp_match_free(plan);
+    wp_match_free(found);
     wp_rules_free(rules);
     return result;
 }
@@ -240,10 +275,16 @@ static PyObject *dtype_bytes(PyObject *module, PyObject *name) {
 
 /* These take no lock on a reader, so it must be one that no other thread has. */
 int wp_py_add_names(PyObject *module) {
-    static PyMethodDef functions[] = {{"rules_text", rules_text, METH_VARARGS, NULL},
+    static PyMethodDef functions[] = {{"rules_text", rules_text, METH_O, NULL},
+                                      {"read_rules", read_rules, METH_O, NULL},
+                                      {"selects", selects, METH_VARARGS, NULL},
                                       {"dtype_bytes", dtype_bytes, METH_O, NULL},
                                       {"match", match, METH_VARARGS, NULL},
                                       {"read_as", read_as, METH_VARARGS, NULL},
                                       {0}};
+    if (PyModule_AddStringConstant(module, "GENERATORS_KEY", WP_GENERATORS_KEY) < 0 ||
+        PyModule_AddStringConstant(module, "ATTRIBUTES_KEY", WP_ATTRIBUTES_KEY) < 0) {
+        return -1;
+    }
     return PyModule_AddFunctions(module, functions);
 }

@@ -151,21 +151,6 @@ int wp_py_to_node(PyObject *encoded, wp_py_holds *holds, wp_node **out) {
     return *out ? 0 : -1;
 }
 
-PyObject *wp_py_text(const char *text) {
-    return PyUnicode_DecodeFSDefault(text);
-}
-
-PyObject *wp_py_dims(int ndim, const int64_t *dims) {
-    PyObject *tuple = PyTuple_New(ndim);
-    for (int d = 0; tuple && d < ndim; d++) {
-        PyObject *size = PyLong_FromLongLong(dims[d]);
-        if (!size || PyTuple_SetItem(tuple, d, size) < 0) {
-            Py_CLEAR(tuple);
-        }
-    }
-    return tuple;
-}
-
 PyObject *wp_py_entry(const wp_reader *reader, size_t index) {
     const wp_entry *entry = wp_reader_entry(reader, index);
     int64_t order[WP_MAX_DIMS];

@@ -14,7 +14,6 @@ from ._options import PathLike
 from ._outline import Outline, retag
 from ._restore import Origin, Restorer
 from ._rules import Match, Outcome, Pair, Patterns, Rename, match, rule_steps
-from .search import ATTRIBUTES_KEY
 
 
 @dataclass(frozen=True)
@@ -121,10 +120,6 @@ def load_into(
         )
     label = "the target" if isinstance(target, MutableMapping | list) else "the model"
     with closing(open_reader(path, step, rank)) as reader, closing(Outline(live, label)) as outline:
-        if subtree is None and any(
-            e.name.startswith(f"{ATTRIBUTES_KEY}/") for e in reader.entries()
-        ):
-            steps += rule_steps(None, skip=f"{ATTRIBUTES_KEY}/*")
         found = match(reader, outline.reader, steps, bool(strict))
         report = _report(found)
         if found.refusal:

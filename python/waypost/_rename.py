@@ -5,7 +5,6 @@ A rule may name a thing by its whole path or by any ending of it, so ``fc1.*`` s
 alone here: they follow their parameters through ``Restorer.origins``.
 """
 
-import ast
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -17,7 +16,7 @@ from ._errors import MismatchError, UsageError
 from ._nodes import INDIRECT, Node, Stored, Tagged, View, untag
 from ._outline import Outline, children, retag
 from ._restore import Origin, Restorer
-from ._rules import Outcome, Pair, Rename, Steps, match, rule_steps
+from ._rules import Pair, Rename, Steps, is_filter, match, rule_steps
 
 Keys = tuple[Any, ...]
 _GONE: Node = object()
@@ -28,27 +27,30 @@ class Renames:
 
     def __init__(self, rename: Rename | None) -> None:
         self._steps = rule_steps(rename)
-        self.lines = _native.rules_text(self._steps).split("\n")[:-1]
-        if any(line.startswith(("subtree ", "only ", "skip ")) for line in self.lines):
+        rules = _native.read_rules(self._steps)
+        if any(map(is_filter, rules)):
             raise UsageError(
                 "A run restores whole entries, so its rules take no subtree, only or skip. "
                 "Use fresh= or optional=, or load_into for a part of a model."
             )
-
-    def include(self, proposal: str) -> bool:
-        """Whether a proposed ``rename=`` has no rule but these."""
-        try:
-            rules = ast.literal_eval(proposal.removeprefix("rename="))
-        except (ValueError, SyntaxError):
-            return False
-        return set(Renames(rules).lines) <= set(self.lines)
+        self._rules = {_native.rules_text([rule]).removesuffix("\n"): rule for rule in rules}
+        self.lines = list(self._rules)
 
     def pending(self, done: list[str]) -> Steps:
         applied = set(done)
-        lines = [line for line in self.lines if line not in applied]
-        if not lines:
-            return []
-        return self._steps if lines == self.lines else ["\n".join(lines)]
+        left: Steps = [rule for line, rule in self._rules.items() if line not in applied]
+        # The steps as they were given know the lines of a rule file, for messages.
+        return self._steps if left and len(left) == len(self.lines) else left
+
+    def propose(self, reader: _native.Reader, entries: Mapping[Any, Any]) -> str | None:
+        """Other rules, under which more of a checkpoint would fit the state."""
+        with closing(Outline(_survey(entries), "the state")) as outline:
+            try:
+                found = match(reader, outline.reader, [])
+            except MismatchError:
+                return None
+        new = set(found.proposed_steps) - set(self._rules.values())
+        return found.proposal if new and not any(map(is_filter, new)) else None
 
 
 class _Survey(Encoder):
@@ -87,18 +89,21 @@ def _spellings(keys: Keys) -> Iterator[tuple[int, str]]:
         yield start, _name(keys[start:])
 
 
+def _outline(node: Node) -> Node:
+    """The names, dtypes and shapes of a saved tree."""
+    stored = untag(node)
+    if type(stored) is Stored and _native.is_dtype(stored.dtype):
+        return View(stored, stored.dtype, stored.shape, None, INDIRECT)
+    return {_part(key): _outline(child) for key, child in children(node)}
+
+
 def _decide(saved: Node, steps: Steps, label: str) -> dict[str, Pair]:
     """What the rules make of each spelling. A rule that matches none is refused."""
-    names: dict[str, View | None] = {}
-    for keys, node in _walk(saved):
-        stored = untag(node)
-        decoded = type(stored) is Stored and _native.is_dtype(stored.dtype)
-        view = View(keys, stored.dtype, stored.shape, None, INDIRECT) if decoded else None
-        for _, name in _spellings(keys):
-            names[name] = names.get(name) or view
-    with closing(_native.wrap_reader(names, label)) as reader:
-        pairs = match(reader, None, steps).pairs
-    return {pair.source_name: pair for pair in pairs if pair.outcome == Outcome.LOADED}
+    with closing(_native.wrap_reader(_outline(saved), label)) as reader:
+        pairs = match(reader, None, steps, endings=True).pairs
+    # Of those that share a spelling, the first tensor comes last here and so stays.
+    pairs = sorted(pairs[::-1], key=lambda pair: pair.dtype is not None)
+    return {pair.source_name: pair for pair in pairs}
 
 
 class _Place(NamedTuple):
@@ -239,13 +244,3 @@ def rename_saved(
     mover = _Mover(_survey(entries), decisions, habits, plan)
     moved: dict[Any, Node] = mover.attach(mover.detach(saved, (), [""]), mover.arrivals, ())
     return moved
-
-
-def propose(reader: _native.Reader, entries: Mapping[Any, Any]) -> str | None:
-    """Rules under which more of a checkpoint would fit the state."""
-    with closing(Outline(_survey(entries), "the state")) as outline:
-        try:
-            proposal = match(reader, outline.reader, []).proposal
-        except MismatchError:
-            return None
-    return proposal if proposal and proposal.startswith("rename=") else None

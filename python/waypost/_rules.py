@@ -104,6 +104,19 @@ def rule_steps(
     return steps
 
 
+def select(patterns: Iterable[Any], entries: Iterable[Any]) -> list[Any]:
+    """The entries that patterns stand for. An entry's own name stands for it alone."""
+    given, known = list(patterns), list(entries)
+    others = [each for each in given if each not in known and isinstance(each, str | re.Pattern)]
+    steps = rule_steps(None, only=others) if others else []
+    return [each for each in known if each in given or (steps and passes(steps, str(each)))]
+
+
+def passes(filters: Steps, name: str) -> bool:
+    """A key can be any text, but the matcher takes UTF-8 with no NUL."""
+    return _native.selects(filters, name.encode(errors="replace").decode().replace("\0", "?"))
+
+
 class Outcome(IntEnum):
     """As wp_outcome."""
 
@@ -132,11 +145,23 @@ class Match(NamedTuple):
     table: str
     proposal: str | None
     refusal: str | None
+    proposed_steps: list[tuple[Any, ...]]
+
+
+def is_filter(step: tuple[Any, ...]) -> bool:
+    return len(step) == 2
 
 
 def match(
-    source: _native.Reader, target: _native.Reader | None, steps: Steps, strict: bool | None = None
+    source: _native.Reader,
+    target: _native.Reader | None,
+    steps: Steps,
+    strict: bool | None = None,
+    *,
+    endings: bool = False,
 ) -> Match:
     """With ``strict`` None, only the rules themselves can be refused."""
-    pairs, table, proposal, refusal = _native.match(source, target, steps, strict)
-    return Match([Pair(*pair) for pair in pairs], table, proposal, refusal)
+    pairs, table, proposal, refusal, proposed = _native.match(
+        source, target, steps, strict, endings
+    )
+    return Match([Pair(*pair) for pair in pairs], table, proposal, refusal, proposed)

@@ -14,9 +14,9 @@ from ._kinds import Later, frameworks_in_use
 from ._log import engine_message, logger
 from ._metrics import StepMetrics
 from ._nodes import Node, Tagged, holds_tensor, untag
-from ._rename import Renames, propose, rename_saved
+from ._rename import Renames, rename_saved
 from ._restore import Restorer, Turn
-from ._rules import Rename
+from ._rules import Rename, select
 from .data._listed import enlist
 from .search import ATTRIBUTES_KEY
 from .search.encoder import RunEncoder
@@ -25,7 +25,7 @@ from .search.record import Recorder
 from .search.restorer import RunRestorer
 from .search.stock import Stock
 
-GENERATORS = "__rng__"
+GENERATORS = _native.GENERATORS_KEY
 _STATE_DICT_KEYS = {
     "an optimizer": {"state", "param_groups"},
     "a scheduler": {"last_epoch", "_last_lr"},
@@ -71,6 +71,7 @@ class State:
                         owner,
                     )
         self.entries = entries
+        select([*fresh, *optional], entries)  # refuses a wrong pattern before training
         self.fresh = fresh
         self.optional = optional
         self.inexact = inexact
@@ -174,7 +175,7 @@ class State:
             saved = self._drop_loose(saved, path)
         owed = not self.starts_elsewhere and done.get("fresh") != self.once.get("fresh")
         applies = owed or not resuming
-        fresh = self.fresh if applies else []
+        fresh = self._fresh_entries(saved) if applies else []
         restored = [name for name in self.entries if name in saved and name not in fresh]
         recall = Recall(plan, records, restored)
         with ExitStack() as undo:
@@ -199,21 +200,24 @@ class State:
 
     def begin_training(self) -> None:
         if not self.was_restored:
-            self._check_names(self.fresh, {})
+            self._fresh_entries({})
         self.training = True
 
     def end(self) -> None:
         self.stock.leave()
 
-    def _check_names(self, fresh: list[str], saved: Mapping[Any, Node]) -> None:
-        for name in fresh:
-            if name not in self.entries and name not in saved:
+    def _fresh_entries(self, saved: Mapping[Any, Node]) -> list[Any]:
+        known = {**self.entries, **saved}
+        for name in self.fresh:
+            if not select([name], known):
                 raise UsageError(f"fresh names {name!r}, but the state has {list(self.entries)}.")
+        return select(self.fresh, known)
 
     def _verify_optional(self, reader: _native.Reader) -> None:
         step = 16 << 20
+        optional = select(self.optional, self.entries)
         for entry in reader.entries():
-            if any(f"{entry.name}/".startswith(f"{name}/") for name in self.optional):
+            if any(f"{entry.name}/".startswith(f"{name}/") for name in optional):
                 for offset in range(0, entry.nbytes, step):
                     reader.read_bytes(entry.index, offset, min(step, entry.nbytes - offset))
 
@@ -239,11 +243,11 @@ class State:
         self, saved: Mapping[Any, Node], fresh: list[str], recall: Recall
     ) -> dict[Any, Later]:
         plan = recall.plan
-        self._check_names(fresh, saved)
         odd = [
             name for name in {**self.entries, **saved} if (name in saved) != (name in self.entries)
         ]
-        refused = [name for name in odd if name not in self.optional and name not in fresh]
+        optional = select(self.optional, {**self.entries, **saved})
+        refused = [name for name in odd if name not in optional and name not in fresh]
         for name in odd:
             side = "only in the checkpoint" if name in saved else "not in the checkpoint"
             if name in refused:
@@ -253,7 +257,7 @@ class State:
         laters = {
             name: plan.child(name, self.entries[name], saved[name]) for name in recall.restored
         }
-        if not laters and any(name not in self.fresh for name in self.entries):
+        if not laters and len(select(self.fresh, self.entries)) < len(self.entries):
             plan.problem("has no entry of the checkpoint", "the state")
         recall.plan_parts()
         recall.plan_attributes()
@@ -269,9 +273,7 @@ class State:
         )
         if any(name not in self.entries for name in refused):
             advice += " To restore an entry that the loop adds later, start it as None."
-        proposal = propose(plan.reader, self.entries)
-        if proposal and self.renames.include(proposal):
-            proposal = None
+        proposal = self.renames.propose(plan.reader, self.entries)
         # With an entry lacking on each side, optional= would leave a renamed one unloaded.
         if proposal and len({name in self.entries for name in refused}) == 2:
             return f"Try {proposal}."

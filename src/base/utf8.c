@@ -76,3 +76,12 @@ bool wp_code_point_write(wp_buffer *text, uint32_t point) {
     wp_buffer_add(text, bytes, rest + 1);
     return point <= 0x10FFFF;
 }
+
+char *wp_text_escape(const char *text, size_t size_bytes, bool for_terminal) {
+    wp_buffer out = {0};
+    wp_utf8_write(&out, text, size_bytes, for_terminal ? "\n\t" : NULL);
+    if (out.failed) {
+        wp_buffer_free(&out);
+    }
+    return out.data;
+}

@@ -26,7 +26,7 @@ wp_status wp_rules_load(wp_rules *rules, const char *path, wp_error *error) {
 }
 
 static const wp_node *find_generators(const wp_reader *reader) {
-    const wp_node *node = wp_node_find(wp_reader_tree(reader), "__rng__");
+    const wp_node *node = wp_node_find(wp_reader_tree(reader), WP_GENERATORS_KEY);
     return node && !node->holds_tensor ? node : NULL;
 }
 
@@ -39,8 +39,12 @@ static wp_status side_of(const wp_reader *reader, wp_arena *arena, wp_side *side
     for (size_t i = 0; i < count; i++) {
         entries[i] = wp_reader_entry(reader, i);
     }
-    *side = (wp_side){wp_reader_path(reader), wp_reader_tree(reader), entries, count,
-                      find_generators(reader)};
+    *side = (wp_side){wp_reader_path(reader),
+                      wp_reader_tree(reader),
+                      entries,
+                      count,
+                      find_generators(reader),
+                      wp_node_find(wp_reader_tree(reader), WP_ATTRIBUTES_KEY)};
     return WP_OK;
 }
 
@@ -60,7 +64,8 @@ wp_status wp_match_open(wp_reader *source, const wp_reader *target, const wp_rul
     if (target) {
         WP_CHECK(side_of(target, &match->arena, &to, error));
     }
-    from.omitted = for_writing ? NULL : from.omitted;
+    from.generators = for_writing ? NULL : from.generators;
+    from.attributes = for_writing || (rules && rules->subtree) ? NULL : from.attributes;
     WP_CHECK(wp_match_build(match, &from, &to, rules, error));
     WP_CHECK(wp_match_check_rules(match, error));
     *out = match;

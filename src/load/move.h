@@ -9,7 +9,7 @@
 /* The most that is held of a tensor at once, before and again after its cast. */
 #define WP_PIECE_BYTES (32 * WP_MIB)
 
-/* wp_match_new, or a match for writing, which keeps a run's global generators. */
+/* wp_match_new, or a match for writing, which keeps a run's generators and attributes. */
 wp_status wp_match_open(wp_reader *source, const wp_reader *target, const wp_rules *rules,
                         bool for_writing, wp_match **out, wp_error *error);
 

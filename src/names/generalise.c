@@ -265,8 +265,9 @@ static wp_status weigh(grant *g, const wp_clause *clause, verdict *out) {
         standing *s = &g->standings[i];
         s->hit = false;
         if (!(old && old->pattern.exact) &&
-            wp_clause_affects(clause, g->effect, wish->move->from)) {
-            WP_TRY(wp_pattern_match(&clause->pattern, &g->matcher, name, &s->hit, g->error));
+            wp_clause_affects(clause, g->effect, name, wish->move->from)) {
+            WP_TRY(wp_pattern_match(&clause->pattern, &g->matcher, name, strlen(name), &s->hit,
+                                    g->error));
         }
         if (s->hit) {
             wp_template_expand(&clause->template, &g->matcher, name, &g->to);

@@ -48,9 +48,13 @@ static bool is_branch(const wp_node *node) {
            (node->kind != WP_SET || node->holds_tensor);
 }
 
+static bool is_omitted(const wp_side *side, const wp_node *node) {
+    return node == side->generators || node == side->attributes;
+}
+
 static wp_status collect_places(builder *b, const wp_node *node) {
     const wp_entry *entry = entry_of(&b->match->target, node);
-    if (node == b->match->target.omitted) {
+    if (is_omitted(&b->match->target, node)) {
         return WP_OK;
     }
     if (!entry && !(node->tag && strcmp(node->tag, WP_SLOT_TAG) == 0)) {
@@ -263,7 +267,7 @@ static wp_status fills_slot(builder *b, const wp_node *node, const char *name, b
 
 static wp_status walk_source(builder *b, const wp_node *node) {
     wp_match *match = b->match;
-    if (node == match->source.omitted) {
+    if (is_omitted(&match->source, node)) {
         return WP_OK;
     }
     const wp_entry *entry = entry_of(&match->source, node);
@@ -283,6 +287,25 @@ static wp_status walk_source(builder *b, const wp_node *node) {
     }
     for (size_t i = 0; i < node->count; i++) {
         WP_TRY(walk_source(b, node->items[i].value));
+    }
+    return WP_OK;
+}
+
+/* Where a key starts in a path, and so where an ending of the path may. */
+typedef struct key_start {
+    size_t offset;
+    const struct key_start *outer;
+} key_start;
+
+static wp_status walk_endings(builder *b, const wp_node *branch, const key_start *last) {
+    for (size_t i = 0; i < wp_node_count(branch); i++) {
+        const wp_node *node = branch->items[i].value;
+        const char *path = wp_arena_text(&b->match->arena, name_of(b, NULL, node));
+        WP_TRY(path ? wp_buffer_check(&b->path, b->error) : WP_OUT_OF_MEMORY(b->error));
+        for (const key_start *key = last; key; key = key->outer) {
+            WP_TRY(add_move(b, node, entry_of(&b->match->source, node), path + key->offset));
+        }
+        WP_TRY(walk_endings(b, node, &(key_start){strlen(path) + 1, last}));
     }
     return WP_OK;
 }
@@ -365,7 +388,14 @@ wp_status wp_match_build(wp_match *match, const wp_side *source, const wp_side *
     if (target->tree) {
         WP_CHECK(collect_places(&b, target->tree));
     }
-    WP_CHECK(walk_source(&b, source->tree));
+    for (size_t i = 0; i < source->count; i++) {
+        const char *name = source->entries[i]->name;
+        if (strncmp(name, wp_buffer_string(&b.prefix), b.prefix.size) == 0) {
+            wp_resolver_note(&match->resolver, name + b.prefix.size);
+        }
+    }
+    WP_CHECK(match->rules->endings ? walk_endings(&b, source->tree, &(key_start){0})
+                                   : walk_source(&b, source->tree));
     WP_CHECK(wp_buffer_check(&b.path, error));
     for (size_t i = 0; i < b.place_count; i++) {
         const place *left = &b.places[i];

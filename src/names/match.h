@@ -9,7 +9,8 @@ typedef struct wp_side {
     const wp_node *tree;            /* NULL for a match with no target */
     const wp_entry *const *entries; /* by wp_node_entry */
     size_t count;
-    const wp_node *omitted; /* a branch that takes no part, or NULL */
+    const wp_node *generators; /* these branches take no part, and may be NULL */
+    const wp_node *attributes;
 } wp_side;
 
 typedef struct wp_move {

@@ -182,14 +182,11 @@ static wp_status matcher_prepare(wp_matcher *matcher, wp_error *error) {
 }
 
 wp_status wp_pattern_match(const wp_pattern *pattern, wp_matcher *matcher, const char *name,
-                           bool *matched, wp_error *error) {
-    *matched = pattern->exact && strcmp(pattern->exact, name) == 0;
-    if (pattern->exact || strncmp(name, pattern->text, pattern->head_bytes) != 0) {
-        return WP_OK;
-    }
-    size_t size = strlen(name);
-    if (size < pattern->tail_bytes ||
-        strcmp(name + size - pattern->tail_bytes, pattern->tail) != 0) {
+                           size_t size, bool *matched, wp_error *error) {
+    *matched = pattern->exact && strncmp(pattern->exact, name, size) == 0 && !pattern->exact[size];
+    if (pattern->exact || size < pattern->head_bytes + pattern->tail_bytes ||
+        memcmp(name, pattern->text, pattern->head_bytes) != 0 ||
+        memcmp(name + size - pattern->tail_bytes, pattern->tail, pattern->tail_bytes) != 0) {
         return WP_OK;
     }
     WP_TRY(matcher_prepare(matcher, error));

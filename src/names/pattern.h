@@ -41,7 +41,7 @@ wp_status wp_pattern_compile(wp_pattern *pattern, const char *text, wp_arena *ar
                              wp_error *error);
 void wp_pattern_free(wp_pattern *pattern);
 wp_status wp_pattern_match(const wp_pattern *pattern, wp_matcher *matcher, const char *name,
-                           bool *matched, wp_error *error);
+                           size_t size, bool *matched, wp_error *error);
 void wp_matcher_free(wp_matcher *matcher);
 
 /* Appends text so that, as a pattern or a template, it stands for itself. */

@@ -135,6 +135,22 @@ wp_status wp_rules_filter(wp_rules *rules, wp_filter filter, const char *pattern
     return WP_OK;
 }
 
+void wp_rules_match_endings(wp_rules *rules) {
+    rules->endings = true;
+}
+
+const wp_rule *wp_rules_rule(const wp_rules *rules, size_t index) {
+    return index < rules->changes.count ? &rules->changes.items[index].rule : NULL;
+}
+
+const char *wp_rules_pattern(const wp_rules *rules, wp_filter filter, size_t index) {
+    const wp_clauses *clauses = filter == WP_ONLY ? &rules->only : &rules->skip;
+    if (filter == WP_SUBTREE) {
+        return index ? NULL : rules->subtree;
+    }
+    return index < clauses->count ? clauses->items[index].rule.from : NULL;
+}
+
 int wp_dtype_family(wp_dtype dtype) {
     if (dtype == WP_BOOL || dtype == WP_OPAQUE) {
         return (int)dtype;
@@ -145,7 +161,8 @@ int wp_dtype_family(wp_dtype dtype) {
     return dtype <= WP_INT64 ? WP_INT64 : WP_FLOAT32;
 }
 
-bool wp_clause_affects(const wp_clause *clause, wp_effect effect, const wp_entry *entry) {
+bool wp_clause_affects(const wp_clause *clause, wp_effect effect, const char *name,
+                       const wp_entry *entry) {
     const wp_rule *rule = &clause->rule;
     if (effect == WP_RENAME) {
         return rule->to != NULL;
@@ -156,8 +173,9 @@ bool wp_clause_affects(const wp_clause *clause, wp_effect effect, const wp_entry
     if (effect == WP_PERMUTE) {
         return rule->transpose ? entry->ndim >= 2 : rule->axes && rule->axis_count == entry->ndim;
     }
-    return rule->cast && (!rule->dtype || clause->pattern.exact ||
-                          wp_dtype_family(rule->dtype) == wp_dtype_family(entry->dtype));
+    bool named = clause->pattern.exact && strcmp(clause->pattern.exact, name) == 0;
+    return rule->cast &&
+           (!rule->dtype || named || wp_dtype_family(rule->dtype) == wp_dtype_family(entry->dtype));
 }
 
 void wp_rule_axes(const wp_rule *rule, int ndim, uint8_t axes[WP_MAX_DIMS]) {
@@ -171,14 +189,22 @@ void wp_rule_axes(const wp_rule *rule, int ndim, uint8_t axes[WP_MAX_DIMS]) {
 }
 
 wp_status wp_resolver_open(wp_resolver *resolver, const wp_rules *rules, wp_error *error) {
-    bool *used = calloc(rules->only.count + rules->skip.count + rules->changes.count + 1, 1);
+    bool *used = calloc(rules->only.count + rules->skip.count + 2 * rules->changes.count + 1, 1);
     *resolver = (wp_resolver){.rules = rules, .only_used = used};
     if (!used) {
         return WP_OUT_OF_MEMORY(error);
     }
     resolver->skip_used = used + rules->only.count;
     resolver->change_used = resolver->skip_used + rules->skip.count;
+    resolver->names_tensor = resolver->change_used + rules->changes.count;
     return WP_OK;
+}
+
+void wp_resolver_note(wp_resolver *resolver, const char *name) {
+    size_t index = wp_table_get(&resolver->rules->changes.exact, name, strlen(name));
+    if (index != WP_ABSENT) {
+        resolver->names_tensor[index] = true;
+    }
 }
 
 void wp_resolver_free(wp_resolver *resolver) {
@@ -188,35 +214,51 @@ void wp_resolver_free(wp_resolver *resolver) {
     *resolver = (wp_resolver){0};
 }
 
-/* Filters may overlap, so all of them are tried. */
+/* Whether the name's first `size` bytes are a branch that holds it, with or without the slash. */
+static bool is_branch_of(const char *name, size_t size) {
+    return size && name[size] && (name[size] == '/' || name[size - 1] == '/');
+}
+
+/* Filters may overlap, so all of them are tried. An expression takes no branch, as one that says
+ * what a name must not hold would then take nearly everything. */
 static wp_status filter_match(const wp_clauses *clauses, wp_matcher *matcher, const char *name,
                               bool *used, bool *any, wp_error *error) {
-    size_t index = wp_table_get(&clauses->exact, name, strlen(name));
-    *any = index != WP_ABSENT;
-    for (; used && index != WP_ABSENT; index = clauses->items[index].next_exact) {
-        used[index] = true;
-    }
-    for (size_t i = 0; i < clauses->pattern_count; i++) {
-        index = clauses->patterns[i];
-        bool matched;
-        WP_TRY(wp_pattern_match(&clauses->items[index].pattern, matcher, name, &matched, error));
-        *any = *any || matched;
-        if (used && matched) {
+    *any = false;
+    for (size_t size = 0, whole = strlen(name); clauses->count && size <= whole; size++) {
+        if (size < whole && !is_branch_of(name, size)) {
+            continue;
+        }
+        size_t index = wp_table_get(&clauses->exact, name, size);
+        *any = *any || index != WP_ABSENT;
+        for (; used && index != WP_ABSENT; index = clauses->items[index].next_exact) {
             used[index] = true;
+        }
+        for (size_t i = 0; i < clauses->pattern_count; i++) {
+            const wp_pattern *pattern = &clauses->items[clauses->patterns[i]].pattern;
+            bool matched = false;
+            if (size == whole || pattern->kinds) {
+                WP_TRY(wp_pattern_match(pattern, matcher, name, size, &matched, error));
+            }
+            *any = *any || matched;
+            if (used && matched) {
+                used[clauses->patterns[i]] = true;
+            }
         }
     }
     return WP_OK;
 }
 
+/* The clause is tried on the name's first `size` bytes, and a new name keeps the rest. */
 static wp_status consult(wp_resolver *resolver, const wp_clause *clause, const char *name,
-                         const wp_entry *entry, wp_decision *decision, wp_error *error) {
+                         size_t size, const wp_entry *entry, wp_decision *decision,
+                         wp_error *error) {
     bool open[WP_EFFECTS];
     for (wp_effect effect = 0; effect < WP_EFFECTS; effect++) {
-        open[effect] = !decision->by[effect] && wp_clause_affects(clause, effect, entry);
+        open[effect] = !decision->by[effect] && wp_clause_affects(clause, effect, name, entry);
     }
     bool matched = false;
     if (open[WP_RENAME] || open[WP_PERMUTE] || open[WP_CAST]) {
-        WP_TRY(wp_pattern_match(&clause->pattern, &resolver->matcher, name, &matched, error));
+        WP_TRY(wp_pattern_match(&clause->pattern, &resolver->matcher, name, size, &matched, error));
     }
     for (wp_effect effect = 0; matched && effect < WP_EFFECTS; effect++) {
         if (open[effect]) {
@@ -225,6 +267,7 @@ static wp_status consult(wp_resolver *resolver, const wp_clause *clause, const c
     }
     if (matched && open[WP_RENAME]) {
         wp_template_expand(&clause->template, &resolver->matcher, name, &resolver->name);
+        wp_buffer_text(&resolver->name, name + size);
         decision->name = wp_buffer_string(&resolver->name);
     }
     return wp_buffer_check(&resolver->name, error);
@@ -238,6 +281,16 @@ wp_status wp_resolver_filter(wp_resolver *resolver, const char *name, bool trial
     filtered->wanted = filtered->wanted || !rules->only.count;
     return filter_match(&rules->skip, &resolver->matcher, name, trial ? NULL : resolver->skip_used,
                         &filtered->unwanted, error);
+}
+
+wp_status wp_rules_select(const wp_rules *rules, const char *name, bool *selected,
+                          wp_error *error) {
+    wp_resolver resolver = {.rules = rules};
+    wp_filtered filtered = {0};
+    wp_status status = wp_resolver_filter(&resolver, name, true, &filtered, error);
+    *selected = filtered.wanted && !filtered.unwanted;
+    wp_resolver_free(&resolver);
+    return status;
 }
 
 wp_status wp_resolver_decide(wp_resolver *resolver, const char *name, const wp_entry *entry,
@@ -255,13 +308,18 @@ wp_status wp_resolver_change(wp_resolver *resolver, const char *name, const wp_e
                              bool trial, wp_decision *decision, wp_error *error) {
     const wp_clauses *changes = &resolver->rules->changes;
     *decision = (wp_decision){.name = name};
-    for (size_t i = wp_table_get(&changes->exact, name, strlen(name)); i != WP_ABSENT;
-         i = changes->items[i].next_exact) {
-        WP_TRY(consult(resolver, &changes->items[i], name, entry, decision, error));
+    size_t whole = strlen(name);
+    for (size_t size = whole + 1; changes->exact.count && size--;) {
+        bool branch = !resolver->rules->endings && is_branch_of(name, size);
+        size_t i = branch || size == whole ? wp_table_get(&changes->exact, name, size) : WP_ABSENT;
+        for (; i != WP_ABSENT && !(branch && resolver->names_tensor[i]);
+             i = changes->items[i].next_exact) {
+            WP_TRY(consult(resolver, &changes->items[i], name, size, entry, decision, error));
+        }
     }
     for (size_t i = 0; i < changes->pattern_count; i++) {
-        WP_TRY(
-            consult(resolver, &changes->items[changes->patterns[i]], name, entry, decision, error));
+        const wp_clause *clause = &changes->items[changes->patterns[i]];
+        WP_TRY(consult(resolver, clause, name, whole, entry, decision, error));
     }
     for (wp_effect effect = 0; !trial && effect < WP_EFFECTS; effect++) {
         if (decision->by[effect]) {

@@ -33,6 +33,7 @@ struct wp_rules {
     wp_clauses only;
     wp_clauses skip;
     wp_clauses changes;
+    bool endings;       /* as wp_rules_match_endings says */
     const char *origin; /* for the clauses added next, or NULL */
     wp_arena arena;
 };
@@ -45,6 +46,7 @@ typedef struct wp_resolver {
     bool *only_used;
     bool *skip_used;
     bool *change_used;
+    bool *names_tensor; /* for the first change with each plain name: it then takes no branch */
 } wp_resolver;
 
 typedef struct wp_decision {
@@ -61,6 +63,8 @@ typedef struct wp_filtered {
 /* Free the resolver whatever the result. */
 wp_status wp_resolver_open(wp_resolver *resolver, const wp_rules *rules, wp_error *error);
 void wp_resolver_free(wp_resolver *resolver);
+/* Tells it of a tensor, before any decision. */
+void wp_resolver_note(wp_resolver *resolver, const char *name);
 /* `entry` is NULL for a value. A `trial` leaves no mark on the clauses. */
 wp_status wp_resolver_decide(wp_resolver *resolver, const char *name, const wp_entry *entry,
                              bool trial, wp_decision *decision, wp_error *error);
@@ -71,7 +75,8 @@ wp_status wp_resolver_change(wp_resolver *resolver, const char *name, const wp_e
                              bool trial, wp_decision *decision, wp_error *error);
 
 /* Whether a rule has this effect on a tensor, or on a value, that it matches. */
-bool wp_clause_affects(const wp_clause *clause, wp_effect effect, const wp_entry *entry);
+bool wp_clause_affects(const wp_clause *clause, wp_effect effect, const char *name,
+                       const wp_entry *entry);
 /* Whether each axis is listed once. */
 bool wp_axes_are_valid(const uint8_t *axes, int count);
 /* The order in which a rule, or NULL, puts `ndim` axes. */

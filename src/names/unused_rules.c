@@ -13,11 +13,16 @@ typedef struct explanation {
 } explanation;
 
 static bool matches(explanation *q, const char *name) {
+    const char *exact = q->clause->pattern.exact;
+    size_t size = exact ? strlen(exact) : 0;
     bool matched = false;
+    if (name && exact && strncmp(name, exact, size) == 0 && name[size] == '/') {
+        return true;
+    }
     /* A match that fails costs only a hint. */
     return name &&
-           wp_pattern_match(&q->clause->pattern, &q->match->resolver.matcher, name, &matched,
-                            NULL) == WP_OK &&
+           wp_pattern_match(&q->clause->pattern, &q->match->resolver.matcher, name, strlen(name),
+                            &matched, NULL) == WP_OK &&
            matched;
 }
 
@@ -37,7 +42,7 @@ static wp_status explain_match(explanation *q, const wp_move *move) {
         return WP_OK;
     }
     for (wp_effect effect = 0; effect < WP_EFFECTS; effect++) {
-        if (decision.by[effect] && wp_clause_affects(q->clause, effect, move->from)) {
+        if (decision.by[effect] && wp_clause_affects(q->clause, effect, name, move->from)) {
             say(q, "has no effect: ", name, " is already taken by the rule ");
             wp_rule_write(&q->text, &decision.by[effect]->rule);
             wp_buffer_text(&q->text, ". The first match wins, so put the narrower rule first.");
@@ -85,7 +90,7 @@ static bool explain_partial_match(explanation *q) {
         }
         const char *exact = q->clause->pattern.exact;
         if (name && exact && strncmp(name, exact, strlen(exact)) == 0) {
-            say(q, " A pattern must match a whole name, such as ", name,
+            say(q, " A pattern must match a branch or a whole name, such as ", name,
                 "; * stands for the rest.");
             return true;
         }

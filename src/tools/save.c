@@ -2,18 +2,14 @@
 #include "base/error.h"
 #include "checkpoint/catalog.h"
 #include "checkpoint/destination.h"
-#include "checkpoint/replace.h"
 #include "checkpoint/writer.h"
 #include "format/tree_json.h"
-#include "os/access.h"
-#include "os/lock.h"
 #include "ranks/parts.h"
-#include "store/commit.h"
+#include "tools/writers.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
-static wp_status check_target(const char *path, wp_error *error) {
+static wp_status check_target(const char *path, bool overwrite, wp_error *error) {
     wp_path_facts facts;
     wp_folder_names names = {0};
     wp_place place = WP_PLACE_OTHER;
@@ -28,7 +24,7 @@ static wp_status check_target(const char *path, wp_error *error) {
     }
     WP_TRY(wp_path_inspect_in(path, WP_MANIFEST_NAME, &facts, error));
     if (place == WP_PLACE_CHECKPOINT && facts.kind != WP_PATH_MISSING) {
-        return WP_OK;
+        return overwrite ? WP_OK : wp_replace_refuse(path, error);
     }
     wp_status status = wp_folder_list(path, &names, error);
     if (status == WP_OK && names.count) {
@@ -42,11 +38,12 @@ static wp_status check_target(const char *path, wp_error *error) {
 }
 
 static wp_status write_checkpoint(const wp_plan *plan, const wp_node *tree, const char *folder,
-                                  const wp_save_options *options, wp_buffer *manifest,
-                                  wp_error *error) {
+                                  const wp_save_options *options, wp_error *error) {
     wp_status status = WP_OK;
     wp_progress progress = {.io = options->io};
     wp_buffer text = {0};
+    wp_buffer manifest = {0};
+    wp_path path;
     wp_arena arena = {0};
     wp_summary summary = {.about = {.step = options->step, .time_ns = wp_clock_wall_ns()}};
     wp_planned_file **planned_files =
@@ -60,56 +57,25 @@ static wp_status write_checkpoint(const wp_plan *plan, const wp_node *tree, cons
     WP_CHECK(wp_writer_write(planned_files, plan->file_count, folder, &progress, error));
     wp_tree_write(tree, &plan->leaves, &text);
     WP_CHECK(wp_buffer_check(&text, error));
-    status = wp_parts_join(folder, 1, plan, text.data, &summary, NULL, NULL, manifest, error);
+    WP_CHECK(wp_parts_join(folder, 1, plan, text.data, &summary, NULL, NULL, &manifest, error));
+    WP_CHECK(wp_path_join(&path, folder, WP_MANIFEST_NAME, error));
+    status = wp_file_store(path.text, manifest.data, manifest.size, error);
 done:
+    wp_buffer_free(&manifest);
     wp_buffer_free(&text);
     wp_arena_free(&arena);
     return status;
 }
 
-/* The lock orders savers of one path, and makes it safe to sweep under a fixed name. */
-static wp_status save_beside(const char *final, const wp_plan *plan, const wp_node *tree,
-                             const wp_save_options *options, wp_error *error) {
-    wp_status status = WP_OK;
-    wp_path parent;
-    wp_path guard;
-    wp_path folder;
-    wp_lock *lock = NULL;
-    wp_buffer manifest = {0};
-    const char *name = wp_path_name(final);
-    wp_path_parent(&parent, final);
-    WP_TRY(wp_folder_ensure(parent.text, error));
-    WP_TRY(wp_path_format(&guard, error, "%s/.%.200s.lock", parent.text, name));
-    WP_TRY(wp_lock_wait(guard.text, &lock, error));
-    WP_CHECK(wp_path_format(&folder, error, "%s/.%.200s.%d" WP_UNFINISHED, parent.text, name,
-                            wp_lock_is_real(lock) ? 0 : getpid()));
-    WP_CHECK(wp_replace_recover(folder.text, final, error));
-    WP_CHECK(check_target(final, error));
-    WP_CHECK(wp_folder_create(folder.text, error));
-    status = wp_access_hide(final, folder.text, error);
-    if (status == WP_OK) {
-        status = write_checkpoint(plan, tree, folder.text, options, &manifest, error);
-    }
-    if (status == WP_OK) {
-        status = wp_replace_commit(folder.text, final, &manifest, error);
-    } else {
-        (void)wp_commit_discard(folder.text, NULL);
-    }
-done:
-    (void)wp_path_remove(guard.text, NULL);
-    wp_lock_release(lock);
-    wp_buffer_free(&manifest);
-    return status;
-}
-
-wp_status wp_save(const char *path, const wp_node *tree, const wp_save_options *options,
-                  wp_error *error) {
+wp_status wp_save_checkpoint(const char *path, const wp_node *tree, const wp_save_options *options,
+                             bool overwrite, wp_error *error) {
     wp_status status = WP_OK;
     wp_save_options known;
     wp_io io;
     wp_path final;
     wp_path resolved;
     wp_plan plan = {0};
+    wp_replacement draft = {0};
     wp_node *own = NULL;
     WP_TRY(wp_options_copy(&known, sizeof known, options, "wp_save_options", error));
     WP_TRY(wp_options_copy(&io, sizeof io, known.io, "wp_io", error));
@@ -133,9 +99,19 @@ wp_status wp_save(const char *path, const wp_node *tree, const wp_save_options *
     WP_TRY(tree ? wp_node_copy(tree, &own, error) : WP_OK);
     WP_CHECK(wp_plan_begin(&plan, own, &io, error));
     WP_CHECK(wp_plan_files(&plan, &(wp_previous_files){0}, &(wp_samples){0}, 0, 1, error));
-    status = save_beside(final.text, &plan, own, &known, error);
+    WP_CHECK(wp_replacement_begin(&draft, final.text, error));
+    WP_CHECK(check_target(final.text, overwrite, error));
+    WP_CHECK(wp_replacement_new_folder(&draft, error));
+    WP_CHECK(write_checkpoint(&plan, own, draft.path.text, &known, error));
+    status = wp_replace_folder(&draft, true, error);
 done:
+    wp_replacement_end(&draft);
     wp_plan_free(&plan);
     wp_node_free(own);
     return status;
+}
+
+wp_status wp_save(const char *path, const wp_node *tree, const wp_save_options *options,
+                  wp_error *error) {
+    return wp_save_checkpoint(path, tree, options, true, error);
 }

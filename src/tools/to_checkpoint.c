@@ -1,6 +1,5 @@
 /* Writes a Waypost checkpoint. wp_save pulls each tensor from the source as it needs it. */
 #include "base/error.h"
-#include "checkpoint/destination.h"
 #include "tools/writers.h"
 
 static wp_status pull(void *context, const wp_transfer *items, size_t count, wp_error *error) {
@@ -20,27 +19,7 @@ static bool relay_progress(void *context, uint64_t done_bytes, uint64_t total_by
     return !pieces->io.progress || pieces->io.progress(pieces->io.context, done_bytes, total_bytes);
 }
 
-static wp_status check_free(const char *path, wp_error *error) {
-    wp_path_facts facts;
-    /* First, so that overwriting is not advised where it would be refused. */
-    WP_TRY(wp_destination_check(path, error));
-    WP_TRY(wp_path_inspect(path, &facts, error));
-    if (facts.kind != WP_PATH_FOLDER) {
-        return facts.kind == WP_PATH_MISSING ? WP_OK : wp_output_refuse(path, error);
-    }
-    wp_folder_names list = {0};
-    wp_status status = wp_folder_list(path, &list, error);
-    if (status == WP_OK && list.count) {
-        status = wp_output_refuse(path, error);
-    }
-    wp_folder_names_free(&list);
-    return status;
-}
-
 wp_status wp_write_checkpoint(wp_conversion *job, wp_error *error) {
-    if (!job->options.overwrite) {
-        WP_TRY(check_free(job->path.text, error));
-    }
     wp_io io = {.struct_size = sizeof io,
                 .threads = job->pieces.io.threads,
                 .context = &job->pieces,
@@ -55,7 +34,8 @@ wp_status wp_write_checkpoint(wp_conversion *job, wp_error *error) {
     }
     wp_node *tree;
     WP_TRY(wp_match_tree(job->match, &tree, error));
-    wp_status status = wp_save(job->path.text, tree, &options, error);
+    wp_status status =
+        wp_save_checkpoint(job->path.text, tree, &options, job->options.overwrite, error);
     wp_node_free(tree);
     return status;
 }

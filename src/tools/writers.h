@@ -3,7 +3,7 @@
 #define WP_TOOLS_WRITERS_H
 
 #include "load/move.h"
-#include "os/file.h"
+#include "tools/replace.h"
 
 typedef struct wp_conversion {
     wp_path path;
@@ -31,21 +31,14 @@ wp_status wp_match_tree(const wp_match *match, wp_node **out, wp_error *error);
 wp_status wp_write_tensor(wp_conversion *job, const wp_move *move, const wp_file *file,
                           uint64_t offset, uint32_t *crc, wp_error *error);
 
-/* Has `fill` write a file under a temporary name, which then becomes the job's path. */
-wp_status wp_output_file(wp_conversion *job,
-                         wp_status (*fill)(wp_conversion *job, const wp_file *file,
-                                           wp_error *error),
-                         wp_error *error);
+/* `fill` writes a draft, which then becomes the job's path. In a folder, it syncs its files. */
+typedef wp_status wp_fill_file(wp_conversion *job, const wp_file *file, wp_error *error);
+typedef wp_status wp_fill_folder(wp_conversion *job, const char *folder, wp_error *error);
+wp_status wp_output_file(wp_conversion *job, wp_fill_file *fill, wp_error *error);
+wp_status wp_output_shards(wp_conversion *job, wp_fill_folder *fill, wp_error *error);
 
-#define WP_SHARD_INDEX "model.safetensors.index.json"
-
-/* The same for a folder of shards. `fill` syncs the files that it writes. */
-wp_status wp_output_shards(wp_conversion *job,
-                           wp_status (*fill)(wp_conversion *job, const char *folder,
-                                             wp_error *error),
-                           wp_error *error);
-
-/* WP_EXISTS, with advice. */
-wp_status wp_output_refuse(const char *path, wp_error *error);
+/* wp_save, which without `overwrite` leaves an old checkpoint alone. */
+wp_status wp_save_checkpoint(const char *path, const wp_node *tree, const wp_save_options *options,
+                             bool overwrite, wp_error *error);
 
 #endif

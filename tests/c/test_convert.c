@@ -241,9 +241,12 @@ static void a_failed_write_leaves_the_old_or_the_new(void **state) {
         wp_status status = WP_STORAGE;
         for (int call = 0; status != WP_OK; call++) {
             write_value(paths[i], 1, shard_bytes, -1);
+            assert_int_equal(count_names("."), i + 1);
             status = write_value(paths[i], 2, shard_bytes, call);
             assert_in_range(stored_value(paths[i]), status == WP_OK ? 2 : 1, 2);
-            assert_int_equal(count_names("."), i + 1);
+            /* After a swap that may not be durable, the old folder stays until the next write. */
+            bool stays = shard_bytes && status != WP_OK && stored_value(paths[i]) == 2;
+            assert_int_equal(count_names("."), i + 1 + stays);
         }
     }
 }

@@ -61,6 +61,17 @@ static void patterns_match_whole_names(void **state) {
     check_names("a+b(c):1", "a+b(*) -> *", "c");
 }
 
+static void a_name_takes_its_branch(void **state) {
+    (void)state;
+    const char *source = "m>a>w:1 m>b:1 m>n::int64 m2>w:1";
+    check_names(source, "only m\nskip */a", "m/b m/n");
+    check_names(source, "only m2/", "m2/w");
+    check_names(source, "only re:[^w]*", "m/b m/n");
+    check_names(source, "* -> z.*\nm -> net\nm/a -> x", "x/w net/b net/n z.m2/w");
+    check_result(source, "only m\nm cast float16", true, "m/a/w:float16:1 m/b:float16:1 m/n:int64");
+    check_names("fc/w:1 fc/w/Adam:1", "fc/w -> v", "v fc/w/Adam");
+}
+
 static void special_characters_can_be_literal(void **state) {
     (void)state;
     check_names("w[0]:1 w0:1", "w[0] -> first", "first w0");
@@ -223,6 +234,7 @@ static void the_report_is_a_table(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(patterns_match_whole_names),
+        cmocka_unit_test(a_name_takes_its_branch),
         cmocka_unit_test(special_characters_can_be_literal),
         cmocka_unit_test(groups_can_be_reordered),
         cmocka_unit_test(rules_do_not_see_each_others_results),

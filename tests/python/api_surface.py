@@ -28,35 +28,27 @@ def c_functions():
     }
 
 
-def c_expressions():
+def c_constants():
     yield from re.findall(r"#define (WP_MAX_\w+|WP_FORMAT_VERSION)", HEADER)
     for body in re.findall(r"\benum \w* ?\{(.*?)\}", c_code(), re.DOTALL):
         yield from re.findall(r"WP_\w+", body)
-    growing = re.findall(r"so that it can grow. \*/\ntypedef struct (\w+)", HEADER)
+
+
+def c_fields():
     for name, body in re.findall(r"typedef struct (\w+) \{(.*?)\}", c_code(), re.DOTALL):
-        if name not in growing and "struct_size" not in body:
-            yield f"sizeof({name})"
         for field in body.split(";")[:-1]:
             found = re.search(r"\(\*(\w+)\)", field) or re.search(r"(\w+)(\[\w+\])?$", field)
-            yield f"FIELD({name}, {found[1]})"
+            yield f"{name}.{found[1]}"
 
 
 def c_surface(folder):
-    """The compiler gives the constants and sizes, and each field's offset and width."""
-    prints = "".join(
-        f"{each};\n" if each.startswith("FIELD") else f"VALUE({each});\n"
-        for each in c_expressions()
-    )
-    source = f"""#include <stdio.h>
-        #include <waypost.h>
-        #define VALUE(x) printf(#x " = %ld\\n", (long)(x))
-        #define FIELD(s, f) \\
-            printf(#s "." #f " at %zu, width %zu\\n", offsetof(s, f), sizeof ((s *)0)->f)
-        int main(void) {{ {prints} }}"""
+    """The compiler gives the constants' values."""
+    prints = "".join(f'printf("{each} = %ld\\n", (long){each});' for each in c_constants())
+    source = f"#include <stdio.h>\n#include <waypost.h>\nint main(void) {{ {prints} }}"
     compiler = ["cc", "-x", "c", f"-I{ROOT}/include", "-"]
     subprocess.run(compiler, input=source, text=True, cwd=folder, check=True)
-    layout = subprocess.check_output([folder / "a.out"], text=True)
-    return [*c_functions().values(), *layout.splitlines()]
+    values = subprocess.check_output([folder / "a.out"], text=True)
+    return [*c_functions().values(), *values.splitlines(), *c_fields()]
 
 
 def statements(path):

@@ -25,7 +25,7 @@ def assert_pinned(name, lines):
     assert not new, f"If these are meant to be public, add them to {PINS / name}:\n{new}"
 
 
-def test_c_prototypes_constants_and_layouts_are_as_released(tmp_path):
+def test_c_prototypes_constants_and_fields_are_as_released(tmp_path):
     assert_pinned("c.txt", c_surface(tmp_path))
 
 

@@ -92,7 +92,13 @@ def test_the_manifest_of_another_tool_is_not_in_the_way():
 
 @pytest.mark.parametrize("killed", [False, True])
 def test_the_users_files_move_to_the_checkpoint_that_replaces_theirs(killed):
-    mine = [".DS_Store", "data-00099.safetensors", "plots/loss.png"]
+    mine = [
+        ".DS_Store",
+        "data-00099.safetensors",
+        "notes.json",
+        "part-1.unfinished",
+        "plots/loss.png",
+    ]
     Path("source/plots").mkdir()
     for name in mine:
         Path("source", name).write_text(name)
@@ -111,7 +117,23 @@ def test_two_files_of_the_users_with_one_name_both_stay():
     Path(".source.0.unfinished/log").write_text("old")
     Path("source/log").write_text("new")
     waypost.save("source", {"w": np.ones(1)})
-    assert [Path("source", name).read_text() for name in ("log", "log.1")] == ["new", "old"]
+    assert [Path("source", name).read_text() for name in ("log", "log.files")] == ["new", "old"]
+
+
+def test_the_notes_of_a_replaced_checkpoint_go_with_it():
+    waypost.pin("source")
+    waypost.save("source", {"w": np.ones(1)})
+    assert not Path("source/notes.json").exists()
+
+
+@pytest.mark.parametrize("words", [[], ["--shard-size", "1KB"]])
+def test_a_folder_comes_back_after_a_kill_between_two_renames(words):
+    for left in ".target.0.unfinished.old", ".target.0.unfinished":
+        command("convert", "source", "out", "--rename", f"w={left[-3:]}", *words)
+        Path("out").rename(left)
+    assert "--force" in command("convert", "source", "target", *words, status=3).stderr
+    assert list(waypost.load("target")) == ["old"]
+    assert sorted(os.listdir()) == ["source", "target"]
 
 
 def test_a_name_that_could_not_be_read_back_is_not_written():

@@ -4,5 +4,7 @@ A run takes stock of its objects before it restores anything, so the stock is wh
 makes. Each save records the difference from it, and so holds the changes of earlier lifetimes too.
 """
 
-ATTRIBUTES_KEY = "__attributes__"
+from .. import _native
+
+ATTRIBUTES_KEY = _native.ATTRIBUTES_KEY
 """The entry of a checkpoint with a record for each entry of the state that needs one."""

@@ -1,0 +1,33 @@
+/* The Python classes and small values that the other files build on. */
+#include "ext.h"
+
+static PyObject *classes[WP_PY_CHECKPOINT + 1];
+
+PyObject *wp_py_class_get(wp_py_class which) {
+    return classes[which];
+}
+
+int wp_py_import_classes(void) {
+    static const char *const names[] = {"Tagged", "Members", "View", "Stored", "Checkpoint"};
+    PyObject *nodes = PyImport_ImportModule("waypost._nodes");
+    for (int i = 0; nodes && i <= WP_PY_CHECKPOINT && !PyErr_Occurred(); i++) {
+        classes[i] = PyObject_GetAttrString(nodes, names[i]);
+    }
+    Py_XDECREF(nodes);
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+PyObject *wp_py_text(const char *text) {
+    return PyUnicode_DecodeFSDefault(text);
+}
+
+PyObject *wp_py_dims(int ndim, const int64_t *dims) {
+    PyObject *tuple = PyTuple_New(ndim);
+    for (int d = 0; tuple && d < ndim; d++) {
+        PyObject *size = PyLong_FromLongLong(dims[d]);
+        if (!size || PyTuple_SetItem(tuple, d, size) < 0) {
+            Py_CLEAR(tuple);
+        }
+    }
+    return tuple;
+}
