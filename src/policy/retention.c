@@ -3,6 +3,7 @@
  * few of a fixed ranking, or compares a checkpoint only with the last one that it took. */
 #include "policy/retention.h"
 
+#include "base/checked.h"
 #include "base/error.h"
 #include "format/notes.h"
 
@@ -58,67 +59,50 @@ wp_status wp_retention_check(const wp_keep *keep, wp_error *error) {
     return WP_OK;
 }
 
-bool wp_keep_has_rule(const wp_keep *keep) {
-    return keep && (keep->last || keep->every_ns || keep->every_steps || keep->best_count);
-}
-
-/* ---- Rules in words -------------------------------------------------------------------------- */
+/* One rule at work. The candidates are in commit order, and the rule may sort them. */
+typedef struct choice {
+    const wp_keep *keep;
+    size_t index; /* for a rule that can be given several times */
+    candidate *candidates;
+    size_t count;
+    uint32_t bit;
+    const char *words;
+} choice;
 
 static wp_buffer *next_phrase(wp_buffer *text) {
     wp_buffer_text(text, text->size ? ", " : "");
     return text;
 }
 
-static void describe(wp_buffer *text, uint32_t rule, const wp_keep *keep) {
+/* Keeps a checkpoint, and returns where more words for the reason go. */
+static wp_buffer *grant(verdict *to, uint32_t bit, const char *words) {
+    to->checkpoint->keep |= bit;
+    wp_buffer_text(next_phrase(&to->reason), words);
+    return &to->reason;
+}
+
+static wp_buffer *choose(const choice *from, size_t index) {
+    return grant(from->candidates[index].verdict, from->bit, from->words);
+}
+
+/* ---- The rules ------------------------------------------------------------------------------- */
+
+static bool describe_last(const wp_keep *keep, size_t index, wp_buffer *text) {
+    wp_buffer_printf(text, "last %zu", keep->last);
+    return keep->last && index == 0;
+}
+
+static void keep_last(const choice *from) {
+    for (size_t left = from->keep->last, end = from->count; left > 0 && end > 0; end--) {
+        choose(from, end - 1);
+        left -= !from->candidates[end - 1].checkpoint->pinned;
+    }
+}
+
+static bool describe_every(const wp_keep *keep, size_t index, wp_buffer *text) {
     char duration[32];
-    if (rule == WP_KEEP_LAST) {
-        wp_buffer_printf(text, "last %zu", keep->last);
-    } else if (rule == WP_KEEP_EVERY) {
-        wp_buffer_printf(text, "every %s", wp_duration_format(keep->every_ns, duration));
-    } else if (keep->every_steps == 1) {
-        wp_buffer_text(text, "every step");
-    } else {
-        wp_buffer_printf(text, "every %" PRId64 " steps", keep->every_steps);
-    }
-}
-
-static void describe_best(wp_buffer *text, const wp_best *best) {
-    if (best->count > 1) {
-        wp_buffer_printf(text, "best %zu by %s", best->count, best->metric);
-    } else {
-        wp_buffer_printf(text, "best %s", best->metric);
-    }
-}
-
-static void describe_all(wp_buffer *text, const wp_keep *keep) {
-    if (keep->last) {
-        describe(next_phrase(text), WP_KEEP_LAST, keep);
-    }
-    if (keep->every_ns) {
-        describe(next_phrase(text), WP_KEEP_EVERY, keep);
-    }
-    if (keep->every_steps) {
-        describe(next_phrase(text), WP_KEEP_EVERY_STEPS, keep);
-    }
-    for (size_t i = 0; i < keep->best_count; i++) {
-        describe_best(next_phrase(text), &keep->best[i]);
-    }
-}
-
-/* Keeps a checkpoint, and returns where the words for the rule go. */
-static wp_buffer *grant(verdict *to, uint32_t rule) {
-    to->checkpoint->keep |= rule;
-    return next_phrase(&to->reason);
-}
-
-/* ---- Rules that go through the candidates by commit ------------------------------------------ */
-
-static void keep_last(const wp_keep *keep, const candidate *candidates, size_t count) {
-    for (size_t left = keep->last; left > 0 && count > 0; count--) {
-        const candidate *one = &candidates[count - 1];
-        describe(grant(one->verdict, WP_KEEP_LAST), WP_KEEP_LAST, keep);
-        left -= !one->checkpoint->pinned;
-    }
+    wp_buffer_printf(text, "every %s", wp_duration_format(keep->every_ns, duration));
+    return keep->every_ns && index == 0;
 }
 
 /* The distance counts in both directions, or a clock that was once far ahead would switch the rule
@@ -131,12 +115,12 @@ static bool starts_period(const wp_checkpoint *one, const wp_checkpoint *last, i
     return distance_ns >= (uint64_t)every_ns || one->step < last->step;
 }
 
-static void keep_every(const wp_keep *keep, const candidate *candidates, size_t count) {
+static void keep_every(const choice *from) {
     const wp_checkpoint *last = NULL;
-    for (size_t i = 0; keep->every_ns > 0 && i < count; i++) {
-        if (!last || starts_period(candidates[i].checkpoint, last, keep->every_ns)) {
-            last = candidates[i].checkpoint;
-            describe(grant(candidates[i].verdict, WP_KEEP_EVERY), WP_KEEP_EVERY, keep);
+    for (size_t i = 0; i < from->count; i++) {
+        if (!last || starts_period(from->candidates[i].checkpoint, last, from->keep->every_ns)) {
+            last = from->candidates[i].checkpoint;
+            choose(from, i);
         }
     }
 }
@@ -150,29 +134,29 @@ static bool all_finite(const wp_checkpoint *checkpoint) {
     return true;
 }
 
-static void keep_last_finite(const candidate *candidates, size_t count) {
-    size_t end = count;
-    while (end > 0 && !all_finite(candidates[end - 1].checkpoint)) {
+static void keep_last_finite(const choice *from) {
+    size_t end = from->count;
+    while (end > 0 && !all_finite(from->candidates[end - 1].checkpoint)) {
         end--;
     }
-    if (end > 0 && end < count) {
-        wp_buffer_text(grant(candidates[end - 1].verdict, WP_KEEP_LAST_FINITE),
-                       "last with finite metrics");
+    if (end > 0 && end < from->count) {
+        wp_buffer_text(choose(from, end - 1), "last with finite metrics");
     }
 }
 
 /* Each poison of the newest checkpoint keeps its own, since one that is harmless, such as a mean of
  * nothing, must not hide a later one in the weights. */
-static void keep_healthy(const candidate *candidates, size_t count) {
-    const wp_checkpoint *newest = candidates[count - 1].checkpoint;
+static void keep_healthy(const choice *from) {
+    const candidate *candidates = from->candidates;
+    const wp_checkpoint *newest = candidates[from->count - 1].checkpoint;
     for (size_t i = 0; i < newest->poison_count; i++) {
         const wp_poison *poison = &newest->poisons[i];
-        size_t end = count;
+        size_t end = from->count;
         while (end > 0 && candidates[end - 1].checkpoint->commit > poison->healthy_commit) {
             end--;
         }
-        if (end > 0 && !(candidates[end - 1].checkpoint->keep & WP_KEEP_HEALTHY)) {
-            wp_buffer_printf(grant(candidates[end - 1].verdict, WP_KEEP_HEALTHY), "last before %s",
+        if (end > 0 && !(candidates[end - 1].checkpoint->keep & from->bit)) {
+            wp_buffer_printf(choose(from, end - 1), "last before %s",
                              poison->nan ? "NaN" : "infinity");
         }
     }
@@ -193,11 +177,11 @@ static bool is_newly_poisoned(const wp_checkpoint *checkpoint) {
     return has_nan_since(checkpoint, checkpoint->parent_commit);
 }
 
-/* ---- Rules that sort the candidates ---------------------------------------------------------- */
-
 /* Verdicts lie in commit order. */
-static int by_age(const candidate *a, const candidate *b) {
-    return (a->verdict > b->verdict) - (a->verdict < b->verdict);
+static int by_age(const void *left, const void *right) {
+    const verdict *a = ((const candidate *)left)->verdict;
+    const verdict *b = ((const candidate *)right)->verdict;
+    return (a > b) - (a < b);
 }
 
 static int by_step_then_newest(const void *left, const void *right) {
@@ -206,19 +190,22 @@ static int by_step_then_newest(const void *left, const void *right) {
     return a != b ? (a > b) - (a < b) : by_age(right, left);
 }
 
+static bool describe_every_steps(const wp_keep *keep, size_t index, wp_buffer *text) {
+    wp_buffer_printf(text, keep->every_steps == 1 ? "every step" : "every %" PRId64 " steps",
+                     keep->every_steps);
+    return keep->every_steps && index == 0;
+}
+
 /* For each multiple, the first step at or after it. */
-static void keep_every_steps(const wp_keep *keep, candidate *candidates, size_t count) {
-    if (keep->every_steps <= 0) {
-        return;
-    }
-    qsort(candidates, count, sizeof *candidates, by_step_then_newest);
+static void keep_every_steps(const choice *from) {
+    qsort(from->candidates, from->count, sizeof(candidate), by_step_then_newest);
     int64_t served = -1;
-    for (size_t i = 0; i < count; i++) {
-        int64_t step = candidates[i].checkpoint->step;
-        int64_t multiple = step / keep->every_steps;
+    for (size_t i = 0; i < from->count; i++) {
+        int64_t step = from->candidates[i].checkpoint->step;
+        int64_t multiple = step / from->keep->every_steps;
         if (multiple > served && (multiple > 0 || step == 0)) {
             served = multiple;
-            describe(grant(candidates[i].verdict, WP_KEEP_EVERY_STEPS), WP_KEEP_EVERY_STEPS, keep);
+            choose(from, i);
         }
     }
 }
@@ -244,19 +231,57 @@ static int by_loss_then_oldest(const void *left, const void *right) {
     return a != b ? (a > b) - (a < b) : by_age(left, right);
 }
 
-static void keep_best(const wp_best *best, candidate *candidates, size_t count) {
-    for (size_t i = 0; i < count; i++) {
+static bool describe_best(const wp_keep *keep, size_t index, wp_buffer *text) {
+    const wp_best *best = index < keep->best_count ? &keep->best[index] : NULL;
+    if (best && best->count > 1) {
+        wp_buffer_printf(text, "best %zu by %s", best->count, best->metric);
+    } else if (best) {
+        wp_buffer_printf(text, "best %s", best->metric);
+    }
+    return best;
+}
+
+static void keep_best(const choice *from) {
+    const wp_best *best = &from->keep->best[from->index];
+    candidate *candidates = from->candidates;
+    for (size_t i = 0; i < from->count; i++) {
         candidates[i].loss = loss_of(best, candidates[i].checkpoint);
     }
-    qsort(candidates, count, sizeof *candidates, by_loss_then_oldest);
+    qsort(candidates, from->count, sizeof *candidates, by_loss_then_oldest);
     size_t left = best->count ? best->count : 1;
-    for (size_t i = 0; left > 0 && i < count && isfinite(candidates[i].loss); i++) {
+    for (size_t i = 0; left > 0 && i < from->count && isfinite(candidates[i].loss); i++) {
         if (i > 0 && repeats(best, candidates[i].checkpoint, candidates[i - 1].checkpoint)) {
             continue;
         }
-        describe_best(grant(candidates[i].verdict, WP_KEEP_BEST), best);
+        choose(from, i);
         left -= !candidates[i].checkpoint->pinned && !is_newly_poisoned(candidates[i].checkpoint);
     }
+}
+
+/* In the order of their words in a reason. */
+static const struct rule {
+    uint32_t bit;
+    /* Writes the words for the rule, and returns whether `keep` gives it more than `index` times.
+     * NULL for a guard, which joins any rule that is given. */
+    bool (*describe)(const wp_keep *keep, size_t index, wp_buffer *text);
+    void (*apply)(const choice *from);
+} RULES[] = {
+    {WP_KEEP_LAST, describe_last, keep_last},
+    {WP_KEEP_LAST_FINITE, NULL, keep_last_finite},
+    {WP_KEEP_HEALTHY, NULL, keep_healthy},
+    {WP_KEEP_EVERY, describe_every, keep_every},
+    {WP_KEEP_EVERY_STEPS, describe_every_steps, keep_every_steps},
+    {WP_KEEP_BEST, describe_best, keep_best},
+};
+
+bool wp_keep_has_rule(const wp_keep *keep) {
+    wp_buffer unused = {0};
+    bool has_rule = false;
+    for (const struct rule *rule = RULES; keep && rule < RULES + WP_COUNT(RULES); rule++) {
+        has_rule = has_rule || (rule->describe && rule->describe(keep, 0, &unused));
+    }
+    wp_buffer_free(&unused);
+    return has_rule;
 }
 
 /* ---- The decision ---------------------------------------------------------------------------- */
@@ -302,34 +327,46 @@ static size_t find_candidates(wp_checkpoint *const *checkpoints, size_t count, v
     return found;
 }
 
-static void apply_rules(const wp_keep *keep, candidate *candidates, size_t count) {
+/* Adds the words for each rule that is given to `given`. */
+static wp_status apply_rule(const struct rule *rule, choice from, wp_buffer *given,
+                            wp_error *error) {
+    wp_buffer words = {0};
+    for (; rule->describe ? rule->describe(from.keep, from.index, &words) : from.index == 0;
+         from.index++) {
+        from.words = wp_buffer_string(&words);
+        wp_buffer_text(rule->describe ? next_phrase(given) : given, from.words);
+        qsort(from.candidates, from.count, sizeof(candidate), by_age);
+        rule->apply(&from);
+        wp_buffer_truncate(&words, 0);
+    }
+    wp_status status = wp_buffer_check(&words, error);
+    wp_buffer_free(&words);
+    return status;
+}
+
+static wp_status apply_rules(const wp_keep *keep, candidate *candidates, size_t count,
+                             wp_buffer *given, wp_error *error) {
     if (count == 0) {
-        return;
+        return WP_OK;
     }
-    wp_buffer_text(grant(candidates[count - 1].verdict, WP_KEEP_NEWEST), "newest");
-    if (!wp_keep_has_rule(keep)) {
-        for (size_t i = 0; i < count; i++) {
-            wp_buffer_text(grant(candidates[i].verdict, WP_KEEP_NO_RULE), "no rule");
-        }
-        return;
+    grant(candidates[count - 1].verdict, WP_KEEP_NEWEST, "newest");
+    bool has_rule = wp_keep_has_rule(keep);
+    for (size_t i = 0; !has_rule && i < count; i++) {
+        grant(candidates[i].verdict, WP_KEEP_NO_RULE, "no rule");
     }
-    keep_last(keep, candidates, count);
-    keep_last_finite(candidates, count);
-    keep_healthy(candidates, count);
-    keep_every(keep, candidates, count);
-    keep_every_steps(keep, candidates, count);
-    for (size_t i = 0; i < keep->best_count; i++) {
-        keep_best(&keep->best[i], candidates, count);
+    for (const struct rule *rule = RULES; has_rule && rule < RULES + WP_COUNT(RULES); rule++) {
+        WP_TRY(apply_rule(rule, (choice){keep, 0, candidates, count, rule->bit, ""}, given, error));
     }
+    return wp_buffer_check(given, error);
 }
 
 static wp_status conclude(verdict *one, const char *rules, wp_arena *arena, wp_error *error) {
     wp_checkpoint *checkpoint = one->checkpoint;
     if (checkpoint->pinned && !one->replaced_by) {
-        wp_buffer_text(grant(one, WP_KEEP_PINNED), "pinned");
+        grant(one, WP_KEEP_PINNED, "pinned");
     }
     if (checkpoint->damage) {
-        wp_buffer_text(grant(one, WP_KEEP_DAMAGED), "damaged");
+        grant(one, WP_KEEP_DAMAGED, "damaged");
     }
     if (one->replaced_by) {
         wp_buffer_printf(&one->reason, "replaced by commit %" PRIu64 " of the same step",
@@ -356,11 +393,8 @@ wp_status wp_retention_decide(const wp_keep *keep, wp_checkpoint *const *checkpo
         status = WP_OUT_OF_MEMORY(error);
         goto done;
     }
-    if (keep) {
-        describe_all(&rules, keep);
-    }
-    WP_CHECK(wp_buffer_check(&rules, error));
-    apply_rules(keep, candidates, find_candidates(checkpoints, count, verdicts, candidates));
+    size_t found = find_candidates(checkpoints, count, verdicts, candidates);
+    WP_CHECK(apply_rules(keep, candidates, found, &rules, error));
     for (size_t i = 0; i < count; i++) {
         WP_CHECK(conclude(&verdicts[i], wp_buffer_string(&rules), arena, error));
     }
