@@ -38,7 +38,7 @@ static void check_round_trip(const wp_rules *rules) {
     free(second);
 }
 
-static void check_plan(const wp_rules *rules) {
+static void check_match(const wp_rules *rules) {
     wp_reader *source = wrap((const char *[]){"step", "v2", "h.0.kernel", "a[1]/é"}, 2, 3);
     wp_reader *target = wrap((const char *[]){"count", "a/b", "layers.0.weight", "x"}, 3, 2);
     wp_match *match = NULL;
@@ -64,7 +64,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     fuzz_check_error(status, &error);
     if (status == WP_OK) {
         check_round_trip(rules);
-        check_plan(rules);
+        check_match(rules);
     }
     wp_rules_free(rules);
     return 0;

@@ -102,7 +102,7 @@ def _decide(saved: Node, steps: Steps, label: str) -> dict[str, Pair]:
     with closing(_native.wrap_reader(_outline(saved), label)) as reader:
         pairs = match(reader, None, steps, endings=True).pairs
     # Of those that share a spelling, the first tensor comes last here and so stays.
-    pairs = sorted(pairs[::-1], key=lambda pair: pair.dtype is not None)
+    pairs = sorted(pairs, key=lambda pair: pair.dtype is None)[::-1]
     return {pair.source_name: pair for pair in pairs}
 
 
@@ -131,7 +131,7 @@ def _pack(like: Node, items: dict[Any, Node]) -> Node:
     return retag(like, kind(items.get(index) for index in range(max(items) + 1)))
 
 
-class _Mover:
+class _Rearranger:
     def __init__(
         self, live: Node, decisions: dict[str, Pair], habits: Mapping[Any, Any], plan: Restorer
     ) -> None:
@@ -241,6 +241,8 @@ def rename_saved(
 ) -> dict[Any, Node]:
     """``habits`` gives the entries that change their name with no rule."""
     decisions = _decide(saved, steps, plan.reader.describe()[0])
-    mover = _Mover(_survey(entries), decisions, habits, plan)
-    moved: dict[Any, Node] = mover.attach(mover.detach(saved, (), [""]), mover.arrivals, ())
+    rearranger = _Rearranger(_survey(entries), decisions, habits, plan)
+    moved: dict[Any, Node] = rearranger.attach(
+        rearranger.detach(saved, (), [""]), rearranger.arrivals, ()
+    )
     return moved

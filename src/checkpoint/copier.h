@@ -1,9 +1,9 @@
-/* Copies ranges of planned files out of the live tensors: on threads from host memory, and through
+/* Copies ranges of packed files out of the live tensors: on threads from host memory, and through
  * the caller's transfer function from anywhere else. */
 #ifndef WP_CHECKPOINT_COPIER_H
 #define WP_CHECKPOINT_COPIER_H
 
-#include "checkpoint/plan.h"
+#include "checkpoint/packing.h"
 #include "os/parallel.h"
 
 typedef enum wp_pick { WP_PICK_ALL, WP_PICK_IMMEDIATE, WP_PICK_DEFERRED } wp_pick;

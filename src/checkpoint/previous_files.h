@@ -1,4 +1,4 @@
-/* What a run remembers of its last checkpoint's files, to plan the next and to link to them. */
+/* What a run remembers of its last checkpoint's files, to pack the next and to link to them. */
 #ifndef WP_CHECKPOINT_PREVIOUS_FILES_H
 #define WP_CHECKPOINT_PREVIOUS_FILES_H
 

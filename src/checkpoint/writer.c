@@ -14,7 +14,7 @@ enum { WINDOW_UNITS = 8, FILES_AT_ONCE = 32 };
  * boundary before its beginning to the one before its end, and the last unit also writes the tail.
  */
 typedef struct unit {
-    wp_planned_file *planned;
+    wp_packed_file *packed;
     const wp_file *file;
     uint64_t begin;
     uint64_t end;
@@ -47,8 +47,8 @@ static uint64_t chunk_end(const wp_piece **piece, uint64_t at) {
 }
 
 static void await_blocks(const unit *item) {
-    if (item->planned->staged) {
-        wp_gate_wait(item->planned->filling,
+    if (item->packed->staged) {
+        wp_gate_wait(item->packed->filling,
                      (uintptr_t)item->blocks + (item->end - block_before(item->begin)));
     }
 }
@@ -63,11 +63,11 @@ static void hash_chunk(const wp_piece *piece, uint64_t at, uint64_t end, const c
 static wp_status compare_unit(void *context, size_t index, void *scratch, wp_error *error) {
     const pass *job = context;
     const unit *item = &job->units[index];
-    const wp_data_file *data = item->planned->data;
+    const wp_data_file *data = item->packed->data;
     const wp_piece *piece = data->pieces + wp_file_piece_at(data, item->begin);
     (void)error;
     await_blocks(item);
-    for (uint64_t at = item->begin, end; at < item->end && !item->planned->differs; at = end) {
+    for (uint64_t at = item->begin, end; at < item->end && !item->packed->differs; at = end) {
         end = chunk_end(&piece, at);
         const char *bytes = scratch;
         if (item->blocks) {
@@ -86,14 +86,14 @@ static wp_status compare_unit(void *context, size_t index, void *scratch, wp_err
         size_t chunk = (at - piece->offset) / WP_CHUNK_BYTES;
         piece->hashes[chunk] = wp_hash_bytes(bytes, end - at);
         if (!past || !wp_hash_equal(piece->hashes[chunk], past->hashes[chunk])) {
-            item->planned->differs = true;
+            item->packed->differs = true;
         }
     }
     return WP_OK;
 }
 
 static void hash_unit(unit *item, const char *blocks) {
-    const wp_data_file *data = item->planned->data;
+    const wp_data_file *data = item->packed->data;
     const wp_piece *piece = data->pieces + wp_file_piece_at(data, item->begin);
     if (atomic_exchange(&item->hashed, true)) {
         return;
@@ -110,26 +110,26 @@ static void hash_unit(unit *item, const char *blocks) {
 static wp_status write_unit(void *context, size_t index, void *scratch, wp_error *error) {
     const pass *job = context;
     unit *item = &job->units[index % job->running];
-    const wp_planned_file *planned = item->planned;
+    const wp_packed_file *packed = item->packed;
     uint64_t first = block_before(item->begin);
     uint64_t last = block_before(item->end);
     char *blocks = item->blocks ? item->blocks : scratch;
     await_blocks(item);
     if (index >= job->running) {
-        if (planned->staged) {
+        if (packed->staged) {
             hash_unit(item, blocks);
         }
         return WP_OK;
     }
     if (!item->blocks) {
-        wp_file_gather(planned->data, first, item->end, blocks);
+        wp_file_gather(packed->data, first, item->end, blocks);
     }
-    if (item->end == planned->data->size_bytes) {
+    if (item->end == packed->data->size_bytes) {
         last = wp_round_up(item->end, WP_BLOCK_BYTES);
         memset(blocks + (item->end - first), 0, last - item->end);
     }
     WP_TRY(wp_file_write(item->file, first, blocks, last - first, error));
-    if (!planned->staged || planned->filling->level == WP_GATE_OPEN) {
+    if (!packed->staged || packed->filling->level == WP_GATE_OPEN) {
         hash_unit(item, blocks);
     }
     job->progress->done_bytes += item->end - item->begin;
@@ -156,18 +156,18 @@ static wp_status run_units(pass *job, wp_error *error) {
 }
 
 /* Adds the unit that begins at `*at`, and moves that past it. */
-static wp_status add_unit(pass *job, wp_planned_file *planned, const wp_file *file, uint64_t *at,
+static wp_status add_unit(pass *job, wp_packed_file *packed, const wp_file *file, uint64_t *at,
                           wp_error *error) {
-    const wp_data_file *data = planned->data;
+    const wp_data_file *data = packed->data;
     const wp_piece *piece = data->pieces + wp_file_piece_at(data, *at);
-    unit item = {planned, file, *at, *at, NULL, false};
+    unit item = {packed, file, *at, *at, NULL, false};
     while (item.end < data->size_bytes && chunk_end(&piece, item.end) - *at <= UNIT_BYTES) {
         item.end = chunk_end(&piece, item.end);
     }
-    if (planned->staged) {
-        item.blocks = planned->staged + (block_before(*at) - data->header_bytes);
+    if (packed->staged) {
+        item.blocks = packed->staged + (block_before(*at) - data->header_bytes);
     }
-    job->needs_scratch = job->needs_scratch || (!planned->staged && !planned->indirect);
+    job->needs_scratch = job->needs_scratch || (!packed->staged && !packed->indirect);
     WP_TRY(WP_RESERVE(job->units, job->capacity, job->count + 1, error));
     job->units[job->count++] = item;
     *at = item.end;
@@ -176,9 +176,9 @@ static wp_status add_unit(pass *job, wp_planned_file *planned, const wp_file *fi
 
 /* Only the calling thread may fetch WP_INDIRECT tensors, so it fills a window for the others. Each
  * byte is fetched once and in order, which is all that a compressed source can do cheaply. */
-static wp_status run_windows(pass *job, wp_planned_file *planned, const wp_file *file,
+static wp_status run_windows(pass *job, wp_packed_file *packed, const wp_file *file,
                              wp_error *error) {
-    const wp_data_file *data = planned->data;
+    const wp_data_file *data = packed->data;
     if (!job->window && !(job->window = wp_io_memory_allocate(WINDOW_UNITS * UNIT_ROOM_BYTES))) {
         return WP_OUT_OF_MEMORY(error);
     }
@@ -187,12 +187,12 @@ static wp_status run_windows(pass *job, wp_planned_file *planned, const wp_file 
         uint64_t base = block_before(begin);
         /* A comparison mostly ends in its first unit. */
         size_t units = job->previous_files && begin == data->header_bytes ? 1 : WINDOW_UNITS;
-        if (job->previous_files && planned->differs) {
+        if (job->previous_files && packed->differs) {
             break;
         }
         while (at < data->size_bytes && job->count < units) {
             char *blocks = job->window + (block_before(at) - base);
-            WP_TRY(add_unit(job, planned, file, &at, error));
+            WP_TRY(add_unit(job, packed, file, &at, error));
             job->units[job->count - 1].blocks = blocks;
         }
         wp_copier copier = {0};
@@ -206,26 +206,25 @@ static wp_status run_windows(pass *job, wp_planned_file *planned, const wp_file 
 }
 
 /* `files` is NULL to compare. */
-static wp_status run_files(pass *job, wp_planned_file *const *planned_files, const wp_file *files,
+static wp_status run_files(pass *job, wp_packed_file *const *packed_files, const wp_file *files,
                            size_t count, wp_error *error) {
     for (size_t i = 0; i < count; i++) {
-        const wp_data_file *data = planned_files[i]->data;
+        const wp_data_file *data = packed_files[i]->data;
         const wp_file *file = files ? &files[i] : NULL;
-        if (planned_files[i]->indirect && !planned_files[i]->staged) {
+        if (packed_files[i]->indirect && !packed_files[i]->staged) {
             WP_TRY(run_units(job, error));
-            WP_TRY(run_windows(job, planned_files[i], file, error));
+            WP_TRY(run_windows(job, packed_files[i], file, error));
             continue;
         }
         for (uint64_t at = data->header_bytes; at < data->size_bytes;) {
-            WP_TRY(add_unit(job, planned_files[i], file, &at, error));
+            WP_TRY(add_unit(job, packed_files[i], file, &at, error));
         }
     }
     return run_units(job, error);
 }
 
-bool wp_writer_sees_change(const wp_planned_file *planned,
-                           const wp_previous_files *previous_files) {
-    const wp_data_file *data = planned->data;
+bool wp_writer_sees_change(const wp_packed_file *packed, const wp_previous_files *previous_files) {
+    const wp_data_file *data = packed->data;
     size_t first = wp_file_piece_at(data, data->header_bytes);
     if (first == data->piece_count) {
         return false;
@@ -239,30 +238,30 @@ bool wp_writer_sees_change(const wp_planned_file *planned,
     return !past || !wp_hash_equal(hash, past->hashes[0]);
 }
 
-wp_status wp_writer_compare(wp_planned_file *const *planned_files, size_t count,
+wp_status wp_writer_compare(wp_packed_file *const *packed_files, size_t count,
                             const wp_previous_files *previous_files, wp_progress *progress,
                             wp_error *error) {
     static const wp_previous_files none;
     pass job = {.previous_files = previous_files ? previous_files : &none,
                 .surveying = !previous_files,
                 .progress = progress};
-    wp_status status = run_files(&job, planned_files, NULL, count, error);
+    wp_status status = run_files(&job, packed_files, NULL, count, error);
     for (size_t i = 0; i < count; i++) {
-        planned_files[i]->compared = status == WP_OK;
+        packed_files[i]->compared = status == WP_OK;
     }
     free(job.units);
     free(job.window);
     return status;
 }
 
-static wp_status begin_file(const wp_planned_file *planned, const char *folder, wp_file *file,
+static wp_status begin_file(const wp_packed_file *packed, const char *folder, wp_file *file,
                             wp_error *error) {
     wp_path path;
-    WP_TRY(wp_path_join(&path, folder, planned->data->name, error));
+    WP_TRY(wp_path_join(&path, folder, packed->data->name, error));
     WP_TRY(wp_file_create(file, path.text, error));
     /* With the space in place, direct writes do not extend the file and so run side by side. */
-    WP_TRY(wp_file_reserve(file, wp_round_up(planned->data->size_bytes, WP_BLOCK_BYTES), error));
-    WP_TRY(wp_file_write(file, 0, planned->header.data, planned->header.size, error));
+    WP_TRY(wp_file_reserve(file, wp_round_up(packed->data->size_bytes, WP_BLOCK_BYTES), error));
+    WP_TRY(wp_file_write(file, 0, packed->header.data, packed->header.size, error));
     wp_file_prefer_direct(file);
     return WP_OK;
 }
@@ -273,23 +272,23 @@ static wp_status sync_file(void *files, size_t index, void *scratch, wp_error *e
     return wp_file_sync((wp_file *)files + index, error);
 }
 
-static wp_status write_some(pass *job, wp_planned_file *const *planned_files, size_t count,
+static wp_status write_some(pass *job, wp_packed_file *const *packed_files, size_t count,
                             const char *folder, wp_error *error) {
     wp_status status = WP_OK;
     wp_file files[FILES_AT_ONCE] = {0};
     for (size_t i = 0; i < count; i++) {
-        WP_CHECK(begin_file(planned_files[i], folder, &files[i], error));
+        WP_CHECK(begin_file(packed_files[i], folder, &files[i], error));
     }
-    WP_CHECK(run_files(job, planned_files, files, count, error));
+    WP_CHECK(run_files(job, packed_files, files, count, error));
     for (size_t i = 0; i < count; i++) {
-        WP_CHECK(wp_file_truncate(&files[i], planned_files[i]->data->size_bytes, error));
+        WP_CHECK(wp_file_truncate(&files[i], packed_files[i]->data->size_bytes, error));
     }
     /* Syncs that arrive together share one journal commit and one flush. */
     wp_work syncs = {sync_file, files, count, wp_threads_for_disk(job->progress->io), 0, NULL};
     WP_CHECK(wp_parallel(&syncs, error));
     for (size_t i = 0; i < count; i++) {
         WP_CHECK(wp_file_close_written(&files[i], error));
-        planned_files[i]->done = true;
+        packed_files[i]->done = true;
     }
 done:
     for (size_t i = 0; i < count; i++) {
@@ -298,16 +297,16 @@ done:
     return status;
 }
 
-wp_status wp_writer_write(wp_planned_file *const *planned_files, size_t count, const char *folder,
+wp_status wp_writer_write(wp_packed_file *const *packed_files, size_t count, const char *folder,
                           wp_progress *progress, wp_error *error) {
     wp_status status = WP_OK;
     pass job = {.progress = progress};
     for (size_t i = 0; i < count; i++) {
-        progress->total_bytes += wp_planned_bytes(planned_files[i]);
+        progress->total_bytes += wp_packed_bytes(packed_files[i]);
     }
     for (size_t i = 0; status == WP_OK && i < count; i += FILES_AT_ONCE) {
         status =
-            write_some(&job, planned_files + i, wp_min(count - i, FILES_AT_ONCE), folder, error);
+            write_some(&job, packed_files + i, wp_min(count - i, FILES_AT_ONCE), folder, error);
     }
     free(job.units);
     free(job.window);

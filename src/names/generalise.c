@@ -21,19 +21,19 @@ typedef struct nominee {
     bool plain; /* adds or drops a prefix, which is worth saying even for one tensor */
 } nominee;
 
-typedef struct standing {
+typedef struct wish_state {
     bool unmet;
     bool touched; /* by a new rule */
     bool hit;     /* by the nominee on trial */
     bool pleased; /* by the nominee on trial */
-} standing;
+} wish_state;
 
 typedef struct grant {
     const wp_wish *wishes;
     size_t count;
     const wp_table *places;
     wp_effect effect;
-    standing *standings;
+    wish_state *wish_states;
     wp_table nominee_by_text;
     nominee *nominees;
     size_t nominee_count;
@@ -262,7 +262,7 @@ static wp_status weigh(grant *g, const wp_clause *clause, verdict *out) {
         const wp_wish *wish = &g->wishes[i];
         const char *name = wish->move->pair.source_name;
         const wp_clause *old = wish->move->by[g->effect];
-        standing *s = &g->standings[i];
+        wish_state *s = &g->wish_states[i];
         s->hit = false;
         if (!(old && old->pattern.exact) &&
             wp_clause_affects(clause, g->effect, name, wish->move->from)) {
@@ -293,7 +293,7 @@ static wp_status try_nominee(grant *g, const nominee *candidate) {
     if (!found.vetoed &&
         found.gains >= 2 * found.harms + (candidate->plain && !found.misses ? 1 : 2) &&
         (g->effect == WP_RENAME || !found.misses)) {
-        for (standing *s = g->standings; s < g->standings + g->count; s++) {
+        for (wish_state *s = g->wish_states; s < g->wish_states + g->count; s++) {
             s->unmet = s->hit ? !s->pleased : s->unmet;
             s->touched = s->touched || s->hit;
         }
@@ -320,7 +320,7 @@ static wp_status grant_effect(grant *g) {
         const wp_clause *old = wish->move->by[g->effect];
         bool met =
             !wish->name || pleases(g, wish, old ? &old->rule : NULL, wish->move->pair.target_name);
-        g->standings[i] = (standing){.unmet = !met};
+        g->wish_states[i] = (wish_state){.unmet = !met};
         if (!met) {
             WP_TRY(g->effect == WP_RENAME ? nominate_renames(g, i) : nominate_changes(g, i));
         }
@@ -331,14 +331,15 @@ static wp_status grant_effect(grant *g) {
     size_t tries = LEAST_TRIES + MOST_VISITS / (g->count + 1);
     for (size_t i = 0; tries && i < g->nominee_count; i++) {
         const nominee *candidate = &g->nominees[i];
-        if (g->standings[candidate->example].unmet && (candidate->votes > 1 || candidate->plain)) {
+        if (g->wish_states[candidate->example].unmet &&
+            (candidate->votes > 1 || candidate->plain)) {
             WP_TRY(try_nominee(g, candidate));
             tries--;
         }
     }
     for (size_t i = 0; i < g->count; i++) {
         const wp_wish *wish = &g->wishes[i];
-        if (wish->name && g->standings[i].unmet) {
+        if (wish->name && g->wish_states[i].unmet) {
             wp_rule exact;
             const char *name = wish->move->pair.source_name;
             wp_pattern_escape(&g->from, name, strlen(name));
@@ -353,8 +354,8 @@ static wp_status grant_effect(grant *g) {
 wp_status wp_wishes_grant(const wp_wish *wishes, size_t count, const wp_table *places,
                           wp_rules *rules, wp_error *error) {
     grant g = {.wishes = wishes, .count = count, .places = places, .error = error};
-    g.standings = calloc(count + 1, sizeof *g.standings);
-    wp_status status = g.standings ? WP_OK : WP_OUT_OF_MEMORY(error);
+    g.wish_states = calloc(count + 1, sizeof *g.wish_states);
+    wp_status status = g.wish_states ? WP_OK : WP_OUT_OF_MEMORY(error);
     for (; status == WP_OK && g.effect < WP_EFFECTS; g.effect++) {
         WP_CHECK(grant_effect(&g));
         wp_table_free(&g.nominee_by_text);
@@ -368,7 +369,7 @@ wp_status wp_wishes_grant(const wp_wish *wishes, size_t count, const wp_table *p
         status = wp_rules_add(rules, &g.chosen[i], error);
     }
 done:
-    free(g.standings);
+    free(g.wish_states);
     free(g.nominees);
     free(g.chosen);
     wp_table_free(&g.nominee_by_text);

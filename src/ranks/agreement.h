@@ -3,7 +3,7 @@
 #ifndef WP_RANKS_AGREEMENT_H
 #define WP_RANKS_AGREEMENT_H
 
-#include "checkpoint/plan.h"
+#include "checkpoint/packing.h"
 
 typedef struct wp_ranks {
     wp_group group;
@@ -40,7 +40,7 @@ static inline bool wp_ranks_lead(const wp_ranks *ranks) {
 }
 
 /* All ranks get the same status back: the gravest that any passed in, with its message. WP_CORRUPT
- * is the mildest, since a run can fall back from it. `error` is not NULL; `ballot` may be. */
+ * is the mildest, since a run can fall back from it. `error` is not NULL; `agreement` may be. */
 wp_status wp_ranks_agree(wp_ranks *ranks, wp_call call, int64_t step, wp_status status,
                          wp_agreement *agreement, wp_error *error);
 
@@ -52,7 +52,7 @@ wp_status wp_ranks_meet(wp_ranks *ranks, const char *directory, wp_status status
 
 /* Agrees on `status`, finds which tensors are equal on all ranks, and spreads those over them. */
 wp_status wp_ranks_share(wp_ranks *ranks, wp_call call, int64_t step, wp_status status,
-                         wp_plan *plan, const wp_io *io, wp_error *error);
+                         wp_packing *packing, const wp_io *io, wp_error *error);
 
 /* The result of the vote begun a step ago, or 0. By now training's own collectives have carried
  * every rank past it, so this does not wait. */

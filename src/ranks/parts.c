@@ -30,11 +30,11 @@ static wp_status post(const char *folder, int rank, const char *suffix, const wp
     return status == WP_OK || *suffix ? wp_path_rename(draft.text, final.text, error) : status;
 }
 
-static void write_not_finite(const wp_plan *plan, wp_buffer *text) {
+static void write_not_finite(const wp_packing *packing, wp_buffer *text) {
     size_t count = 0;
-    for (size_t f = 0; f < plan->file_count; f++) {
-        for (size_t i = 0; i < plan->files[f].piece_count; i++) {
-            const wp_piece *piece = &plan->files[f].pieces[i];
+    for (size_t f = 0; f < packing->file_count; f++) {
+        for (size_t i = 0; i < packing->files[f].piece_count; i++) {
+            const wp_piece *piece = &packing->files[f].pieces[i];
             if (piece->holds) {
                 wp_buffer_text(text, count++ ? ",[" : "[");
                 wp_json_write_string(text, piece->name);
@@ -44,26 +44,27 @@ static void write_not_finite(const wp_plan *plan, wp_buffer *text) {
     }
 }
 
-wp_status wp_part_post(const char *folder, int rank, const wp_plan *plan, const char *tree,
+wp_status wp_part_post(const char *folder, int rank, const wp_packing *packing, const char *tree,
                        wp_error *error) {
     wp_status status = WP_OK;
     wp_buffer text = {0};
     wp_envelope_begin(&text);
     wp_buffer_text(&text, "\"sizes\":[");
-    for (size_t i = 0; i < plan->file_count; i++) {
+    for (size_t i = 0; i < packing->file_count; i++) {
         wp_file_size file;
-        WP_CHECK(wp_data_file_describe(&plan->files[i], &file, error));
+        WP_CHECK(wp_data_file_describe(&packing->files[i], &file, error));
         wp_buffer_printf(&text, "%s[\"%s\",%llu,%d,%d,", i ? "," : "", file.name,
-                         (unsigned long long)file.size_bytes, plan->files[i].linked, file.supplied);
+                         (unsigned long long)file.size_bytes, packing->files[i].linked,
+                         file.supplied);
         wp_json_write_hash(&text, file.digest);
         wp_buffer_text(&text, "]");
     }
     wp_buffer_text(&text, "],\"not_finite\":[");
-    write_not_finite(plan, &text);
+    write_not_finite(packing, &text);
     wp_buffer_text(&text, "],\"tree\":");
     wp_buffer_text(&text, tree);
     wp_buffer_text(&text, "}\n");
-    wp_files_write(plan->files, plan->file_count, &text);
+    wp_files_write(packing->files, packing->file_count, &text);
     WP_CHECK(wp_envelope_seal(&text, error));
     status = post(folder, rank, "", &text, error);
 done:
@@ -250,18 +251,18 @@ done:
     return status == WP_CORRUPT ? WP_INVALID : status;
 }
 
-wp_status wp_parts_join(const char *folder, int world_size, const wp_plan *plan, const char *tree,
-                        wp_summary *summary, const wp_poisons *parent, wp_poisons *poisons,
-                        wp_buffer *manifest, wp_error *error) {
+wp_status wp_parts_join(const char *folder, int world_size, const wp_packing *packing,
+                        const char *tree, wp_summary *summary, const wp_poisons *parent,
+                        wp_poisons *poisons, wp_buffer *manifest, wp_error *error) {
     wp_status status = WP_OK;
     joining job = {
         .parent_commit = summary->about.parent_commit, .parent = parent, .poisons = poisons};
     wp_buffer files = {0};
     json_t *base = NULL;
-    for (size_t i = 0; i < plan->file_count; i++) {
-        WP_CHECK(add_own_file(&job, &plan->files[i], error));
+    for (size_t i = 0; i < packing->file_count; i++) {
+        WP_CHECK(add_own_file(&job, &packing->files[i], error));
     }
-    wp_files_write(plan->files, plan->file_count, &files);
+    wp_files_write(packing->files, packing->file_count, &files);
     WP_CHECK(wp_buffer_check(&files, error));
     wp_draft_add_part(&job.draft, files.data, NULL);
     if (world_size > 1) {
@@ -272,9 +273,9 @@ wp_status wp_parts_join(const char *folder, int world_size, const wp_plan *plan,
     }
     summary->about.poisons = poisons ? poisons->items : NULL;
     summary->about.poison_count = poisons ? poisons->count : 0;
-    summary->about.tensor_count = plan->leaves.count;
+    summary->about.tensor_count = packing->leaves.count;
     WP_CHECK(wp_draft_finish(&job.draft, summary, tree, manifest, error));
-    if (world_size > 1 || plan->any_sharded) {
+    if (world_size > 1 || packing->any_sharded) {
         status = check_whole(manifest, error);
     }
 done:

@@ -3,12 +3,12 @@
 #ifndef WP_RANKS_PARTS_H
 #define WP_RANKS_PARTS_H
 
-#include "checkpoint/plan.h"
+#include "checkpoint/packing.h"
 #include "os/parallel.h"
 #include "policy/poison.h"
 
 /* Reports that this rank's files are durable. `tree` is from wp_tree_write. */
-wp_status wp_part_post(const char *folder, int rank, const wp_plan *plan, const char *tree,
+wp_status wp_part_post(const char *folder, int rank, const wp_packing *packing, const char *tree,
                        wp_error *error);
 
 /* Reports a failure instead, as far as the disk allows, so that rank 0 need not time out. */
@@ -27,11 +27,11 @@ typedef struct wp_timeouts {
 wp_status wp_parts_await(const char *folder, int world_size, const wp_timeouts *timeouts,
                          wp_progress *progress, wp_error *error);
 
-/* Rank 0's side: joins its own plan with the others' reports, which it removes, and checks that the
- * shards make whole tensors. `poisons` gets the list that follows the parent's; both are NULL
+/* Rank 0's side: joins its own packing with the others' reports, which it removes, and checks that
+ * the shards make whole tensors. `poisons` gets the list that follows the parent's; both are NULL
  * outside a run. */
-wp_status wp_parts_join(const char *folder, int world_size, const wp_plan *plan, const char *tree,
-                        wp_summary *summary, const wp_poisons *parent, wp_poisons *poisons,
-                        wp_buffer *manifest, wp_error *error);
+wp_status wp_parts_join(const char *folder, int world_size, const wp_packing *packing,
+                        const char *tree, wp_summary *summary, const wp_poisons *parent,
+                        wp_poisons *poisons, wp_buffer *manifest, wp_error *error);
 
 #endif

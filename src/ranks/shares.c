@@ -8,7 +8,7 @@
 
 /* The tensors of one placement that may be equal on all ranks. */
 typedef struct candidates {
-    const wp_plan *plan;
+    const wp_packing *packing;
     size_t *leaves;
     uint64_t *prints;
     uint64_t *all_prints;
@@ -17,7 +17,7 @@ typedef struct candidates {
 } candidates;
 
 static const wp_tensor *tensor_at(const candidates *set, size_t index) {
-    return set->plan->leaves.items[set->leaves[index]].node->tensor;
+    return set->packing->leaves.items[set->leaves[index]].node->tensor;
 }
 
 static uint64_t fold(uint64_t so_far, const void *data, size_t size) {
@@ -54,15 +54,15 @@ static wp_status print_one(void *context, size_t index, void *scratch, wp_error 
 }
 
 /* A device's tensor cannot be compared cheaply, so it is shared only if it is declared to be. */
-static wp_status collect(wp_plan *plan, wp_placement placement, int world_size, const wp_io *io,
-                         candidates *set, wp_error *error) {
-    set->plan = plan;
-    set->leaves = wp_arena_allocate(&plan->arena, plan->leaves.count, sizeof *set->leaves);
+static wp_status collect(wp_packing *packing, wp_placement placement, int world_size,
+                         const wp_io *io, candidates *set, wp_error *error) {
+    set->packing = packing;
+    set->leaves = wp_arena_allocate(&packing->arena, packing->leaves.count, sizeof *set->leaves);
     WP_TRY(set->leaves ? WP_OK : WP_OUT_OF_MEMORY(error));
-    for (size_t i = 0; i < plan->leaves.count; i++) {
-        const wp_leaf *leaf = &plan->leaves.items[i];
+    for (size_t i = 0; i < packing->leaves.count; i++) {
+        const wp_leaf *leaf = &packing->leaves.items[i];
         const wp_tensor *tensor = leaf->node->tensor;
-        if (plan->shares[i] == WP_OWN && tensor->placement == placement &&
+        if (packing->shares[i] == WP_OWN && tensor->placement == placement &&
             (placement == WP_REPLICATED || !(tensor->flags & WP_INDIRECT))) {
             uint64_t facts[] = {tensor->dtype, wp_tensor_bytes(tensor), tensor->flags & WP_FROZEN};
             set->leaves[set->count++] = i;
@@ -71,7 +71,7 @@ static wp_status collect(wp_plan *plan, wp_placement placement, int world_size, 
             set->layout = fold(set->layout, facts, sizeof facts);
         }
     }
-    set->prints = wp_arena_allocate(&plan->arena, set->count, sizeof *set->prints);
+    set->prints = wp_arena_allocate(&packing->arena, set->count, sizeof *set->prints);
     set->all_prints = calloc(set->count + 1, (size_t)world_size * sizeof *set->all_prints);
     WP_TRY(set->prints && set->all_prints ? WP_OK : WP_OUT_OF_MEMORY(error));
     bool sampled = placement == WP_REPLICATED;
@@ -84,7 +84,7 @@ static wp_status collect(wp_plan *plan, wp_placement placement, int world_size, 
     return wp_parallel(&work, error);
 }
 
-static wp_status mark_equal(wp_ranks *ranks, wp_plan *plan, const candidates *set,
+static wp_status mark_equal(wp_ranks *ranks, wp_packing *packing, const candidates *set,
                             wp_error *error) {
     if (set->count == 0) {
         return WP_OK;
@@ -96,18 +96,19 @@ static wp_status mark_equal(wp_ranks *ranks, wp_plan *plan, const candidates *se
         for (size_t rank = 0; equal && rank < (size_t)ranks->group.world_size; rank++) {
             equal = set->all_prints[rank * set->count + i] == set->prints[i];
         }
-        plan->shares[set->leaves[i]] = equal ? WP_REPLICATED : WP_OWN;
+        packing->shares[set->leaves[i]] = equal ? WP_REPLICATED : WP_OWN;
     }
     return WP_OK;
 }
 
 /* Each rank takes an equal stretch of the bytes, and the same one at every save. */
-static void spread(wp_plan *plan, const candidates *set, uint32_t frozen, const wp_group *group) {
+static void spread(wp_packing *packing, const candidates *set, uint32_t frozen,
+                   const wp_group *group) {
     uint64_t total = 0;
     uint64_t before = 0;
     for (int pass = 0; pass < 2; pass++) {
         for (size_t i = 0; i < set->count; i++) {
-            wp_placement *share = &plan->shares[set->leaves[i]];
+            wp_placement *share = &packing->shares[set->leaves[i]];
             const wp_tensor *tensor = tensor_at(set, i);
             if (*share != WP_REPLICATED || (tensor->flags & WP_FROZEN) != frozen) {
                 continue;
@@ -125,27 +126,27 @@ static void spread(wp_plan *plan, const candidates *set, uint32_t frozen, const 
 }
 
 wp_status wp_ranks_share(wp_ranks *ranks, wp_call call, int64_t step, wp_status status,
-                         wp_plan *plan, const wp_io *io, wp_error *error) {
+                         wp_packing *packing, const wp_io *io, wp_error *error) {
     static const wp_placement placements[] = {WP_REPLICATED, WP_AUTO};
     candidates sets[WP_COUNT(placements)] = {0};
     wp_agreement agreement = {0};
     if (ranks->group.world_size == 1) {
         return status;
     }
-    for (size_t i = 0; status == WP_OK && i < plan->leaves.count; i++) {
-        plan->shares[i] = plan->shares[i] == WP_REPLICATED ? WP_OWN : plan->shares[i];
+    for (size_t i = 0; status == WP_OK && i < packing->leaves.count; i++) {
+        packing->shares[i] = packing->shares[i] == WP_REPLICATED ? WP_OWN : packing->shares[i];
     }
     for (size_t i = 0; status == WP_OK && i < WP_COUNT(sets); i++) {
-        status = collect(plan, placements[i], ranks->group.world_size, io, &sets[i], error);
+        status = collect(packing, placements[i], ranks->group.world_size, io, &sets[i], error);
         agreement.shared[i] = sets[i].layout;
     }
     status = wp_ranks_agree(ranks, call, step, status, &agreement, error);
     /* Where the ranks hold different tensors, as in a pipeline, each keeps its own. */
     for (size_t i = 0; i < WP_COUNT(sets); i++) {
         if (status == WP_OK && agreement.shared[i]) {
-            status = mark_equal(ranks, plan, &sets[i], error);
-            spread(plan, &sets[i], 0, &ranks->group);
-            spread(plan, &sets[i], WP_FROZEN, &ranks->group);
+            status = mark_equal(ranks, packing, &sets[i], error);
+            spread(packing, &sets[i], 0, &ranks->group);
+            spread(packing, &sets[i], WP_FROZEN, &ranks->group);
         }
         free(sets[i].all_prints);
     }

@@ -157,7 +157,7 @@ wp_status wp_run_heal(wp_run *run, wp_call call, const char *folder, bool *heale
         return WP_OK;
     }
     wp_status status = wp_live_capture(&live, &run->config, error);
-    job.live = status == WP_OK ? &live.plan.leaves : NULL;
+    job.live = status == WP_OK ? &live.packing.leaves : NULL;
     if (wp_status_if_fatal(status) == WP_OK) {
         status = heal_files(&job, error);
     }

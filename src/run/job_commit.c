@@ -16,8 +16,8 @@ bool wp_job_in_hook(const wp_config *config) {
 
 /* Once the files have their hashes: which are supplied, and which tensors have worsened. */
 static void judge_files(wp_save_job *job) {
-    wp_plan *plan = &job->plan;
-    for (wp_data_file *file = plan->files; file < plan->files + plan->file_count; file++) {
+    wp_packing *packing = &job->packing;
+    for (wp_data_file *file = packing->files; file < packing->files + packing->file_count; file++) {
         file->supplied = true;
         for (wp_piece *piece = file->pieces; piece < file->pieces + file->piece_count; piece++) {
             const wp_past_piece *past =
@@ -35,11 +35,11 @@ static void judge_files(wp_save_job *job) {
 static wp_status seal_part(wp_save_job *job, wp_error *error) {
     wp_buffer *text = &job->tree_text;
     if (text->size == 0) {
-        wp_tree_write(job->tree, &job->plan.leaves, text);
+        wp_tree_write(job->tree, &job->packing.leaves, text);
     }
     WP_TRY(wp_buffer_check(text, error));
     judge_files(job);
-    WP_TRY(wp_previous_files_record(job->plan.files, job->plan.file_count,
+    WP_TRY(wp_previous_files_record(job->packing.files, job->packing.file_count,
                                     &job->folder->parent.files, job->unfinished.text,
                                     job->final.text, &job->result.saved.files, error));
     job->result.saved.commit = job->summary.about.commit;
@@ -47,8 +47,8 @@ static wp_status seal_part(wp_save_job *job, wp_error *error) {
     job->result.saved.files.tree_hash = wp_hash_bytes(text->data, text->size);
     return wp_config_leads(job->config)
                ? WP_OK
-               : wp_part_post(job->unfinished.text, job->config->group.rank, &job->plan, text->data,
-                              error);
+               : wp_part_post(job->unfinished.text, job->config->group.rank, &job->packing,
+                              text->data, error);
 }
 
 static bool replaces_parent(const wp_save_job *job) {
@@ -93,7 +93,7 @@ static wp_status commit(wp_save_job *job, wp_catalog *parent, wp_status status, 
                                       status == WP_OK ? error : &later);
     WP_CHECK(status == WP_OK ? others : status);
     WP_CHECK(inherit(job, parent, error));
-    WP_CHECK(wp_parts_join(folder, group->world_size, &job->plan, job->tree_text.data,
+    WP_CHECK(wp_parts_join(folder, group->world_size, &job->packing, job->tree_text.data,
                            &job->summary, &job->folder->parent.poisons, &job->result.saved.poisons,
                            &manifest, error));
     WP_CHECK(wp_run_folder_confirm(job->folder, error));

@@ -38,31 +38,30 @@ static bool is_due(const wp_past_file *previous) {
 }
 
 /* Rot fails no save: the caller's thread heals it when it takes over the outcome. */
-static wp_status check_previous(wp_save_job *job, const wp_planned_file *planned,
-                                const char *folder, const char *name, wp_error *error) {
-    wp_data_file named = *planned->data;
+static wp_status check_previous(wp_save_job *job, const wp_packed_file *packed, const char *folder,
+                                const char *name, wp_error *error) {
+    wp_data_file named = *packed->data;
     named.name = name;
     wp_status status = wp_data_file_verify(folder, &named, &job->progress, error);
-    planned->previous->rotted = status == WP_CORRUPT;
-    planned->previous->unchecked_links = status == WP_OK ? 0 : planned->previous->unchecked_links;
-    job->result.found_rot = job->result.found_rot || planned->previous->rotted;
+    packed->previous->rotted = status == WP_CORRUPT;
+    packed->previous->unchecked_links = status == WP_OK ? 0 : packed->previous->unchecked_links;
+    job->result.found_rot = job->result.found_rot || packed->previous->rotted;
     return status;
 }
 
 /* Whatever keeps a file from being linked, writing it is the answer. */
-static wp_status link_file(wp_save_job *job, wp_planned_file *planned, bool may_read,
+static wp_status link_file(wp_save_job *job, wp_packed_file *packed, bool may_read,
                            wp_error *error) {
     const char *past = job->folder->parent.files.folder;
     wp_path from;
     wp_path to;
     wp_error problem;
     WP_TRY(wp_job_claim(job, error));
-    WP_TRY(wp_path_join(&from, past, planned->previous->name, error));
-    WP_TRY(wp_path_join(&to, job->unfinished.text, planned->data->name, error));
-    bool good =
-        !planned->previous->rotted && wp_past_file_is_untouched(planned->previous, from.text);
-    if (good && may_read && is_due(planned->previous)) {
-        wp_status status = check_previous(job, planned, past, planned->previous->name, &problem);
+    WP_TRY(wp_path_join(&from, past, packed->previous->name, error));
+    WP_TRY(wp_path_join(&to, job->unfinished.text, packed->data->name, error));
+    bool good = !packed->previous->rotted && wp_past_file_is_untouched(packed->previous, from.text);
+    if (good && may_read && is_due(packed->previous)) {
+        wp_status status = check_previous(job, packed, past, packed->previous->name, &problem);
         WP_TRY(status == WP_CANCELLED ? wp_error_copy(error, &problem) : WP_OK);
         if (status == WP_CORRUPT) {
             wp_inbox_post(job->config->inbox, WP_WARNING, "%s It is written afresh.",
@@ -70,12 +69,12 @@ static wp_status link_file(wp_save_job *job, wp_planned_file *planned, bool may_
         }
         good = status == WP_OK;
     }
-    planned->done = planned->data->linked = good && wp_path_link(from.text, to.text, NULL) == WP_OK;
+    packed->done = packed->data->linked = good && wp_path_link(from.text, to.text, NULL) == WP_OK;
     return WP_OK;
 }
 
 wp_status wp_job_link(wp_save_job *job, size_t count, bool may_read, wp_error *error) {
-    wp_planned_file **fresh = wp_arena_allocate(&job->plan.arena, count, sizeof *fresh);
+    wp_packed_file **fresh = wp_arena_allocate(&job->packing.arena, count, sizeof *fresh);
     size_t fresh_count = 0;
     WP_TRY(fresh ? WP_OK : WP_OUT_OF_MEMORY(error));
     for (size_t i = 0; i < count; i++) {
@@ -86,21 +85,21 @@ wp_status wp_job_link(wp_save_job *job, size_t count, bool may_read, wp_error *e
     WP_TRY(
         wp_writer_compare(fresh, fresh_count, &job->folder->parent.files, &job->progress, error));
     for (size_t i = 0; i < count; i++) {
-        wp_planned_file *planned = job->chosen[i];
-        WP_TRY(planned->previous && !planned->differs ? link_file(job, planned, may_read, error)
-                                                      : WP_OK);
-        planned->previous = planned->done ? planned->previous : NULL;
+        wp_packed_file *packed = job->chosen[i];
+        WP_TRY(packed->previous && !packed->differs ? link_file(job, packed, may_read, error)
+                                                    : WP_OK);
+        packed->previous = packed->done ? packed->previous : NULL;
     }
     return WP_OK;
 }
 
 static size_t choose(wp_save_job *job, bool staged, bool with_previous) {
     size_t count = 0;
-    for (size_t i = 0; i < job->plan.file_count; i++) {
-        wp_planned_file *planned = &job->plan.planned_files[i];
-        if (!planned->done && (planned->staged != NULL) == staged &&
-            (with_previous || !planned->previous)) {
-            job->chosen[count++] = planned;
+    for (size_t i = 0; i < job->packing.file_count; i++) {
+        wp_packed_file *packed = &job->packing.packed_files[i];
+        if (!packed->done && (packed->staged != NULL) == staged &&
+            (with_previous || !packed->previous)) {
+            job->chosen[count++] = packed;
         }
     }
     return count;
@@ -108,12 +107,12 @@ static size_t choose(wp_save_job *job, bool staged, bool with_previous) {
 
 uint64_t wp_job_bytes_to_write(const wp_save_job *job, bool unless_steady) {
     enum { MANIFEST_BYTES_PER_PIECE = 256 };
-    uint64_t size = WP_BLOCK_BYTES + MANIFEST_BYTES_PER_PIECE * job->plan.piece_count;
-    for (size_t i = 0; i < job->plan.file_count; i++) {
-        const wp_planned_file *planned = &job->plan.planned_files[i];
-        bool may_link = planned->previous && (planned->steady || !unless_steady);
+    uint64_t size = WP_BLOCK_BYTES + MANIFEST_BYTES_PER_PIECE * job->packing.piece_count;
+    for (size_t i = 0; i < job->packing.file_count; i++) {
+        const wp_packed_file *packed = &job->packing.packed_files[i];
+        bool may_link = packed->previous && (packed->steady || !unless_steady);
         size +=
-            planned->done || may_link ? 0 : wp_round_up(planned->data->size_bytes, WP_BLOCK_BYTES);
+            packed->done || may_link ? 0 : wp_round_up(packed->data->size_bytes, WP_BLOCK_BYTES);
     }
     return size;
 }
@@ -158,11 +157,11 @@ wp_status wp_job_store(wp_save_job *job, bool staged, wp_error *error) {
     WP_TRY(wp_job_link(job, choose(job, staged, true), true, error));
     WP_TRY(write_chosen(job, choose(job, staged, true), error));
     /* Links made while training waited were not checked then. */
-    for (size_t i = 0; staged && i < job->plan.file_count; i++) {
-        const wp_planned_file *planned = &job->plan.planned_files[i];
-        if (planned->data->linked && is_due(planned->previous)) {
+    for (size_t i = 0; staged && i < job->packing.file_count; i++) {
+        const wp_packed_file *packed = &job->packing.packed_files[i];
+        if (packed->data->linked && is_due(packed->previous)) {
             wp_status status =
-                check_previous(job, planned, job->unfinished.text, planned->data->name, error);
+                check_previous(job, packed, job->unfinished.text, packed->data->name, error);
             WP_TRY(status == WP_CANCELLED ? status : WP_OK);
         }
     }

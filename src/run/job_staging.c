@@ -6,31 +6,31 @@
 
 #define FIRST_STRETCH_BYTES (16 * WP_MIB)
 
-static uint64_t bytes_left(const wp_plan *plan) {
+static uint64_t bytes_left(const wp_packing *packing) {
     uint64_t size = 0;
-    for (size_t i = 0; i < plan->file_count; i++) {
-        size += plan->planned_files[i].done
+    for (size_t i = 0; i < packing->file_count; i++) {
+        size += packing->packed_files[i].done
                     ? 0
-                    : wp_round_up(wp_planned_bytes(&plan->planned_files[i]), WP_BLOCK_BYTES);
+                    : wp_round_up(wp_packed_bytes(&packing->packed_files[i]), WP_BLOCK_BYTES);
     }
     return size;
 }
 
 /* Files that do not fit are written at once instead, which is slower but takes no memory. */
 static void assign_staging(wp_save_job *job, bool peak_known) {
-    wp_plan *plan = &job->plan;
-    uint64_t room = wp_staging_allowance(job->staging, bytes_left(plan),
+    wp_packing *packing = &job->packing;
+    uint64_t room = wp_staging_allowance(job->staging, bytes_left(packing),
                                          job->config->ranks_on_this_machine, peak_known);
     bool indirect = false;
     for (int pass = 0; pass < 2; pass++) {
         uint64_t used = 0;
-        for (size_t i = 0; i < plan->file_count; i++) {
-            wp_planned_file *planned = &plan->planned_files[i];
-            uint64_t size = wp_round_up(wp_planned_bytes(planned), WP_BLOCK_BYTES);
-            if (!planned->done && size <= room - used && (pass == 0 || job->staging->area)) {
-                planned->staged = pass ? job->staging->area + used : NULL;
-                planned->filling = &job->control.filling;
-                indirect = indirect || planned->indirect;
+        for (size_t i = 0; i < packing->file_count; i++) {
+            wp_packed_file *packed = &packing->packed_files[i];
+            uint64_t size = wp_round_up(wp_packed_bytes(packed), WP_BLOCK_BYTES);
+            if (!packed->done && size <= room - used && (pass == 0 || job->staging->area)) {
+                packed->staged = pass ? job->staging->area + used : NULL;
+                packed->filling = &job->control.filling;
+                indirect = indirect || packed->indirect;
                 used += size;
             }
         }
@@ -48,14 +48,13 @@ static void assign_staging(wp_save_job *job, bool peak_known) {
 /* Hashes the files that are expected to be unchanged where they lie, so they need no staging. */
 static wp_status link_steady(wp_save_job *job, bool deferred, wp_error *error) {
     size_t count = 0;
-    for (size_t i = 0; i < job->plan.file_count; i++) {
-        wp_planned_file *planned = &job->plan.planned_files[i];
-        if (planned->previous && planned->steady && !planned->done &&
-            planned->deferred == deferred) {
-            job->chosen[count++] = planned;
+    for (size_t i = 0; i < job->packing.file_count; i++) {
+        wp_packed_file *packed = &job->packing.packed_files[i];
+        if (packed->previous && packed->steady && !packed->done && packed->deferred == deferred) {
+            job->chosen[count++] = packed;
         }
     }
-    char **rooms = wp_arena_allocate(&job->plan.arena, count, sizeof *rooms);
+    char **rooms = wp_arena_allocate(&job->packing.arena, count, sizeof *rooms);
     WP_TRY(rooms ? WP_OK : WP_OUT_OF_MEMORY(error));
     for (size_t i = 0; i < count; i++) {
         rooms[i] = job->chosen[i]->staged;
@@ -63,30 +62,30 @@ static wp_status link_steady(wp_save_job *job, bool deferred, wp_error *error) {
     }
     WP_TRY(wp_job_link(job, count, deferred, error));
     for (size_t i = 0; i < count; i++) {
-        wp_planned_file *planned = job->chosen[i];
-        planned->staged = planned->done ? NULL : rooms[i];
-        if (planned->done && rooms[i]) {
-            wp_staging_drop(job->staging, rooms[i], wp_planned_bytes(planned));
+        wp_packed_file *packed = job->chosen[i];
+        packed->staged = packed->done ? NULL : rooms[i];
+        if (packed->done && rooms[i]) {
+            wp_staging_drop(job->staging, rooms[i], wp_packed_bytes(packed));
         }
     }
     return WP_OK;
 }
 
 /* Copies the part of the staged files that lies between two addresses of the staging area. */
-static wp_status copy_range(const wp_plan *plan, uintptr_t from, uintptr_t to, wp_pick pick,
+static wp_status copy_range(const wp_packing *packing, uintptr_t from, uintptr_t to, wp_pick pick,
                             wp_progress *progress, wp_error *error) {
     wp_status status = WP_OK;
     wp_copier copier = {0};
-    for (size_t i = 0; status == WP_OK && i < plan->file_count; i++) {
-        const wp_planned_file *planned = &plan->planned_files[i];
-        uintptr_t base = (uintptr_t)planned->staged;
+    for (size_t i = 0; status == WP_OK && i < packing->file_count; i++) {
+        const wp_packed_file *packed = &packing->packed_files[i];
+        uintptr_t base = (uintptr_t)packed->staged;
         uintptr_t begin = wp_max(from, base);
-        uintptr_t end = wp_min(to, base + wp_planned_bytes(planned));
-        if (planned->staged && begin < end) {
-            uint64_t header = planned->data->header_bytes;
+        uintptr_t end = wp_min(to, base + wp_packed_bytes(packed));
+        if (packed->staged && begin < end) {
+            uint64_t header = packed->data->header_bytes;
             status =
-                wp_copier_add(&copier, planned->data, header + (begin - base),
-                              header + (end - base), pick, planned->staged + (begin - base), error);
+                wp_copier_add(&copier, packed->data, header + (begin - base), header + (end - base),
+                              pick, packed->staged + (begin - base), error);
         }
     }
     return wp_copier_run(&copier, status, progress, error);
@@ -100,9 +99,9 @@ wp_status wp_job_fill_staging(wp_save_job *job, wp_error *error) {
     wp_progress progress = {.io = &job->config->io};
     uintptr_t at = (uintptr_t)staging->area;
     uintptr_t end = at + staging->size_bytes;
-    uint64_t stretch = job->plan.any_deferred ? staging->size_bytes : FIRST_STRETCH_BYTES;
+    uint64_t stretch = job->packing.any_deferred ? staging->size_bytes : FIRST_STRETCH_BYTES;
     for (; status == WP_OK && at < end; at += stretch, stretch *= 4) {
-        status = copy_range(&job->plan, at, at + stretch, WP_PICK_IMMEDIATE, &progress, error);
+        status = copy_range(&job->packing, at, at + stretch, WP_PICK_IMMEDIATE, &progress, error);
         wp_gate_raise(&job->control.filling, at + stretch);
     }
     wp_gate_raise(&job->control.filling, WP_GATE_OPEN);
@@ -111,10 +110,10 @@ wp_status wp_job_fill_staging(wp_save_job *job, wp_error *error) {
 
 /* Links or writes all that will not be staged. */
 wp_status wp_job_store_unstaged(wp_save_job *job, bool blocking, bool peak_known, wp_error *error) {
-    for (size_t i = 0; i < job->plan.file_count; i++) {
-        wp_planned_file *planned = &job->plan.planned_files[i];
-        if (planned->previous && wp_writer_sees_change(planned, &job->folder->parent.files)) {
-            planned->previous = NULL;
+    for (size_t i = 0; i < job->packing.file_count; i++) {
+        wp_packed_file *packed = &job->packing.packed_files[i];
+        if (packed->previous && wp_writer_sees_change(packed, &job->folder->parent.files)) {
+            packed->previous = NULL;
         }
     }
     if (!blocking) {
@@ -126,5 +125,5 @@ wp_status wp_job_store_unstaged(wp_save_job *job, bool blocking, bool peak_known
 
 wp_status wp_job_copy_deferred(wp_save_job *job, wp_error *error) {
     WP_TRY(link_steady(job, true, error));
-    return copy_range(&job->plan, 0, UINTPTR_MAX, WP_PICK_DEFERRED, &job->progress, error);
+    return copy_range(&job->packing, 0, UINTPTR_MAX, WP_PICK_DEFERRED, &job->progress, error);
 }

@@ -7,48 +7,48 @@
 wp_status wp_live_capture(wp_live *live, const wp_config *config, wp_error *error) {
     *live = (wp_live){0};
     WP_TRY(config->state.capture(config->state.context, &live->tree, error));
-    return wp_plan_begin(&live->plan, live->tree, &config->io, error);
+    return wp_packing_begin(&live->packing, live->tree, &config->io, error);
 }
 
 void wp_live_release(wp_live *live, const wp_config *config) {
     if (config->state.release) {
         (void)config->state.release(config->state.context, &(wp_error){0});
     }
-    wp_plan_free(&live->plan);
+    wp_packing_free(&live->packing);
     wp_node_free(live->tree);
 }
 
-static wp_status hash_state(const wp_run *run, wp_plan *plan, const wp_previous_files *saved,
+static wp_status hash_state(const wp_run *run, wp_packing *packing, const wp_previous_files *saved,
                             wp_previous_files *out, wp_error *error) {
     const wp_previous_files none = {0};
     wp_progress progress = {.io = &run->config.io};
     size_t count = 0;
     size_t same = 0;
-    WP_TRY(wp_plan_files(plan, saved ? saved : &none, &(wp_samples){0}, 0, 1, error));
-    wp_planned_file **planned_files =
-        wp_arena_allocate(&plan->arena, plan->file_count, sizeof *planned_files);
-    WP_TRY(planned_files ? WP_OK : WP_OUT_OF_MEMORY(error));
-    for (size_t i = 0; i < plan->file_count; i++) {
-        wp_planned_file *planned = &plan->planned_files[i];
+    WP_TRY(wp_packing_fill(packing, saved ? saved : &none, &(wp_samples){0}, 0, 1, error));
+    wp_packed_file **packed_files =
+        wp_arena_allocate(&packing->arena, packing->file_count, sizeof *packed_files);
+    WP_TRY(packed_files ? WP_OK : WP_OUT_OF_MEMORY(error));
+    for (size_t i = 0; i < packing->file_count; i++) {
+        wp_packed_file *packed = &packing->packed_files[i];
         /* What training made may be live only because this process has opened the run before. */
-        if (!saved || (planned->previous && planned->previous->supplied &&
-                       !wp_writer_sees_change(planned, saved))) {
-            planned_files[count++] = planned;
+        if (!saved || (packed->previous && packed->previous->supplied &&
+                       !wp_writer_sees_change(packed, saved))) {
+            packed_files[count++] = packed;
         }
     }
-    WP_TRY(wp_writer_compare(planned_files, count, saved, &progress, error));
+    WP_TRY(wp_writer_compare(packed_files, count, saved, &progress, error));
     for (size_t i = 0; i < count; i++) {
-        plan->files[same] = *planned_files[i]->data;
-        same += !planned_files[i]->differs;
+        packing->files[same] = *packed_files[i]->data;
+        same += !packed_files[i]->differs;
     }
-    return wp_previous_files_record(plan->files, same, &none, NULL, "", out, error);
+    return wp_previous_files_record(packing->files, same, &none, NULL, "", out, error);
 }
 
 static wp_status survey(const wp_run *run, const wp_previous_files *saved, wp_previous_files *out,
                         wp_error *error) {
     wp_live live;
     wp_status status = wp_live_capture(&live, &run->config, error);
-    status = status == WP_OK ? hash_state(run, &live.plan, saved, out, error) : status;
+    status = status == WP_OK ? hash_state(run, &live.packing, saved, out, error) : status;
     wp_live_release(&live, &run->config);
     out->folder = "";
     /* A state may be fit to save only once it is restored. */
@@ -76,18 +76,18 @@ wp_status wp_run_survey_values(wp_run *run, wp_error *error) {
 wp_status wp_run_prepare(wp_run *run, wp_error *error) {
     wp_status status = WP_OK;
     wp_live live;
-    const wp_plan *plan = &live.plan;
+    const wp_packing *packing = &live.packing;
     uint64_t size = 0;
     bool indirect = false;
     WP_CHECK(wp_live_capture(&live, &run->config, error));
     if (run->training.steps_taken == 0 && !run->config.options.never_link) {
         wp_samples_free(&run->samples);
-        WP_CHECK(wp_samples_take(&plan->leaves, &run->samples, error));
+        WP_CHECK(wp_samples_take(&packing->leaves, &run->samples, error));
     }
-    for (size_t i = 0; i < plan->leaves.count; i++) {
-        const wp_leaf *leaf = &plan->leaves.items[i];
+    for (size_t i = 0; i < packing->leaves.count; i++) {
+        const wp_leaf *leaf = &packing->leaves.items[i];
         const wp_tensor *tensor = leaf->node->tensor;
-        uint64_t bytes = plan->shares[i] == WP_AUTO ? 0 : wp_tensor_bytes(tensor);
+        uint64_t bytes = packing->shares[i] == WP_AUTO ? 0 : wp_tensor_bytes(tensor);
         if (!(tensor->flags & WP_FROZEN) || run->config.options.never_link ||
             !wp_previous_piece(&run->folder->parent.files, leaf->name, bytes)) {
             size += bytes / (tensor->placement == WP_REPLICATED ? run->ranks.group.world_size : 1);

@@ -60,7 +60,7 @@ void wp_run_free(wp_run *run);
 
 typedef struct wp_live {
     wp_node *tree;
-    wp_plan plan;
+    wp_packing packing;
 } wp_live;
 
 /* Release it whatever the result. */

@@ -76,7 +76,7 @@ wp_save_job *wp_job_new(wp_run_folder *folder, wp_staging *staging, int64_t step
 void wp_job_free(wp_save_job *job) {
     wp_parent_free(&job->result.saved);
     wp_buffer_free(&job->tree_text);
-    wp_plan_free(&job->plan);
+    wp_packing_free(&job->packing);
     wp_node_free(job->tree);
     free(job);
 }
@@ -85,37 +85,37 @@ wp_status wp_job_capture(wp_save_job *job, wp_error *error) {
     const wp_state *state = &job->config->state;
     move_to(job, WP_JOB_CAPTURED);
     WP_TRY(state->capture(state->context, &job->tree, error));
-    return wp_plan_begin(&job->plan, job->tree, &job->config->io, error);
+    return wp_packing_begin(&job->packing, job->tree, &job->config->io, error);
 }
 
-wp_status wp_job_plan(wp_save_job *job, const wp_samples *samples, wp_error *error) {
-    wp_plan *plan = &job->plan;
-    WP_TRY(wp_plan_files(plan, &job->folder->parent.files, samples, job->config->group.rank,
-                         job->config->group.world_size, error));
-    job->chosen = wp_arena_allocate(&plan->arena, plan->file_count, sizeof *job->chosen);
-    for (size_t i = 0; job->config->options.never_link && i < plan->file_count; i++) {
-        plan->planned_files[i].previous = NULL;
+wp_status wp_job_pack(wp_save_job *job, const wp_samples *samples, wp_error *error) {
+    wp_packing *packing = &job->packing;
+    WP_TRY(wp_packing_fill(packing, &job->folder->parent.files, samples, job->config->group.rank,
+                           job->config->group.world_size, error));
+    job->chosen = wp_arena_allocate(&packing->arena, packing->file_count, sizeof *job->chosen);
+    for (size_t i = 0; job->config->options.never_link && i < packing->file_count; i++) {
+        packing->packed_files[i].previous = NULL;
     }
     return job->chosen ? WP_OK : WP_OUT_OF_MEMORY(error);
 }
 
 wp_status wp_job_find_change(wp_save_job *job, bool *changed, wp_error *error) {
     const wp_previous_files *previous_files = &job->folder->parent.files;
-    wp_plan *plan = &job->plan;
+    wp_packing *packing = &job->packing;
     wp_buffer *text = &job->tree_text;
-    wp_tree_write(job->tree, &plan->leaves, text);
+    wp_tree_write(job->tree, &packing->leaves, text);
     WP_TRY(wp_buffer_check(text, error));
-    *changed = plan->piece_count != previous_files->piece_count ||
+    *changed = packing->piece_count != previous_files->piece_count ||
                !wp_hash_equal(wp_hash_bytes(text->data, text->size), previous_files->tree_hash);
     if (!*changed && wp_config_leads(job->config)) {
         wp_commit_state state = WP_STATE_GONE;
         WP_TRY(wp_commit_state_find(previous_files->folder, &state, error));
         *changed = state != WP_STATE_COMMITTED;
     }
-    for (size_t i = 0; !*changed && i < plan->file_count; i++) {
-        wp_planned_file *planned = &plan->planned_files[i];
-        WP_TRY(wp_writer_compare(&planned, 1, previous_files, &job->progress, error));
-        *changed = planned->differs || (planned->previous && planned->previous->rotted);
+    for (size_t i = 0; !*changed && i < packing->file_count; i++) {
+        wp_packed_file *packed = &packing->packed_files[i];
+        WP_TRY(wp_writer_compare(&packed, 1, previous_files, &job->progress, error));
+        *changed = packed->differs || (packed->previous && packed->previous->rotted);
     }
     return WP_OK;
 }
@@ -212,7 +212,7 @@ wp_job_launched wp_job_launch(wp_save_job *job, bool blocking, bool peak_known) 
         status == WP_OK ? wp_job_store_unstaged(job, blocking, peak_known, error) : status;
     job->progress.processor_ns = 0; /* so far it is part of the pause */
     wp_job_launched launched = {.failed = error->status != WP_OK};
-    if (!blocking && !launched.failed && job->plan.any_deferred) {
+    if (!blocking && !launched.failed && job->packing.any_deferred) {
         launch_deferring(job, &launched);
     } else {
         launch_copying(job, blocking, &launched);

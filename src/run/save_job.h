@@ -7,7 +7,7 @@
 #ifndef WP_RUN_SAVE_JOB_H
 #define WP_RUN_SAVE_JOB_H
 
-#include "checkpoint/plan.h"
+#include "checkpoint/packing.h"
 #include "run/folder.h"
 #include "run/staging.h"
 
@@ -51,9 +51,9 @@ typedef struct wp_save_job {
 
     wp_node *tree;
     wp_buffer tree_text;
-    wp_plan plan;
-    wp_planned_file **chosen; /* room for a selection of the plan's files */
-    wp_path unfinished;       /* empty until it is claimed */
+    wp_packing packing;
+    wp_packed_file **chosen; /* room for a selection of the packing's files */
+    wp_path unfinished;      /* empty until it is claimed */
     wp_path final;
     wp_io io;
     wp_progress progress;
@@ -69,7 +69,7 @@ void wp_job_free(wp_save_job *job);
 
 wp_status wp_job_capture(wp_save_job *job, wp_error *error);
 /* Once the ranks have settled who writes what. */
-wp_status wp_job_plan(wp_save_job *job, const wp_samples *samples, wp_error *error);
+wp_status wp_job_pack(wp_save_job *job, const wp_samples *samples, wp_error *error);
 /* Whether the state differs from the parent's. */
 wp_status wp_job_find_change(wp_save_job *job, bool *changed, wp_error *error);
 

@@ -10,7 +10,7 @@ static wp_status capture(wp_run *run, wp_save_job *job, wp_error *error) {
     const wp_run_options *options = &run->config.options;
     WP_TRY(options->before_save ? options->before_save(options->context, run, error) : WP_OK);
     WP_TRY(wp_job_capture(job, error));
-    return wp_step_metrics_take(&run->metrics, &job->plan.arena, &job->summary.about, error);
+    return wp_step_metrics_take(&run->metrics, &job->packing.arena, &job->summary.about, error);
 }
 
 /* Rank 0 finds room for all the parts, and claims the folder that they go into. */
@@ -35,9 +35,9 @@ static wp_status claim_together(wp_run *run, wp_save_job *job, wp_call call, wp_
 static wp_status arrange(wp_run *run, wp_save_job *job, const wp_save_request *request,
                          bool *needed, wp_error *error) {
     wp_ranks *ranks = &run->ranks;
-    WP_TRY(wp_ranks_share(ranks, request->call, run->step, capture(run, job, error), &job->plan,
+    WP_TRY(wp_ranks_share(ranks, request->call, run->step, capture(run, job, error), &job->packing,
                           &run->config.io, error));
-    wp_status status = wp_job_plan(job, &run->samples, error);
+    wp_status status = wp_job_pack(job, &run->samples, error);
     if (request->unless_unchanged) {
         status = status == WP_OK ? wp_job_find_change(job, needed, error) : status;
         wp_agreement agreement = {.highest = *needed};

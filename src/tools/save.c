@@ -37,8 +37,9 @@ static wp_status check_target(const char *path, bool overwrite, wp_error *error)
     return status;
 }
 
-static wp_status write_checkpoint(const wp_plan *plan, const wp_node *tree, const char *folder,
-                                  const wp_save_options *options, wp_error *error) {
+static wp_status write_checkpoint(const wp_packing *packing, const wp_node *tree,
+                                  const char *folder, const wp_save_options *options,
+                                  wp_error *error) {
     wp_status status = WP_OK;
     wp_progress progress = {.io = options->io};
     wp_buffer text = {0};
@@ -46,18 +47,18 @@ static wp_status write_checkpoint(const wp_plan *plan, const wp_node *tree, cons
     wp_path path;
     wp_arena arena = {0};
     wp_summary summary = {.about = {.step = options->step, .time_ns = wp_clock_wall_ns()}};
-    wp_planned_file **planned_files =
-        wp_arena_allocate(&arena, plan->file_count, sizeof *planned_files);
-    WP_CHECK(planned_files ? WP_OK : WP_OUT_OF_MEMORY(error));
-    for (size_t i = 0; i < plan->file_count; i++) {
-        planned_files[i] = &plan->planned_files[i];
+    wp_packed_file **packed_files =
+        wp_arena_allocate(&arena, packing->file_count, sizeof *packed_files);
+    WP_CHECK(packed_files ? WP_OK : WP_OUT_OF_MEMORY(error));
+    for (size_t i = 0; i < packing->file_count; i++) {
+        packed_files[i] = &packing->packed_files[i];
     }
     WP_CHECK(wp_metrics_merge(&summary.about.metrics, &summary.about.metric_count, options->metrics,
                               options->metric_count, &arena, error));
-    WP_CHECK(wp_writer_write(planned_files, plan->file_count, folder, &progress, error));
-    wp_tree_write(tree, &plan->leaves, &text);
+    WP_CHECK(wp_writer_write(packed_files, packing->file_count, folder, &progress, error));
+    wp_tree_write(tree, &packing->leaves, &text);
     WP_CHECK(wp_buffer_check(&text, error));
-    WP_CHECK(wp_parts_join(folder, 1, plan, text.data, &summary, NULL, NULL, &manifest, error));
+    WP_CHECK(wp_parts_join(folder, 1, packing, text.data, &summary, NULL, NULL, &manifest, error));
     WP_CHECK(wp_path_join(&path, folder, WP_MANIFEST_NAME, error));
     status = wp_file_store(path.text, manifest.data, manifest.size, error);
 done:
@@ -74,7 +75,7 @@ wp_status wp_save_checkpoint(const char *path, const wp_node *tree, const wp_sav
     wp_io io;
     wp_path final;
     wp_path resolved;
-    wp_plan plan = {0};
+    wp_packing packing = {0};
     wp_replacement draft = {0};
     wp_node *own = NULL;
     WP_TRY(wp_options_copy(&known, sizeof known, options, "wp_save_options", error));
@@ -95,18 +96,18 @@ wp_status wp_save_checkpoint(const char *path, const wp_node *tree, const wp_sav
         final = resolved;
         WP_TRY(wp_destination_check(final.text, error));
     }
-    /* Planning numbers the nodes, and the tree may be part of a reader's. */
+    /* Packing numbers the nodes, and the tree may be part of a reader's. */
     WP_TRY(tree ? wp_node_copy(tree, &own, error) : WP_OK);
-    WP_CHECK(wp_plan_begin(&plan, own, &io, error));
-    WP_CHECK(wp_plan_files(&plan, &(wp_previous_files){0}, &(wp_samples){0}, 0, 1, error));
+    WP_CHECK(wp_packing_begin(&packing, own, &io, error));
+    WP_CHECK(wp_packing_fill(&packing, &(wp_previous_files){0}, &(wp_samples){0}, 0, 1, error));
     WP_CHECK(wp_replacement_begin(&draft, final.text, error));
     WP_CHECK(check_target(final.text, overwrite, error));
     WP_CHECK(wp_replacement_new_folder(&draft, error));
-    WP_CHECK(write_checkpoint(&plan, own, draft.path.text, &known, error));
+    WP_CHECK(write_checkpoint(&packing, own, draft.path.text, &known, error));
     status = wp_replace_folder(&draft, true, error);
 done:
     wp_replacement_end(&draft);
-    wp_plan_free(&plan);
+    wp_packing_free(&packing);
     wp_node_free(own);
     return status;
 }

@@ -1,4 +1,4 @@
-/* Carrying plans out: into memory, and into files on a disk that fails. */
+/* Carrying matches out: into memory, and into files on a disk that fails. */
 #include "base/checked.h"
 #include "os/path.h"
 #include "os/sys.h"

@@ -93,52 +93,52 @@ static void simplify(const wp_strided *array, gather *job) {
 
 /* How a box lies in the scratch buffer: its `joined` smallest strides make runs that are each read
  * whole, and the runs are packed side by side. */
-typedef struct packing {
+typedef struct run_layout {
     int joined;
     uint64_t run_bytes;
     uint64_t total_bytes;
-} packing;
+} run_layout;
 
-static packing pack(gather *job) {
-    packing plan = {.run_bytes = job->array->element.size_bytes};
-    for (; plan.joined < job->box.ndim; plan.joined++) {
-        int d = job->by_stride[plan.joined];
+static run_layout pack(gather *job) {
+    run_layout runs = {.run_bytes = job->array->element.size_bytes};
+    for (; runs.joined < job->box.ndim; runs.joined++) {
+        int d = job->by_stride[runs.joined];
         uint64_t stride = (uint64_t)job->stored_strides[d];
-        if (job->box.shape[d] > 1 && stride > plan.run_bytes + GAP_BYTES) {
+        if (job->box.shape[d] > 1 && stride > runs.run_bytes + GAP_BYTES) {
             break;
         }
         job->scratch_strides[d] = job->stored_strides[d];
-        plan.run_bytes += (uint64_t)(job->box.shape[d] - 1) * stride;
+        runs.run_bytes += (uint64_t)(job->box.shape[d] - 1) * stride;
     }
-    plan.total_bytes = plan.run_bytes;
-    for (int level = plan.joined; level < job->box.ndim; level++) {
+    runs.total_bytes = runs.run_bytes;
+    for (int level = runs.joined; level < job->box.ndim; level++) {
         int d = job->by_stride[level];
-        job->scratch_strides[d] = (int64_t)plan.total_bytes;
-        if (!wp_multiply(plan.total_bytes, (uint64_t)job->box.shape[d], &plan.total_bytes)) {
-            plan.total_bytes = INT64_MAX;
+        job->scratch_strides[d] = (int64_t)runs.total_bytes;
+        if (!wp_multiply(runs.total_bytes, (uint64_t)job->box.shape[d], &runs.total_bytes)) {
+            runs.total_bytes = INT64_MAX;
         }
     }
-    return plan;
+    return runs;
 }
 
-static wp_status load_runs(const gather *job, const packing *plan, int level, int64_t offset,
+static wp_status load_runs(const gather *job, const run_layout *runs, int level, int64_t offset,
                            uint8_t *to, wp_error *error) {
-    if (level < plan->joined) {
-        return wp_region_read(&job->array->region, (uint64_t)offset, to, plan->run_bytes, error);
+    if (level < runs->joined) {
+        return wp_region_read(&job->array->region, (uint64_t)offset, to, runs->run_bytes, error);
     }
     int d = job->by_stride[level];
     for (int64_t i = 0; i < job->box.shape[d]; i++) {
-        WP_TRY(load_runs(job, plan, level - 1, offset + i * job->stored_strides[d],
+        WP_TRY(load_runs(job, runs, level - 1, offset + i * job->stored_strides[d],
                          to + i * job->scratch_strides[d], error));
     }
     return WP_OK;
 }
 
 static wp_status read_box(gather *job, int64_t offset, uint8_t *target, wp_error *error) {
-    packing plan = pack(job);
+    run_layout runs = pack(job);
     int level = job->box.ndim - 1;
-    if (plan.total_bytes <= SCRATCH_BYTES) {
-        WP_TRY(load_runs(job, &plan, level, offset, job->scratch, error));
+    if (runs.total_bytes <= SCRATCH_BYTES) {
+        WP_TRY(load_runs(job, &runs, level, offset, job->scratch, error));
         wp_box_copy(&job->box, job->array->element.size_bytes, (char *)target, job->target_strides,
                     (const char *)job->scratch, job->scratch_strides);
         return WP_OK;

@@ -1,4 +1,4 @@
-#include "checkpoint/plan.h"
+#include "checkpoint/packing.h"
 
 #include "base/error.h"
 #include "format/safetensors.h"
@@ -27,36 +27,37 @@ typedef struct member {
     size_t rank; /* its place within the file, among tensors of its width */
 } member;
 
-typedef struct packing {
-    wp_plan *plan;
+typedef struct packer {
+    wp_packing *packing;
     const wp_previous_files *previous_files;
     member *members;
     size_t count;
     size_t *member_of_leaf;
-} packing;
+} packer;
 
-wp_status wp_plan_begin(wp_plan *plan, wp_node *tree, const wp_io *io, wp_error *error) {
+wp_status wp_packing_begin(wp_packing *packing, wp_node *tree, const wp_io *io, wp_error *error) {
     WP_TRY(tree ? WP_OK : WP_FAIL(error, WP_INVALID, "There is no tree to save."));
-    WP_TRY(wp_leaves_collect(tree, &plan->leaves, error));
-    if (plan->leaves.count == 0) {
+    WP_TRY(wp_leaves_collect(tree, &packing->leaves, error));
+    if (packing->leaves.count == 0) {
         return WP_FAIL(error, WP_INVALID,
                        "The state holds no tensors, so a checkpoint of it would hold no weights. "
                        "Add the model to the state.");
     }
-    plan->shares = wp_arena_allocate(&plan->arena, plan->leaves.count, sizeof *plan->shares);
-    WP_TRY(plan->shares ? WP_OK : WP_OUT_OF_MEMORY(error));
-    for (size_t i = 0; i < plan->leaves.count; i++) {
-        const wp_leaf *leaf = &plan->leaves.items[i];
+    packing->shares =
+        wp_arena_allocate(&packing->arena, packing->leaves.count, sizeof *packing->shares);
+    WP_TRY(packing->shares ? WP_OK : WP_OUT_OF_MEMORY(error));
+    for (size_t i = 0; i < packing->leaves.count; i++) {
+        const wp_leaf *leaf = &packing->leaves.items[i];
         const wp_tensor *tensor = leaf->node->tensor;
         if (tensor->flags & WP_INDIRECT && !io->transfer) {
             return WP_FAIL(error, WP_INVALID, "%s is WP_INDIRECT, so it needs wp_io.transfer.",
                            leaf->name);
         }
         if (leaf->tied_to == i && !(tensor->flags & WP_SPARE)) {
-            plan->shares[i] = tensor->placement == WP_SHARDED ? WP_SHARDED : WP_REPLICATED;
+            packing->shares[i] = tensor->placement == WP_SHARDED ? WP_SHARDED : WP_REPLICATED;
         }
-        plan->any_sharded =
-            plan->any_sharded || tensor->placement == WP_SHARDED || tensor->flags & WP_SPARE;
+        packing->any_sharded =
+            packing->any_sharded || tensor->placement == WP_SHARDED || tensor->flags & WP_SPARE;
     }
     return WP_OK;
 }
@@ -78,15 +79,15 @@ static outlook outlook_of(const member *item, const wp_previous_files *previous_
                : CHANGING;
 }
 
-static member *member_for(const packing *job, const wp_past_piece *past) {
-    size_t leaf = wp_table_get(&job->plan->leaves.by_name, past->name, strlen(past->name));
+static member *member_for(const packer *job, const wp_past_piece *past) {
+    size_t leaf = wp_table_get(&job->packing->leaves.by_name, past->name, strlen(past->name));
     size_t at = leaf == WP_ABSENT ? WP_ABSENT : job->member_of_leaf[leaf];
     return at != WP_ABSENT && job->members[at].size_bytes == past->size_bytes ? &job->members[at]
                                                                               : NULL;
 }
 
 /* A file that is not known to have changed keeps its tensors, or it could not be linked. */
-static void keep_past_files(packing *job) {
+static void keep_past_files(packer *job) {
     for (size_t f = 0; f < job->previous_files->file_count; f++) {
         const wp_past_file *file = &job->previous_files->files[f];
         bool intact = file->size_bytes >= WP_LINK_FROM_BYTES;
@@ -96,15 +97,15 @@ static void keep_past_files(packing *job) {
         }
         for (size_t i = 0; intact && i < file->piece_count; i++) {
             member *item = member_for(job, &file->pieces[i]);
-            item->file = job->plan->file_count;
+            item->file = job->packing->file_count;
             item->rank = i;
         }
-        job->plan->file_count += intact;
+        job->packing->file_count += intact;
     }
 }
 
 /* Groups the rest by top-level entry and outlook. Groups too small to link share a file. */
-static wp_status group_members(packing *job, wp_error *error) {
+static wp_status group_members(packer *job, wp_error *error) {
     wp_status status = WP_OK;
     wp_table entries = {0};
     size_t large = 0;
@@ -162,7 +163,7 @@ static int by_file(const void *left, const void *right) {
     return order ? order : compare(a->rank, b->rank);
 }
 
-static void place_members(packing *job) {
+static void place_members(packer *job) {
     const member *last = NULL;
     uint64_t data_bytes = 0;
     uint64_t header_bytes = 0;
@@ -175,10 +176,10 @@ static void place_members(packing *job) {
         uint64_t listing = 2 * strlen(item->leaf->name) + 20 * item->leaf->node->tensor->ndim + 100;
         if (!last || last->group != item->group || header_bytes + listing > HEADER_BYTES ||
             (data_bytes >= WP_LINK_FROM_BYTES && data_bytes + item->size_bytes > FILE_BYTES)) {
-            job->plan->file_count++;
+            job->packing->file_count++;
             data_bytes = header_bytes = 0;
         }
-        item->file = job->plan->file_count - 1;
+        item->file = job->packing->file_count - 1;
         data_bytes += item->size_bytes;
         header_bytes += listing;
         last = item;
@@ -186,29 +187,29 @@ static void place_members(packing *job) {
     qsort(job->members, job->count, sizeof *job->members, by_file);
 }
 
-static wp_status add_piece(wp_plan *plan, wp_planned_file *planned, const member *item,
+static wp_status add_piece(wp_packing *packing, wp_packed_file *packed, const member *item,
                            wp_error *error) {
     const wp_tensor *tensor = item->leaf->node->tensor;
-    wp_data_file *file = planned->data;
+    wp_data_file *file = packed->data;
     wp_piece *piece = &file->pieces[file->piece_count++];
     uint8_t order[WP_MAX_DIMS];
     *piece = (wp_piece){item->leaf->name, *tensor, .offset = file->size_bytes,
                         .size_bytes = item->size_bytes};
-    piece->tensor.placement = plan->shares[item->leaf - plan->leaves.items];
+    piece->tensor.placement = packing->shares[item->leaf - packing->leaves.items];
     piece->hashes = wp_arena_allocate(
-        &plan->arena, wp_chunk_count(piece->size_bytes, WP_CHUNK_BYTES), sizeof(wp_hash));
+        &packing->arena, wp_chunk_count(piece->size_bytes, WP_CHUNK_BYTES), sizeof(wp_hash));
     if (!piece->hashes ||
         (wp_tensor_order(tensor, order) &&
-         !(piece->order = wp_arena_copy(&plan->arena, order, (size_t)tensor->ndim)))) {
+         !(piece->order = wp_arena_copy(&packing->arena, order, (size_t)tensor->ndim)))) {
         return WP_OUT_OF_MEMORY(error);
     }
     if (!wp_add(file->size_bytes, piece->size_bytes, &file->size_bytes)) {
         return WP_FAIL(error, WP_INVALID, "%s is too large to store.", piece->name);
     }
-    planned->steady = planned->steady && item->outlook != CHANGING;
-    planned->indirect = planned->indirect || tensor->flags & WP_INDIRECT;
-    planned->deferred = planned->deferred && wp_is_deferred(tensor);
-    plan->any_deferred = plan->any_deferred || wp_is_deferred(tensor);
+    packed->steady = packed->steady && item->outlook != CHANGING;
+    packed->indirect = packed->indirect || tensor->flags & WP_INDIRECT;
+    packed->deferred = packed->deferred && wp_is_deferred(tensor);
+    packing->any_deferred = packing->any_deferred || wp_is_deferred(tensor);
     return WP_OK;
 }
 
@@ -221,66 +222,67 @@ wp_status wp_data_file_header(const wp_data_file *file, wp_buffer *header, wp_er
     return wp_safetensors_end(header, WP_BLOCK_BYTES, error);
 }
 
-static wp_status lay_out_file(const packing *job, wp_planned_file *planned, const member *members,
+static wp_status lay_out_file(const packer *job, wp_packed_file *packed, const member *members,
                               size_t count, wp_error *error) {
-    wp_data_file *file = planned->data;
-    file->pieces = wp_arena_allocate(&job->plan->arena, count, sizeof *file->pieces);
+    wp_data_file *file = packed->data;
+    file->pieces = wp_arena_allocate(&job->packing->arena, count, sizeof *file->pieces);
     WP_TRY(file->pieces && file->name ? WP_OK : WP_OUT_OF_MEMORY(error));
-    planned->steady = planned->deferred = true;
+    packed->steady = packed->deferred = true;
     for (size_t i = 0; i < count; i++) {
-        WP_TRY(add_piece(job->plan, planned, &members[i], error));
+        WP_TRY(add_piece(job->packing, packed, &members[i], error));
     }
-    WP_TRY(wp_data_file_header(file, &planned->header, error));
-    file->header_bytes = planned->header.size;
-    file->header_hash = wp_hash_bytes(planned->header.data, planned->header.size);
+    WP_TRY(wp_data_file_header(file, &packed->header, error));
+    file->header_bytes = packed->header.size;
+    file->header_hash = wp_hash_bytes(packed->header.data, packed->header.size);
     file->size_bytes += file->header_bytes;
     for (size_t i = 0; i < count; i++) {
         file->pieces[i].offset += file->header_bytes;
     }
     if (file->size_bytes >= WP_LINK_FROM_BYTES) {
-        planned->previous = wp_previous_file(job->previous_files, file->header_hash);
+        packed->previous = wp_previous_file(job->previous_files, file->header_hash);
     }
     return WP_OK;
 }
 
-static wp_status lay_out_files(const packing *job, int rank, int world_size, wp_error *error) {
-    wp_plan *plan = job->plan;
-    plan->files = wp_arena_allocate(&plan->arena, plan->file_count, sizeof *plan->files);
-    plan->planned_files =
-        wp_arena_allocate(&plan->arena, plan->file_count, sizeof *plan->planned_files);
-    WP_TRY(plan->files && plan->planned_files ? WP_OK : WP_OUT_OF_MEMORY(error));
-    for (size_t f = 0, first = 0, end = 0; f < plan->file_count; f++, first = end) {
+static wp_status lay_out_files(const packer *job, int rank, int world_size, wp_error *error) {
+    wp_packing *packing = job->packing;
+    packing->files =
+        wp_arena_allocate(&packing->arena, packing->file_count, sizeof *packing->files);
+    packing->packed_files =
+        wp_arena_allocate(&packing->arena, packing->file_count, sizeof *packing->packed_files);
+    WP_TRY(packing->files && packing->packed_files ? WP_OK : WP_OUT_OF_MEMORY(error));
+    for (size_t f = 0, first = 0, end = 0; f < packing->file_count; f++, first = end) {
         while (end < job->count && job->members[end].file == f) {
             end++;
         }
-        plan->files[f].rank = rank;
-        plan->files[f].name =
-            wp_arena_text(&plan->arena, wp_name_data_file(rank, world_size, f).text);
-        plan->planned_files[f].data = &plan->files[f];
+        packing->files[f].rank = rank;
+        packing->files[f].name =
+            wp_arena_text(&packing->arena, wp_name_data_file(rank, world_size, f).text);
+        packing->packed_files[f].data = &packing->files[f];
         WP_TRY(
-            lay_out_file(job, &plan->planned_files[f], job->members + first, end - first, error));
+            lay_out_file(job, &packing->packed_files[f], job->members + first, end - first, error));
     }
     return WP_OK;
 }
 
-wp_status wp_plan_files(wp_plan *plan, const wp_previous_files *previous_files,
-                        const wp_samples *samples, int rank, int world_size, wp_error *error) {
+wp_status wp_packing_fill(wp_packing *packing, const wp_previous_files *previous_files,
+                          const wp_samples *samples, int rank, int world_size, wp_error *error) {
     wp_status status = WP_OK;
-    size_t leaves = plan->leaves.count;
-    packing job = {plan, previous_files, calloc(leaves, sizeof(member)), 0,
-                   calloc(leaves, sizeof(size_t))};
+    size_t leaves = packing->leaves.count;
+    packer job = {packing, previous_files, calloc(leaves, sizeof(member)), 0,
+                  calloc(leaves, sizeof(size_t))};
     WP_CHECK(job.members && job.member_of_leaf ? WP_OK : WP_OUT_OF_MEMORY(error));
     for (size_t i = 0; i < leaves; i++) {
-        const wp_leaf *leaf = &plan->leaves.items[i];
-        job.member_of_leaf[i] = plan->shares[i] == WP_AUTO ? WP_ABSENT : job.count;
-        if (plan->shares[i] != WP_AUTO) {
+        const wp_leaf *leaf = &packing->leaves.items[i];
+        job.member_of_leaf[i] = packing->shares[i] == WP_AUTO ? WP_ABSENT : job.count;
+        if (packing->shares[i] != WP_AUTO) {
             member *item = &job.members[job.count++];
             *item =
                 (member){leaf, wp_tensor_bytes(leaf->node->tensor), .file = WP_ABSENT, .rank = i};
             item->outlook = outlook_of(item, previous_files, samples);
         }
     }
-    plan->piece_count = job.count;
+    packing->piece_count = job.count;
     keep_past_files(&job);
     WP_CHECK(group_members(&job, error));
     place_members(&job);
@@ -291,11 +293,11 @@ done:
     return status;
 }
 
-void wp_plan_free(wp_plan *plan) {
-    for (size_t i = 0; plan->planned_files && i < plan->file_count; i++) {
-        wp_buffer_free(&plan->planned_files[i].header);
+void wp_packing_free(wp_packing *packing) {
+    for (size_t i = 0; packing->packed_files && i < packing->file_count; i++) {
+        wp_buffer_free(&packing->packed_files[i].header);
     }
-    wp_leaves_free(&plan->leaves);
-    wp_arena_free(&plan->arena);
-    *plan = (wp_plan){0};
+    wp_leaves_free(&packing->leaves);
+    wp_arena_free(&packing->arena);
+    *packing = (wp_packing){0};
 }

@@ -1,6 +1,6 @@
 /* Which tensors go into which data file. No I/O. */
-#ifndef WP_CHECKPOINT_PLAN_H
-#define WP_CHECKPOINT_PLAN_H
+#ifndef WP_CHECKPOINT_PACKING_H
+#define WP_CHECKPOINT_PACKING_H
 
 #include "checkpoint/previous_files.h"
 #include "os/parallel.h"
@@ -8,7 +8,7 @@
 #include <stdatomic.h>
 
 /* How one data file gets to the disk. */
-typedef struct wp_planned_file {
+typedef struct wp_packed_file {
     wp_data_file *data;
     wp_buffer header;
     wp_past_file *previous; /* a file of the last checkpoint that this one may equal */
@@ -20,36 +20,36 @@ typedef struct wp_planned_file {
     bool compared;
     atomic_bool differs; /* from the last checkpoint, once compared */
     bool done;           /* written and synced, or linked */
-} wp_planned_file;
+} wp_packed_file;
 
 /* Starts as {0}. */
-typedef struct wp_plan {
+typedef struct wp_packing {
     wp_arena arena;
     wp_leaves leaves;
     /* For each leaf: WP_REPLICATED, WP_SHARDED or WP_OWN if this rank writes it, else WP_AUTO. */
     wp_placement *shares;
     wp_data_file *files;
-    wp_planned_file *planned_files;
+    wp_packed_file *packed_files;
     size_t file_count;
     size_t piece_count;
     bool any_deferred;
     bool any_sharded;
-} wp_plan;
+} wp_packing;
 
-/* Names the tree's tensors, and gives all of them to this process. The tree must outlive the plan.
- * One with no tensors is refused. */
-wp_status wp_plan_begin(wp_plan *plan, wp_node *tree, const wp_io *io, wp_error *error);
+/* Names the tree's tensors, and gives all of them to this process. The tree must outlive the
+ * packing. One with no tensors is refused. */
+wp_status wp_packing_begin(wp_packing *packing, wp_node *tree, const wp_io *io, wp_error *error);
 
 /* Lays this rank's share out in files, so that tensors that stay the same sit together. */
-wp_status wp_plan_files(wp_plan *plan, const wp_previous_files *previous_files,
-                        const wp_samples *samples, int rank, int world_size, wp_error *error);
-void wp_plan_free(wp_plan *plan);
+wp_status wp_packing_fill(wp_packing *packing, const wp_previous_files *previous_files,
+                          const wp_samples *samples, int rank, int world_size, wp_error *error);
+void wp_packing_free(wp_packing *packing);
 
 /* Builds the header that lists the file's pieces, in an empty buffer. */
 wp_status wp_data_file_header(const wp_data_file *file, wp_buffer *header, wp_error *error);
 
-static inline uint64_t wp_planned_bytes(const wp_planned_file *planned) {
-    return planned->data->size_bytes - planned->data->header_bytes;
+static inline uint64_t wp_packed_bytes(const wp_packed_file *packed) {
+    return packed->data->size_bytes - packed->data->header_bytes;
 }
 
 /* Whether a tensor is copied by the writer's thread. One in a device's memory never is. */
