@@ -3,21 +3,11 @@
 
 #include <time.h>
 
-static PyObject *errors_module(void) {
-    return PyImport_ImportModule("waypost._errors");
-}
-
-static PyObject *raise_instance(PyObject *exception) {
-    PyErr_Restore(Py_NewRef((PyObject *)Py_TYPE(exception)), exception,
-                  PyException_GetTraceback(exception));
-    return NULL;
-}
-
 PyObject *wp_py_raise(const wp_error *error) {
     if (PyErr_Occurred()) {
         return NULL;
     }
-    PyObject *errors = errors_module();
+    PyObject *errors = PyImport_ImportModule("waypost._errors");
     PyObject *exception =
         errors ? PyObject_CallMethod(errors, "from_status", "iiy", (int)error->status,
                                      error->system_error, error->message)
@@ -42,7 +32,7 @@ wp_status wp_py_catch(PyObject **kept, wp_error *error) {
     if (traceback) {
         PyException_SetTraceback(exception, traceback);
     }
-    PyObject *errors = error ? errors_module() : NULL;
+    PyObject *errors = error ? PyImport_ImportModule("waypost._errors") : NULL;
     PyObject *facts = errors ? PyObject_CallMethod(errors, "to_status", "(O)", exception) : NULL;
     if (!facts || !PyArg_ParseTuple(facts, "iiy", &status, &number, &message)) {
         PyErr_Clear();
@@ -66,7 +56,9 @@ PyObject *wp_py_finish(wp_py_call *call, wp_status status, const wp_error *error
     PyObject *exception = call->exception;
     call->exception = NULL;
     if (exception) {
-        return raise_instance(exception);
+        PyErr_Restore(Py_NewRef((PyObject *)Py_TYPE(exception)), exception,
+                      PyException_GetTraceback(exception));
+        return NULL;
     }
     return status == WP_OK ? Py_NewRef(Py_None) : wp_py_raise(error);
 }

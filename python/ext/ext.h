@@ -27,6 +27,10 @@ int wp_py_import_classes(void);
 /* Text from the library, which may hold a path's undecodable bytes. */
 PyObject *wp_py_text(const char *text);
 PyObject *wp_py_dims(int ndim, const int64_t *dims);
+/* Takes over `item`. If that is NULL or cannot be added, the list is cleared. */
+void wp_py_append(PyObject **list, PyObject *item);
+/* Zeroed room for as many items as the list has, for PyMem_Free. */
+void *wp_py_allocate_for(PyObject *list, size_t item_bytes, size_t *count);
 PyObject *wp_py_checkpoint(const wp_checkpoint *about);
 
 /* Holds the memory of tensors for as long as C uses it. Starts as {0}. Needs the GIL. */

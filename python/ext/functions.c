@@ -22,18 +22,8 @@ PyObject *wp_py_checkpoint(const wp_checkpoint *about) {
         PyBool_FromLong(about->poisoned));
 }
 
-static void *allocate_for(PyObject *list, size_t item_bytes, size_t *count) {
-    Py_ssize_t size = PyList_Size(list);
-    void *items = size < 0 ? NULL : PyMem_Calloc((size_t)size + 1, item_bytes);
-    if (!items && size >= 0) {
-        PyErr_NoMemory();
-    }
-    *count = items ? (size_t)size : 0;
-    return items;
-}
-
 int wp_py_metrics(PyObject *pairs, wp_metric **out, size_t *count) {
-    *out = allocate_for(pairs, sizeof **out, count);
+    *out = wp_py_allocate_for(pairs, sizeof **out, count);
     for (size_t i = 0; *out && i < *count; i++) {
         if (!PyArg_ParseTuple(PyList_GetItem(pairs, (Py_ssize_t)i), "sd", &(*out)[i].name,
                               &(*out)[i].value)) {
@@ -56,7 +46,7 @@ int wp_py_keep(PyObject *rules, wp_keep *out) {
     if (!PyArg_ParseTuple(rules, "nLLO", &out->last, &out->every_ns, &out->every_steps, &list)) {
         return -1;
     }
-    wp_best *best = allocate_for(list, sizeof *best, &out->best_count);
+    wp_best *best = wp_py_allocate_for(list, sizeof *best, &out->best_count);
     out->best = best;
     for (size_t i = 0; best && i < out->best_count; i++) {
         if (read_best(PyList_GetItem(list, (Py_ssize_t)i), &best[i]) < 0) {
@@ -66,7 +56,7 @@ int wp_py_keep(PyObject *rules, wp_keep *out) {
     return best ? 0 : -1;
 }
 
-static PyObject *save(PyObject *module, PyObject *arguments) {
+static PyObject *save(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *path = NULL;
     PyObject *encoded = NULL;
     PyObject *pairs = NULL;
@@ -77,7 +67,6 @@ static PyObject *save(PyObject *module, PyObject *arguments) {
     wp_py_holds holds = {0};
     wp_node *tree = NULL;
     wp_metric *metrics = NULL;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "O&OLO", PyUnicode_FSConverter, &path, &encoded, &options.step,
                           &pairs)) {
         return NULL;
@@ -100,25 +89,21 @@ static PyObject *save(PyObject *module, PyObject *arguments) {
 }
 
 static PyObject *to_list(const wp_listing *listing) {
-    PyObject *list = PyList_New((Py_ssize_t)wp_listing_count(listing));
+    PyObject *list = PyList_New(0);
     for (size_t i = 0; list && i < wp_listing_count(listing); i++) {
-        PyObject *item = wp_py_checkpoint(wp_listing_get(listing, i));
-        if (!item || PyList_SetItem(list, (Py_ssize_t)i, item) < 0) {
-            Py_CLEAR(list);
-        }
+        wp_py_append(&list, wp_py_checkpoint(wp_listing_get(listing, i)));
     }
     return list;
 }
 
 /* With a rule, gives the best checkpoint or None instead of the list. */
-static PyObject *checkpoints(PyObject *module, PyObject *arguments) {
+static PyObject *checkpoints(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *path = NULL;
     PyObject *rule = NULL;
     PyObject *result = NULL;
     wp_listing *listing = NULL;
     wp_best best;
     wp_error error;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "O&|O", PyUnicode_FSConverter, &path, &rule)) {
         return NULL;
     }
@@ -139,13 +124,12 @@ static PyObject *checkpoints(PyObject *module, PyObject *arguments) {
 }
 
 /* The change is a list of metrics, or a bool for the pin. */
-static PyObject *change_notes(PyObject *module, PyObject *arguments) {
+static PyObject *change_notes(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *path = NULL;
     PyObject *change = NULL;
     PyObject *result = NULL;
     wp_metric *metrics = NULL;
     size_t count = 0;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "O&O", PyUnicode_FSConverter, &path, &change)) {
         return NULL;
     }
@@ -163,11 +147,10 @@ static PyObject *change_notes(PyObject *module, PyObject *arguments) {
     return result;
 }
 
-static PyObject *parse_duration(PyObject *module, PyObject *arguments) {
+static PyObject *parse_duration(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *text = NULL;
     int64_t duration_ns = 0;
     wp_error error;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "s", &text)) {
         return NULL;
     }
@@ -175,11 +158,10 @@ static PyObject *parse_duration(PyObject *module, PyObject *arguments) {
                                                                   : wp_py_raise(&error);
 }
 
-static PyObject *parse_size(PyObject *module, PyObject *arguments) {
+static PyObject *parse_size(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *text = NULL;
     uint64_t size_bytes = 0;
     wp_error error;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "s", &text)) {
         return NULL;
     }
@@ -188,22 +170,18 @@ static PyObject *parse_size(PyObject *module, PyObject *arguments) {
                : wp_py_raise(&error);
 }
 
-static PyObject *is_dtype(PyObject *module, PyObject *arguments) {
+static PyObject *is_dtype(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *name = NULL;
-    (void)module;
     return PyArg_ParseTuple(arguments, "s", &name) ? PyBool_FromLong(wp_dtype_from_name(name) != 0)
                                                    : NULL;
 }
 
-static PyObject *signal_received(PyObject *module, PyObject *unused) {
-    (void)module;
-    (void)unused;
+static PyObject *signal_received(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     return PyLong_FromLong(wp_signal_received());
 }
 
-static PyObject *signal_shield_for(PyObject *module, PyObject *arguments) {
+static PyObject *signal_shield_for(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int owner = 0;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "i", &owner)) {
         return NULL;
     }
@@ -211,9 +189,8 @@ static PyObject *signal_shield_for(PyObject *module, PyObject *arguments) {
     return Py_NewRef(Py_None);
 }
 
-static PyObject *metric_prefers_high(PyObject *module, PyObject *arguments) {
+static PyObject *metric_prefers_high(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *name = NULL;
-    (void)module;
     return PyArg_ParseTuple(arguments, "s", &name) ? PyBool_FromLong(wp_metric_prefers_high(name))
                                                    : NULL;
 }

@@ -1,4 +1,4 @@
-/* Rules, matching, and reads that transpose or cast. */
+/* Rules and matching. */
 #include "ext.h"
 
 #include <stdlib.h>
@@ -66,51 +66,40 @@ static wp_rules *make_rules(PyObject *steps) {
     return rules;
 }
 
-/* Appends a new reference. On failure the list is cleared. */
-static void append(PyObject **list, PyObject *item) {
-    if (!item || PyList_Append(*list, item) < 0) {
-        Py_CLEAR(*list);
-    }
-    Py_XDECREF(item);
-}
-
 static PyObject *to_steps(const wp_rules *rules) {
     PyObject *steps = PyList_New(0);
     const char *pattern;
     const wp_rule *rule;
     for (wp_filter filter = WP_SUBTREE; filter <= WP_SKIP; filter++) {
         for (size_t i = 0; steps && (pattern = wp_rules_pattern(rules, filter, i)); i++) {
-            append(&steps, Py_BuildValue("is", (int)filter, pattern));
+            wp_py_append(&steps, Py_BuildValue("is", (int)filter, pattern));
         }
     }
     for (size_t i = 0; steps && (rule = wp_rules_rule(rules, i)); i++) {
-        append(&steps, Py_BuildValue("sziy#iz", rule->from, rule->to, rule->transpose, rule->axes,
-                                     (Py_ssize_t)rule->axis_count, rule->cast,
-                                     rule->dtype ? wp_dtype_name(rule->dtype) : NULL));
+        wp_py_append(&steps, Py_BuildValue("sziy#iz", rule->from, rule->to, rule->transpose,
+                                           rule->axes, (Py_ssize_t)rule->axis_count, rule->cast,
+                                           rule->dtype ? wp_dtype_name(rule->dtype) : NULL));
     }
     return steps;
 }
 
-static PyObject *rules_text(PyObject *module, PyObject *steps) {
-    (void)module;
+static PyObject *rules_text(PyObject *Py_UNUSED(module), PyObject *steps) {
     wp_rules *rules = make_rules(steps);
     PyObject *text = rules ? format_rules(rules, WP_SYNTAX_FILE) : NULL;
     wp_rules_free(rules);
     return text;
 }
 
-static PyObject *read_rules(PyObject *module, PyObject *steps) {
-    (void)module;
+static PyObject *read_rules(PyObject *Py_UNUSED(module), PyObject *steps) {
     wp_rules *rules = make_rules(steps);
     PyObject *plain = rules ? to_steps(rules) : NULL;
     wp_rules_free(rules);
     return plain;
 }
 
-static PyObject *selects(PyObject *module, PyObject *arguments) {
+static PyObject *selects(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *steps = NULL;
     const char *name = NULL;
-    (void)module;
     wp_rules *rules = PyArg_ParseTuple(arguments, "Os", &steps, &name) ? make_rules(steps) : NULL;
     if (!rules) {
         return NULL;
@@ -140,7 +129,7 @@ static PyObject *to_pair(const wp_pair *pair, const wp_reader *source, const wp_
 static PyObject *to_pairs(const wp_match *found, const wp_reader *source, const wp_reader *target) {
     PyObject *list = PyList_New(0);
     for (size_t i = 0; list && i < wp_match_count(found); i++) {
-        append(&list, to_pair(wp_match_pair(found, i), source, target));
+        wp_py_append(&list, to_pair(wp_match_pair(found, i), source, target));
     }
     return list;
 }
@@ -190,13 +179,12 @@ static PyObject *describe(const wp_match *found, const wp_reader *source, const 
     return Py_BuildValue("NNNNN", pairs, table, proposal, refusal, steps);
 }
 
-static PyObject *match(PyObject *module, PyObject *arguments) {
+static PyObject *match(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *source_object = NULL;
     PyObject *target_object = NULL;
     PyObject *steps = NULL;
     PyObject *strict = NULL;
     int endings = 0;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "OOO!Op", &source_object, &target_object, &PyList_Type, &steps,
                           &strict, &endings)) {
         return NULL;
@@ -220,68 +208,17 @@ static PyObject *match(PyObject *module, PyObject *arguments) {
     return result;
 }
 
-static int fill_reads(PyObject *requests, wp_py_holds *holds, wp_read_as *reads) {
-    for (Py_ssize_t i = 0; i < PyList_Size(requests); i++) {
-        PyObject *view = NULL;
-        Py_ssize_t entry = 0;
-        Py_ssize_t axis_count = 0;
-        if (!PyArg_ParseTuple(PyList_GetItem(requests, i), "nz#O", &entry, &reads[i].axes,
-                              &axis_count, &view) ||
-            wp_py_tensor(view, true, holds, &reads[i].target) < 0) {
-            return -1;
-        }
-        if (reads[i].axes && axis_count != reads[i].target.ndim) {
-            PyErr_SetString(PyExc_ValueError, "The axes do not fit the view.");
-            return -1;
-        }
-        reads[i].entry = (size_t)entry;
-    }
-    return 0;
-}
-
-static PyObject *read_as(PyObject *module, PyObject *arguments) {
-    PyObject *object = NULL;
-    PyObject *requests = NULL;
-    (void)module;
-    wp_reader *reader = PyArg_ParseTuple(arguments, "OO!", &object, &PyList_Type, &requests)
-                            ? wp_py_reader_get(object)
-                            : NULL;
-    if (!reader) {
-        return NULL;
-    }
-    size_t count = (size_t)PyList_Size(requests);
-    wp_read_as *reads = PyMem_Calloc(count + 1, sizeof *reads);
-    wp_py_holds holds = {0};
-    PyObject *result = reads ? NULL : PyErr_NoMemory();
-    if (reads && fill_reads(requests, &holds, reads) == 0) {
-        wp_py_call call = {0};
-        wp_io io = wp_py_io(&call);
-        wp_error error;
-        PyThreadState *thread = PyEval_SaveThread();
-        wp_status status = wp_reader_read_as(reader, reads, count, &io, &error);
-        PyEval_RestoreThread(thread);
-        result = wp_py_finish(&call, status, &error);
-    }
-    wp_py_holds_release(&holds);
-    PyMem_Free(reads);
-    return result;
-}
-
-static PyObject *dtype_bytes(PyObject *module, PyObject *name) {
+static PyObject *dtype_bytes(PyObject *Py_UNUSED(module), PyObject *name) {
     const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
-    (void)module;
     return text ? PyLong_FromSize_t(wp_dtype_bytes(wp_dtype_from_name(text))) : NULL;
 }
 
 /* These take no lock on a reader, so it must be one that no other thread has. */
 int wp_py_add_names(PyObject *module) {
-    static PyMethodDef functions[] = {{"rules_text", rules_text, METH_O, NULL},
-                                      {"read_rules", read_rules, METH_O, NULL},
-                                      {"selects", selects, METH_VARARGS, NULL},
-                                      {"dtype_bytes", dtype_bytes, METH_O, NULL},
-                                      {"match", match, METH_VARARGS, NULL},
-                                      {"read_as", read_as, METH_VARARGS, NULL},
-                                      {0}};
+    static PyMethodDef functions[] = {
+        {"rules_text", rules_text, METH_O, NULL}, {"read_rules", read_rules, METH_O, NULL},
+        {"selects", selects, METH_VARARGS, NULL}, {"dtype_bytes", dtype_bytes, METH_O, NULL},
+        {"match", match, METH_VARARGS, NULL},     {0}};
     if (PyModule_AddStringConstant(module, "GENERATORS_KEY", WP_GENERATORS_KEY) < 0 ||
         PyModule_AddStringConstant(module, "ATTRIBUTES_KEY", WP_ATTRIBUTES_KEY) < 0) {
         return -1;

@@ -77,12 +77,11 @@ static void reader_dealloc(PyObject *object) {
     Py_DECREF(type);
 }
 
-static PyObject *open_reader(PyObject *module, PyObject *arguments) {
+static PyObject *open_reader(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *path = NULL;
     wp_reader *reader = NULL;
     wp_error error;
     wp_reader_options options = {.struct_size = sizeof options};
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "O&Li", PyUnicode_FSConverter, &path, &options.step,
                           &options.rank)) {
         return NULL;
@@ -96,11 +95,10 @@ static PyObject *open_reader(PyObject *module, PyObject *arguments) {
     return status == WP_OK ? wp_py_reader_new(reader, false) : wp_py_raise(&error);
 }
 
-static PyObject *find_format(PyObject *module, PyObject *argument) {
+static PyObject *find_format(PyObject *Py_UNUSED(module), PyObject *argument) {
     PyObject *path = NULL;
     const char *format = NULL;
     char file[PATH_MAX];
-    (void)module;
     if (!PyUnicode_FSConverter(argument, &path)) {
         return NULL;
     }
@@ -113,7 +111,7 @@ static PyObject *find_format(PyObject *module, PyObject *argument) {
                            : Py_NewRef(Py_None);
 }
 
-static PyObject *wrap_reader(PyObject *module, PyObject *arguments) {
+static PyObject *wrap_reader(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *encoded = NULL;
     PyObject *label = NULL;
     PyObject *result = NULL;
@@ -121,7 +119,6 @@ static PyObject *wrap_reader(PyObject *module, PyObject *arguments) {
     wp_node *tree = NULL;
     wp_reader *reader = NULL;
     wp_error error;
-    (void)module;
     if (!PyArg_ParseTuple(arguments, "OO&", &encoded, PyUnicode_FSConverter, &label)) {
         return NULL;
     }
@@ -139,76 +136,82 @@ static PyObject *wrap_reader(PyObject *module, PyObject *arguments) {
     return result;
 }
 
-static PyObject *reader_close(PyObject *self, PyObject *unused) {
-    (void)unused;
+static PyObject *reader_close(PyObject *self, PyObject *Py_UNUSED(unused)) {
     wp_py_reader_close(self);
     return Py_NewRef(Py_None);
 }
 
-static PyObject *reader_describe(PyObject *self, PyObject *unused) {
+static PyObject *reader_describe(PyObject *self, PyObject *Py_UNUSED(unused)) {
     const wp_reader *reader = wp_py_reader_get(self);
-    (void)unused;
     return reader
                ? Py_BuildValue("NsN", wp_py_text(wp_reader_path(reader)), wp_reader_format(reader),
                                wp_py_checkpoint(wp_reader_checkpoint(reader)))
                : NULL;
 }
 
-static PyObject *reader_tree(PyObject *self, PyObject *unused) {
+static PyObject *reader_tree(PyObject *self, PyObject *Py_UNUSED(unused)) {
     const wp_reader *reader = wp_py_reader_get(self);
-    (void)unused;
     return reader ? wp_py_from_node(reader, wp_reader_tree(reader)) : NULL;
 }
 
-static PyObject *reader_entries(PyObject *self, PyObject *unused) {
+static PyObject *reader_entries(PyObject *self, PyObject *Py_UNUSED(unused)) {
     const wp_reader *reader = wp_py_reader_get(self);
-    PyObject *list = reader ? PyList_New((Py_ssize_t)wp_reader_count(reader)) : NULL;
-    (void)unused;
+    PyObject *list = reader ? PyList_New(0) : NULL;
     for (size_t i = 0; list && i < wp_reader_count(reader); i++) {
-        PyObject *entry = wp_py_entry(reader, i);
-        if (!entry || PyList_SetItem(list, (Py_ssize_t)i, entry) < 0) {
-            Py_CLEAR(list);
-        }
+        wp_py_append(&list, wp_py_entry(reader, i));
     }
     return list;
 }
 
-static int fill_reads(PyObject *requests, wp_py_holds *holds, wp_read *reads) {
-    for (Py_ssize_t i = 0; i < PyList_Size(requests); i++) {
-        PyObject *view = NULL;
-        Py_ssize_t entry = 0;
-        if (!PyArg_ParseTuple(PyList_GetItem(requests, i), "nO", &entry, &view) ||
-            wp_py_tensor(view, true, holds, &reads[i].target) < 0) {
-            return -1;
-        }
-        reads[i].entry = (size_t)entry;
+/* A request is an entry and a view, and for a read that may transpose or cast, the axes too. */
+static int parse_read(PyObject *request, wp_py_holds *holds, wp_read_as *out) {
+    PyObject *view = NULL;
+    Py_ssize_t axis_count = 0;
+    if (!PyArg_ParseTuple(request, "nO|z#", &out->entry, &view, &out->axes, &axis_count) ||
+        wp_py_tensor(view, true, holds, &out->target) < 0) {
+        return -1;
+    }
+    if (out->axes && axis_count != out->target.ndim) {
+        PyErr_SetString(PyExc_ValueError, "The axes do not fit the view.");
+        return -1;
     }
     return 0;
 }
 
-static PyObject *reader_read(PyObject *object, PyObject *requests) {
-    reader_object *self = (reader_object *)object;
-    Py_ssize_t count = PyList_Size(requests);
+static PyObject *read_requests(reader_object *self, PyObject *requests, bool changing) {
+    size_t count = 0;
     PyObject *result = NULL;
     wp_py_holds holds = {0};
-    wp_read *reads = count < 0 ? NULL : PyMem_Calloc((size_t)count + 1, sizeof *reads);
-    if (!reads) {
-        return count < 0 ? NULL : PyErr_NoMemory();
+    wp_read_as *changed = wp_py_allocate_for(requests, sizeof *changed, &count);
+    wp_read *plain = changed ? wp_py_allocate_for(requests, sizeof *plain, &count) : NULL;
+    for (size_t i = 0;
+         i < count && parse_read(PyList_GetItem(requests, (Py_ssize_t)i), &holds, &changed[i]) == 0;
+         i++) {
+        plain[i] = (wp_read){.entry = changed[i].entry, .target = changed[i].target};
     }
-    if (fill_reads(requests, &holds, reads) == 0) {
+    if (!PyErr_Occurred()) {
         wp_py_call call = {0};
         wp_io io = wp_py_io(&call);
         wp_error error;
         PyThreadState *thread = begin(self);
-        wp_status status = self->reader
-                               ? wp_reader_read(self->reader, reads, (size_t)count, &io, &error)
-                               : closed(&error);
+        wp_status status = !self->reader ? closed(&error)
+                           : changing ? wp_reader_read_as(self->reader, changed, count, &io, &error)
+                                      : wp_reader_read(self->reader, plain, count, &io, &error);
         end(self, thread);
         result = wp_py_finish(&call, status, &error);
     }
     wp_py_holds_release(&holds);
-    PyMem_Free(reads);
+    PyMem_Free(plain);
+    PyMem_Free(changed);
     return result;
+}
+
+static PyObject *reader_read(PyObject *self, PyObject *requests) {
+    return read_requests((reader_object *)self, requests, false);
+}
+
+static PyObject *reader_read_as(PyObject *self, PyObject *requests) {
+    return read_requests((reader_object *)self, requests, true);
 }
 
 static PyObject *reader_read_bytes(PyObject *object, PyObject *arguments) {
@@ -237,12 +240,11 @@ static PyObject *reader_read_bytes(PyObject *object, PyObject *arguments) {
     return bytes;
 }
 
-static PyObject *reader_verify(PyObject *object, PyObject *unused) {
+static PyObject *reader_verify(PyObject *object, PyObject *Py_UNUSED(unused)) {
     reader_object *self = (reader_object *)object;
     wp_py_call call = {0};
     wp_io io = wp_py_io(&call);
     wp_error error;
-    (void)unused;
     PyThreadState *thread = begin(self);
     wp_status status = self->reader ? wp_reader_verify(self->reader, &io, &error) : closed(&error);
     end(self, thread);
@@ -255,6 +257,7 @@ int wp_py_add_reader(PyObject *module) {
                                     {"tree", reader_tree, METH_NOARGS, NULL},
                                     {"entries", reader_entries, METH_NOARGS, NULL},
                                     {"read", reader_read, METH_O, NULL},
+                                    {"read_as", reader_read_as, METH_O, NULL},
                                     {"read_bytes", reader_read_bytes, METH_VARARGS, NULL},
                                     {"verify", reader_verify, METH_NOARGS, NULL},
                                     {0}};

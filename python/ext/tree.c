@@ -179,12 +179,9 @@ static PyObject *to_dict(const wp_reader *reader, const wp_node *node) {
 }
 
 static PyObject *to_sequence(const wp_reader *reader, const wp_node *node) {
-    PyObject *list = PyList_New((Py_ssize_t)wp_node_count(node));
+    PyObject *list = PyList_New(0);
     for (size_t i = 0; list && i < wp_node_count(node); i++) {
-        PyObject *item = wp_py_from_node(reader, wp_node_child(node, i));
-        if (!item || PyList_SetItem(list, (Py_ssize_t)i, item) < 0) {
-            Py_CLEAR(list);
-        }
+        wp_py_append(&list, wp_py_from_node(reader, wp_node_child(node, i)));
     }
     if (!list || wp_node_kind(node) == WP_LIST) {
         return list;

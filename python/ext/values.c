@@ -31,3 +31,20 @@ PyObject *wp_py_dims(int ndim, const int64_t *dims) {
     }
     return tuple;
 }
+
+void wp_py_append(PyObject **list, PyObject *item) {
+    if (!item || PyList_Append(*list, item) < 0) {
+        Py_CLEAR(*list);
+    }
+    Py_XDECREF(item);
+}
+
+void *wp_py_allocate_for(PyObject *list, size_t item_bytes, size_t *count) {
+    Py_ssize_t size = PyList_Size(list);
+    void *items = size < 0 ? NULL : PyMem_Calloc((size_t)size + 1, item_bytes);
+    if (!items && size >= 0) {
+        PyErr_NoMemory();
+    }
+    *count = items ? (size_t)size : 0;
+    return items;
+}

@@ -189,7 +189,7 @@ class Restorer(Walk):
         self.check()
         self.reader.read([read for read in self.reads if read[0] >= 0])
         if changed := [(*self._changes[~index], view) for index, view in self.reads if index < 0]:
-            _native.read_as(self.reader, changed)
+            self.reader.read_as([(entry, view, axes) for entry, axes, view in changed])
         self.reads = []
 
     def apply(self) -> None:

@@ -38,13 +38,4 @@ static inline uint64_t wp_bytes_little(wp_bytes *bytes, size_t size) {
     return value;
 }
 
-static inline uint64_t wp_bytes_big(wp_bytes *bytes, size_t size) {
-    const uint8_t *at = wp_bytes_take(bytes, size);
-    uint64_t value = 0;
-    for (size_t i = 0; at && i < size; i++) {
-        value = value << 8U | at[i];
-    }
-    return value;
-}
-
 #endif

@@ -31,8 +31,8 @@ wp_status wp_checkpoint_check_size(const char *folder, const char *name, uint64_
                    expected_bytes);
 }
 
-wp_status wp_manifest_load_in(const wp_store_folder *folder, wp_path *path, wp_buffer *out,
-                              wp_error *error) {
+wp_status wp_manifest_load(const wp_store_folder *folder, wp_path *path, wp_buffer *out,
+                           wp_error *error) {
     WP_TRY(wp_path_join(path, folder->path, WP_MANIFEST_NAME, error));
     wp_status status =
         folder->store->load(folder, WP_MANIFEST_NAME, WP_MANIFEST_LIMIT_BYTES, out, error);
@@ -42,8 +42,16 @@ wp_status wp_manifest_load_in(const wp_store_folder *folder, wp_path *path, wp_b
     return status == WP_NOT_FOUND ? wp_checkpoint_lacks(folder, WP_MANIFEST_NAME, error) : status;
 }
 
-wp_status wp_manifest_load(const char *folder, wp_path *path, wp_buffer *out, wp_error *error) {
-    return wp_manifest_load_in(WP_LOCAL(folder), path, out, error);
+wp_status wp_manifest_open(const char *folder, int rank, wp_manifest *out, wp_error *error) {
+    wp_buffer text = {0};
+    wp_path label;
+    *out = (wp_manifest){0};
+    wp_status status = wp_manifest_load(WP_LOCAL(folder), &label, &text, error);
+    if (status == WP_OK) {
+        status = wp_manifest_read(text.data, text.size, label.text, rank, out, error);
+    }
+    wp_buffer_free(&text);
+    return status;
 }
 
 static wp_status name_checkpoint(wp_checkpoint *checkpoint, const char *folder, bool trust_step,
@@ -120,7 +128,7 @@ static wp_status read_description(const wp_store_folder *folder, wp_arena *arena
                                   wp_description *out, wp_error *error) {
     wp_buffer text = {0};
     wp_path path;
-    wp_status status = wp_manifest_load_in(folder, &path, &text, error);
+    wp_status status = wp_manifest_load(folder, &path, &text, error);
     if (status == WP_OK) {
         status = wp_summary_read(wp_buffer_string(&text), text.size, path.text, arena,
                                  &out->summary, error);
@@ -280,14 +288,8 @@ done:
 static wp_status has_our_manifest(const char *folder, bool *ours, wp_error *error) {
     static const char opening[] = "{\"waypost\":";
     char start[sizeof opening - 1] = {0};
-    wp_path path;
-    wp_file file;
-    WP_TRY(wp_path_join(&path, folder, WP_MANIFEST_NAME, error));
-    wp_status status = wp_file_open(&file, path.text, error);
-    if (status == WP_OK && file.size_bytes >= sizeof start) {
-        status = wp_file_read(&file, 0, start, sizeof start, error);
-    }
-    wp_file_close(&file);
+    wp_status status =
+        wp_file_read_start(folder, WP_MANIFEST_NAME, start, &(size_t){sizeof start}, error);
     *ours = memcmp(start, opening, sizeof start) == 0;
     return status == WP_UNSUPPORTED ? WP_OK : status;
 }
@@ -296,8 +298,6 @@ wp_status wp_place_identify(const char *path, wp_place *out, wp_error *error) {
     wp_status status = WP_OK;
     wp_path_facts facts;
     wp_run_entries entries;
-    uint64_t commit = 0;
-    int64_t step = 0;
     *out = WP_PLACE_OTHER;
     WP_TRY(wp_path_inspect(path, &facts, error));
     if (facts.kind != WP_PATH_FOLDER) {
@@ -311,7 +311,7 @@ wp_status wp_place_identify(const char *path, wp_place *out, wp_error *error) {
     }
     if (entries.is_run && !checkpoint) {
         *out = WP_PLACE_RUN;
-    } else if (checkpoint || wp_name_parse(wp_path_name(path), &commit, &step)) {
+    } else if (checkpoint || wp_has_checkpoint_name(path)) {
         *out = WP_PLACE_CHECKPOINT;
     }
 done:

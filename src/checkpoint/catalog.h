@@ -56,15 +56,21 @@ typedef enum wp_place {
 
 wp_status wp_place_identify(const char *path, wp_place *out, wp_error *error);
 
+/* For a file or folder that is to be created or replaced. WP_EXISTS if it lies within a checkpoint,
+ * by whatever links, or if it has the name of a checkpoint in a run. `as_folder` is for one that is
+ * to get files, and so must not be a checkpoint itself either. `path` has no trailing slash. */
+wp_status wp_destination_check(const char *path, bool as_folder, wp_error *error);
+
 /* The folder of a run's newest checkpoint, or of the latest commit of `step` unless that is NULL.
  */
 wp_status wp_run_find(const char *directory, const int64_t *step, wp_path *out, wp_error *error);
 
 /* Reads a checkpoint's manifest into an empty buffer and gives its path. A missing one is
  * WP_CORRUPT, or WP_NOT_FOUND if the checkpoint is unfinished or gone. */
-wp_status wp_manifest_load_in(const wp_store_folder *folder, wp_path *path, wp_buffer *out,
-                              wp_error *error);
-wp_status wp_manifest_load(const char *folder, wp_path *path, wp_buffer *out, wp_error *error);
+wp_status wp_manifest_load(const wp_store_folder *folder, wp_path *path, wp_buffer *out,
+                           wp_error *error);
+/* The same, parsed as `rank` sees it. Free `out` whatever the result. */
+wp_status wp_manifest_open(const char *folder, int rank, wp_manifest *out, wp_error *error);
 
 /* For a data file that is not there: WP_CORRUPT, or WP_NOT_FOUND if the checkpoint is gone. */
 wp_status wp_checkpoint_lacks(const wp_store_folder *folder, const char *name, wp_error *error);
@@ -76,9 +82,7 @@ wp_status wp_notes_load(const wp_store_folder *folder, wp_arena *arena, wp_notes
                         wp_error *error);
 /* Merges a change in, atomically and durably, and where there are locks against other processes
  * too. */
-wp_status wp_notes_update_in(const wp_store_folder *folder, const wp_notes *change,
-                             wp_error *error);
-wp_status wp_notes_update(const char *folder, const wp_notes *change, wp_error *error);
+wp_status wp_notes_update(const wp_store_folder *folder, const wp_notes *change, wp_error *error);
 wp_status wp_notes_would_change(const wp_description *found, const wp_notes *change, bool *differ,
                                 wp_error *error);
 

@@ -8,8 +8,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* A disk requests large requests. Cached bytes should stay in the core's cache from the read,
- * through the hash, to the copy. */
+/* A disk is fastest with large requests. Cached bytes should stay in the core's cache from the
+ * read, through the hash, to the copy. */
 #define DIRECT_SPAN_BYTES (4 * WP_MIB)
 #define CACHED_SPAN_BYTES (256 * WP_KIB)
 #define DIRECT_FROM_BYTES (2 * WP_MIB)
@@ -123,7 +123,7 @@ static wp_status add_spans(reading *job, size_t first, size_t end, wp_error *err
     uint64_t extent = need_end(job, &needs[end - 1]) - needs[first].at;
     bool direct = extent >= DIRECT_FROM_BYTES && !wp_file_is_cached(file, needs[first].at, extent);
     uint64_t limit = direct ? DIRECT_SPAN_BYTES : CACHED_SPAN_BYTES;
-    (direct ? wp_file_prefer_direct : wp_file_prefer_cache)(file);
+    wp_file_prefer_direct(file, direct);
     job->any_direct = job->any_direct || direct;
     for (size_t next = first; first < end; first = next) {
         for (next++; next < end && needs[next].at <= need_end(job, &needs[next - 1]) + GAP_BYTES;

@@ -13,7 +13,7 @@ typedef struct loaded_manifest {
 static wp_status load_manifest(const wp_inventory_item *item, loaded_manifest *out,
                                wp_error *error) {
     wp_path label;
-    WP_TRY(wp_manifest_load_in(&item->folder, &label, &out->text, error));
+    WP_TRY(wp_manifest_load(&item->folder, &label, &out->text, error));
     WP_TRY(wp_manifest_read(wp_buffer_string(&out->text), out->text.size, label.text, 0,
                             &out->parsed, error));
     return wp_hash_equal(out->parsed.summary.seal, item->found.summary.seal)
@@ -97,9 +97,8 @@ static bool keep_portable(wp_notes *notes) {
 }
 
 /* They are read again, because a pin may have come during a long copy. */
-static wp_status put_notes(const wp_inventory_item *from, const wp_inventory *to, const char *draft,
-                           wp_error *error) {
-    const wp_store_folder target = {to->run.store, draft, to->run.progress, NULL};
+static wp_status put_notes(const wp_inventory_item *from, const wp_inventory *to,
+                           const wp_store_folder *draft, wp_error *error) {
     wp_arena arena = {0};
     wp_notes notes;
     wp_status status = wp_notes_load(&from->folder, &arena, &notes, error);
@@ -108,7 +107,7 @@ static wp_status put_notes(const wp_inventory_item *from, const wp_inventory *to
                          verb_for(to));
         status = WP_OK;
     } else if (status == WP_OK && keep_portable(&notes)) {
-        status = wp_notes_update_in(&target, &notes, error);
+        status = wp_notes_update(draft, &notes, error);
     }
     wp_arena_free(&arena);
     return status;
@@ -136,7 +135,9 @@ static wp_status copy_files(const wp_inventory_item *from, wp_inventory *to, uin
     WP_CHECK(store->is_local
                  ? wp_chunks_verify_all(draft.text, source, parsed, to->progress.io, error)
                  : WP_OK);
-    WP_CHECK(put_notes(from, to, draft.text, error));
+    /* With the listing, a notes.json of the user's that is still there is seen, and left alone. */
+    WP_CHECK(put_notes(from, to,
+                       &(wp_store_folder){store, draft.text, &to->progress, target.listed}, error));
     status = store->commit(&target, draft.text, &manifest.text, &aside, error);
 done:
     if (*aside.text) {
@@ -254,7 +255,7 @@ static wp_status carry_notes(wp_inventory_item *from, wp_inventory_item *to, boo
     if (differ && to->found.summary.file_count &&
         wp_hash_equal(from->found.summary.seal, to->found.summary.seal)) {
         *changed = true;
-        status = wp_notes_update_in(&to->folder, &notes, error);
+        status = wp_notes_update(&to->folder, &notes, error);
     }
 done:
     wp_arena_free(&arena);

@@ -1,4 +1,4 @@
-#include "checkpoint/destination.h"
+/* Where a command may write: anywhere but in a checkpoint, whose files never change. */
 
 #include "base/error.h"
 #include "checkpoint/catalog.h"
@@ -6,12 +6,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-
-static bool has_checkpoint_name(const char *path) {
-    uint64_t commit = 0;
-    int64_t step = 0;
-    return wp_name_parse(wp_path_name(path), &commit, &step);
-}
 
 /* Only a folder with a manifest is listed, as those above a path may be huge. They may also be
  * other people's, with another tool's manifest that only they can read. */
@@ -71,13 +65,13 @@ static wp_status resolve(const char *folder, const char *path, wp_path *out, wp_
     return WP_OK;
 }
 
-static wp_status check(const char *path, bool as_folder, wp_error *error) {
+wp_status wp_destination_check(const char *path, bool as_folder, wp_error *error) {
     wp_path parent;
     wp_path real;
     wp_place place = WP_PLACE_OTHER;
     wp_path_parent(&parent, path);
     WP_TRY(resolve(parent.text, path, &real, error));
-    if (has_checkpoint_name(path)) {
+    if (wp_has_checkpoint_name(path)) {
         WP_TRY(wp_place_identify(real.text, &place, error));
     }
     /* A resume would take it for the run's own, and its step for the number of steps done. */
@@ -89,12 +83,4 @@ static wp_status check(const char *path, bool as_folder, wp_error *error) {
     }
     WP_TRY(as_folder ? resolve(path, path, &real, error) : WP_OK);
     return check_folders_from(real, path, error);
-}
-
-wp_status wp_destination_check(const char *path, wp_error *error) {
-    return check(path, false, error);
-}
-
-wp_status wp_destination_check_folder(const char *path, wp_error *error) {
-    return check(path, true, error);
 }

@@ -207,7 +207,7 @@ wp_status wp_inventory_retire(wp_inventory *inventory, const wp_keep *keep,
         const wp_checkpoint *about = catalog.items[i];
         wp_inventory_item *item = wp_inventory_find(inventory, wp_path_name(about->path));
         wp_summary *summary = wp_catalog_summary(&catalog, i);
-        WP_CHECK(about->keep ? WP_OK : wp_retire_in(&item->folder, summary, &(wp_path){""}, error));
+        WP_CHECK(about->keep ? WP_OK : wp_retire(&item->folder, summary, &(wp_path){""}, error));
         if (!about->keep) {
             item->state = WP_ITEM_REMOVED;
             wp_inventory_say(inventory, WP_INFO, "Deleted %s: %s.", about->path, about->reason);

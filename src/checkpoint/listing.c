@@ -199,8 +199,9 @@ static wp_status delete_released(const wp_catalog *catalog, const char *director
                : WP_OK);
     for (size_t i = 0; i < catalog->count; i++) {
         if (!catalog->items[i]->keep) {
-            wp_status outcome = wp_retire(wp_catalog_summary(catalog, i), &leftover,
-                                          status == WP_OK ? error : NULL);
+            wp_status outcome =
+                wp_retire(WP_LOCAL(catalog->items[i]->path), wp_catalog_summary(catalog, i),
+                          &leftover, status == WP_OK ? error : NULL);
             deleted += outcome == WP_OK && !catalog->items[i]->keep;
             status = status == WP_OK ? outcome : status;
         }
@@ -261,7 +262,7 @@ static wp_status change_notes(const char *path, const wp_notes *change, wp_error
     if (state != WP_STATE_COMMITTED) {
         return wp_checkpoint_lacks(WP_LOCAL(folder.text), WP_MANIFEST_NAME, error);
     }
-    return wp_notes_update(folder.text, change, error);
+    return wp_notes_update(WP_LOCAL(folder.text), change, error);
 }
 
 wp_status wp_checkpoint_pin(const char *path, bool pinned, wp_error *error) {

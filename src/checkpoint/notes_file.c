@@ -71,13 +71,8 @@ static wp_status compose(const void *context, wp_buffer *out, wp_error *error) {
     return status;
 }
 
-wp_status wp_notes_update_in(const wp_store_folder *folder, const wp_notes *change,
-                             wp_error *error) {
+wp_status wp_notes_update(const wp_store_folder *folder, const wp_notes *change, wp_error *error) {
     return folder->store->replace(folder, WP_NOTES_NAME, compose, &(update){folder, change}, error);
-}
-
-wp_status wp_notes_update(const char *folder, const wp_notes *change, wp_error *error) {
-    return wp_notes_update_in(WP_LOCAL(folder), change, error);
 }
 
 wp_status wp_notes_would_change(const wp_description *found, const wp_notes *change, bool *differ,
@@ -97,15 +92,14 @@ void wp_damage_mark(const char *checkpoint) {
     wp_path resolved;
     wp_path directory;
     wp_path mark;
-    wp_path_facts lock;
+    wp_path lock;
     wp_file file;
-    if (!realpath(checkpoint, resolved.text) ||
-        !wp_name_parse(wp_path_name(resolved.text), &(uint64_t){0}, &(int64_t){0})) {
+    if (!realpath(checkpoint, resolved.text) || !wp_has_checkpoint_name(resolved.text)) {
         return;
     }
     wp_path_parent(&directory, resolved.text);
-    if (wp_path_inspect_in(directory.text, WP_LOCK_NAME, &lock, NULL) == WP_OK &&
-        lock.kind == WP_PATH_FILE &&
+    if (wp_path_join(&lock, directory.text, WP_LOCK_NAME, NULL) == WP_OK &&
+        wp_path_is_file(lock.text) &&
         wp_path_join(&mark, directory.text, WP_DAMAGE_MARK_NAME, NULL) == WP_OK &&
         wp_file_create(&file, mark.text, NULL) == WP_OK) {
         wp_file_close(&file);
@@ -114,9 +108,8 @@ void wp_damage_mark(const char *checkpoint) {
 
 bool wp_damage_take_mark(const char *directory) {
     wp_path mark;
-    wp_path_facts facts;
     if (wp_path_join(&mark, directory, WP_DAMAGE_MARK_NAME, NULL) != WP_OK ||
-        wp_path_inspect(mark.text, &facts, NULL) != WP_OK || facts.kind != WP_PATH_FILE) {
+        !wp_path_is_file(mark.text)) {
         return false;
     }
     (void)wp_path_remove(mark.text, NULL);

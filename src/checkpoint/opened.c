@@ -8,15 +8,10 @@
 static wp_status load(wp_opened_checkpoint *checkpoint, int rank, wp_error *error) {
     wp_manifest *manifest = &checkpoint->manifest;
     const char *folder = checkpoint->path;
-    wp_buffer text = {0};
     wp_path label;
     WP_TRY(wp_anchor_hold(&checkpoint->anchor, folder, error));
-    wp_status status = wp_manifest_load(folder, &label, &text, error);
-    if (status == WP_OK) {
-        status = wp_manifest_read(text.data, text.size, label.text, rank, manifest, error);
-    }
-    wp_buffer_free(&text);
-    WP_TRY(status);
+    WP_TRY(wp_path_join(&label, folder, WP_MANIFEST_NAME, error));
+    WP_TRY(wp_manifest_open(folder, rank, manifest, error));
     checkpoint->files =
         wp_arena_allocate(&checkpoint->arena, manifest->file_count, sizeof(wp_file));
     WP_TRY(checkpoint->files ? WP_OK : WP_OUT_OF_MEMORY(error));

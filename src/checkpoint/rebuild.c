@@ -18,18 +18,6 @@ typedef struct rebuilding {
     wp_progress *progress;
 } rebuilding;
 
-wp_status wp_manifest_open(const char *folder, wp_manifest *out, wp_error *error) {
-    wp_buffer text = {0};
-    wp_path label;
-    *out = (wp_manifest){0};
-    wp_status status = wp_manifest_load(folder, &label, &text, error);
-    if (status == WP_OK) {
-        status = wp_manifest_read(text.data, text.size, label.text, 0, out, error);
-    }
-    wp_buffer_free(&text);
-    return status;
-}
-
 /* The index of the first file that has these bytes, or their count. */
 static size_t read_from_files(const rebuilding *job, uint64_t at, uint64_t size, wp_hash hash) {
     size_t i = 0;

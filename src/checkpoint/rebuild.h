@@ -26,7 +26,4 @@ wp_status wp_rebuild(const wp_data_file *data, const wp_rebuild_sources *sources
 /* Atomically gives `copy` the name `path`, and the access rights of the file that has it. */
 wp_status wp_rebuild_install(const char *copy, const char *path, wp_error *error);
 
-/* Reads a committed checkpoint's manifest. Free `out` whatever the result. */
-wp_status wp_manifest_open(const char *folder, wp_manifest *out, wp_error *error);
-
 #endif

@@ -16,8 +16,8 @@ wp_status wp_keep_copy(const wp_keep *given, wp_arena *arena, wp_keep *out, wp_e
     return WP_OK;
 }
 
-wp_status wp_retire_in(const wp_store_folder *folder, wp_summary *summary, wp_path *leftover,
-                       wp_error *error) {
+wp_status wp_retire(const wp_store_folder *folder, wp_summary *summary, wp_path *leftover,
+                    wp_error *error) {
     wp_checkpoint *checkpoint = &summary->about;
     wp_arena arena = {0};
     wp_notes notes;
@@ -31,8 +31,4 @@ wp_status wp_retire_in(const wp_store_folder *folder, wp_summary *summary, wp_pa
         return WP_OK;
     }
     return folder->store->remove(folder, summary, leftover, error);
-}
-
-wp_status wp_retire(wp_summary *summary, wp_path *leftover, wp_error *error) {
-    return wp_retire_in(WP_LOCAL(summary->about.path), summary, leftover, error);
 }

@@ -9,8 +9,7 @@ wp_status wp_keep_copy(const wp_keep *given, wp_arena *arena, wp_keep *out, wp_e
 
 /* Deletes a checkpoint that the rules let go, unless it was pinned since it was listed: then it
  * sets its `keep`. `leftover` is as for wp_commit_delete. */
-wp_status wp_retire_in(const wp_store_folder *folder, wp_summary *summary, wp_path *leftover,
-                       wp_error *error);
-wp_status wp_retire(wp_summary *summary, wp_path *leftover, wp_error *error);
+wp_status wp_retire(const wp_store_folder *folder, wp_summary *summary, wp_path *leftover,
+                    wp_error *error);
 
 #endif

@@ -59,7 +59,7 @@ static wp_status give_spare(const content *same, const char *directory, wp_progr
     wp_path path;
     wp_path temporary;
     uint64_t free_bytes = 0;
-    WP_CHECK(wp_manifest_open(same->second.checkpoint->about.path, &manifest, error));
+    WP_CHECK(wp_manifest_open(same->second.checkpoint->about.path, 0, &manifest, error));
     WP_CHECK(path_of(same->second, &path, error));
     WP_CHECK(wp_rebuild_path(&temporary, directory, 0, error));
     const wp_data_file *data = &manifest.files[same->second.file];
@@ -128,7 +128,7 @@ static wp_status drop_spare(const content *same, const char *directory) {
     wp_manifest manifest;
     wp_path path;
     wp_path temporary;
-    WP_CHECK(wp_manifest_open(same->spare.checkpoint->about.path, &manifest, NULL));
+    WP_CHECK(wp_manifest_open(same->spare.checkpoint->about.path, 0, &manifest, NULL));
     WP_CHECK(path_of(same->spare, &path, NULL));
     WP_CHECK(wp_rebuild_path(&temporary, directory, 0, NULL));
     WP_CHECK(link_verified(same->newest, &manifest.files[same->spare.file], temporary.text,

@@ -262,7 +262,7 @@ static wp_status begin_file(const wp_packed_file *packed, const char *folder, wp
     /* With the space in place, direct writes do not extend the file and so run side by side. */
     WP_TRY(wp_file_reserve(file, wp_round_up(packed->data->size_bytes, WP_BLOCK_BYTES), error));
     WP_TRY(wp_file_write(file, 0, packed->header.data, packed->header.size, error));
-    wp_file_prefer_direct(file);
+    wp_file_prefer_direct(file, true);
     return WP_OK;
 }
 

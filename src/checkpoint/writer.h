@@ -9,8 +9,8 @@
 bool wp_writer_sees_change(const wp_packed_file *packed, const wp_previous_files *previous_files);
 
 /* Sets `differs` on each file, stopping at a file's first chunk that is not as in `previous_files`.
- * A file that does not differ has all its hashes afterwards. With no history, every file gets its
- * hashes and its `holds`, as in a write. */
+ * A file that does not differ has all its hashes afterwards. With no `previous_files`, every file
+ * gets its hashes and its `holds`, as in a write. */
 wp_status wp_writer_compare(wp_packed_file *const *packed_files, size_t count,
                             const wp_previous_files *previous_files, wp_progress *progress,
                             wp_error *error);

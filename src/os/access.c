@@ -12,16 +12,9 @@
 
 /* A mode of 0 says that nothing is there. */
 static wp_status look_at(const char *path, struct stat *facts, wp_error *error) {
-    while (wp_sys->stat(path, facts, true) != 0) {
-        if (errno == ENOENT) {
-            *facts = (struct stat){0};
-            break;
-        }
-        if (errno != EINTR) {
-            return WP_FAIL_SYSTEM(error, errno, "look at", path);
-        }
-    }
-    return WP_OK;
+    *facts = (struct stat){0};
+    int result = WP_RETRY(wp_sys->stat(path, facts, true));
+    return result == 0 || errno == ENOENT ? WP_OK : WP_FAIL_SYSTEM(error, errno, "look at", path);
 }
 
 /* A file system with no modes of its own, such as FAT or a mounted bucket, has none to keep. */

@@ -7,12 +7,10 @@
 
 wp_status wp_anchor_hold(wp_anchor *anchor, const char *path, wp_error *error) {
     wp_path_facts facts;
-    *anchor = (wp_anchor){0};
-    while ((anchor->fd = wp_sys->open(path, O_PATH | O_CLOEXEC, 0)) < 0) {
-        if (errno != EINTR) {
-            return errno == ENOENT || errno == ENOTDIR ? WP_OK
-                                                       : WP_FAIL_SYSTEM(error, errno, "open", path);
-        }
+    *anchor = (wp_anchor){.fd = WP_RETRY(wp_sys->open(path, O_PATH | O_CLOEXEC, 0))};
+    if (anchor->fd < 0) {
+        return errno == ENOENT || errno == ENOTDIR ? WP_OK
+                                                   : WP_FAIL_SYSTEM(error, errno, "open", path);
     }
     anchor->held = true;
     /* By name, as later: on some file systems a descriptor gives another number. */

@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "os/path.h"
 #include "os/sys.h"
 
 #include <errno.h>
@@ -13,21 +14,15 @@
 /* O_NONBLOCK keeps a named pipe from hanging the open. But a file that another process has a lease
  * on, such as an NFS or Samba server, then gives EAGAIN instead of waiting for the holder. */
 static int open_descriptor(const char *path, int flags) {
-    for (int no_wait = O_NONBLOCK;;) {
-        struct stat facts;
-        int fd = wp_sys->open(path, flags | O_CLOEXEC | no_wait, 0666);
-        if (fd < 0 && errno == EAGAIN && no_wait && wp_sys->stat(path, &facts, true) == 0 &&
-            S_ISREG(facts.st_mode)) {
-            no_wait = 0;
-        } else if (fd >= 0 || errno != EINTR) {
-            return fd;
-        }
-    }
+    struct stat facts;
+    int fd = WP_RETRY(wp_sys->open(path, flags | O_CLOEXEC | O_NONBLOCK, 0666));
+    bool leased = fd < 0 && errno == EAGAIN && wp_sys->stat(path, &facts, true) == 0 &&
+                  S_ISREG(facts.st_mode);
+    return leased ? WP_RETRY(wp_sys->open(path, flags | O_CLOEXEC, 0666)) : fd;
 }
 
 static wp_status open_with(wp_file *file, const char *path, int flags, wp_error *error) {
     struct stat facts;
-    int result = 0;
     wp_status status = WP_OK;
     *file = (wp_file){0};
     int fd = open_descriptor(path, flags);
@@ -36,10 +31,7 @@ static wp_status open_with(wp_file *file, const char *path, int flags, wp_error 
                    ? WP_FAIL(error, WP_EXISTS, "%s already exists.", path)
                    : WP_FAIL_SYSTEM(error, errno, flags & O_CREAT ? "create" : "open", path);
     }
-    do {
-        result = wp_sys->fstat(fd, &facts);
-    } while (result != 0 && errno == EINTR);
-    if (result != 0) {
+    if (WP_RETRY(wp_sys->fstat(fd, &facts)) != 0) {
         status = WP_FAIL_SYSTEM(error, errno, "look at", path);
     } else if (!S_ISREG(facts.st_mode)) {
         status = WP_FAIL(error, WP_UNSUPPORTED, "%s is not a regular file.", path);
@@ -74,12 +66,8 @@ bool wp_file_may_stay_open(const wp_file *file) {
     return getrlimit(RLIMIT_NOFILE, &limit) == 0 && (rlim_t)file->fd + MARGIN < limit.rlim_cur / 2;
 }
 
-void wp_file_prefer_direct(const wp_file *file) {
-    (void)wp_sys->set_direct(file->fd, true);
-}
-
-void wp_file_prefer_cache(const wp_file *file) {
-    (void)wp_sys->set_direct(file->fd, false);
+void wp_file_prefer_direct(const wp_file *file, bool direct) {
+    (void)wp_sys->set_direct(file->fd, direct);
 }
 
 bool wp_file_is_cached(const wp_file *file, uint64_t offset, uint64_t size) {
@@ -146,21 +134,13 @@ wp_status wp_file_write(const wp_file *file, uint64_t offset, const void *data, 
 }
 
 wp_status wp_file_truncate(const wp_file *file, uint64_t size, wp_error *error) {
-    while (wp_sys->ftruncate(file->fd, (off_t)size) != 0) {
-        if (errno != EINTR) {
-            return WP_FAIL_SYSTEM(error, errno, "set the size of", file->path);
-        }
-    }
-    return WP_OK;
+    int result = WP_RETRY(wp_sys->ftruncate(file->fd, (off_t)size));
+    return result == 0 ? WP_OK : WP_FAIL_SYSTEM(error, errno, "set the size of", file->path);
 }
 
 wp_status wp_file_sync(const wp_file *file, wp_error *error) {
-    while (wp_sys->fsync(file->fd) != 0) {
-        if (errno != EINTR) {
-            return WP_FAIL_SYSTEM(error, errno, "sync", file->path);
-        }
-    }
-    return WP_OK;
+    int result = WP_RETRY(wp_sys->fsync(file->fd));
+    return result == 0 ? WP_OK : WP_FAIL_SYSTEM(error, errno, "sync", file->path);
 }
 
 wp_status wp_file_close_written(wp_file *file, wp_error *error) {
@@ -200,6 +180,18 @@ wp_status wp_file_load(const char *path, uint64_t limit_bytes, wp_buffer *out, w
     out->size = file.size_bytes;
     out->data[out->size] = '\0';
 done:
+    wp_file_close(&file);
+    return status;
+}
+
+wp_status wp_file_read_start(const char *folder, const char *name, void *data, size_t *size,
+                             wp_error *error) {
+    wp_path path;
+    wp_file file;
+    WP_TRY(wp_path_join(&path, folder, name, error));
+    WP_TRY(wp_file_open(&file, path.text, error));
+    *size = wp_min(*size, file.size_bytes);
+    wp_status status = wp_file_read(&file, 0, data, *size, error);
     wp_file_close(&file);
     return status;
 }

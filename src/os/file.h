@@ -28,8 +28,7 @@ bool wp_file_may_stay_open(const wp_file *file);
 
 /* Bypasses the page cache where the file system allows. If a transfer is then refused, the file
  * goes back to buffered I/O by itself. */
-void wp_file_prefer_direct(const wp_file *file);
-void wp_file_prefer_cache(const wp_file *file);
+void wp_file_prefer_direct(const wp_file *file, bool direct);
 bool wp_file_is_cached(const wp_file *file, uint64_t offset, uint64_t size);
 /* Reserves space where the file system can. */
 wp_status wp_file_reserve(const wp_file *file, uint64_t size, wp_error *error);
@@ -56,6 +55,9 @@ void wp_file_close(wp_file *file);
 /* Reads a whole file into an empty buffer, which the caller frees whatever the result. A file over
  * `limit_bytes` gives WP_UNSUPPORTED. */
 wp_status wp_file_load(const char *path, uint64_t limit_bytes, wp_buffer *out, wp_error *error);
+/* Reads a file's first `*size` bytes, and lowers that number if it has fewer. */
+wp_status wp_file_read_start(const char *folder, const char *name, void *data, size_t *size,
+                             wp_error *error);
 /* Creates, writes and syncs a file. Its name is not durable until its folder is synced. */
 wp_status wp_file_store(const char *path, const void *data, size_t size, wp_error *error);
 

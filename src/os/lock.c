@@ -170,10 +170,8 @@ wp_status wp_lock_run(const char *directory, wp_lock **out, wp_error *error) {
 static wp_status is_current(const wp_lock *lock, bool *current, wp_error *error) {
     struct stat held;
     wp_path_facts named;
-    while (wp_sys->fstat(lock->file.fd, &held) != 0) {
-        if (errno != EINTR) {
-            return WP_FAIL_SYSTEM(error, errno, "look at", lock->file.path);
-        }
+    if (WP_RETRY(wp_sys->fstat(lock->file.fd, &held)) != 0) {
+        return WP_FAIL_SYSTEM(error, errno, "look at", lock->file.path);
     }
     WP_TRY(wp_path_inspect(lock->file.path, &named, error));
     *current = named.kind == WP_PATH_FILE && named.inode == held.st_ino;

@@ -2,7 +2,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
-#include "os/cpus.h"
+#include "os/limits.h"
 
 #include <signal.h>
 #include <stdlib.h>

@@ -70,18 +70,13 @@ void wp_path_parent(wp_path *parent, const char *path) {
 wp_status wp_path_inspect(const char *path, wp_path_facts *facts, wp_error *error) {
     struct stat found;
     *facts = (wp_path_facts){0};
-    while (wp_sys->stat(path, &found, true) != 0) {
-        if (errno == ENOENT || errno == ENOTDIR) {
-            return WP_OK;
-        }
-        if (errno != EINTR) {
-            return WP_FAIL_SYSTEM(error, errno, "look at", path);
-        }
+    if (WP_RETRY(wp_sys->stat(path, &found, true)) != 0) {
+        return errno == ENOENT || errno == ENOTDIR ? WP_OK
+                                                   : WP_FAIL_SYSTEM(error, errno, "look at", path);
     }
-    facts->kind = S_ISREG(found.st_mode) ? WP_PATH_FILE : WP_PATH_OTHER;
-    if (S_ISDIR(found.st_mode)) {
-        facts->kind = WP_PATH_FOLDER;
-    }
+    facts->kind = S_ISREG(found.st_mode)   ? WP_PATH_FILE
+                  : S_ISDIR(found.st_mode) ? WP_PATH_FOLDER
+                                           : WP_PATH_OTHER;
     facts->size_bytes = (uint64_t)found.st_size;
     facts->inode = found.st_ino;
     facts->modified_ns =
@@ -94,6 +89,11 @@ wp_status wp_path_inspect_in(const char *folder, const char *name, wp_path_facts
     wp_path path;
     WP_TRY(wp_path_join(&path, folder, name, error));
     return wp_path_inspect(path.text, facts, error);
+}
+
+bool wp_path_is_file(const char *path) {
+    wp_path_facts facts;
+    return wp_path_inspect(path, &facts, NULL) == WP_OK && facts.kind == WP_PATH_FILE;
 }
 
 bool wp_path_is_symlink(const char *path) {
@@ -136,24 +136,17 @@ wp_status wp_path_explain_missing(const char *path, wp_error *error) {
     return WP_NOT_FOUND;
 }
 
-#define RETRY(result, call)                                                                        \
-    do {                                                                                           \
-        (result) = (call);                                                                         \
-    } while ((result) < 0 && errno == EINTR)
-
 static bool lacks_feature(int number) {
     return number == EINVAL || number == ENOSYS || number == EOPNOTSUPP;
 }
 
 wp_status wp_path_rename(const char *from, const char *to, wp_error *error) {
-    int result = 0;
-    RETRY(result, wp_sys->rename(from, to, 0));
+    int result = WP_RETRY(wp_sys->rename(from, to, 0));
     return result == 0 ? WP_OK : WP_FAIL_SYSTEM(error, errno, "rename", from);
 }
 
 wp_status wp_path_rename_new(const char *from, const char *to, wp_error *error) {
-    int result = 0;
-    RETRY(result, wp_sys->rename(from, to, RENAME_NOREPLACE));
+    int result = WP_RETRY(wp_sys->rename(from, to, RENAME_NOREPLACE));
     if (result == 0) {
         return WP_OK;
     }
@@ -169,9 +162,17 @@ wp_status wp_path_rename_new(const char *from, const char *to, wp_error *error) 
     return WP_FAIL(error, WP_EXISTS, "%s already exists.", to);
 }
 
+wp_status wp_path_move(const char *folder, const char *name, const char *to_folder,
+                       wp_error *error) {
+    wp_path from;
+    wp_path to;
+    WP_TRY(wp_path_join(&from, folder, name, error));
+    WP_TRY(wp_path_join(&to, to_folder, name, error));
+    return wp_path_rename_new(from.text, to.text, error);
+}
+
 wp_status wp_path_exchange(const char *a, const char *b, wp_error *error) {
-    int result = 0;
-    RETRY(result, wp_sys->rename(a, b, RENAME_EXCHANGE));
+    int result = WP_RETRY(wp_sys->rename(a, b, RENAME_EXCHANGE));
     if (result != 0 && lacks_feature(errno)) {
         return WP_FAIL(error, WP_UNSUPPORTED, "The file system cannot swap %s and %s.", a, b);
     }
@@ -179,20 +180,17 @@ wp_status wp_path_exchange(const char *a, const char *b, wp_error *error) {
 }
 
 wp_status wp_path_link(const char *from, const char *to, wp_error *error) {
-    int result = 0;
-    RETRY(result, wp_sys->link(from, to));
+    int result = WP_RETRY(wp_sys->link(from, to));
     return result == 0 ? WP_OK : WP_FAIL_SYSTEM(error, errno, "link", to);
 }
 
 wp_status wp_path_remove(const char *path, wp_error *error) {
-    int result = 0;
-    RETRY(result, wp_sys->unlink(path));
+    int result = WP_RETRY(wp_sys->unlink(path));
     return result == 0 || errno == ENOENT ? WP_OK : WP_FAIL_SYSTEM(error, errno, "remove", path);
 }
 
 wp_status wp_folder_create(const char *path, wp_error *error) {
-    int result = 0;
-    RETRY(result, wp_sys->mkdir(path));
+    int result = WP_RETRY(wp_sys->mkdir(path));
     if (result != 0 && errno == EEXIST) {
         return WP_FAIL(error, WP_EXISTS, "%s already exists.", path);
     }
@@ -223,15 +221,14 @@ wp_status wp_folder_ensure(const char *path, wp_error *error) {
 }
 
 static wp_status open_folder(const char *path, int *fd, wp_error *error) {
-    RETRY(*fd, wp_sys->open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC, 0));
+    *fd = WP_RETRY(wp_sys->open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC, 0));
     return *fd >= 0 ? WP_OK : WP_FAIL_SYSTEM(error, errno, "open the folder", path);
 }
 
 wp_status wp_folder_sync(const char *path, wp_error *error) {
     int fd = -1;
-    int result = 0;
     WP_TRY(open_folder(path, &fd, error));
-    RETRY(result, wp_sys->fsync(fd));
+    int result = WP_RETRY(wp_sys->fsync(fd));
     /* Some network and FUSE file systems have no way to sync a folder. */
     wp_status status = result == 0 || lacks_feature(errno)
                            ? WP_OK
@@ -241,8 +238,7 @@ wp_status wp_folder_sync(const char *path, wp_error *error) {
 }
 
 wp_status wp_folder_remove(const char *path, wp_error *error) {
-    int result = 0;
-    RETRY(result, wp_sys->rmdir(path));
+    int result = WP_RETRY(wp_sys->rmdir(path));
     if (result != 0 && (errno == ENOTEMPTY || errno == EEXIST)) {
         return WP_FAIL(error, WP_EXISTS, "%s is not empty.", path);
     }
@@ -251,8 +247,7 @@ wp_status wp_folder_remove(const char *path, wp_error *error) {
 
 wp_status wp_folder_free_bytes(const char *path, uint64_t *free_bytes, wp_error *error) {
     struct statvfs facts;
-    int result = 0;
-    RETRY(result, wp_sys->statvfs(path, &facts));
+    int result = WP_RETRY(wp_sys->statvfs(path, &facts));
     if (result != 0) {
         return WP_FAIL_SYSTEM(error, errno, "measure the free space of", path);
     }
@@ -291,7 +286,7 @@ wp_status wp_folder_list(const char *path, wp_folder_names *out, wp_error *error
     *out = (wp_folder_names){0};
     WP_TRY(open_folder(path, &fd, error));
     do {
-        RETRY(size, wp_sys->read_folder(fd, records, sizeof records));
+        size = WP_RETRY(wp_sys->read_folder(fd, records, sizeof records));
         status = size < 0 ? WP_FAIL_SYSTEM(error, errno, "list", path)
                           : add_names(out, records, (size_t)size, error);
     } while (status == WP_OK && size > 0);

@@ -37,6 +37,8 @@ typedef struct wp_path_facts {
 wp_status wp_path_inspect(const char *path, wp_path_facts *facts, wp_error *error);
 wp_status wp_path_inspect_in(const char *folder, const char *name, wp_path_facts *facts,
                              wp_error *error);
+/* Both are false for a path that cannot be looked at. */
+bool wp_path_is_file(const char *path);
 bool wp_path_is_symlink(const char *path);
 
 /* WP_NOT_FOUND with the first part of `path` that is missing, and a likely spelling of it. */
@@ -45,6 +47,9 @@ wp_status wp_path_explain_missing(const char *path, wp_error *error);
 wp_status wp_path_rename(const char *from, const char *to, wp_error *error);
 /* WP_EXISTS if `to` is there. */
 wp_status wp_path_rename_new(const char *from, const char *to, wp_error *error);
+/* The same from one folder to another, under the same name. */
+wp_status wp_path_move(const char *folder, const char *name, const char *to_folder,
+                       wp_error *error);
 /* WP_UNSUPPORTED on a file system that cannot swap two names atomically. */
 wp_status wp_path_exchange(const char *a, const char *b, wp_error *error);
 wp_status wp_path_link(const char *from, const char *to, wp_error *error);

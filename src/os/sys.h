@@ -5,12 +5,14 @@
 #define WP_OS_SYS_H
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/types.h>
+#include <unistd.h>
 
 typedef struct wp_sys_calls {
     int (*open)(const char *path, int flags, mode_t mode);
@@ -41,5 +43,7 @@ typedef struct wp_sys_calls {
 
 extern const wp_sys_calls wp_sys_posix;
 extern const wp_sys_calls *wp_sys;
+
+#define WP_RETRY(call) ((int)TEMP_FAILURE_RETRY(call))
 
 #endif

@@ -1,6 +1,6 @@
 #include "run/folder.h"
 #include "base/error.h"
-#include "checkpoint/destination.h"
+#include "checkpoint/catalog.h"
 #include "store/commit.h"
 
 #include <stdlib.h>
@@ -17,7 +17,7 @@ static wp_status take_folder(wp_run_folder *folder, wp_error *error) {
                        "step, or start a new run from it.",
                        folder->config->directory);
     }
-    WP_TRY(wp_destination_check_folder(folder->config->directory, error));
+    WP_TRY(wp_destination_check(folder->config->directory, true, error));
     WP_TRY(wp_folder_ensure(folder->config->directory, error));
     WP_TRY(wp_lock_run(folder->config->directory, &folder->lock, error));
     if (!wp_lock_is_real(folder->lock)) {

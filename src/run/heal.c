@@ -127,7 +127,7 @@ static wp_status heal_files(healing *job, wp_error *error) {
     const wp_group *group = &job->run->ranks.group;
     wp_status status = WP_OK;
     wp_manifest manifest;
-    WP_CHECK(wp_manifest_open(job->folder, &manifest, error));
+    WP_CHECK(wp_manifest_open(job->folder, 0, &manifest, error));
     (void)wp_catalog_add_run(&job->catalog, job->run->config.directory, NULL);
     for (size_t f = 0; manifest.summary.chunk_bytes == WP_CHUNK_BYTES && f < manifest.file_count;
          f++) {

@@ -114,7 +114,7 @@ static wp_status download(wp_mirror *mirror, wp_inventory_item *item, wp_error *
     const wp_notes finding = {.damage = status == WP_OK ? "" : error->message};
     if (status == WP_OK ? item->found.notes.damage && !item->found.notes_unreadable
                         : status == WP_CORRUPT && !known) {
-        (void)wp_notes_update_in(&item->folder, &finding, NULL);
+        (void)wp_notes_update(&item->folder, &finding, NULL);
     }
     if (status == WP_OK) {
         wp_inventory_say(&mirror->remote, WP_INFO, "Downloaded %s from %s (%s).", result.name,

@@ -61,7 +61,8 @@ static void note_damage(wp_run_folder *folder, const wp_catalog *catalog) {
             wp_checkpoint *listed = catalog->items[k];
             if (!listed->damage && strcmp(listed->path, found->path) == 0) {
                 listed->damage = found->damage;
-                (void)wp_notes_update(found->path, &(wp_notes){.damage = found->damage}, NULL);
+                (void)wp_notes_update(WP_LOCAL(found->path), &(wp_notes){.damage = found->damage},
+                                      NULL);
             }
         }
     }
@@ -98,7 +99,7 @@ static wp_status retire_one(wp_run_folder *folder, wp_summary *summary, wp_error
     const wp_checkpoint *checkpoint = &summary->about;
     wp_path leftover = {""};
     WP_TRY(wp_run_folder_confirm(folder, error));
-    WP_TRY(wp_retire(summary, &leftover, error));
+    WP_TRY(wp_retire(WP_LOCAL(summary->about.path), summary, &leftover, error));
     if (!checkpoint->keep) {
         wp_inbox_post(folder->config->inbox, WP_INFO, "Deleted %s: %s.%s%s", checkpoint->path,
                       checkpoint->reason, *leftover.text ? " Your own files in it are now in " : "",

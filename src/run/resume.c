@@ -166,7 +166,8 @@ static void adopt(wp_run *run, wp_opened_checkpoint *opened, wp_parent *parent) 
         return;
     }
     if (about->damage && wp_checkpoint_verify(opened, &run->config.io, &problem) == WP_OK) {
-        (void)wp_notes_update(about->path, &(wp_notes){.damage = ""}, NULL); /* it was mended */
+        (void)wp_notes_update(WP_LOCAL(about->path), &(wp_notes){.damage = ""},
+                              NULL); /* it was mended */
     } else if (about->damage) {
         wp_inbox_post(&run->inbox, WP_DAMAGE, "%s What was restored is intact.", problem.message);
     }

@@ -1,7 +1,7 @@
 /* The caller's side of a save: agreeing on it with the other ranks, waiting for it, and taking over
  * its result. */
 #include "base/error.h"
-#include "os/cpus.h"
+#include "os/limits.h"
 #include "run/run.h"
 
 #include <inttypes.h>
@@ -192,7 +192,7 @@ static wp_status heal_rot(wp_run *run, wp_call call, wp_error *error) {
         wp_error_set(error, WP_CORRUPT, "%s links to a file that is damaged.",
                      run->folder->parent.files.folder);
         wp_inbox_post(&run->inbox, WP_DAMAGE, "%s The state is saved again.", error->message);
-        (void)wp_notes_update(run->folder->parent.files.folder,
+        (void)wp_notes_update(WP_LOCAL(run->folder->parent.files.folder),
                               &(wp_notes){.damage = error->message}, NULL);
     }
     return WP_OK;

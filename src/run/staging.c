@@ -1,7 +1,7 @@
 #include "run/staging.h"
 
 #include "base/checked.h"
-#include "os/memory.h"
+#include "os/limits.h"
 
 #include <sys/mman.h>
 

@@ -48,11 +48,6 @@ static void note_movement(exchange *call) {
     activity++;
 }
 
-static bool is_file(const char *path) {
-    wp_path_facts facts;
-    return wp_path_inspect(path, &facts, NULL) == WP_OK && facts.kind == WP_PATH_FILE;
-}
-
 const char *wp_http_system_bundle(const char *built_in) {
     static const char *const usual[] = {
         "/etc/ssl/certs/ca-certificates.crt", /* Debian, Ubuntu, Arch, Alpine */
@@ -61,11 +56,11 @@ const char *wp_http_system_bundle(const char *built_in) {
         "/etc/ssl/ca-bundle.pem", /* SUSE */
         "/etc/ssl/cert.pem",
     };
-    if (built_in && is_file(built_in)) {
+    if (built_in && wp_path_is_file(built_in)) {
         return built_in;
     }
     for (size_t i = 0; i < WP_COUNT(usual); i++) {
-        if (is_file(usual[i])) {
+        if (wp_path_is_file(usual[i])) {
             return usual[i];
         }
     }

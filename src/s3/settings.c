@@ -54,8 +54,7 @@ static wp_status keep_path(wp_s3_settings *settings, const char **field, const c
 static wp_status read_file(const char *path, bool is_config, wp_profiles *profiles,
                            wp_error *error) {
     /* Pointing a variable at /dev/null is the usual way to have a file ignored. */
-    wp_path_facts facts;
-    if (wp_path_inspect(path, &facts, NULL) != WP_OK || facts.kind != WP_PATH_FILE) {
+    if (!wp_path_is_file(path)) {
         return WP_OK;
     }
     wp_buffer text = {0};

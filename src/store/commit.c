@@ -145,13 +145,8 @@ wp_status wp_commit_owns(const char *folder, const wp_summary *summary, const ch
         return WP_OK;
     }
     char head[WP_ENVELOPE_HEAD_BYTES];
-    wp_path path;
-    wp_file file;
-    WP_TRY(wp_path_join(&path, folder, name, error));
-    wp_status status = wp_file_open(&file, path.text, error);
-    size_t size = status == WP_OK ? wp_min(file.size_bytes, sizeof head) : 0;
-    status = status == WP_OK ? wp_file_read(&file, 0, head, size, error) : status;
-    wp_file_close(&file);
+    size_t size = sizeof head;
+    wp_status status = wp_file_read_start(folder, name, head, &size, error);
     *owns = status == WP_OK && wp_envelope_resembles(head, size);
     return status == WP_UNSUPPORTED || status == WP_NOT_FOUND ? WP_OK : status;
 }
@@ -162,8 +157,6 @@ static wp_status move_users_files(const char *folder, const wp_summary *summary,
                                   wp_error *error) {
     wp_status status = WP_OK;
     wp_folder_names names;
-    wp_path from;
-    wp_path to;
     bool mistakable = false;
     bool owns = false;
     WP_CHECK(wp_folder_list(folder, &names, error));
@@ -178,11 +171,7 @@ static wp_status move_users_files(const char *folder, const wp_summary *summary,
     WP_CHECK(sync_parent(folder, error));
     for (size_t i = 0; i < names.count; i++) {
         WP_CHECK(wp_commit_owns(folder, summary, names.names[i], &owns, error));
-        if (!owns) {
-            WP_CHECK(wp_path_join(&from, folder, names.names[i], error));
-            WP_CHECK(wp_path_join(&to, leftover->text, names.names[i], error));
-            WP_CHECK(wp_path_rename(from.text, to.text, error));
-        }
+        WP_CHECK(owns ? WP_OK : wp_path_move(folder, names.names[i], leftover->text, error));
     }
     WP_CHECK(wp_folder_sync(leftover->text, error));
     status = wp_folder_sync(folder, error);

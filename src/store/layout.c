@@ -75,6 +75,10 @@ bool wp_name_parse(const char *name, uint64_t *commit, int64_t *step) {
     return true;
 }
 
+bool wp_has_checkpoint_name(const char *path) {
+    return wp_name_parse(wp_path_name(path), &(uint64_t){0}, &(int64_t){0});
+}
+
 int wp_run_entry_compare(const void *left, const void *right) {
     const wp_run_entry *a = left;
     const wp_run_entry *b = right;

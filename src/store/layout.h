@@ -22,6 +22,8 @@ typedef struct wp_name {
 /* "000012-step-1200" */
 wp_name wp_name_checkpoint(uint64_t commit, int64_t step);
 bool wp_name_parse(const char *name, uint64_t *commit, int64_t *step);
+/* Whether a path ends in such a name. */
+bool wp_has_checkpoint_name(const char *path);
 /* "000012.unfinished" */
 wp_name wp_name_unfinished(uint64_t commit);
 /* "data-00001.safetensors", or "data-00003-00001.safetensors" for rank 3 of several. */

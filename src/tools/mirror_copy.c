@@ -1,7 +1,7 @@
 /* Pushing and pulling a whole run. */
 #include "base/error.h"
+#include "checkpoint/catalog.h"
 #include "checkpoint/copy.h"
-#include "checkpoint/destination.h"
 
 #include <inttypes.h>
 
@@ -169,7 +169,7 @@ static wp_status take_target(copying *job, wp_error *error) {
         return WP_FAIL(error, WP_EXISTS, "%s is one checkpoint. Pull into a run's folder.",
                        directory);
     }
-    WP_TRY(wp_destination_check_folder(directory, error));
+    WP_TRY(wp_destination_check(directory, true, error));
     WP_TRY(wp_folder_ensure(directory, error));
     WP_TRY(wp_lock_run(directory, &job->lock, error));
     if (wp_lock_is_real(job->lock)) {

@@ -1,6 +1,6 @@
 /* Puts a converted file or folder in place: whole, durably, and over nothing unasked. */
 #include "base/error.h"
-#include "checkpoint/destination.h"
+#include "checkpoint/catalog.h"
 #include "tools/writers.h"
 
 #include <zlib.h>
@@ -38,7 +38,7 @@ wp_status wp_output_file(wp_conversion *job, wp_fill_file *fill, wp_error *error
     wp_replacement draft;
     wp_file file = {0};
     wp_status status;
-    WP_TRY(wp_destination_check(job->path.text, error));
+    WP_TRY(wp_destination_check(job->path.text, false, error));
     WP_CHECK(wp_replacement_begin(&draft, job->path.text, error));
     WP_CHECK(check_file(job, error));
     WP_CHECK(wp_replacement_new_file(&draft, &file, error));
@@ -82,15 +82,6 @@ static wp_status check_folder(const wp_conversion *job, bool *inside, wp_error *
     return status;
 }
 
-static wp_status move_file(const char *from_folder, const char *to_folder, const char *name,
-                           wp_error *error) {
-    wp_path from;
-    wp_path to;
-    WP_TRY(wp_path_join(&from, from_folder, name, error));
-    WP_TRY(wp_path_join(&to, to_folder, name, error));
-    return wp_path_rename_new(from.text, to.text, error);
-}
-
 /* The index is what makes the shards a model. It sorts after them, and moves once they are durable.
  */
 static wp_status move_in(const char *draft, const char *path, wp_error *error) {
@@ -102,12 +93,12 @@ static wp_status move_in(const char *draft, const char *path, wp_error *error) {
         if (moved + 1 == list.count) {
             WP_CHECK(wp_folder_sync(path, error));
         }
-        WP_CHECK(move_file(draft, path, list.names[moved], error));
+        WP_CHECK(wp_path_move(draft, list.names[moved], path, error));
     }
     status = wp_folder_sync(path, error);
 done:
     while (status != WP_OK && moved) {
-        move_file(path, draft, list.names[--moved], NULL);
+        (void)wp_path_move(path, list.names[--moved], draft, NULL);
     }
     wp_folder_names_free(&list);
     return status;
@@ -119,7 +110,7 @@ wp_status wp_output_shards(wp_conversion *job, wp_fill_folder *fill, wp_error *e
     wp_path index;
     wp_replacement draft;
     wp_status status;
-    WP_TRY(wp_destination_check_folder(path, error));
+    WP_TRY(wp_destination_check(path, true, error));
     WP_TRY(check_folder(job, &inside, error));
     WP_TRY(wp_path_join(&index, path, WP_SHARD_INDEX, error));
     WP_CHECK(wp_replacement_begin(&draft, inside ? index.text : path, error));

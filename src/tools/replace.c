@@ -85,7 +85,8 @@ wp_status wp_replacement_begin(wp_replacement *draft, const char *final, wp_erro
     *draft = (wp_replacement){.final = final};
     wp_path_parent(&draft->parent, final);
     WP_TRY(wp_folder_ensure(parent, error));
-    WP_TRY(wp_path_format(&draft->lock_path, error, "%s/.%.200s.lock", parent, name));
+    WP_TRY(
+        wp_path_format(&draft->lock_path, error, "%s/.%.200s" WP_UNFINISHED ".lock", parent, name));
     WP_TRY(wp_lock_wait(draft->lock_path.text, &draft->lock, error));
     WP_TRY(wp_path_format(&draft->path, error, "%s/.%.200s.%d" WP_UNFINISHED, parent, name,
                           wp_lock_is_real(draft->lock) ? 0 : getpid()));

@@ -1,7 +1,6 @@
 /* wp_save: one checkpoint folder, outside any run. */
 #include "base/error.h"
 #include "checkpoint/catalog.h"
-#include "checkpoint/destination.h"
 #include "checkpoint/writer.h"
 #include "format/tree_json.h"
 #include "ranks/parts.h"
@@ -88,13 +87,13 @@ wp_status wp_save_checkpoint(const char *path, const wp_node *tree, const wp_sav
                        "%s is a URL. Save to a folder; to upload, give a run a mirror.", path);
     }
     known.io = &io;
-    WP_TRY(wp_destination_check(final.text, error));
+    WP_TRY(wp_destination_check(final.text, false, error));
     /* The checkpoint that a link points to is replaced, not the link. */
     const char *name = wp_path_name(final.text);
     if ((wp_path_is_symlink(final.text) || strcmp(name, ".") == 0 || strcmp(name, "..") == 0) &&
         realpath(final.text, resolved.text)) {
         final = resolved;
-        WP_TRY(wp_destination_check(final.text, error));
+        WP_TRY(wp_destination_check(final.text, false, error));
     }
     /* Packing numbers the nodes, and the tree may be part of a reader's. */
     WP_TRY(tree ? wp_node_copy(tree, &own, error) : WP_OK);

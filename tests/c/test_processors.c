@@ -1,8 +1,7 @@
 /* The kernels that are chosen at run time, and the count of usable processors. */
 #include "base/kernels.h"
-#include "os/cpus.h"
 #include "os/file.h"
-#include "os/memory.h"
+#include "os/limits.h"
 #include "os/parallel.h"
 #include "support/test.h"
 

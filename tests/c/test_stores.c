@@ -174,8 +174,8 @@ static void notes_are_merged_and_retention_follows_them(void **state) {
     for (size_t i = 0; i < source.count; i++) {
         (void)copy(&source, &there, source.items[i].entry->name.text);
     }
-    assert_ok(wp_notes_update_in(&item_of(&there, FIRST)->folder,
-                                 &(wp_notes){.metrics = &loss, .metric_count = 1}, &test_error));
+    assert_ok(wp_notes_update(&item_of(&there, FIRST)->folder,
+                              &(wp_notes){.metrics = &loss, .metric_count = 1}, &test_error));
     assert_string_equal(whole_steps(), "1 2 3");
     assert_ok(wp_checkpoint_pin("run/" FIRST, true, &test_error));
     assert_ok(wp_copy_notes(source.items, source.count, &there, &test_error));
@@ -209,11 +209,16 @@ static void notes_of_the_users_own_are_no_damage_and_are_never_lost(void **state
     assert_non_null(with_notes("{\"wayp")->found.summary.about.damage);
     wp_inventory_item *item = with_notes(users);
     assert_null(item->found.summary.about.damage);
-    assert_fails(wp_notes_update_in(&item->folder, &(wp_notes){.sets_pin = true}, &test_error),
+    assert_fails(wp_notes_update(&item->folder, &(wp_notes){.sets_pin = true}, &test_error),
                  WP_EXISTS, "Rename");
-    assert_ok(wp_retire_in(&item->folder, &item->found.summary, &leftover, &test_error));
+    assert_ok(wp_retire(&item->folder, &item->found.summary, &leftover, &test_error));
     assert_string_equal(whole_steps(), "");
     assert_ok(wp_inventory_sweep(&there, 1, &test_error));
+    assert_ok(wp_inventory_refresh(&there, &test_error));
+    /* In a bucket the file lies where a pinned copy's notes would go. */
+    assert_ok(wp_checkpoint_pin("run/" FIRST, true, &test_error));
+    wp_status again = wp_copy(item_of(&source, FIRST), &there, &(wp_mirrored){0}, &test_error);
+    assert_int_equal(again, there.run.store->is_local ? WP_OK : WP_EXISTS);
     assert_ok(wp_inventory_refresh(&there, &test_error));
     const wp_store_folder kept = {there.run.store, leftover.text, .listed = there.entries.items};
     assert_ok(kept.store->load(&kept, WP_NOTES_NAME, sizeof users, &text, &test_error));

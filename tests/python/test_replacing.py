@@ -220,3 +220,13 @@ def test_a_reader_of_many_shards_never_mixes_two_models():
         assert {entry.numpy()[0] for entry in roomy.values()} == {1.0}
         with pytest.raises(waypost.NotFoundError, match=r"replaced .* Open it again"):
             cramped["w99"].numpy()
+
+
+def test_a_save_takes_no_lock_file_that_is_not_its_own():
+    Path(".best.lock").write_text("mine")
+    waypost.save("best", {"w": np.ones(1)})
+    assert Path(".best.lock").read_text() == "mine"
+    with waypost.Run("run", {"w": np.zeros(9)}) as run:
+        command("convert", "source", "run/waypost", timeout=20)
+        run.save()
+    assert Path("run/.waypost.lock").exists()

@@ -1,6 +1,7 @@
-/* How much more memory this process may take. */
-#ifndef WP_OS_MEMORY_H
-#define WP_OS_MEMORY_H
+/* How much more memory, and how many processors, this process may take. Control groups count, in
+ * versions 1 and 2. */
+#ifndef WP_OS_LIMITS_H
+#define WP_OS_LIMITS_H
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -21,7 +22,14 @@ wp_memory wp_memory_measure(void);
 /* Whether `mapped` has a limit at all. Far cheaper than measuring. */
 bool wp_memory_limits_mapping(void);
 
-/* What the cgroups leave, given as for wp_cgroup_tightest. Cached files count as free. */
+/* What the cgroups leave, given as for wp_cpus_quota. Cached files count as free. */
 uint64_t wp_memory_free_in_cgroups(const char *membership, const char *mount);
+
+/* The smaller of the affinity mask and the cgroup quota, rounded up. At least 1. */
+int wp_cpus_usable(void);
+
+/* The tightest quota on the cgroups listed in `membership` (as /proc/self/cgroup has them) and on
+ * their ancestors under `mount`, for cgroup versions 1 and 2. INT_MAX if there is none. */
+int wp_cpus_quota(const char *membership, const char *mount);
 
 #endif
