@@ -14,6 +14,7 @@ from ._errors import UsageError
 from ._generators import capture_globals, restore_globals
 from ._log import logger
 from ._nodes import Node, Tagged
+from ._reruns import Job
 from ._run import Run
 
 SCHEDULES = ("every_steps", "every", "max_overhead")
@@ -47,7 +48,12 @@ class Driver:
         """For after the trainer's hooks for the start of training."""
         self.run._state.search_late()
 
-    def tell_finished(self, step: int, setting: str = "folder") -> None:
+    def restore_again(self, entry: str) -> None:
+        """For what those hooks may have overwritten."""
+        self.run._state.restore_again(entry)
+
+    def tell_finished(self, job: Job, step: int, setting: str = "folder") -> None:
+        job.refuse_another(self.run, setting)
         logger.warning(
             "%s has finished at step %d, so nothing is trained. To start anew, use another %s.",
             self.run.directory,

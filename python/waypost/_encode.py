@@ -35,13 +35,13 @@ class Walk:
 class Encoder(Walk):
     is_target = False
     """Whether the tree only outlines what is to be filled."""
+    training = False
+    """Whether the walk is for a run that is open already."""
 
     def __init__(self, root: object, *, overlap: bool = False) -> None:
         super().__init__(root)
         self.overlap = overlap
         self.placement = AUTO
-        self.doubts: list[str] = []
-        """What would keep a run with this state from resuming exactly."""
         self.inexact = Inexact(None)
         self.saved_by_kind: set[int] = set()
         """The ids of objects that another was saved as, such as the optimizer in a wrapper."""

@@ -1,7 +1,7 @@
 """A run's state dict as the C engine sees it: the engine calls these methods."""
 
 from collections.abc import Callable, Mapping, MutableMapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from ._metrics import StepMetrics
 from ._nodes import Node, Tagged, holds_tensor, untag
 from ._rename import Renames, rename_saved
 from ._restore import Restorer, Turn
-from ._rules import Rename, select
+from ._rules import Rename, Steps, select
 from .data._listed import enlist
 from .search import ATTRIBUTES_KEY
 from .search.encoder import RunEncoder
@@ -63,12 +63,11 @@ class State:
             )
         for name, value in entries.items():
             for owner, keys in _STATE_DICT_KEYS.items():
-                if type(value) is dict and value.keys() >= keys:
-                    logger.warning(
-                        "%s is %s's state_dict(), which neither follows training nor is restored "
-                        "into the object. List the object itself.",
-                        name,
-                        owner,
+                if type(value) is dict and value.keys() >= keys and not inexact.covers(str(name)):
+                    raise UsageError(
+                        f"{name} is {owner}'s state_dict(), which neither follows training nor is "
+                        "restored into the object. List the object itself. If you update and load "
+                        f"the dict by hand, pass inexact=[{name!r}]."
                     )
         self.entries = entries
         select([*fresh, *optional], entries)  # refuses a wrong pattern before training
@@ -80,7 +79,6 @@ class State:
         self.metrics = _Metrics(self.refuse_later)
         self.refusals_told: set[str] = set()
         self.refusal: Error | None = None
-        self.doubts_told: set[str] = set()
         self.was_restored = False
         self.training = False
         """Whether the run is open, so that a restore is a rollback."""
@@ -99,6 +97,8 @@ class State:
             enlist(entries, inexact)
             self.stock = Stock(entries, inexact)
         self._restore_late: Callable[[], None] | None = None
+        # The checkpoint that the run opened with, its rename rules, and the entries that it filled.
+        self._opened_with: tuple[str, Steps, list[Any]] = "", [], []
 
     def capture(self) -> Node:
         for name in {GENERATORS, ATTRIBUTES_KEY} & self.entries.keys():
@@ -112,9 +112,6 @@ class State:
             tree[GENERATORS] = capture_globals()
         self._refuse(list(recorder.refusals()))
         self.deferring = walk if walk.checks else None
-        for doubt in set(walk.doubts) - self.doubts_told:
-            self.doubts_told.add(doubt)
-            logger.warning("%s", doubt)
         return Tagged("run", tree, self.once) if self.once else tree
 
     def _refuse(self, refusals: list[str]) -> None:
@@ -133,6 +130,22 @@ class State:
         self.stock.take_late()
         if self._restore_late:
             self._restore_late()
+
+    def restore_again(self, name: str) -> None:
+        """Fills an entry in place once more, unless the run opened without restoring it."""
+        path, steps, restored = self._opened_with
+        if name not in restored:
+            return
+        with closing(_reopen(path, self.rank)) as reader:
+            plan = Restorer(reader, self.entries)
+            saved = plan.mapping(reader.tree()) or {}
+            saved = {key: saved[key] for key in saved if key not in (GENERATORS, ATTRIBUTES_KEY)}
+            if steps:
+                saved = rename_saved(saved, self.entries, steps, {}, plan)
+            later = plan.child(name, self.entries[name], saved[name])
+            plan.read()
+            later()
+            plan.apply()
 
     def release(self) -> None:
         walk, self.deferring = self.deferring, None
@@ -194,6 +207,7 @@ class State:
         plan.apply()
         if not self.training:
             recall.tell_edits()
+            self._opened_with = path, steps, restored if checkpoint else []
             self._restore_late = recall.again(partial(_reopen, path, self.rank))
         self.was_restored = True
         self.metrics.clear()

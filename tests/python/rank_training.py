@@ -51,7 +51,11 @@ def parallelize(model, style):
     """The model, and the group among which the data is divided."""
     if not dist.is_initialized():
         return model, None
-    if style in ("ddp", "zero", "ddp-unused", "ddp-static", "ddp-views"):
+    if style == "ddp-odd":
+        model.head.weight.register_hook(lambda gradient: gradient + torch.rand(()))
+        model.table = nn.Embedding(2, 7, sparse=True)
+        model.register_forward_pre_hook(lambda _, x: x[0] + model.table((x[0][:, 0] > 0).long()))
+    if style == "zero" or style.startswith("ddp"):
         return DistributedDataParallel(
             model,
             find_unused_parameters=style == "ddp-unused",
@@ -73,6 +77,8 @@ def build(rank, style):
     model, data_group = parallelize(Net(norm=style != "fsdp-tp"), style)
     if style == "zero":
         optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.AdamW, lr=0.01)
+    elif style == "ddp-odd":
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     else:
         optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
     scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
@@ -119,9 +125,10 @@ def train_without_waypost(rank, style, steps):
 
 def train(rank, folder, style, steps, *, evaluate=False, after_step=None, **options):
     state = build(rank, style)
+    listed = state | {"model": state["model"].module} if style == "ddp-odd" else state
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", waypost.WaypostWarning)
-        run = waypost.Run(folder, state, **{"every_steps": 2} | options)
+        run = waypost.Run(folder, listed, **{"every_steps": 2} | options)
 
     def advance():
         if evaluate:

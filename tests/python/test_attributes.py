@@ -90,7 +90,7 @@ def test_frozen_layers_and_modes_come_back(tmp_path, wrap):
             last.bias.requires_grad_(False)
         descend(state)
 
-    with torch.compiler.set_stance("force_eager"):
+    with torch._dynamo.config.patch(disable=True):
         assert_comes_back(tmp_path, make, step, look=lambda state: bits(state["model"]))
 
 

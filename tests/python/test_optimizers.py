@@ -210,7 +210,7 @@ WRAPPERS = {
 def test_wrappers_make_no_difference(tmp_path, process_group, name, wrapped_first):
     makes = [with_optimizer(), with_optimizer(lambda: WRAPPERS[name](Net()))]
     expected = train(makes[0], STEP, 6)
-    with torch.compiler.set_stance("force_eager"):
+    with torch._dynamo.config.patch(disable=True):
         train(makes[wrapped_first], STEP, 3, tmp_path / "run")
         resumed = train(makes[not wrapped_first], STEP, 6, tmp_path / "run", seed=5)
     assert bits(resumed["optimizer"]) == bits(expected["optimizer"])

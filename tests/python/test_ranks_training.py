@@ -36,6 +36,7 @@ def stop_and_go(rank, folder, style, **options):
         ("ddp", 3, {}),
         ("ddp-views", 4, {"overlap": True}),
         ("ddp-unused", 3, {"background": False}),
+        pytest.param("ddp-odd", 3, {}, id="hooks, sparse gradients and an unlisted wrapper"),
         ("zero", 3, {}),
         ("fsdp", 3, {"overlap": True}),
         ("hsdp", 4, {}),
@@ -50,23 +51,28 @@ def test_a_resumed_job_equals_one_that_never_saved(tmp_path, style, size, option
         assert legs[-1]["warnings"] == []
 
 
-def test_ddp_whose_buckets_cannot_be_replayed_says_so(tmp_path):
-    for _, legs in on_ranks(3, stop_and_go, tmp_path, "ddp-static"):
-        assert "find_unused_parameters=True" in legs[-1]["warnings"][0]
+def test_ddp_whose_buckets_cannot_be_replayed_is_refused_unless_named(tmp_path):
+    for error in outcomes(3, train, tmp_path, "ddp-static", 1):
+        assert isinstance(error, waypost.UsageError)
+        assert "find_unused_parameters=True" in str(error)
+        assert "inexact=['model/gradient_order']" in str(error)
+    assert waypost.checkpoints(tmp_path) == []
+    for _, legs in on_ranks(3, stop_and_go, tmp_path, "ddp-static", inexact="model/gradient_order"):
+        assert [leg["start"] for leg in legs] == [0, 1, 4, 5]
 
 
-def log_of_opening(rank, folder, unwrap):
-    messages = []
-    logging.getLogger("waypost").addFilter(lambda record: messages.append(record.getMessage()))
-    model = rank_training.build(rank, "ddp")["model"]
-    waypost.Run(folder, {"model": model.module if unwrap else model}).close()
-    return "".join(messages)
+def wrap_late(rank, folder):
+    model = torch.nn.Linear(2, 2)
+    with waypost.Run(folder, {"model": model}, every_steps=1) as run:
+        wrapper = torch.nn.parallel.DistributedDataParallel(model)
+        wrapper(torch.ones(2)).sum().backward()
+        run.advance()
 
 
-@pytest.mark.parametrize("unwrap", [True, False])
-def test_a_model_that_is_listed_without_its_ddp_wrapper_is_reported(tmp_path, unwrap):
-    for log in on_ranks(3, log_of_opening, tmp_path, unwrap):
-        assert ("model is listed without its DistributedDataParallel" in log) == unwrap
+def test_ddp_that_is_made_after_the_run_opened_is_refused_at_the_first_save(tmp_path):
+    for error in outcomes(3, wrap_late, tmp_path):
+        assert "was made after the run opened" in str(error)
+    assert [each.step for each in waypost.checkpoints(tmp_path)] == [1]
 
 
 def test_an_evaluation_before_the_save_does_not_hide_fsdp_parameter_names(tmp_path):

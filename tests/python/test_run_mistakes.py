@@ -76,24 +76,21 @@ def test_entries_that_only_start_out_as_one_array_get_advice(tmp_path):
         waypost.Run(tmp_path, {"w": weights, "best": weights})
 
 
-def test_a_state_dict_listed_for_its_optimizer_gets_a_warning(tmp_path, caplog):
-    state = {"w": np.ones(1), "adam": {"state": {}, "param_groups": [{"params": [0]}]}}
-    waypost.Run(tmp_path, state).close()
-    assert "adam is an optimizer's state_dict()" in caplog.text
-
-
-def test_other_state_dicts_listed_for_their_objects_get_a_warning(tmp_path, caplog):
+def test_a_state_dict_listed_for_its_object_is_refused_unless_named(tmp_path):
     import torch
 
     optimizer = torch.optim.SGD(torch.nn.Linear(2, 2).parameters())
     objects = {
+        "optimizer": optimizer,
         "scheduler": torch.optim.lr_scheduler.StepLR(optimizer, 2),
         "GradScaler": torch.amp.GradScaler("cpu"),
         "loader": waypost.data.DataLoader([1, 2]),
     }
-    state = {name: each.state_dict() for name, each in objects.items()}
-    waypost.Run(tmp_path, state | {"w": np.ones(1)}).close()
-    assert all(f"{name} is a {name}'s state_dict()" in caplog.text for name in objects)
+    for name, each in objects.items():
+        state = {name: each.state_dict(), "w": np.ones(1)}
+        with pytest.raises(waypost.UsageError, match=f"{name} is an? {name}'s state_dict"):
+            waypost.Run(tmp_path / name, state)
+        waypost.Run(tmp_path / name, state, inexact=[name]).close()
 
 
 def test_the_advice_for_an_entry_added_later_restores_it(tmp_path):

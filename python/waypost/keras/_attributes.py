@@ -25,21 +25,9 @@ from ._arrays import leaves
 RATE = "learning_rate"
 
 _KERAS_OWN = frozenset(
-    [
-        *(
-            "built",
-            "compiled",
-            "dtype",
-            "history",
-            "inputs",
-            "loss",
-            "name",
-            "optimizer",
-            "outputs",
-        ),
-        *("seed", "stop_training", "train_function", "training"),
-        *("_model", "min_delta", "monitor_op", "params"),
-    ]
+    {"built", "compiled", "dtype", "history", "inputs", "loss", "name", "optimizer", "outputs"}
+    | {"seed", "stop_training", "train_function", "training"}
+    | {"_model", "min_delta", "monitor_op", "params"}
 )
 
 
@@ -92,7 +80,8 @@ def by_label(objects: Iterable[Any], names: Iterable[str]) -> dict[str, Any]:
 
 class _Own(Group):
     def read_one(self, one: Any) -> dict[str, Any]:
-        mentioned, arguments = _names(type(one))
+        cls: type = type(one)
+        mentioned, arguments = _names(cls)
         return {
             name: None if _is_structure(value) else value
             for name, value in vars(one).items()

@@ -11,9 +11,10 @@ from .._driver import Driver
 from .._errors import UsageError
 from .._inexact import Inexact
 from .._options import Best, PathLike, names
+from .._reruns import Job
 from .._run import Run
 from ._arrays import are_arrays, map_leaves, take_loader
-from ._attributes import CallbackMemory, by_label
+from ._attributes import OPTIMIZER, CallbackMemory, by_label
 from ._batches import Batches, is_loader
 from ._best import both_ways, with_modes
 from ._building import note_inputs
@@ -120,12 +121,21 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
             callbacks.around_train_begin = self._beginning(sample)
             if self._progress.batch:
                 callbacks.around_epoch_begin = self._undone()
+            job = Job(self._job_parts)
             is_over = self.epoch >= callbacks.params["epochs"] or _has_stopped_early(others)
             if is_over and self._progress.was_restored:
-                self._driver.tell_finished(self.run.step)
+                self._driver.tell_finished(job, self.run.step)
                 return _finish_again(model, callbacks)
             arguments |= {"callbacks": callbacks, "initial_epoch": self.epoch}
-            return keras_fit(model, **arguments)
+            history = keras_fit(model, **arguments)
+            job.note_end(self.run)
+            return history
+
+    def _job_parts(self) -> dict[str, Any]:
+        return {
+            "data": getattr(self._data.loader, "dataset", None),
+            "optimizer settings": OPTIMIZER.read(self.model.optimizer),
+        }
 
     def _choose_epoch(self, initial_epoch: int) -> None:
         if not self._progress.was_restored:

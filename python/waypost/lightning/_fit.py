@@ -10,8 +10,8 @@ from typing import Any
 from .._driver import Driver, get_generators, set_generators
 from .._errors import UnsupportedError, WaypostWarning
 from .._inexact import Inexact
-from .._load_into import load_into
 from .._options import PathLike, names
+from .._reruns import Job
 from .._run import Run
 from . import _searched, _settings, _state
 from ._internals import BuiltinCallbacks, Loops
@@ -165,7 +165,7 @@ class Fit:
         if not loops.done:
             method()
             return
-        self.driver.tell_finished(trainer.global_step)
+        self.driver.tell_finished(Job(self._job_parts), trainer.global_step)
         # What followed the last save may have changed the model, as weight averaging does.
         loops.call("begin fit")
         self._resume(self.resuming)
@@ -175,9 +175,17 @@ class Fit:
             loops.call("end epoch")
         loops.call("end fit")
 
+    def _job_parts(self) -> dict[str, Any]:
+        given = [feed.given for feed in self.loaders.feeds]
+        return {
+            "data": [[getattr(x, name, None) for name in ("dataset", "sampler")] for x in given],
+            "optimizer settings": [each.defaults for each in self.trainer.optimizers],
+            "hyperparameters": self.trainer.lightning_module.hparams,
+        }
+
     def _begin_fit(self, method: Method) -> None:
         """Hooks for the start of training run again in a resume, and may undo part of it."""
-        trainer, restored = self.trainer, self.run.restored
+        trainer, self.job = self.trainer, Job(self._job_parts)
         groups = [group for each in trainer.optimizers for group in each.param_groups]
         before = [dict(group) for group in groups]
         method()
@@ -186,10 +194,8 @@ class Fit:
                 self.set_at_start |= {key for key in values if group[key] is not values[key]}
             else:  # what only this script's hooks set is an edit, and stays
                 group.update({key: values[key] for key in self.set_at_start & values.keys()})
-        as_saved = not (self.options.get("fresh") or self.options.get("rename"))
-        if restored and as_saved and _searched.has_start_hooks(trainer):
-            rank = trainer.global_rank if trainer.global_rank < restored.world_size else 0
-            load_into(trainer.lightning_module, restored, subtree="model", rank=rank)
+        if _searched.has_start_hooks(trainer):
+            self.driver.restore_again("model")
         if not self.loaders.reloads:
             self.datasets.fill("train", [feed.given for feed in self.loaders.feeds])
             self.datasets.fill("val", flatten(trainer, trainer.val_dataloaders))
@@ -287,3 +293,4 @@ class Fit:
             self.closed = True
             self._count_step()
         self.run.close()
+        self.job.note_end(self.run)

@@ -7,7 +7,6 @@ and a resumed DDP is taken through a first iteration of zeros before it meets re
 """
 
 import gc
-import warnings
 import weakref
 from typing import Any
 
@@ -15,17 +14,20 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from .._errors import WaypostWarning
+from .._encode import Encoder
 from . import _internals
 
 # Indices into the reducer's parameters.
 _orders: weakref.WeakKeyDictionary[Any, list[int]] = weakref.WeakKeyDictionary()
 # A list, since all ranks must replay in the same sequence.
 _restored: list[weakref.ref[Any]] = []
-_inner: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+# For a module that is listed without its wrapper, the wrappers found at the latest search.
+_outer: weakref.WeakKeyDictionary[Any, list[weakref.ref[Any]]] = weakref.WeakKeyDictionary()
+# The modules that have been searched for since their run began to train.
+_settled: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
-def regroups(module: Any) -> bool:
+def _regroups(module: Any) -> bool:
     return (
         isinstance(module, DistributedDataParallel)
         and hasattr(module, "reducer")
@@ -34,20 +36,31 @@ def regroups(module: Any) -> bool:
     )
 
 
-def _wrappers_in(module: Any) -> list[Any]:
-    if not (dist.is_available() and dist.is_initialized()):
-        return []
-    return [child for child in module.modules() if regroups(child)]
+def _has_many_ranks() -> bool:
+    return dist.is_available() and dist.is_initialized() and dist.get_world_size() > 2
 
 
-def has_wrapper(module: Any) -> bool:
-    """Whether a DDP that regroups holds it. A module does not know, so this searches, once."""
-    if not (dist.is_available() and dist.is_initialized() and dist.get_world_size() > 2):
-        return False
-    if module not in _inner:
-        wrappers = [o for o in gc.get_objects() if issubclass(type(o), DistributedDataParallel)]
-        _inner[module] = any(regroups(each) and each.module is module for each in wrappers)
-    return _inner[module]
+def _search(module: Any) -> list[weakref.ref[Any]]:
+    """The wrappers that reduce a parameter of this module, which does not know of them."""
+    own = {id(each) for each in module.parameters() if each.requires_grad}
+    found = [
+        weakref.ref(each)
+        for each in (gc.get_objects() if own else ())
+        if issubclass(type(each), DistributedDataParallel)
+        and _regroups(each)
+        and not own.isdisjoint(map(id, each.parameters()))
+    ]
+    if found:
+        gc.collect()  # a discarded wrapper may linger on some ranks only
+    return found
+
+
+def _wrappers_of(module: Any, *, search: bool) -> list[Any]:
+    if inner := [child for child in module.modules() if _regroups(child)]:
+        return inner
+    if search:
+        _outer[module] = _search(module)
+    return [wrapper for each in _outer.get(module, ()) if (wrapper := each()) is not None]
 
 
 def _ready_times(wrapper: Any) -> list[int]:
@@ -62,12 +75,32 @@ def _order_of(wrapper: Any) -> list[int]:
     return _orders.get(wrapper, [])
 
 
-def orders_in(module: Any) -> list[list[int]]:
-    return [_order_of(wrapper) for wrapper in _wrappers_in(module)]
+def orders_in(module: Any, walk: Encoder) -> list[list[int]]:
+    """Refuses those that a resume could not replay."""
+    if not _has_many_ranks():
+        return []
+    # A search is slow, so there is one as the run opens, and one at its first save.
+    is_first_save = walk.training and module not in _settled
+    (_settled.add if walk.training else _settled.discard)(module)
+    had_none = _outer.get(module) == []
+    wrappers = _wrappers_of(module, search=is_first_save or not walk.training)
+    obstacles = [*filter(None, map(_obstacle, wrappers))]
+    if is_first_save and had_none and wrappers and _outer[module]:
+        obstacles.append("was made after the run opened")
+    if obstacles:
+        walk.path.append("gradient_order")
+        walk.refuse_later(
+            f"its DistributedDataParallel {obstacles[0]}, so a resume would add up gradients in "
+            "another order. With find_unused_parameters=True and no static_graph, the order "
+            "never changes"
+        )
+        walk.path.pop()
+    return [_order_of(wrapper) for wrapper in wrappers]
 
 
 def recall(module: Any, orders: list[list[int]]) -> None:
-    for wrapper, order in zip(_wrappers_in(module), orders, strict=False):
+    wrappers = _wrappers_of(module, search=True) if _has_many_ranks() else []
+    for wrapper, order in zip(wrappers, orders, strict=False):
         times = _ready_times(wrapper)
         if not any(times) and sorted(order) == list(range(len(times))):
             _orders[wrapper] = order
@@ -79,40 +112,29 @@ def replay() -> None:
     """Collective, so it waits until all ranks have agreed on the checkpoint."""
     while _restored:
         wrapper = _restored.pop(0)()
-        if wrapper is not None and not any(_ready_times(wrapper)):
+        if wrapper is not None and not any(_ready_times(wrapper)) and not _obstacle(wrapper):
             _replay(wrapper)
 
 
-def _obstacle(wrapper: Any, parameters: list[Any], sparse: list[bool]) -> str | None:
+def _obstacle(wrapper: Any) -> str | None:
     if wrapper.static_graph or wrapper.mixed_precision is not None:
-        return "static_graph or mixed_precision"
-    if any(sparse):
-        return "sparse gradients"
+        return "has static_graph or mixed_precision"
     states = _internals.communication_hook_states(wrapper)
     if any(state is not None and not isinstance(state, dist.ProcessGroup) for state in states):
-        return "a communication hook with state"
-    if any(map(_internals.has_gradient_hooks, parameters)):
-        return "hooks on its parameters"
+        return "has a communication hook with state"
     return None
 
 
 def _replay(wrapper: Any) -> None:
     parameters, sparse = _internals.reduced_parameters(wrapper)
-    if obstacle := _obstacle(wrapper, parameters, sparse):
-        warnings.warn(
-            f"This DistributedDataParallel has {obstacle}, so its first steps after a resume add "
-            "up gradients in another order, and the last bits may differ from an uninterrupted "
-            "run. With find_unused_parameters=True and no static_graph, the order never changes.",
-            WaypostWarning,
-            stacklevel=4,
-        )
-        return
     gradients = [parameter.grad for parameter in parameters]
     for parameter in parameters:
         parameter.grad = None
     wrapper.reducer.prepare_for_forward()
     wrapper.reducer.prepare_for_backward([])
     for index in _orders[wrapper]:
-        parameters[index].backward(torch.zeros_like(parameters[index]))
+        zeros = torch.zeros_like(parameters[index])
+        with _internals.without_gradient_hooks(parameters[index]):
+            parameters[index].backward(zeros.to_sparse(1) if sparse[index] else zeros)
     for parameter, gradient in zip(parameters, gradients, strict=True):
         parameter.grad = gradient

@@ -1,6 +1,8 @@
 """Every private name of torch that Waypost uses. Tested with 2.4 and 2.13."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -42,8 +44,18 @@ def sparse_parts(tensor: torch.Tensor) -> list[tuple[str, torch.Tensor]]:
     return [("indices", tensor._indices()), ("values", tensor._values())]
 
 
-def has_gradient_hooks(tensor: torch.Tensor) -> bool:
-    return bool(tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
+@contextmanager
+def without_gradient_hooks(tensor: torch.Tensor) -> Iterator[None]:
+    """Autograd holds the same dicts, so they are emptied in place."""
+    tables = (tensor._backward_hooks, tensor._post_accumulate_grad_hooks)
+    held = [(table, dict(table)) for table in tables if table]
+    for table, _ in held:
+        table.clear()
+    try:
+        yield
+    finally:
+        for table, hooks in held:
+            table.update(hooks)
 
 
 def own_parameters(module: nn.Module) -> dict[str, Any]:

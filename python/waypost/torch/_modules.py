@@ -122,14 +122,8 @@ def encode(wrapped: nn.Module, walk: Encoder, defer: bool) -> Node:
         for key, value in metadata.items()
     }
     detail: dict[str, Node] = {"_metadata": Tagged("OrderedDict", plain)}
-    if orders := _buckets.orders_in(wrapped):
+    if orders := _buckets.orders_in(wrapped, walk):
         detail["gradient_orders"] = orders
-    elif _buckets.has_wrapper(wrapped):
-        walk.doubts.append(
-            f"{walk.where()} is listed without its DistributedDataParallel wrapper, so a resume "
-            "adds up gradients in another order, and the last bits may differ. List the wrapper "
-            "itself: the tensors keep their names."
-        )
     return Tagged("OrderedDict", items, detail)
 
 

@@ -95,28 +95,30 @@ def _hooks(trainer: Any, training: "Training") -> Iterator[str]:
 
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="waypost-"))
-        wrappers: dict[str, Callable[..., Any]] = {
-            "get_train_dataloader": training.get_train_dataloader,
-            "set_initial_training_values": training.set_initial_training_values,
-            "get_batch_samples": training.get_batch_samples,
-            "_maybe_log_save_evaluate": training.log_save_evaluate,
-            "_evaluate": training.evaluate,
-            "_save_checkpoint": training.saves.save_checkpoint,
-            "_load_best_model": training.saves.load_best_model,
-            "_load_optimizer_and_scheduler": open_run,
-            "_load_from_checkpoint": _skip,
-            "_load_rng_state": _skip,
-            "_load_callback_state": _skip,
-        }
+        methods = replaced(
+            trainer,
+            get_train_dataloader=training.get_train_dataloader,
+            set_initial_training_values=training.set_initial_training_values,
+            get_batch_samples=training.get_batch_samples,
+            _maybe_log_save_evaluate=training.log_save_evaluate,
+            _evaluate=training.evaluate,
+            _save_checkpoint=training.saves.save_checkpoint,
+            _load_best_model=training.saves.load_best_model,
+            _load_optimizer_and_scheduler=open_run,
+            _load_from_checkpoint=_skip,
+            _load_rng_state=_skip,
+            _load_callback_state=_skip,
+        )
+        stack.enter_context(methods)
         if hasattr(trainer, "_init_training_state"):  # 5.0 has one long method, in the right order
-            wrappers["_init_training_state"] = prepare_first
-        stack.enter_context(replaced(trainer, **wrappers))
-        events: dict[str, Callable[..., Any]] = {
-            "on_train_begin": training.begin_training,
-            "on_substep_end": training.end_substep,
-            "on_save": training.saves.put_off,
-        }
-        stack.enter_context(replaced(trainer.callback_handler, **events))
+            stack.enter_context(replaced(trainer, _init_training_state=prepare_first))
+        events = replaced(
+            trainer.callback_handler,
+            on_train_begin=training.begin_training,
+            on_substep_end=training.end_substep,
+            on_save=training.saves.put_off,
+        )
+        stack.enter_context(events)
         # The loader is in its place already. In older releases, no method decides how to skip.
         stack.enter_context(replaced(transformers.trainer, skip_first_batches=training.data.skip))
         yield folder

@@ -10,7 +10,6 @@ import torch
 
 from .._driver import Driver, get_generators, set_generators
 from ._progress import Progress, any_handles
-from ._saves import load_weights
 
 
 def _fingerprint(model: Any) -> list[int]:
@@ -37,8 +36,8 @@ class Restored:
         return bool(self.trainer.accelerator.reduce(changed.int().to(self.trainer.args.device)))
 
     def put_back(self, driver: Driver) -> None:
-        if (restored := driver.run.restored) and self._weights_changed():
-            load_weights(self.trainer, restored)
+        if self._weights_changed():
+            driver.restore_again("model")
         for parameter, requires_grad, gradient in self.parameters:
             parameter.requires_grad, parameter.grad = requires_grad, gradient
         for group, saved in zip(self.trainer.optimizer.param_groups, self.groups, strict=False):

@@ -14,10 +14,6 @@ from ._options import best_rule
 from ._progress import any_handles
 
 
-def load_weights(trainer: Any, checkpoint: Checkpoint) -> None:
-    load_into(trainer.model, checkpoint, subtree="model", rank=trainer.args.process_index)
-
-
 class Saves:
     """A save that the Trainer asks for waits until its step is complete, as does ``on_save``."""
 
@@ -96,6 +92,8 @@ class Saves:
 
     def load_best_model(self, base: Callable[[], None]) -> None:
         if found := self.find_best():
-            load_weights(self.trainer, found)
+            load_into(
+                self.trainer.model, found, subtree="model", rank=self.trainer.args.process_index
+            )
         else:
             base()  # it is from before the run was taken over

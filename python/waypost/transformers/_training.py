@@ -12,6 +12,7 @@ from .._errors import MismatchError
 from .._inexact import Inexact
 from .._log import logger
 from .._options import best_rules
+from .._reruns import Job
 from . import _internals, _takeover
 from ._loader import exact_loader
 from ._options import with_arguments, with_searched
@@ -31,9 +32,15 @@ class Training(transformers.TrainerCallback):  # type: ignore[misc]
         self.data = Position(self.args, not Inexact(options.get("inexact")).covers("data"))
         self.progress = Progress(trainer)
         self.saves = Saves(trainer)
+        self.job = Job(self._job_parts)
         self.restored: Restored | None = None
         """What is put back once the Trainer has reached the place of the save."""
         self.epoch_ended = self.interrupted = self.must_stop = False
+
+    def _job_parts(self) -> dict[str, Any]:
+        args = self.args
+        settings = args.learning_rate, args.weight_decay, args.warmup_steps, args.lr_scheduler_type
+        return {"data": self.trainer.train_dataset, "arguments": [*settings, args.seed]}
 
     def __enter__(self) -> Self:
         self.trainer.callback_handler.callbacks.insert(0, self)
@@ -43,6 +50,8 @@ class Training(transformers.TrainerCallback):  # type: ignore[misc]
         self.trainer.remove_callback(self)
         if error and self.trainer.run:
             self.trainer.run.abandon()
+        elif self.trainer.run:
+            self.job.note_end(self.trainer.run)
 
     def get_train_dataloader(self, base: Callable[[], Any]) -> Any:
         self.data.loader = exact_loader(base(), self.trainer)
@@ -80,7 +89,7 @@ class Training(transformers.TrainerCallback):  # type: ignore[misc]
             self.finished = self._has_finished()
             self.restored = Restored(trainer, progress)
         if self.finished:
-            self.driver.tell_finished(self.step, "output_dir or directory")
+            self.driver.tell_finished(self.job, self.step, "output_dir or directory")
             return int(self.epoch_limit * self.steps_per_epoch)
         steps = self.data.batches // self.args.gradient_accumulation_steps
         return int(self.data.epoch * self.steps_per_epoch + steps)

@@ -383,6 +383,34 @@ def start_ranks():
     return child
 
 
+def pretend_to_run(trainer, name):
+    """These strategies need a GPU, so the refusal meets one that only passes for their kind."""
+    own, kind = type(trainer.strategy), getattr(pl.strategies, name)
+
+    class Pretends(pl.Callback):
+        def setup(self, trainer, pl_module, stage):
+            trainer.strategy.__class__ = type(name, (own,), {"__class__": kind})
+
+    trainer.callbacks.insert(0, Pretends())
+
+
+def fit_folds(folder, record, folds):
+    points = torch.utils.data.TensorDataset(torch.arange(12), torch.randn(12, 4))
+    first, last = (torch.utils.data.Subset(points, range(at, at + 8)) for at in (0, 4))
+    odd, even = (
+        {"sampler": torch.utils.data.SubsetRandomSampler(range(at, 12, 2))} for at in (1, 0)
+    )
+    choices = [(first, {}, 0.1), (last, {}, 0.1), (first, {}, 0.2)]
+    choices += [(points, odd, 0.1), (points, even, 0.1)]
+    for dataset, order, rate in (copy.deepcopy(choices[fold]) for fold in folds):
+        module = Tuned(record, None)
+        module.lr = rate
+        trainer = pl.Trainer(
+            max_epochs=1, callbacks=[WaypostCheckpoint(folder / "run")], logger=False
+        )
+        trainer.fit(module, DataLoader(dataset, 4, **order))
+
+
 def job(
     folder,
     record,
@@ -403,8 +431,11 @@ def job(
     release=None,
     all_ranks=False,
     validate_best=False,
+    unreachable=None,
     **options,
 ):
+    if "folds" in options:
+        return fit_folds(folder, record, options["folds"])
     if options.get("devices") == 2 and not start_ranks() and not all_ranks:
         record = lambda *_: None  # noqa: E731
     pl.seed_everything(0)
@@ -433,6 +464,8 @@ def job(
         enable_model_summary=False,
         **{"max_epochs": 3, **options},
     )
+    if unreachable:
+        pretend_to_run(trainer, unreachable)
     data = Data(data, workers, batch_size)
     if tune:
         pl.tuner.Tuner(trainer).lr_find(module, data, min_lr=1e-4, max_lr=0.01, num_training=15)

@@ -181,6 +181,26 @@ def test_a_fit_that_ended_goes_on_as_a_longer_one_would(jobs, tmp_path, shorter,
     assert parts[0].of("batch") + parts[1].of("batch", "weights") == straight.of("batch", "weights")
 
 
+@pytest.mark.parametrize(
+    ("folds", "other"),
+    [([0, 0], None), ([0, 1], "data"), ([3, 4], "data"), ([0, 2], "optimizer settings")],
+)
+def test_a_second_fit_in_one_folder_is_refused_unless_it_is_the_same(jobs, tmp_path, folds, other):
+    outcome = jobs.run(tmp_path, 1 if other else 0, folds=folds)
+    assert (f"with other {other}." if other else "nothing is trained") in outcome.output
+    assert steps_saved(tmp_path) == [2]
+
+
+@pytest.mark.parametrize(
+    ("first", "then"), [({"fresh": "data"},) * 2, ({}, {"rename": {"model/*": "model/*"}})]
+)
+def test_start_hooks_do_not_undo_a_resume_with_fresh_or_rename(jobs, tmp_path, first, then):
+    options = {"model": "Hooked", "data": "plain"}
+    killed = jobs.killed(tmp_path, 7, run={"every_steps": 1} | first, **options)
+    resumed = jobs.run(tmp_path, run=then, **options)
+    assert killed.work[:-1] + resumed.work == jobs.straight(tmp_path, **options).work
+
+
 def test_a_training_average_covers_the_batches_before_a_resume(jobs, tmp_path):
     jobs.killed(tmp_path, 12)
     assert jobs.run(tmp_path).of("metrics") == jobs.straight(tmp_path).of("metrics")
@@ -294,6 +314,8 @@ def test_a_fast_dev_run_leaves_no_checkpoint(jobs, tmp_path):
     [
         ({"run": {"keep_lats": 1}}, "keep_lats is not an option"),
         ({"release": "2.3.3"}, "lightning 2.3.3 is too old"),
+        ({"unreachable": "FSDPStrategy"}, "Use ModelParallelStrategy"),
+        ({"unreachable": "DeepSpeedStrategy"}, "Use ModelCheckpoint with it"),
     ],
 )
 def test_what_could_not_be_resumed_is_refused_before_training(jobs, tmp_path, options, message):

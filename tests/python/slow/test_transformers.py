@@ -185,6 +185,12 @@ def test_a_finished_run_trains_no_further(jobs, tmp_path, options):
     assert "nothing is trained" in again.output and "nothing is trained" not in first.output
 
 
+@pytest.mark.parametrize(("folds", "status"), [([0, 0], 0), ([0, 1], 1)])
+def test_a_second_job_in_one_folder_is_refused_unless_it_is_the_same(jobs, tmp_path, folds, status):
+    output = jobs.run(tmp_path, status, folds=folds).output
+    assert ("with other data." if status else "nothing is trained") in output
+
+
 def test_the_best_model_is_loaded_at_the_end_and_the_last_is_kept(jobs, tmp_path):
     options = {"save_strategy": "epoch", "save_total_limit": 1, "load_best_model_at_end": True}
     options |= {"run": {}, "callbacks": ["Weights"]}
@@ -319,6 +325,7 @@ def test_a_trainer_that_resumes_in_another_place_is_stopped(jobs, tmp_path):
         ({"run": {"keep_lats": 1}}, "keep_lats is not an option"),
         ({"ignore_data_skip": True}, "with ignore_data_skip"),
         ({"model": "split"}, "with tensor parallelism"),
+        ({"model": "deepspeed"}, "with DeepSpeed"),
         ({"resume_from": "checkpoint-5"}, "checkpoint-5"),
     ],
 )

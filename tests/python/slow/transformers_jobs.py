@@ -307,6 +307,13 @@ def join_ranks(args):
         assert all(os.wait()[1] == 0 for _ in range(1, args.world_size))
 
 
+def train_folds(folder, folds):
+    rows = list(Texts(8))
+    for fold in folds:
+        args = transformers.TrainingArguments(str(folder), max_steps=1, use_cpu=True)
+        waypost.transformers.Trainer(Plain(), args, train_dataset=rows[fold::2]).train()
+
+
 def job(
     folder,
     record,
@@ -322,6 +329,8 @@ def job(
     ranks=2,
     **options,
 ):
+    if "folds" in options:
+        return train_folds(folder, options["folds"])
     if "ddp_backend" in options and start_ranks(ranks):
         record = lambda *_: None  # noqa: E731
     if options.get("fsdp"):
@@ -358,6 +367,8 @@ def job(
         trainer.add_callback(transformers.EarlyStoppingCallback(patience))
     if model == "split":
         trainer.model._tp_size = 2
+    if model == "deepspeed":  # which is not installed
+        trainer.is_deepspeed_enabled = True
     if model == "plain":
         trainer.compute_metrics, trainer.args.metric_for_best_model = None, None
     trainer.record, trainer.kill_after, trainer.terminate_in = record, kill_after, terminate_in

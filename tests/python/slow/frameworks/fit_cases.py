@@ -284,6 +284,17 @@ def test_a_fit_that_stopped_early_stays_stopped_until_it_is_given_more_patience(
     assert attempt(2, 3)[0] == 4
 
 
+def test_another_fold_in_the_same_folder_is_refused(folder):
+    def train(rows):
+        model = plain_model()
+        model.fit(ROWS[rows], LABELS[rows], callbacks=[Callback(folder, model)], verbose=0)
+        return bits(model)
+
+    assert train(slice(12)) == train(slice(12))
+    with pytest.raises(waypost.UsageError, match="with other data"):
+        train(slice(12, 24))
+
+
 def test_a_time_limit_begins_again_and_its_stop_loses_nothing(folder):
     class Limit(keras.callbacks.Callback):
         def on_train_begin(self, logs=None):
