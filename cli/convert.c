@@ -57,8 +57,8 @@ const cli_command cli_convert_command = {
         "ending names: .safetensors, .npz, or otherwise a Waypost checkpoint folder. DST appears "
         "whole or not at all. What the format cannot hold is refused or reported.\n"
         "A pattern is a name, a wildcard with *, ? and [a-z], or re: and a regular expression. "
-        "It matches a whole name, and a name may be a branch's. Every pattern sees the names of "
-        "SRC, within the subtree; one that matches nothing is an error.",
+        "It matches a whole name, and a plain name also takes its branch. Patterns see the names "
+        "of SRC within the subtree. One that matches nothing is an error.",
     .parameters =
         (const cli_parameter[]){
             {.name = "SRC",

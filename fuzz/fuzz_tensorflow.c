@@ -1,7 +1,6 @@
 /* The input is a u16 size, a data file of that size, then one block of an index with its
  * compression byte. The rest of the index is built here, so that its checksums hold. */
 #include "base/buffer.h"
-#include "source/tensorflow/crc32c.h"
 #include "source/tensorflow/table.h"
 #include "support.h"
 

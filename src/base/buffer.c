@@ -79,13 +79,16 @@ void wp_buffer_integer(wp_buffer *buffer, int64_t value) {
     wp_buffer_add(buffer, digits + at, sizeof digits - at);
 }
 
-void wp_buffer_hex(wp_buffer *buffer, const void *data, size_t size) {
+void wp_hex_write(char *digits, const void *data, size_t size) {
     const unsigned char *bytes = data;
-    char *room = extend(buffer, size * 2);
-    for (size_t i = 0; room && i < size; i++) {
-        room[2 * i] = "0123456789abcdef"[bytes[i] >> 4U];
-        room[2 * i + 1] = "0123456789abcdef"[bytes[i] & 15U];
+    for (size_t i = 0; digits && i < size; i++) {
+        digits[2 * i] = "0123456789abcdef"[bytes[i] >> 4U];
+        digits[2 * i + 1] = "0123456789abcdef"[bytes[i] & 15U];
     }
+}
+
+void wp_buffer_hex(wp_buffer *buffer, const void *data, size_t size) {
+    wp_hex_write(extend(buffer, size * 2), data, size);
 }
 
 void wp_buffer_truncate(wp_buffer *buffer, size_t size) {
@@ -143,6 +146,11 @@ void *wp_arena_copy(wp_arena *arena, const void *data, size_t size) {
 
 char *wp_arena_text(wp_arena *arena, const char *text) {
     return wp_arena_copy(arena, text, strlen(text));
+}
+
+wp_status wp_arena_keep(wp_arena *arena, const char *text, const char **out, wp_error *error) {
+    *out = text ? wp_arena_text(arena, text) : NULL;
+    return text && !*out ? WP_OUT_OF_MEMORY(error) : WP_OK;
 }
 
 void wp_arena_free(wp_arena *arena) {

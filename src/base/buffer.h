@@ -24,6 +24,9 @@ const char *wp_buffer_string(const wp_buffer *buffer);
 wp_status wp_buffer_check(const wp_buffer *buffer, wp_error *error);
 void wp_buffer_free(wp_buffer *buffer);
 
+/* Writes two digits for each byte, and no NUL. */
+void wp_hex_write(char *digits, const void *data, size_t size);
+
 /* Makes room for `needed` items in the array that `items` points to. */
 wp_status wp_array_reserve(void *items, size_t *capacity, size_t needed, size_t item_bytes,
                            wp_error *error);
@@ -39,6 +42,8 @@ void *wp_arena_allocate(wp_arena *arena, size_t count, size_t item_bytes);
 /* The copy is followed by a NUL. */
 void *wp_arena_copy(wp_arena *arena, const void *data, size_t size);
 char *wp_arena_text(wp_arena *arena, const char *text);
+/* The same with a status. A `text` that is NULL stays so. */
+wp_status wp_arena_keep(wp_arena *arena, const char *text, const char **out, wp_error *error);
 void wp_arena_free(wp_arena *arena);
 
 #endif

@@ -14,6 +14,8 @@
 #define WP_GIB (UINT64_C(1) << 30U)
 #define WP_SECOND_NS INT64_C(1000000000)
 #define WP_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+/* For qsort: -1, 0 or 1. */
+#define WP_ORDER(a, b) (((a) > (b)) - ((a) < (b)))
 
 /* Both return false when the result passes INT64_MAX, so that it is also a valid file offset. */
 static inline bool wp_add(uint64_t a, uint64_t b, uint64_t *sum) {

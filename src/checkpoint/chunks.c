@@ -1,5 +1,6 @@
 #include "checkpoint/chunks.h"
 
+#include "base/checked.h"
 #include "base/error.h"
 #include "checkpoint/catalog.h"
 #include "format/stored.h"
@@ -178,10 +179,7 @@ done:
 static int compare_needs(const void *left, const void *right) {
     const need *a = left;
     const need *b = right;
-    if (a->file != b->file) {
-        return a->file < b->file ? -1 : 1;
-    }
-    return (a->at > b->at) - (a->at < b->at);
+    return a->file != b->file ? WP_ORDER(a->file, b->file) : WP_ORDER(a->at, b->at);
 }
 
 /* Runs the job if `status` is good, and frees it either way. */

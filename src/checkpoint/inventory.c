@@ -1,7 +1,7 @@
 #include "checkpoint/inventory.h"
 
 #include "base/error.h"
-#include "checkpoint/retire.h"
+#include "checkpoint/catalog.h"
 #include "policy/retention.h"
 
 #include <stdarg.h>

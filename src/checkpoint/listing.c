@@ -1,8 +1,8 @@
 /* Listing, pruning, pinning and annotating from outside a run. */
 #include "base/error.h"
+#include "checkpoint/catalog.h"
 #include "checkpoint/inventory.h"
 #include "checkpoint/opened.h"
-#include "checkpoint/retire.h"
 #include "checkpoint/spares.h"
 #include "os/anchor.h"
 #include "os/lock.h"

@@ -142,25 +142,21 @@ done:
     return status;
 }
 
-static int compare(size_t a, size_t b) {
-    return (a > b) - (a < b);
-}
-
 static int by_group(const void *left, const void *right) {
     const member *a = left;
     const member *b = right;
-    return a->group != b->group ? compare(a->group, b->group) : compare(a->rank, b->rank);
+    return a->group != b->group ? WP_ORDER(a->group, b->group) : WP_ORDER(a->rank, b->rank);
 }
 
 /* Wider elements go first, so that every tensor is aligned though the format allows no padding. */
 static int by_file(const void *left, const void *right) {
     const member *a = left;
     const member *b = right;
-    int order = compare(a->file, b->file);
+    int order = WP_ORDER(a->file, b->file);
     order = order ? order
-                  : compare(wp_dtype_bytes(b->leaf->node->tensor->dtype),
-                            wp_dtype_bytes(a->leaf->node->tensor->dtype));
-    return order ? order : compare(a->rank, b->rank);
+                  : WP_ORDER(wp_dtype_bytes(b->leaf->node->tensor->dtype),
+                             wp_dtype_bytes(a->leaf->node->tensor->dtype));
+    return order ? order : WP_ORDER(a->rank, b->rank);
 }
 
 static void place_members(packer *job) {

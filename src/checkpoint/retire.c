@@ -1,4 +1,5 @@
-#include "checkpoint/retire.h"
+/* Carrying out retention. */
+#include "checkpoint/catalog.h"
 
 #include "base/error.h"
 #include "policy/retention.h"
@@ -10,8 +11,7 @@ wp_status wp_keep_copy(const wp_keep *given, wp_arena *arena, wp_keep *out, wp_e
     WP_TRY(best ? WP_OK : WP_OUT_OF_MEMORY(error));
     out->best = best;
     for (size_t i = 0; i < out->best_count; i++) {
-        best[i].metric = wp_arena_text(arena, best[i].metric);
-        WP_TRY(best[i].metric ? WP_OK : WP_OUT_OF_MEMORY(error));
+        WP_TRY(wp_arena_keep(arena, best[i].metric, &best[i].metric, error));
     }
     return WP_OK;
 }

@@ -1,4 +1,5 @@
-#include "format/finite.h"
+/* Finding NaN and infinities in a tensor's bytes while they are hashed. */
+#include "format/tensor.h"
 
 /* Without its sign, a float's bits rise with its size. Infinity follows the largest number, if the
  * type has one, and all that follows is NaN. */

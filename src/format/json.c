@@ -236,10 +236,7 @@ wp_status wp_json_read_metrics(const json_t *value, const char *label, wp_arena 
     *metrics = read;
     *count = json_object_size(value);
     json_object_foreach((json_t *)value, name, number) {
-        read->name = wp_arena_text(arena, name);
-        if (!read->name) {
-            return WP_OUT_OF_MEMORY(error);
-        }
+        WP_TRY(wp_arena_keep(arena, name, &read->name, error));
         if (!wp_json_read_real(number, &read++->value)) {
             return wp_json_malformed(label, "list of metrics", error);
         }
@@ -259,11 +256,7 @@ void wp_envelope_begin(wp_buffer *out) {
 wp_status wp_envelope_seal(wp_buffer *out, wp_error *error) {
     WP_TRY(wp_buffer_check(out, error));
     wp_hash hash = wp_hash_bytes(out->data + HASHED_FROM, out->size - HASHED_FROM);
-    for (size_t i = 0; i < sizeof hash.bytes; i++) {
-        char digits[3];
-        (void)snprintf(digits, sizeof digits, "%02x", hash.bytes[i]);
-        memcpy(out->data + HASH_AT + 2 * i, digits, 2);
-    }
+    wp_hex_write(out->data + HASH_AT, hash.bytes, sizeof hash.bytes);
     return WP_OK;
 }
 

@@ -54,7 +54,7 @@ static int compare_rivals(const void *left, const void *right) {
     const rival *b = right;
     int order = strcmp(a->leaf->name, b->leaf->name);
     order = order ? order : strcmp(a->keys, b->keys);
-    return order ? order : (a->leaf > b->leaf) - (a->leaf < b->leaf);
+    return order ? order : WP_ORDER(a->leaf, b->leaf);
 }
 
 static wp_status add_name(wp_leaves *leaves, const wp_leaf *leaf, size_t *existing,
@@ -84,10 +84,7 @@ static wp_status number_rivals(wp_leaves *leaves, rival *rivals, size_t count, w
             wp_buffer_printf(text, "%s~%zu", plain, ++number);
             WP_TRY(wp_buffer_check(text, error));
         } while (wp_table_get(&leaves->by_name, text->data, text->size) != WP_ABSENT);
-        leaf->name = wp_arena_text(&leaves->arena, text->data);
-        if (!leaf->name) {
-            return WP_OUT_OF_MEMORY(error);
-        }
+        WP_TRY(wp_arena_keep(&leaves->arena, text->data, &leaf->name, error));
     }
     wp_table_free(&leaves->by_name);
     for (size_t i = 0; i < leaves->count; i++) {

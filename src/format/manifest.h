@@ -3,8 +3,8 @@
 #define WP_FORMAT_MANIFEST_H
 
 #include "base/checked.h"
-#include "format/finite.h"
 #include "format/json.h"
+#include "format/tensor.h"
 
 #define WP_MANIFEST_LIMIT_BYTES (2 * WP_GIB)
 /* Smaller files are not worth sharing their fate with another checkpoint. */

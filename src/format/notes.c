@@ -14,11 +14,11 @@ wp_status wp_notes_read(const char *text, size_t size, const char *label, wp_are
     const char *damage = json_string_value(json_object_get(root, "damage"));
     out->sets_pin = json_is_boolean(json_object_get(root, "pinned"));
     out->pinned = json_is_true(json_object_get(root, "pinned"));
-    out->damage = damage ? wp_arena_text(arena, damage) : NULL;
-    wp_status status = damage && !out->damage
-                           ? WP_OUT_OF_MEMORY(error)
-                           : wp_json_read_metrics(json_object_get(root, "metrics"), label, arena,
-                                                  &out->metrics, &out->metric_count, error);
+    wp_status status = wp_arena_keep(arena, damage, &out->damage, error);
+    if (status == WP_OK) {
+        status = wp_json_read_metrics(json_object_get(root, "metrics"), label, arena, &out->metrics,
+                                      &out->metric_count, error);
+    }
     json_decref(root);
     return status;
 }

@@ -7,12 +7,29 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-/* Dimensions of 0 count as 1, so that strides cannot overflow either. */
-static bool shape_fits(int ndim, const int64_t *shape, uint64_t size) {
-    for (int d = 0; d < ndim; d++) {
-        if (shape[d] < 0 || !wp_multiply(size, wp_max(shape[d], 1), &size)) {
+/* An empty array's other dimensions must not overflow either, since strides come from them. */
+bool wp_shape_bytes(int ndim, const int64_t *shape, uint64_t item_bytes, uint64_t *size_bytes) {
+    bool empty = false;
+    for (int i = 0; i < ndim; i++) {
+        empty = empty || shape[i] == 0;
+        if (shape[i] < 0 || !wp_multiply(item_bytes, wp_max((uint64_t)shape[i], 1), &item_bytes)) {
             return false;
         }
+    }
+    *size_bytes = empty ? 0 : item_bytes;
+    return true;
+}
+
+bool wp_axes_are_valid(const uint8_t *axes, int count) {
+    if (!axes || count < 1 || count > WP_MAX_DIMS) {
+        return false;
+    }
+    bool seen[WP_MAX_DIMS] = {0};
+    for (int i = 0; i < count; i++) {
+        if (axes[i] >= count || seen[axes[i]]) {
+            return false;
+        }
+        seen[axes[i]] = true;
     }
     return true;
 }
@@ -21,7 +38,8 @@ static wp_status check_shard(const wp_tensor *tensor, wp_error *error) {
     if (tensor->dtype == WP_OPAQUE || (tensor->ndim && (!tensor->full_shape || !tensor->start))) {
         return WP_FAIL(error, WP_INVALID, "A shard needs a known dtype, full_shape and start.");
     }
-    bool fits = shape_fits(tensor->ndim, tensor->full_shape, wp_dtype_bytes(tensor->dtype));
+    bool fits = wp_shape_bytes(tensor->ndim, tensor->full_shape, wp_dtype_bytes(tensor->dtype),
+                               &(uint64_t){0});
     for (int d = 0; fits && d < tensor->ndim; d++) {
         fits = wp_within(tensor->start[d], tensor->shape[d], tensor->full_shape[d]);
     }
@@ -37,7 +55,8 @@ wp_status wp_tensor_check(const wp_tensor *tensor, wp_error *error) {
         return WP_FAIL(error, WP_INVALID, "A tensor needs a shape of 0 to %d dimensions, not %d.",
                        WP_MAX_DIMS, tensor->ndim);
     }
-    if (!shape_fits(tensor->ndim, tensor->shape, wp_dtype_bytes(tensor->dtype))) {
+    if (!wp_shape_bytes(tensor->ndim, tensor->shape, wp_dtype_bytes(tensor->dtype),
+                        &(uint64_t){0})) {
         return WP_FAIL(error, WP_INVALID, "The shape %s is negative or too large.",
                        wp_shape_format(tensor->ndim, tensor->shape, text));
     }

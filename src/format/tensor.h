@@ -3,9 +3,16 @@
 #define WP_FORMAT_TENSOR_H
 
 #include "base/buffer.h"
+#include "base/kernels.h"
+#include "waypost.h"
 
 /* Refuses a view that is malformed, or whose size does not fit 63 bits. */
 wp_status wp_tensor_check(const wp_tensor *tensor, wp_error *error);
+
+/* False if a dimension is negative or the others are too large to address together. */
+bool wp_shape_bytes(int ndim, const int64_t *shape, uint64_t item_bytes, uint64_t *size_bytes);
+/* Whether each axis is listed once. */
+bool wp_axes_are_valid(const uint8_t *axes, int count);
 
 /* The rest take a checked tensor. */
 uint64_t wp_tensor_bytes(const wp_tensor *tensor);
@@ -50,5 +57,11 @@ void wp_box_copy(const wp_box *box, size_t item_bytes, char *target, const int64
 
 /* Copies whole elements from a range of the C-order bytes of a tensor in host memory. */
 void wp_tensor_gather(const wp_tensor *tensor, uint64_t offset, uint64_t size, void *target);
+
+/* The worst that some values hold. As bits, each includes the one before. */
+enum { WP_FINITE = 0U, WP_HAS_INFINITY = 1U, WP_HAS_NAN = 3U };
+
+/* Hashes whole elements as wp_hash_bytes does, and says what they hold. */
+wp_hash wp_hash_values(wp_dtype dtype, const void *data, size_t size, unsigned *holds);
 
 #endif

@@ -138,8 +138,9 @@ static void adopt(wp_node *parent, wp_node *child, size_t index) {
     }
 }
 
-static wp_status add_item(wp_node *parent, bool keyed, wp_item item, wp_error *error) {
-    wp_status status = WP_OK;
+static wp_status add_item(wp_node *parent, bool keyed, wp_item item, wp_status status,
+                          wp_error *error) {
+    WP_CHECK(status);
     if (!parent || !item.value || (keyed && !item.key)) {
         WP_CHECK(WP_OUT_OF_MEMORY(error));
     }
@@ -163,11 +164,17 @@ done:
 }
 
 wp_status wp_node_append(wp_node *sequence, wp_node *value, wp_error *error) {
-    return add_item(sequence, false, (wp_item){NULL, value}, error);
+    return add_item(sequence, false, (wp_item){NULL, value}, WP_OK, error);
 }
 
 wp_status wp_node_insert(wp_node *dict, wp_node *key, wp_node *value, wp_error *error) {
-    return add_item(dict, true, (wp_item){key, value}, error);
+    return add_item(dict, true, (wp_item){key, value}, WP_OK, error);
+}
+
+wp_status wp_node_add(wp_node *parent, wp_node *key, wp_node *value, wp_status status,
+                      wp_error *error) {
+    return add_item(parent, parent && parent->kind == WP_DICT, (wp_item){key, value}, status,
+                    error);
 }
 
 wp_status wp_node_put(wp_node *dict, const char *key, wp_node *value, wp_error *error) {
@@ -204,19 +211,26 @@ static wp_status copy_items(const wp_node *node, wp_node *copy, wp_error *error)
             WP_TRY(wp_node_copy(node->items[i].key, &item.key, error));
         }
         wp_status status = wp_node_copy(node->items[i].value, &item.value, error);
-        if (status != WP_OK) {
-            wp_node_free(item.key);
-            return status;
-        }
-        WP_TRY(add_item(copy, node->kind == WP_DICT, item, error));
+        WP_TRY(wp_node_add(copy, item.key, item.value, status, error));
     }
     return WP_OK;
+}
+
+wp_status wp_node_copy_tag(const wp_node *node, wp_node **copy, wp_status status, wp_error *error) {
+    wp_node *detail = NULL;
+    WP_CHECK(*copy ? status : WP_OUT_OF_MEMORY(error));
+    WP_CHECK(node->detail ? wp_node_copy(node->detail, &detail, error) : WP_OK);
+    WP_CHECK(node->tag ? wp_node_set_tag(*copy, node->tag, detail, error) : WP_OK);
+    return WP_OK;
+done:
+    wp_node_free(*copy);
+    *copy = NULL;
+    return status;
 }
 
 wp_status wp_node_copy(const wp_node *node, wp_node **out, wp_error *error) {
     wp_status status = WP_OK;
     wp_node *copy = NULL;
-    wp_node *detail = NULL;
     *out = NULL;
     if (node->kind == WP_TENSOR) {
         WP_TRY(wp_node_new_tensor(node->tensor, &copy, error));
@@ -229,21 +243,12 @@ wp_status wp_node_copy(const wp_node *node, wp_node **out, wp_error *error) {
         }
     }
     if (wp_node_is_container(node)) {
-        WP_CHECK(copy_items(node, copy, error));
+        status = copy_items(node, copy, error);
     } else if (node->kind < WP_TENSOR && !holds_data(node->kind)) {
         memcpy(&copy->integer, &node->integer, sizeof copy->integer);
     }
-    if (node->detail) {
-        WP_CHECK(wp_node_copy(node->detail, &detail, error));
-    }
-    if (node->tag) {
-        WP_CHECK(wp_node_set_tag(copy, node->tag, detail, error));
-    }
     *out = copy;
-    return WP_OK;
-done:
-    wp_node_free(copy);
-    return status;
+    return wp_node_copy_tag(node, out, status, error);
 }
 
 wp_kind wp_node_kind(const wp_node *node) {

@@ -44,4 +44,12 @@ static inline bool wp_node_is_container(const wp_node *node) {
 /* Appends the node's path. The root's is empty. */
 void wp_node_write_path(const wp_node *node, wp_buffer *out);
 
+/* These go on only if `status` is good, and free the new nodes if it is not or if they fail. */
+
+/* Appends to a sequence, or with a key to a dict. */
+wp_status wp_node_add(wp_node *parent, wp_node *key, wp_node *value, wp_status status,
+                      wp_error *error);
+/* Gives `*copy`, which is NULL if memory ran out, the tag and detail of `node`. */
+wp_status wp_node_copy_tag(const wp_node *node, wp_node **copy, wp_status status, wp_error *error);
+
 #endif

@@ -91,11 +91,7 @@ static wp_status read_item(const json_t *item, const wp_tree_reading *reading, w
     }
     WP_TRY(wp_tree_read(json_array_get(item, 0), reading, &key, error));
     wp_status status = wp_tree_read(json_array_get(item, 1), reading, &value, error);
-    if (status != WP_OK) {
-        wp_node_free(key);
-        return status;
-    }
-    return wp_node_insert(container, key, value, error);
+    return wp_node_add(container, key, value, status, error);
 }
 
 /* The functions below may leave a node in `out` when they fail, or NULL when they succeed: the

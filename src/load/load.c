@@ -157,14 +157,7 @@ static wp_status check_read(const wp_piece_reader *pieces, const wp_read_as *rea
                             wp_error *error) {
     const wp_entry *entry = wp_reader_entry(pieces->reader, read->entry);
     const wp_tensor *target = &read->target;
-    if (!entry) {
-        return WP_FAIL(error, WP_INVALID, "%s has no entry %zu.", wp_reader_path(pieces->reader),
-                       read->entry);
-    }
-    WP_TRY(wp_tensor_check(target, error));
-    if ((target->flags & WP_INDIRECT) && !pieces->io.transfer) {
-        return WP_FAIL(error, WP_INVALID, "The target for %s needs wp_io.transfer.", entry->name);
-    }
+    WP_TRY(wp_reader_check_target(pieces->reader, read->entry, target, &pieces->io, error));
     if (read->axes && (entry->dtype == WP_OPAQUE || !wp_axes_are_valid(read->axes, entry->ndim))) {
         return WP_FAIL(error, WP_INVALID, "The axes of %s cannot be put in that order.",
                        entry->name);

@@ -118,7 +118,6 @@ wp_status wp_piece_reader_open(wp_piece_reader *pieces, wp_reader *reader, const
                                wp_error *error) {
     *pieces = (wp_piece_reader){.reader = reader};
     WP_TRY(wp_options_copy(&pieces->io, sizeof pieces->io, io, "wp_io", error));
-    pieces->io.struct_size = sizeof pieces->io;
     /* Pages that are never touched cost nothing. */
     pieces->uncast = malloc(2 * WP_PIECE_BYTES);
     if (!pieces->uncast) {
@@ -140,7 +139,7 @@ static wp_status read_uncast(wp_piece_reader *pieces, const wp_move *move, const
         .dtype = move->from->dtype, .ndim = box->ndim, .shape = box->shape, .data = host};
     wp_read read = wp_move_request(move, box->start, &target, dims);
     wp_io quiet = {.struct_size = sizeof quiet, .threads = pieces->io.threads};
-    return wp_reader_read_buffers(pieces->reader, &read, 1, &quiet, error);
+    return wp_reader_fill(pieces->reader, &read, 1, &quiet, true, error);
 }
 
 wp_status wp_piece_reader_read(wp_piece_reader *pieces, const wp_move *move, const wp_box *box,

@@ -308,10 +308,7 @@ done:
 static int compare_nominees(const void *left, const void *right) {
     const nominee *a = left;
     const nominee *b = right;
-    if (a->votes != b->votes) {
-        return a->votes > b->votes ? -1 : 1;
-    }
-    return (a->order > b->order) - (a->order < b->order);
+    return a->votes != b->votes ? WP_ORDER(b->votes, a->votes) : WP_ORDER(a->order, b->order);
 }
 
 static wp_status grant_effect(grant *g) {

@@ -134,7 +134,7 @@ int wp_numbers_compare(const char *a, const char *b) {
         size_t a_size = strspn(a, DIGITS);
         size_t b_size = strspn(b, DIGITS);
         if (a_size != b_size || !a_size) {
-            return (a_size > b_size) - (a_size < b_size);
+            return WP_ORDER(a_size, b_size);
         }
         int order = memcmp(a, b, a_size);
         if (order) {

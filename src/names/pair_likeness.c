@@ -53,8 +53,6 @@ typedef struct offers {
     size_t capacity;
 } offers;
 
-#define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
-
 uint64_t wp_loose_class(const wp_loose *loose) {
     uint64_t sum = 0;
     for (int d = 0; d < loose->entry->ndim; d++) {
@@ -118,17 +116,17 @@ static uint64_t series_of(const wp_loose *loose, size_t free_numbers) {
 static int compare_members(const void *left, const void *right) {
     const member *a = left;
     const member *b = right;
-    int order = ORDER(a->series, b->series);
+    int order = WP_ORDER(a->series, b->series);
     order = order ? order : wp_numbers_compare(a->loose->name, b->loose->name);
-    return order ? order : ORDER(a->loose, b->loose);
+    return order ? order : WP_ORDER(a->loose, b->loose);
 }
 
 static int compare_series(const void *left, const void *right) {
     const series *a = left;
     const series *b = right;
-    int order = ORDER(a->bucket, b->bucket);
+    int order = WP_ORDER(a->bucket, b->bucket);
     order = order ? order : wp_numbers_compare(a->members->loose->name, b->members->loose->name);
-    return order ? order : ORDER(a->members->loose, b->members->loose);
+    return order ? order : WP_ORDER(a->members->loose, b->members->loose);
 }
 
 static wp_status gather(wp_loose_list list, const round *r, crowd *out, wp_error *error) {
@@ -163,10 +161,10 @@ static wp_status gather(wp_loose_list list, const round *r, crowd *out, wp_error
 static int compare_offers(const void *left, const void *right) {
     const offer *a = left;
     const offer *b = right;
-    int order = ORDER(b->score, a->score);
-    order = order ? order : ORDER(a->distance, b->distance);
-    order = order ? order : ORDER(a->target, b->target);
-    return order ? order : ORDER(a->source, b->source);
+    int order = WP_ORDER(b->score, a->score);
+    order = order ? order : WP_ORDER(a->distance, b->distance);
+    order = order ? order : WP_ORDER(a->target, b->target);
+    return order ? order : WP_ORDER(a->source, b->source);
 }
 
 /* A matrix fits its own transposed place no better than its neighbour's, but their biases differ.

@@ -1,4 +1,5 @@
 /* Each source whose name ends like a target's votes for swapping the one prefix for the other. */
+#include "base/checked.h"
 #include "base/error.h"
 #include "names/match.h"
 #include "names/pairing.h"
@@ -137,10 +138,7 @@ static int compare_candidates(const void *left, const void *right) {
         return a->votes > b->votes ? -1 : 1;
     }
     /* Keeps each swap together, so that a model and its average are not mixed. */
-    if (a->swap != b->swap) {
-        return a->swap < b->swap ? -1 : 1;
-    }
-    return (a->source > b->source) - (a->source < b->source);
+    return a->swap != b->swap ? WP_ORDER(a->swap, b->swap) : WP_ORDER(a->source, b->source);
 }
 
 /* Layers numbered 0, 2, 4 and 0, 1, 2 share some endings by chance, but not most. */

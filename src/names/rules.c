@@ -47,20 +47,6 @@ static wp_status clauses_index(wp_clauses *clauses, const char *exact, wp_error 
     return WP_OK;
 }
 
-bool wp_axes_are_valid(const uint8_t *axes, int count) {
-    if (!axes || count < 1 || count > WP_MAX_DIMS) {
-        return false;
-    }
-    bool seen[WP_MAX_DIMS] = {0};
-    for (int i = 0; i < count; i++) {
-        if (axes[i] >= count || seen[axes[i]]) {
-            return false;
-        }
-        seen[axes[i]] = true;
-    }
-    return true;
-}
-
 static const char *rule_problem(const wp_rule *rule) {
     if ((rule->axes || rule->axis_count) && !wp_axes_are_valid(rule->axes, rule->axis_count)) {
         return "must list each axis once, counting from 0, as in 3,2,0,1";
@@ -109,7 +95,6 @@ done:
 wp_status wp_rules_add(wp_rules *rules, const wp_rule *given, wp_error *error) {
     wp_rule rule = {0};
     WP_TRY(wp_options_copy(&rule, sizeof rule, given, "wp_rule", error));
-    rule.struct_size = sizeof rule;
     rule.cast = rule.cast || rule.dtype;
     return clauses_add(rules, &rules->changes, &rule, error);
 }

@@ -3,6 +3,7 @@
 #define WP_NAMES_RULES_H
 
 #include "base/table.h"
+#include "format/tensor.h"
 #include "names/pattern.h"
 
 /* What a rule can set. Each is decided apart from the others. */
@@ -77,8 +78,6 @@ wp_status wp_resolver_change(wp_resolver *resolver, const char *name, const wp_e
 /* Whether a rule has this effect on a tensor, or on a value, that it matches. */
 bool wp_clause_affects(const wp_clause *clause, wp_effect effect, const char *name,
                        const wp_entry *entry);
-/* Whether each axis is listed once. */
-bool wp_axes_are_valid(const uint8_t *axes, int count);
 /* The order in which a rule, or NULL, puts `ndim` axes. */
 void wp_rule_axes(const wp_rule *rule, int ndim, uint8_t axes[WP_MAX_DIMS]);
 /* Booleans, integers, floats, complex numbers and opaque bytes each have one value. */

@@ -268,10 +268,7 @@ static wp_status add_names(wp_folder_names *out, const char *records, size_t siz
         at += record->d_reclen;
         if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0) {
             WP_TRY(WP_RESERVE(out->names, out->capacity, out->count + 1, error));
-            out->names[out->count] = wp_arena_text(&out->arena, name);
-            if (!out->names[out->count]) {
-                return WP_OUT_OF_MEMORY(error);
-            }
+            WP_TRY(wp_arena_keep(&out->arena, name, &out->names[out->count], error));
             out->count++;
         }
     }

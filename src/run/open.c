@@ -1,6 +1,6 @@
 /* Opening a run, registering its state, and freeing it. */
 #include "base/error.h"
-#include "checkpoint/retire.h"
+#include "checkpoint/catalog.h"
 #include "run/mirror_wait.h"
 #include "run/run.h"
 

@@ -1,6 +1,6 @@
 /* Retention in a live run: after each commit, and before a save that would not fit. */
 #include "base/error.h"
-#include "checkpoint/retire.h"
+#include "checkpoint/catalog.h"
 #include "checkpoint/spares.h"
 #include "policy/retention.h"
 #include "run/folder.h"

@@ -14,8 +14,7 @@ static wp_status malformed(wp_error *error) {
 
 static wp_status copy_text(const wp_xml *parent, const char *name, wp_objects *objects,
                            const char **out, wp_error *error) {
-    *out = wp_arena_text(&objects->arena, wp_xml_text(parent, name));
-    return *out ? WP_OK : WP_OUT_OF_MEMORY(error);
+    return wp_arena_keep(&objects->arena, wp_xml_text(parent, name), out, error);
 }
 
 static wp_status copy_key(const wp_xml *parent, const char *name, bool encoded, wp_objects *objects,

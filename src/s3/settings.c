@@ -24,12 +24,6 @@ static const char *either(const char *first, const char *second) {
     return first ? first : second;
 }
 
-static wp_status keep(wp_s3_settings *settings, const char **field, const char *value,
-                      wp_error *error) {
-    *field = value ? wp_arena_text(&settings->arena, value) : NULL;
-    return value && !*field ? WP_OUT_OF_MEMORY(error) : WP_OK;
-}
-
 static wp_status keep_path(wp_s3_settings *settings, const char **field, const char *value,
                            wp_error *error) {
     if (!value) {
@@ -38,7 +32,7 @@ static wp_status keep_path(wp_s3_settings *settings, const char **field, const c
     wp_path path;
     if (strncmp(value, "~/", 2) != 0) {
         WP_TRY(wp_path_absolute(&path, value, error));
-        return keep(settings, field, path.text, error);
+        return wp_arena_keep(&settings->arena, path.text, field, error);
     }
     const char *home = variable("HOME");
     char room[4096];
@@ -48,7 +42,7 @@ static wp_status keep_path(wp_s3_settings *settings, const char **field, const c
         home = user->pw_dir;
     }
     WP_TRY(wp_path_join(&path, either(home, "~"), value + 2, error));
-    return keep(settings, field, path.text, error);
+    return wp_arena_keep(&settings->arena, path.text, field, error);
 }
 
 static wp_status read_file(const char *path, bool is_config, wp_profiles *profiles,
@@ -82,14 +76,17 @@ static wp_status read_environment(wp_s3_settings *settings, wp_error *error) {
     const char *profile = either(variable("AWS_PROFILE"), variable("AWS_DEFAULT_PROFILE"));
     settings->profile_named = profile && strcmp(profile, "default") != 0;
     settings->has_web_identity = variable("AWS_WEB_IDENTITY_TOKEN_FILE") != NULL;
-    WP_TRY(keep(settings, &settings->profile, either(profile, "default"), error));
+    WP_TRY(wp_arena_keep(&settings->arena, either(profile, "default"), &settings->profile, error));
     WP_TRY(keep_path(settings, &settings->config_path,
                      either(variable("AWS_CONFIG_FILE"), "~/.aws/config"), error));
     WP_TRY(keep_path(settings, &settings->credentials_path,
                      either(variable("AWS_SHARED_CREDENTIALS_FILE"), "~/.aws/credentials"), error));
-    WP_TRY(keep(settings, &settings->access_key, variable("AWS_ACCESS_KEY_ID"), error));
-    WP_TRY(keep(settings, &settings->secret_key, variable("AWS_SECRET_ACCESS_KEY"), error));
-    return keep(settings, &settings->session_token, variable("AWS_SESSION_TOKEN"), error);
+    WP_TRY(wp_arena_keep(&settings->arena, variable("AWS_ACCESS_KEY_ID"), &settings->access_key,
+                         error));
+    WP_TRY(wp_arena_keep(&settings->arena, variable("AWS_SECRET_ACCESS_KEY"), &settings->secret_key,
+                         error));
+    return wp_arena_keep(&settings->arena, variable("AWS_SESSION_TOKEN"), &settings->session_token,
+                         error);
 }
 
 static const char *setting(const wp_s3_settings *settings, const wp_profiles *profiles,
@@ -151,8 +148,9 @@ static wp_status read_timeout(const char *text, int64_t *timeout_ns, wp_error *e
 static wp_status resolve(wp_s3_settings *settings, const wp_profiles *profiles, wp_error *error) {
     const char *region = either(variable("AWS_REGION"), variable("AWS_DEFAULT_REGION"));
     region = either(region, either(setting(settings, profiles, "region"), "us-east-1"));
-    WP_TRY(keep(settings, &settings->region, region, error));
-    WP_TRY(keep(settings, &settings->endpoint_url, find_endpoint(settings, profiles), error));
+    WP_TRY(wp_arena_keep(&settings->arena, region, &settings->region, error));
+    WP_TRY(wp_arena_keep(&settings->arena, find_endpoint(settings, profiles),
+                         &settings->endpoint_url, error));
     const char *bundle =
         either(variable("AWS_CA_BUNDLE"), setting(settings, profiles, "ca_bundle"));
     WP_TRY(keep_path(settings, &settings->ca_bundle, either(bundle, variable("SSL_CERT_FILE")),

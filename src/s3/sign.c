@@ -61,14 +61,6 @@ static void add_headers(wp_buffer *lines, wp_buffer *names, const wp_unsigned_re
     }
 }
 
-static wp_sha256_text hex_of(const uint8_t digest[SHA256_DIGEST_LENGTH]) {
-    wp_sha256_text hex;
-    for (size_t i = 0; i < SHA256_DIGEST_LENGTH; i++) {
-        (void)snprintf(hex.text + 2 * i, 3, "%02x", digest[i]);
-    }
-    return hex;
-}
-
 wp_status wp_sha256_of(const wp_span *bytes, wp_progress *progress, wp_sha256_text *out,
                        wp_error *error) {
     wp_status status = WP_OK;
@@ -83,7 +75,8 @@ wp_status wp_sha256_of(const wp_span *bytes, wp_progress *progress, wp_sha256_te
         good = EVP_DigestUpdate(state, chunk, size);
     }
     WP_CHECK(good && EVP_DigestFinal(state, chunk, NULL) ? WP_OK : WP_OUT_OF_MEMORY(error));
-    *out = hex_of(chunk);
+    *out = (wp_sha256_text){""};
+    wp_hex_write(out->text, chunk, SHA256_DIGEST_LENGTH);
 done:
     EVP_MD_CTX_free(state);
     return status;
@@ -103,7 +96,7 @@ static bool sign_text(const char *text, const wp_credentials *credentials, const
         }
         memcpy(key, digest, sizeof digest);
     }
-    *signature = hex_of(digest);
+    wp_hex_write(signature->text, digest, sizeof digest);
     return true;
 }
 

@@ -164,7 +164,7 @@ static bool holds_checkpoints(const char *folder, const char *name) {
 }
 
 static wp_status refuse(const survey *s, wp_error *error) {
-    wp_buffer list = {0};
+    wp_error list = {0};
     size_t count = 0;
     const char *verdict = "holds several models or checkpoints. Give one of them: ";
     for (; count < s->model_count; count++) {
@@ -181,15 +181,8 @@ static wp_status refuse(const survey *s, wp_error *error) {
         verdict = "holds no checkpoint that Waypost reads, only ";
         wp_sniff_list(&list, i, s->all.names[i]);
     }
-    wp_status status = wp_buffer_check(&list, error);
-    if (status == WP_OK) {
-        status = s->model_count ? WP_UNSUPPORTED : WP_NOT_FOUND;
-        wp_error_set(error, status, "%s %s%s.", s->folder,
-                     s->all.count ? verdict : "is empty: it holds no checkpoint",
-                     wp_buffer_string(&list));
-    }
-    wp_buffer_free(&list);
-    return status;
+    return WP_FAIL(error, s->model_count ? WP_UNSUPPORTED : WP_NOT_FOUND, "%s %s%s.", s->folder,
+                   s->all.count ? verdict : "is empty: it holds no checkpoint", list.message);
 }
 
 static wp_status locate_by_content(survey *s, wp_located *out, wp_error *error) {

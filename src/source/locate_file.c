@@ -145,26 +145,22 @@ static wp_status read_state(const char *path, wp_path *named, wp_error *error) {
 
 static wp_status explain_stale(const char *path, const char *folder, const char *named,
                                wp_error *error) {
-    wp_folder_names there = {0};
-    wp_buffer list = {0};
+    wp_folder_names there;
     size_t count = 0;
-    wp_status status = WP_OK;
+    wp_status status;
     WP_CHECK(wp_folder_list(folder, &there, error));
-    for (size_t i = 0; i < there.count; i++) {
-        if (wp_sniff_ends_with(there.names[i], ".index")) {
-            wp_sniff_list(&list, count++, there.names[i]);
-        }
-    }
-    WP_CHECK(wp_buffer_check(&list, error));
     status = WP_FAIL(error, WP_NOT_FOUND,
                      "%s names the checkpoint %s, but %s.index is not in that folder, and Waypost "
                      "does not look outside it.",
                      path, named, wp_path_name(named));
-    if (count) {
-        wp_error_append(error, " Give one of those that are there: %s.", wp_buffer_string(&list));
+    for (size_t i = 0; i < there.count; i++) {
+        if (wp_sniff_ends_with(there.names[i], ".index")) {
+            wp_error_append(error, "%s", count ? "" : " Give one of those that are there: ");
+            wp_sniff_list(error, count++, there.names[i]);
+        }
     }
+    wp_error_append(error, "%s", count ? "." : "");
 done:
-    wp_buffer_free(&list);
     wp_folder_names_free(&there);
     return status;
 }

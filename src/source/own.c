@@ -39,13 +39,13 @@ static void close_checkpoint(wp_source *source) {
 }
 
 wp_status wp_checkpoint_source(wp_opened_checkpoint *checkpoint, wp_source **out, wp_error *error) {
-    static const wp_source_calls calls = {read_checkpoint, verify_checkpoint, describe_stored};
     checkpoint_source *source = malloc(sizeof *source);
     if (!source) {
         wp_checkpoint_close(checkpoint);
         return WP_OUT_OF_MEMORY(error);
     }
-    *source = (checkpoint_source){{&calls, "waypost", WP_HOLDS_VALUES | WP_HAS_CHECKSUMS,
+    *source = (checkpoint_source){{read_checkpoint, verify_checkpoint, describe_stored, "waypost",
+                                   WP_HOLDS_VALUES | WP_HAS_CHECKSUMS,
                                    .about = &checkpoint->manifest.summary.about,
                                    .tree = checkpoint->tree, .close = close_checkpoint},
                                   checkpoint};
@@ -79,30 +79,19 @@ static wp_status read_memory(wp_source *source, const wp_read_request *requests,
     return wp_ranges_read(source, requests, count, progress, error);
 }
 
-static wp_status verify_nothing(wp_source *source, const wp_entry *entries, size_t count,
-                                const wp_io *io, wp_error *error) {
-    (void)source, (void)entries, (void)count, (void)io, (void)error;
-    return WP_OK;
-}
-
 static void close_memory(wp_source *source) {
     wp_node_free(source->tree);
     free(source);
 }
 
 wp_status wp_memory_source(wp_node *tree, const char *label, wp_source **out, wp_error *error) {
-    static const wp_source_calls calls = {read_memory, verify_nothing, wp_ranges_describe};
     memory_source *source = tree ? malloc(sizeof *source + strlen(label) + 1) : NULL;
     if (!source) {
         wp_node_free(tree);
         return WP_OUT_OF_MEMORY(error);
     }
-    source->base = (wp_source){&calls,
-                               "memory",
-                               WP_HOLDS_VALUES,
-                               .tree = tree,
-                               .read_range = gather,
-                               .close = close_memory};
+    source->base = (wp_source){read_memory,  .format = "memory",   .abilities = WP_HOLDS_VALUES,
+                               .tree = tree, .read_range = gather, .close = close_memory};
     memcpy(source->label, label, strlen(label) + 1);
     *out = &source->base;
     return WP_OK;

@@ -44,8 +44,8 @@ wp_status wp_ranges_read(wp_source *source, const wp_read_request *requests, siz
     return status;
 }
 
-static wp_status verify(wp_source *source, const wp_entry *entries, size_t count, const wp_io *io,
-                        wp_error *error) {
+wp_status wp_ranges_verify(wp_source *source, const wp_entry *entries, size_t count,
+                           const wp_io *io, wp_error *error) {
     wp_status status = WP_OK;
     wp_progress progress = {.io = io};
     char *step = NULL;
@@ -60,10 +60,3 @@ static wp_status verify(wp_source *source, const wp_entry *entries, size_t count
     free(step);
     return status == WP_OK && source->verify_rest ? source->verify_rest(source, error) : status;
 }
-
-wp_storage_facts wp_ranges_describe(const wp_source *source, const wp_tensor *tensor) {
-    (void)source;
-    return (wp_storage_facts){.placement = tensor->placement};
-}
-
-const wp_source_calls wp_read_by_ranges = {wp_ranges_read, verify, wp_ranges_describe};

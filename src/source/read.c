@@ -31,7 +31,7 @@ static void reading_free(reading *job) {
 
 static wp_status flush(reading *job, wp_error *error) {
     wp_source *source = job->reader->source;
-    WP_TRY(source->calls->read(source, job->requests, job->request_count, &job->progress, error));
+    WP_TRY(source->read(source, job->requests, job->request_count, &job->progress, error));
     if (job->transfer_count) {
         WP_TRY(job->io.transfer(job->io.context, job->transfers, job->transfer_count, error));
     }
@@ -41,12 +41,8 @@ static wp_status flush(reading *job, wp_error *error) {
     return WP_OK;
 }
 
-static wp_storage_facts facts_of(const wp_reader *reader, const wp_entry *entry) {
-    return reader->source->calls->describe(reader->source, entry->node->tensor);
-}
-
 static bool is_one_piece(const wp_reader *reader, const wp_entry *entry) {
-    return !facts_of(reader, entry).in_pieces;
+    return !wp_source_describe(reader->source, entry->node->tensor).in_pieces;
 }
 
 /* A packed box that is one run of bytes in the tensor is read as such. */
@@ -159,22 +155,29 @@ static bool fits(const wp_entry *entry, const wp_read *read) {
     return true;
 }
 
+wp_status wp_reader_check_target(const wp_reader *reader, size_t index, const wp_tensor *target,
+                                 const wp_io *io, wp_error *error) {
+    const wp_entry *entry = wp_reader_entry(reader, index);
+    if (!entry) {
+        return WP_FAIL(error, WP_INVALID, "%s has no entry %zu.", reader->path, index);
+    }
+    if (wp_tensor_check(target, error) != WP_OK) {
+        wp_error_prepend(error, "The target for %s: ", entry->name);
+        return WP_INVALID;
+    }
+    if (target->flags & WP_INDIRECT && !io->transfer) {
+        return WP_FAIL(error, WP_INVALID, "The target for %s needs wp_io.transfer.", entry->name);
+    }
+    return WP_OK;
+}
+
 static wp_status check_read(const reading *job, const wp_read *read, wp_error *error) {
     const wp_entry *entry = wp_reader_entry(job->reader, read->entry);
     const wp_tensor *target = &read->target;
     char stored[128];
     char wanted[128];
     char start[128];
-    if (!entry) {
-        return WP_FAIL(error, WP_INVALID, "%s has no entry %zu.", job->reader->path, read->entry);
-    }
-    if (wp_tensor_check(target, error) != WP_OK) {
-        wp_error_prepend(error, "The target for %s: ", entry->name);
-        return WP_INVALID;
-    }
-    if (target->flags & WP_INDIRECT && !job->io.transfer) {
-        return WP_FAIL(error, WP_INVALID, "The target for %s needs wp_io.transfer.", entry->name);
-    }
+    WP_TRY(wp_reader_check_target(job->reader, read->entry, target, &job->io, error));
     if (!fits(entry, read)) {
         return WP_FAIL(error, WP_MISMATCH, "%s: %s is %s%s, but its target is %s%s%s%s.",
                        job->reader->path, entry->name, entry->dtype_name,
@@ -202,8 +205,8 @@ static bool same_view(const wp_read *a, const wp_read *b) {
 }
 
 static bool known_to_differ(const wp_reader *reader, const wp_entry *a, const wp_entry *b) {
-    wp_storage_facts x = facts_of(reader, a);
-    wp_storage_facts y = facts_of(reader, b);
+    wp_storage_facts x = wp_source_describe(reader->source, a->node->tensor);
+    wp_storage_facts y = wp_source_describe(reader->source, b->node->tensor);
     return x.hash_count && y.hash_count && a->size_bytes == b->size_bytes &&
            memcmp(x.hashes, y.hashes, x.hash_count * sizeof(wp_hash)) != 0;
 }
@@ -257,8 +260,8 @@ void wp_reader_note_overwritten(const wp_reader *reader, wp_error *error) {
     }
 }
 
-static wp_status read_all(wp_reader *reader, const wp_read *reads, size_t count, const wp_io *io,
-                          bool only_buffers, wp_error *error) {
+wp_status wp_reader_fill(wp_reader *reader, const wp_read *reads, size_t count, const wp_io *io,
+                         bool only_buffers, wp_error *error) {
     wp_status status = WP_OK;
     reading job = {.reader = reader, .progress.io = &job.io};
     WP_TRY(wp_options_copy(&job.io, sizeof job.io, io, "wp_io", error));
@@ -276,12 +279,7 @@ done:
 
 wp_status wp_reader_read(wp_reader *reader, const wp_read *reads, size_t count, const wp_io *io,
                          wp_error *error) {
-    return read_all(reader, reads, count, io, false, error);
-}
-
-wp_status wp_reader_read_buffers(wp_reader *reader, const wp_read *reads, size_t count,
-                                 const wp_io *io, wp_error *error) {
-    return read_all(reader, reads, count, io, true, error);
+    return wp_reader_fill(reader, reads, count, io, false, error);
 }
 
 wp_status wp_reader_read_bytes(wp_reader *reader, size_t entry, uint64_t offset_bytes, void *target,
@@ -318,5 +316,7 @@ wp_status wp_reader_verify(wp_reader *reader, const wp_io *io, wp_error *error) 
     wp_source *source = reader->source;
     wp_io options;
     WP_TRY(wp_options_copy(&options, sizeof options, io, "wp_io", error));
-    return source->calls->verify(source, reader->entries, reader->leaves.count, &options, error);
+    return source->verify
+               ? source->verify(source, reader->entries, reader->leaves.count, &options, error)
+               : WP_OK;
 }

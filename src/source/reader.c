@@ -36,7 +36,7 @@ static wp_status list_entries(wp_reader *reader, wp_error *error) {
                             .shape = whole.shape,
                             .size_bytes = wp_tensor_bytes(&whole),
                             .stored_as = leaf->tied_to,
-                            .placement = source->calls->describe(source, tensor).placement,
+                            .placement = wp_source_describe(source, tensor).placement,
                             .node = leaf->node};
         if (wp_tensor_order(tensor, order)) {
             entry->order = wp_arena_copy(&reader->arena, order, (size_t)tensor->ndim);
@@ -99,12 +99,6 @@ static wp_status open_run(const char *directory, const wp_reader_options *option
     return status;
 }
 
-static wp_status open_foreign(const char *path, wp_reader **out, wp_error *error) {
-    wp_source *source = NULL;
-    WP_TRY(wp_source_open(path, NULL, &source, error));
-    return new_reader(source, path, out, error);
-}
-
 typedef struct opening {
     wp_path path;
     wp_reader_options options;
@@ -122,9 +116,13 @@ static wp_status open_once(void *context, wp_error *error) {
     if (place == WP_PLACE_RUN) {
         return open_run(folder.text, options, &job->reader, error);
     }
-    WP_TRY(place == WP_PLACE_CHECKPOINT
-               ? open_and_hold(folder.text, options->rank, &job->reader, error)
-               : open_foreign(job->path.text, &job->reader, error));
+    if (place == WP_PLACE_CHECKPOINT) {
+        WP_TRY(open_and_hold(folder.text, options->rank, &job->reader, error));
+    } else {
+        wp_source *source = NULL;
+        WP_TRY(wp_source_open(job->path.text, NULL, &source, error));
+        WP_TRY(new_reader(source, job->path.text, &job->reader, error));
+    }
     const wp_checkpoint *about = wp_reader_checkpoint(job->reader);
     if (options->has_step && (!about || about->step != options->step)) {
         return WP_FAIL(error, WP_NOT_FOUND, "%s is not a run, nor a checkpoint of step %lld.",

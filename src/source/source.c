@@ -8,19 +8,15 @@
 #include <stdio.h>
 
 static wp_status refuse_zip(const char *path, const wp_zip *zip, wp_error *error) {
-    wp_buffer list = {0};
+    wp_error_set(error, WP_UNSUPPORTED,
+                 "%s is a zip archive, but not one from torch, NumPy or Keras. If a "
+                 "checkpoint is among its files, unpack it first. It holds ",
+                 path);
     for (size_t i = 0; i < wp_zip_count(zip); i++) {
-        wp_sniff_list(&list, i, wp_zip_name(zip, i));
+        wp_sniff_list(error, i, wp_zip_name(zip, i));
     }
-    wp_status status = wp_buffer_check(&list, error);
-    if (status == WP_OK) {
-        status = WP_FAIL(error, WP_UNSUPPORTED,
-                         "%s is a zip archive, but not one from torch, NumPy or Keras. If a "
-                         "checkpoint is among its files, unpack it first. It holds %s.",
-                         path, wp_buffer_string(&list));
-    }
-    wp_buffer_free(&list);
-    return status;
+    wp_error_append(error, ".");
+    return WP_UNSUPPORTED;
 }
 
 static wp_status find_format(wp_foreign *source, const char *path, wp_located *out,

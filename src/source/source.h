@@ -17,20 +17,18 @@ typedef struct wp_storage_facts {
     size_t hash_count;
 } wp_storage_facts;
 
-/* They are called from one thread at a time. */
-typedef struct wp_source_calls {
+/* A format's own struct starts with this one. Its calls come from one thread at a time. */
+struct wp_source {
     /* Where the format has a checksum, no byte is handed out unchecked. */
     wp_status (*read)(wp_source *source, const wp_read_request *requests, size_t count,
                       wp_progress *progress, wp_error *error);
-    /* Checks every byte. `entries` are all the tensors of the tree. */
+    /* Checks every byte. `entries` are all the tensors of the tree. NULL if nothing can be wrong.
+     */
     wp_status (*verify)(wp_source *source, const wp_entry *entries, size_t count, const wp_io *io,
                         wp_error *error);
+    /* NULL if the tree tells all. */
     wp_storage_facts (*describe)(const wp_source *source, const wp_tensor *tensor);
-} wp_source_calls;
 
-/* A format's own struct starts with this one. */
-struct wp_source {
-    const wp_source_calls *calls;
     const char *format;         /* "waypost", "torch", "safetensors", ... */
     unsigned abilities;         /* as wp_reader_abilities gives them */
     const wp_checkpoint *about; /* of a checkpoint */
@@ -41,23 +39,29 @@ struct wp_source {
      * in which the dimensions lay in memory. The source frees the tree. */
     wp_node *tree;
 
-    /* For wp_read_by_ranges. Copies whole elements from the tensor's little-endian bytes in C
+    /* For wp_ranges_read. Copies whole elements from the tensor's little-endian bytes in C
      * order. The range is valid and not empty. Callers mostly go through a tensor in order, some
      * megabytes at a time, and memory must stay bounded. A read that does not cover all that a
      * checksum covers checks the rest too, once. */
     wp_status (*read_range)(wp_source *source, const wp_tensor *tensor, uint64_t offset,
                             void *target, size_t size, wp_error *error);
-    /* For wp_read_by_ranges, optional. Checks what no tensor covers, as a zip's other members. */
+    /* For wp_ranges_verify, optional. Checks what no tensor covers, as a zip's other members. */
     wp_status (*verify_rest)(wp_source *source, wp_error *error);
 
     void (*close)(wp_source *source);
 };
 
 /* The calls of a source that serves one range of a tensor at a time. */
-extern const wp_source_calls wp_read_by_ranges;
 wp_status wp_ranges_read(wp_source *source, const wp_read_request *requests, size_t count,
                          wp_progress *progress, wp_error *error);
-wp_storage_facts wp_ranges_describe(const wp_source *source, const wp_tensor *tensor);
+wp_status wp_ranges_verify(wp_source *source, const wp_entry *entries, size_t count,
+                           const wp_io *io, wp_error *error);
+
+static inline wp_storage_facts wp_source_describe(const wp_source *source,
+                                                  const wp_tensor *tensor) {
+    return source->describe ? source->describe(source, tensor)
+                            : (wp_storage_facts){.placement = tensor->placement};
+}
 
 /* Each takes over its first argument, even when it fails. */
 wp_status wp_checkpoint_source(wp_opened_checkpoint *checkpoint, wp_source **out, wp_error *error);

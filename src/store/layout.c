@@ -1,5 +1,6 @@
 #include "store/layout.h"
 
+#include "base/checked.h"
 #include "base/error.h"
 #include "format/manifest.h"
 
@@ -82,10 +83,7 @@ bool wp_has_checkpoint_name(const char *path) {
 int wp_run_entry_compare(const void *left, const void *right) {
     const wp_run_entry *a = left;
     const wp_run_entry *b = right;
-    if (a->commit != b->commit) {
-        return a->commit < b->commit ? -1 : 1;
-    }
-    return (a->step > b->step) - (a->step < b->step);
+    return a->commit != b->commit ? WP_ORDER(a->commit, b->commit) : WP_ORDER(a->step, b->step);
 }
 
 void wp_run_entries_sort(wp_run_entries *entries) {

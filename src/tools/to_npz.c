@@ -26,15 +26,6 @@ enum {
 
 static const char ENDING[] = ".npy";
 
-const char *wp_npy_descriptor(wp_dtype dtype) {
-    static const char *const descriptors[WP_OPAQUE + 1] = {
-        [WP_BOOL] = "|b1",      [WP_UINT8] = "|u1",      [WP_INT8] = "|i1",    [WP_UINT16] = "<u2",
-        [WP_INT16] = "<i2",     [WP_UINT32] = "<u4",     [WP_INT32] = "<i4",   [WP_UINT64] = "<u8",
-        [WP_INT64] = "<i8",     [WP_FLOAT16] = "<f2",    [WP_FLOAT32] = "<f4", [WP_FLOAT64] = "<f8",
-        [WP_COMPLEX64] = "<c8", [WP_COMPLEX128] = "<c16"};
-    return descriptors[dtype];
-}
-
 const char *wp_npz_name_problem(const char *name) {
     if (strlen(name) + strlen(ENDING) > UINT16_MAX) {
         return "the name is too long";

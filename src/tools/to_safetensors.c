@@ -1,4 +1,5 @@
 /* Writes one safetensors file, or shards with the index that transformers reads. */
+#include "base/checked.h"
 #include "base/error.h"
 #include "format/json.h"
 #include "format/safetensors.h"
@@ -22,10 +23,7 @@ static int compare_widest_first(const void *left, const void *right) {
     const wp_move *b = *(const wp_move *const *)right;
     size_t a_bytes = wp_dtype_bytes(a->pair.dtype);
     size_t b_bytes = wp_dtype_bytes(b->pair.dtype);
-    if (a_bytes != b_bytes) {
-        return a_bytes > b_bytes ? -1 : 1;
-    }
-    return (a > b) - (a < b);
+    return a_bytes != b_bytes ? WP_ORDER(b_bytes, a_bytes) : WP_ORDER(a, b);
 }
 
 static wp_status write_part(wp_conversion *job, const wp_move **moves, size_t count,

@@ -101,23 +101,6 @@ static wp_status reserve_leaf(builder *b, const wp_move *move) {
     return add_spot(b, name, strlen(name), (spot){.leaf = true}, &index);
 }
 
-/* Frees the copy if it fails. */
-static wp_status copy_tag(const wp_node *source, wp_node **copy, wp_error *error) {
-    wp_node *detail = NULL;
-    wp_status status = *copy ? WP_OK : WP_OUT_OF_MEMORY(error);
-    if (status == WP_OK && source->detail) {
-        status = wp_node_copy(source->detail, &detail, error);
-    }
-    if (status == WP_OK && source->tag) {
-        status = wp_node_set_tag(*copy, source->tag, detail, error);
-    }
-    if (status != WP_OK) {
-        wp_node_free(*copy);
-        *copy = NULL;
-    }
-    return status;
-}
-
 /* None stands for what a sequence lost, so that later items keep their names. */
 static wp_status pad(wp_node *sequence, size_t count, wp_error *error) {
     while (sequence->count < count) {
@@ -132,11 +115,7 @@ static wp_status attach(wp_node *parent, const wp_node *source, wp_node *copy, w
     wp_status status = parent->kind == WP_DICT
                            ? wp_node_copy(wp_node_key(source->parent, source->index), &key, error)
                            : pad(parent, source->index, error);
-    if (status != WP_OK) {
-        wp_node_free(copy);
-        return status;
-    }
-    return key ? wp_node_insert(parent, key, copy, error) : wp_node_append(parent, copy, error);
+    return wp_node_add(parent, key, copy, status, error);
 }
 
 static wp_status make_container(builder *b, const wp_node *source, wp_node **out) {
@@ -151,7 +130,7 @@ static wp_status make_container(builder *b, const wp_node *source, wp_node **out
         WP_TRY(make_container(b, source->parent, &parent));
     }
     *out = wp_node_new(source->kind);
-    WP_TRY(copy_tag(source, out, b->error));
+    WP_TRY(wp_node_copy_tag(source, out, WP_OK, b->error));
     if (parent) {
         WP_TRY(attach(parent, source, *out, b->error));
     } else {
@@ -207,7 +186,7 @@ static wp_status make_leaf(builder *b, const wp_move *move, wp_node **out) {
         tensor.strides_bytes = strides;
     }
     WP_TRY(wp_node_new_tensor(&tensor, out, b->error));
-    return copy_tag(move->pair.source, out, b->error);
+    return wp_node_copy_tag(move->pair.source, out, WP_OK, b->error);
 }
 
 static wp_status place(builder *b, const wp_move *move) {

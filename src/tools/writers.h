@@ -3,6 +3,7 @@
 #define WP_TOOLS_WRITERS_H
 
 #include "load/move.h"
+#include "source/numpy/numpy.h"
 #include "tools/replace.h"
 
 typedef struct wp_conversion {
@@ -18,8 +19,6 @@ wp_status wp_write_checkpoint(wp_conversion *job, wp_error *error);
 wp_status wp_write_safetensors(wp_conversion *job, wp_error *error);
 wp_status wp_write_npz(wp_conversion *job, wp_error *error);
 
-/* Such as "<f4". NULL for a dtype that NumPy lacks. */
-const char *wp_npy_descriptor(wp_dtype dtype);
 /* Why the format cannot hold a tensor of this name, or NULL. */
 const char *wp_safetensors_name_problem(const char *name);
 const char *wp_npz_name_problem(const char *name);

@@ -1,4 +1,4 @@
-#include "source/tensorflow/crc32c.h"
+#include "source/tensorflow/table.h"
 #include "support/test.h"
 
 #include <string.h>

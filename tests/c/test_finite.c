@@ -1,5 +1,5 @@
 /* NaN and infinities are found in every floating type, wherever they lie. */
-#include "format/finite.h"
+#include "format/tensor.h"
 #include "support/test.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 /* What every store must do. With no argument this runs on a folder and on the bucket in memory.
  * Given a URL, it runs on empty runs below that, as the slow tests do with MinIO. */
+#include "checkpoint/catalog.h"
 #include "checkpoint/copy.h"
-#include "checkpoint/retire.h"
 #include "support/bucket.h"
 #include "support/job.h"
 

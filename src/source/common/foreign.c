@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "format/json.h"
+#include "format/tree.h"
 #include "os/anchor.h"
 
 #include <inttypes.h>
@@ -57,7 +58,7 @@ wp_status wp_foreign_new(wp_format_table formats, wp_foreign **out, wp_error *er
         wp_node_free(tree);
         return WP_OUT_OF_MEMORY(error);
     }
-    **out = (wp_foreign){{&wp_read_by_ranges, .tree = tree, .read_range = read_tensor,
+    **out = (wp_foreign){{wp_ranges_read, wp_ranges_verify, .tree = tree, .read_range = read_tensor,
                           .verify_rest = verify_zips, .close = close_source},
                          .formats = formats};
     return WP_OK;
@@ -167,27 +168,8 @@ wp_status wp_foreign_put(wp_foreign *source, const char *path, const char *name,
     if (status == WP_INVALID) {
         return WP_FAIL(error, WP_CORRUPT, "%s is damaged: %s has an impossible shape.", path, kept);
     }
-    if (status == WP_OK) {
-        status = wp_node_set_tag(node, tag, NULL, error);
-    }
-    if (status != WP_OK) {
-        wp_node_free(node);
-        return status;
-    }
-    return wp_node_put(source->base.tree, kept, node, error);
-}
-
-/* An empty array's other dimensions must not overflow either, since strides come from them. */
-bool wp_shape_bytes(int ndim, const int64_t *shape, uint64_t item_bytes, uint64_t *size_bytes) {
-    bool empty = false;
-    for (int i = 0; i < ndim; i++) {
-        empty = empty || shape[i] == 0;
-        if (shape[i] < 0 || !wp_multiply(item_bytes, wp_max((uint64_t)shape[i], 1), &item_bytes)) {
-            return false;
-        }
-    }
-    *size_bytes = empty ? 0 : item_bytes;
-    return true;
+    status = status == WP_OK ? wp_node_set_tag(node, tag, NULL, error) : status;
+    return wp_node_add(source->base.tree, wp_node_new_text(kept), node, status, error);
 }
 
 wp_status wp_foreign_truncated(const char *path, uint64_t size_bytes, uint64_t needed_bytes,

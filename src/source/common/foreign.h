@@ -5,9 +5,13 @@
 #ifndef WP_SOURCE_COMMON_FOREIGN_H
 #define WP_SOURCE_COMMON_FOREIGN_H
 
+#include "format/tensor.h"
 #include "source/common/format.h"
 #include "source/common/strided.h"
 #include "source/source.h"
+#include "waypost.h"
+
+#include <jansson.h>
 
 /* docs/formats.md states these. The largest public models have a fifth of the tensors. */
 #define WP_FOREIGN_MAX_TENSORS 1000000
@@ -62,11 +66,15 @@ wp_node **wp_foreign_new_tree(wp_foreign *source);
 wp_status wp_foreign_put(wp_foreign *source, const char *path, const char *name, size_t name_bytes,
                          const wp_tensor *tensor, const char *tag, wp_error *error);
 
-/* False if a dimension is negative or the others are too large to address together. */
-bool wp_shape_bytes(int ndim, const int64_t *shape, uint64_t item_bytes, uint64_t *size_bytes);
-
 /* WP_CORRUPT for a file that is shorter than its own description says. */
 wp_status wp_foreign_truncated(const char *path, uint64_t size_bytes, uint64_t needed_bytes,
                                wp_error *error);
+
+/* docs/formats.md states it. A tensor in a safetensors header takes about seven. */
+#define WP_FOREIGN_JSON_MAX_VALUES 4000000
+
+/* The text must be one object with distinct keys. Release `*out` with json_decref. */
+wp_status wp_foreign_json_parse(const char *path, const char *text, size_t size, json_t **out,
+                                wp_error *error);
 
 #endif

@@ -1,4 +1,5 @@
-#include "source/common/json.h"
+/* Parses other tools' JSON within limits, because a parsed tree is many times its text's size. */
+#include "source/common/foreign.h"
 
 #include "base/error.h"
 #include "format/json.h"

@@ -28,7 +28,9 @@ static const struct {
     {0, WP_MAGIC("\x28\xb5\x2f\xfd"), "is compressed with Zstandard. Unpack it first"},
     {0, WP_MAGIC("7z\xbc\xaf"), "is a 7-Zip archive. Unpack it first"},
     {0, WP_MAGIC("Rar!"), "is a RAR archive. Unpack it first"},
-    {257, WP_MAGIC("ustar"), "is a tar archive. Unpack it first"},
+    {257, WP_MAGIC("ustar"),
+     "is a tar archive. Unpack it first. If torch wrote it, as its first releases did, load it in "
+     "torch and save it again"},
     {4, WP_MAGIC("TFL3"), "is a TensorFlow Lite model, which Waypost does not read"},
     {0, WP_MAGIC("lmgg"), "is in a format from before GGUF, which Waypost does not read"},
     {0, WP_MAGIC("fmgg"), "is in a format from before GGUF, which Waypost does not read"},
@@ -49,10 +51,10 @@ bool wp_sniff_has_member(const wp_zip *zip, const char *ending) {
     return false;
 }
 
-void wp_sniff_list(wp_buffer *list, size_t index, const char *name) {
+void wp_sniff_list(wp_error *error, size_t index, const char *name) {
     if (index <= LISTED_NAMES) {
-        wp_buffer_printf(list, "%s%.200s", index ? ", " : "",
-                         index < LISTED_NAMES ? name : "and more");
+        wp_error_append(error, "%s%.200s", index ? ", " : "",
+                        index < LISTED_NAMES ? name : "and more");
     }
 }
 

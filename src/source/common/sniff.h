@@ -44,7 +44,7 @@ size_t wp_sniff_part(const char *name, const char *lead, const char *ending, uns
 bool wp_sniff_stays_inside(const char *relative);
 bool wp_sniff_ends_with(const char *text, const char *ending);
 bool wp_sniff_has_member(const wp_zip *zip, const char *ending);
-/* Adds the name with this index to a list for a message. After a dozen, it says "and more". */
-void wp_sniff_list(wp_buffer *list, size_t index, const char *name);
+/* Adds the name with this index to a list in a message. After a dozen, it says "and more". */
+void wp_sniff_list(wp_error *error, size_t index, const char *name);
 
 #endif

@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "format/json.h"
+#include "format/tree.h"
 #include "source/input/cursor.h"
 
 #include <inttypes.h>
@@ -149,21 +150,16 @@ static wp_status read_items(parser *p, int depth, wp_node *list) {
     WP_TRY(claim_values(p, count, value_bytes[type]));
     for (uint64_t i = 0; i < count; i++) {
         wp_node *item = NULL;
-        WP_TRY(read_value(p, type, depth + 1, &item));
-        WP_TRY(wp_node_append(list, item, p->error));
+        wp_status status = read_value(p, type, depth + 1, &item);
+        WP_TRY(wp_node_add(list, NULL, item, status, p->error));
     }
     return WP_OK;
 }
 
 static wp_status read_value(parser *p, uint64_t type, int depth, wp_node **out) {
     if (type == ARRAY) {
-        wp_node *list = wp_node_new(WP_LIST);
-        wp_status status = list ? read_items(p, depth, list) : WP_OUT_OF_MEMORY(p->error);
-        if (status != WP_OK) {
-            wp_node_free(list);
-            return status;
-        }
-        *out = list;
+        *out = wp_node_new(WP_LIST);
+        WP_TRY(*out ? read_items(p, depth, *out) : WP_OK);
     } else if (type == STRING) {
         WP_TRY(read_string(p));
         *out = string_node(&p->text);
@@ -190,11 +186,9 @@ static wp_status read_item(parser *p, wp_node *metadata, wp_table *keys) {
         WP_CHECK(damaged(p, "a metadata key occurs twice"));
     }
     WP_CHECK(read_value_type(p, &type));
-    WP_CHECK(read_value(p, type, 0, &value));
-    return wp_node_insert(metadata, key, value, p->error);
+    status = read_value(p, type, 0, &value);
 done:
-    wp_node_free(key);
-    return status;
+    return wp_node_add(metadata, key, value, status, p->error);
 }
 
 static wp_status read_metadata(parser *p, uint64_t count, wp_node *metadata) {
@@ -240,10 +234,8 @@ static wp_status read_record(parser *p, record *out) {
     return p->cursor.status;
 }
 
-static int compare_offsets(const void *left, const void *right) {
-    uint64_t a = *(const uint64_t *)left;
-    uint64_t b = *(const uint64_t *)right;
-    return (a > b) - (a < b);
+static int compare_offsets(const void *a, const void *b) {
+    return WP_ORDER(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
 /* A first pass over the records, which finds where the data starts and how it is divided. */

@@ -1,6 +1,7 @@
 /* A GGUF model, in one file or split into several. */
 #include "base/checked.h"
 #include "base/error.h"
+#include "format/tree.h"
 #include "source/common/sniff.h"
 #include "source/gguf/file.h"
 
@@ -9,7 +10,8 @@
 
 /* Takes over `metadata`. Its key is "metadata" with as many underscores as it takes to stay clear
  * of the tensors' paths. */
-static wp_status attach_metadata(wp_foreign *source, wp_node *metadata, wp_error *error) {
+static wp_status attach_metadata(wp_foreign *source, wp_node *metadata, wp_status status,
+                                 wp_error *error) {
     static const char word[] = "metadata";
     const wp_node *tree = source->base.tree;
     size_t underscores = 0;
@@ -23,14 +25,14 @@ static wp_status attach_metadata(wp_foreign *source, wp_node *metadata, wp_error
             }
         }
     }
-    char *key = wp_arena_allocate(&source->arena, sizeof word + underscores, 1);
-    if (!key) {
-        wp_node_free(metadata);
-        return WP_OUT_OF_MEMORY(error);
+    wp_buffer key = {0};
+    wp_buffer_text(&key, word);
+    while (underscores--) {
+        wp_buffer_text(&key, "_");
     }
-    memcpy(key, word, sizeof word);
-    memset(key + strlen(word), '_', underscores);
-    return wp_node_put(source->base.tree, key, metadata, error);
+    wp_node *name = key.failed ? NULL : wp_node_new_text(key.data);
+    wp_buffer_free(&key);
+    return wp_node_add(source->base.tree, name, metadata, status, error);
 }
 
 static wp_status name_part(wp_path *path, const char *stem, unsigned part, unsigned count,
@@ -40,28 +42,24 @@ static wp_status name_part(wp_path *path, const char *stem, unsigned part, unsig
 
 /* Names the missing parts together, so that one more download is enough. */
 static wp_status check_present(const char *stem, unsigned count, wp_error *error) {
-    wp_buffer names = {0};
+    wp_error names = {0};
     size_t missing = 0;
-    wp_status status = WP_OK;
     for (unsigned part = 0; part < count; part++) {
         wp_path path;
         wp_path_facts facts;
-        WP_CHECK(name_part(&path, stem, part, count, error));
-        WP_CHECK(wp_path_inspect(path.text, &facts, error));
+        WP_TRY(name_part(&path, stem, part, count, error));
+        WP_TRY(wp_path_inspect(path.text, &facts, error));
         if (facts.kind == WP_PATH_MISSING) {
             wp_sniff_list(&names, missing++, wp_path_name(path.text));
         }
     }
-    WP_CHECK(wp_buffer_check(&names, error));
     if (missing) {
-        status = WP_FAIL(error, WP_CORRUPT,
-                         "%s is split into %u parts, and %s %s missing. Copy or download all of "
-                         "them into one folder.",
-                         stem, count, wp_buffer_string(&names), missing == 1 ? "is" : "are");
+        return WP_FAIL(error, WP_CORRUPT,
+                       "%s is split into %u parts, and %s %s missing. Copy or download all of "
+                       "them into one folder.",
+                       stem, count, names.message, missing == 1 ? "is" : "are");
     }
-done:
-    wp_buffer_free(&names);
-    return status;
+    return WP_OK;
 }
 
 static wp_status add_part(wp_foreign *source, const char *stem, unsigned part, unsigned count,
@@ -77,14 +75,6 @@ static wp_status add_part(wp_foreign *source, const char *stem, unsigned part, u
         return WP_FAIL(error, WP_CORRUPT, "%s is not the part that its name says.", path.text);
     }
     return WP_OK;
-}
-
-static wp_status finish(wp_foreign *source, wp_status status, wp_node *metadata, wp_error *error) {
-    if (status == WP_OK) {
-        return attach_metadata(source, metadata, error);
-    }
-    wp_node_free(metadata);
-    return status;
 }
 
 /* `path` is named as a part is, and need not exist. */
@@ -109,7 +99,7 @@ static wp_status read_split(wp_foreign *source, const char *path, wp_error *erro
                          "one announces. They may come from different models.",
                          stem, found);
     }
-    return finish(source, status, metadata, error);
+    return attach_metadata(source, metadata, status, error);
 }
 
 /* A part of a split model stands for all of them. */
@@ -119,7 +109,7 @@ static wp_status read_model(wp_foreign *source, const char *path, wp_error *erro
     wp_status status = wp_gguf_add_file(source, path, false, &metadata, error);
     int64_t count = status == WP_OK ? wp_gguf_integer(metadata, "split.count", 1) : 1;
     if (count <= 1) {
-        return finish(source, status, metadata, error);
+        return attach_metadata(source, metadata, status, error);
     }
     wp_node_free(metadata);
     if (!wp_sniff_part(path, "-", ".gguf", &named) || named != count) {

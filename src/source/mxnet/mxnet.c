@@ -7,6 +7,7 @@
  * The oldest records have no magic, and start with the rank. */
 #include "base/checked.h"
 #include "base/error.h"
+#include "format/tree.h"
 #include "source/pickle/tree.h"
 
 #include <inttypes.h>
@@ -27,12 +28,8 @@ typedef struct parser {
     wp_error *error;
 } parser;
 
-static wp_status read_word(const parser *self, uint64_t *word) {
-    *word = wp_cursor_number(self->cursor, 4);
-    return self->cursor->status;
-}
-
 static wp_status malformed(const parser *self) {
+    WP_TRY(self->cursor->status);
     return WP_FAIL(self->error, WP_CORRUPT,
                    "%s is damaged: the header of an MXNet array is malformed.",
                    self->source->file.path);
@@ -50,17 +47,15 @@ static wp_status read_dims(const parser *self, uint64_t rank, size_t dim_bytes, 
 }
 
 static wp_status read_shape(const parser *self, wp_view *view) {
-    uint64_t rank = 0;
-    WP_TRY(read_word(self, &rank));
-    return read_dims(self, rank, 8, view);
+    return read_dims(self, wp_cursor_number(self->cursor, 4), 8, view);
 }
 
 static wp_status read_dtype(const parser *self, wp_view *view) {
     static const wp_dtype dtypes[] = {WP_FLOAT32, WP_FLOAT64, WP_FLOAT16, WP_UINT8, WP_INT32,
                                       WP_INT8,    WP_INT64,   WP_BOOL,    WP_INT16, WP_UINT16,
                                       WP_UINT32,  WP_UINT64,  WP_BFLOAT16};
-    uint64_t code = 0;
-    WP_TRY(read_word(self, &code));
+    uint64_t code = wp_cursor_number(self->cursor, 4);
+    WP_TRY(self->cursor->status);
     if (code >= WP_COUNT(dtypes)) {
         return WP_FAIL(self->error, WP_CORRUPT,
                        "%s is damaged: an MXNet array has the unknown dtype %" PRIu64 ".",
@@ -84,11 +79,7 @@ static wp_status take_data(const parser *self, wp_view *view, wp_node **out) {
 static wp_status put_data(const parser *self, wp_view *view, wp_node *record, const char *key) {
     wp_node *node = NULL;
     wp_status status = take_data(self, view, &node);
-    if (status != WP_OK) {
-        wp_node_free(node);
-        return status;
-    }
-    return wp_node_put(record, key, node, self->error);
+    return wp_node_add(record, wp_node_new_text(key), node, status, self->error);
 }
 
 static wp_status read_sparse(const parser *self, size_t type, wp_view *values, const wp_view *whole,
@@ -119,22 +110,16 @@ static wp_status read_array(wp_foreign *source, wp_byte_cursor *cursor, wp_node 
     const parser self = {source, cursor, error};
     wp_view whole = {0};
     wp_view values = {0};
-    uint64_t magic = 0;
-    uint64_t type = DENSE;
-    WP_TRY(read_word(&self, &magic));
-    if (magic == MAGIC_V2 || magic == MAGIC_V3) {
-        WP_TRY(read_word(&self, &type));
-    }
+    uint64_t magic = wp_cursor_number(cursor, 4);
+    uint64_t type = magic == MAGIC_V2 || magic == MAGIC_V3 ? wp_cursor_number(cursor, 4) : DENSE;
     /* An array with no value may have the storage type -1. */
     bool sparse = type == ROW_SPARSE || type == CSR;
     if (sparse) {
         WP_TRY(read_shape(&self, &values));
     }
-    uint64_t rank = magic;
     bool has_magic = magic >= MAGIC_V1 && magic <= MAGIC_V3;
-    if (has_magic) {
-        WP_TRY(read_word(&self, &rank));
-    }
+    uint64_t rank = has_magic ? wp_cursor_number(cursor, 4) : magic;
+    WP_TRY(cursor->status);
     if ((has_magic && rank == NO_RANK) || (rank == 0 && magic != MAGIC_V3)) {
         *out = wp_node_new(WP_NONE);
         return *out ? WP_OK : WP_OUT_OF_MEMORY(error);
@@ -235,8 +220,7 @@ static wp_status build_tree(params *file, wp_error *error) {
         }
         wp_node *array = file->arrays[i];
         file->arrays[i] = NULL;
-        WP_TRY(name_count ? wp_node_insert(tree, key, array, error)
-                          : wp_node_append(tree, array, error));
+        WP_TRY(wp_node_add(tree, key, array, WP_OK, error));
     }
     return tree ? WP_OK : WP_OUT_OF_MEMORY(error);
 }

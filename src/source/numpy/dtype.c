@@ -5,21 +5,25 @@
 #include <stdlib.h>
 #include <string.h>
 
+static const char *const descriptors[WP_OPAQUE + 1] = {
+    [WP_BOOL] = "|b1",      [WP_UINT8] = "|u1",      [WP_INT8] = "|i1",    [WP_UINT16] = "<u2",
+    [WP_INT16] = "<i2",     [WP_UINT32] = "<u4",     [WP_INT32] = "<i4",   [WP_UINT64] = "<u8",
+    [WP_INT64] = "<i8",     [WP_FLOAT16] = "<f2",    [WP_FLOAT32] = "<f4", [WP_FLOAT64] = "<f8",
+    [WP_COMPLEX64] = "<c8", [WP_COMPLEX128] = "<c16"};
+
+const char *wp_npy_descriptor(wp_dtype dtype) {
+    return descriptors[dtype];
+}
+
 static wp_dtype known_dtype(char order, const char *code) {
-    /* "b2" is MXNet's, and "f1" is that of ml_dtypes. */
-    static const struct {
-        const char *code;
-        wp_dtype dtype;
-    } dtypes[] = {
-        {"b1", WP_BOOL},      {"u1", WP_UINT8},       {"i1", WP_INT8},     {"u2", WP_UINT16},
-        {"i2", WP_INT16},     {"u4", WP_UINT32},      {"i4", WP_INT32},    {"u8", WP_UINT64},
-        {"i8", WP_INT64},     {"f2", WP_FLOAT16},     {"f4", WP_FLOAT32},  {"f8", WP_FLOAT64},
-        {"c8", WP_COMPLEX64}, {"c16", WP_COMPLEX128}, {"b2", WP_BFLOAT16}, {"f1", WP_FLOAT8_E5M2},
-    };
-    for (size_t i = 0; i < WP_COUNT(dtypes); i++) {
-        if (strcmp(code, dtypes[i].code) == 0) {
-            return dtypes[i].dtype;
+    for (wp_dtype dtype = WP_BOOL; dtype < WP_OPAQUE; dtype++) {
+        if (descriptors[dtype] && strcmp(code, descriptors[dtype] + 1) == 0) {
+            return dtype;
         }
+    }
+    /* "f1" is the code of ml_dtypes, and "b2" MXNet's. */
+    if (strcmp(code, "f1") == 0 || strcmp(code, "b2") == 0) {
+        return *code == 'f' ? WP_FLOAT8_E5M2 : WP_BFLOAT16;
     }
     /* NumPy saves the bfloat16 of ml_dtypes as raw bytes, which otherwise have no byte order. */
     return order == '<' && strcmp(code, "V2") == 0 ? WP_BFLOAT16 : 0;

@@ -3,6 +3,7 @@
 #include "base/bytes.h"
 #include "base/checked.h"
 #include "base/error.h"
+#include "format/tree.h"
 #include "source/common/sniff.h"
 #include "source/common/view.h"
 #include "source/numpy/numpy.h"
@@ -16,49 +17,45 @@
 #define SUFFIX ".npy"
 #define MAX_HEADER_BYTES WP_MIB
 
-/* A cursor over the header, which ends with a NUL. */
-typedef struct literal {
-    const char *at;
-} literal;
-
-static bool accept(literal *text, const char *token) {
-    text->at += strspn(text->at, " \t\r\n");
+/* The header ends with a NUL, and `*at` moves through it. */
+static bool accept(const char **at, const char *token) {
+    *at += strspn(*at, " \t\r\n");
     size_t size = strlen(token);
-    bool found = strncmp(text->at, token, size) == 0;
-    text->at += found ? size : 0;
+    bool found = strncmp(*at, token, size) == 0;
+    *at += found ? size : 0;
     return found;
 }
 
-static bool read_string(literal *text, char *string, size_t capacity) {
+static bool read_string(const char **at, char *string, size_t capacity) {
     /* Python 2 marks text with a "u". */
-    accept(text, "u");
-    if (!accept(text, "'") && !accept(text, "\"")) {
+    accept(at, "u");
+    if (!accept(at, "'") && !accept(at, "\"")) {
         return false;
     }
-    const char *end = strchr(text->at, text->at[-1]);
-    if (!end || (size_t)(end - text->at) >= capacity) {
+    const char *end = strchr(*at, (*at)[-1]);
+    if (!end || (size_t)(end - *at) >= capacity) {
         return false;
     }
-    (void)snprintf(string, capacity, "%.*s", (int)(end - text->at), text->at);
-    text->at = end + 1;
+    (void)snprintf(string, capacity, "%.*s", (int)(end - *at), *at);
+    *at = end + 1;
     return true;
 }
 
-static bool read_shape(literal *text, wp_view *view) {
+static bool read_shape(const char **at, wp_view *view) {
     view->ndim = 0;
-    if (!accept(text, "(")) {
+    if (!accept(at, "(")) {
         return false;
     }
-    while (!accept(text, ")")) {
-        size_t digits = strspn(text->at, "0123456789");
+    while (!accept(at, ")")) {
+        size_t digits = strspn(*at, "0123456789");
         if (digits == 0 || digits > 18 || view->ndim == WP_MAX_DIMS) {
             return false;
         }
-        view->shape[view->ndim++] = strtoll(text->at, NULL, 10);
-        text->at += digits;
-        accept(text, "L");
-        if (!accept(text, ",")) {
-            return accept(text, ")");
+        view->shape[view->ndim++] = strtoll(*at, NULL, 10);
+        *at += digits;
+        accept(at, "L");
+        if (!accept(at, ",")) {
+            return accept(at, ")");
         }
     }
     return true;
@@ -69,15 +66,15 @@ static wp_status malformed(const char *label, wp_error *error) {
     return WP_FAIL(error, WP_CORRUPT, "%s is damaged: its NumPy header is malformed.", label);
 }
 
-static wp_status read_descr(literal *text, const char *label, wp_view *view, wp_error *error) {
+static wp_status read_descr(const char **at, const char *label, wp_view *view, wp_error *error) {
     char descr[64];
-    if (accept(text, "[")) {
+    if (accept(at, "[")) {
         return WP_FAIL(error, WP_UNSUPPORTED,
                        "%s is a record array, which is not a tensor. Save each field as an array "
                        "of its own.",
                        label);
     }
-    if (!read_string(text, descr, sizeof descr)) {
+    if (!read_string(at, descr, sizeof descr)) {
         return malformed(label, error);
     }
     if (strchr(descr, 'O')) {
@@ -102,25 +99,24 @@ static wp_status read_descr(literal *text, const char *label, wp_view *view, wp_
 
 static wp_status parse_header(const char *header, const char *label, wp_view *view,
                               wp_error *error) {
-    literal text = {header};
     bool has_shape = false;
     bool has_order = false;
     bool fortran_order = false;
-    bool valid = accept(&text, "{");
-    while (valid && !accept(&text, "}")) {
+    bool valid = accept(&header, "{");
+    while (valid && !accept(&header, "}")) {
         char key[16];
-        valid = read_string(&text, key, sizeof key) && accept(&text, ":");
+        valid = read_string(&header, key, sizeof key) && accept(&header, ":");
         if (valid && strcmp(key, "descr") == 0) {
-            WP_TRY(read_descr(&text, label, view, error));
+            WP_TRY(read_descr(&header, label, view, error));
         } else if (valid && strcmp(key, "shape") == 0) {
-            valid = has_shape = read_shape(&text, view);
+            valid = has_shape = read_shape(&header, view);
         } else if (valid && strcmp(key, "fortran_order") == 0) {
-            fortran_order = accept(&text, "True");
-            valid = has_order = fortran_order || accept(&text, "False");
+            fortran_order = accept(&header, "True");
+            valid = has_order = fortran_order || accept(&header, "False");
         } else {
             valid = false;
         }
-        accept(&text, ",");
+        accept(&header, ",");
     }
     if (!valid || !has_shape || !has_order || !view->element.dtype) {
         return malformed(label, error);
@@ -206,12 +202,8 @@ static wp_status add_member(wp_foreign *source, size_t member, wp_error *error) 
     wp_region unchecked = wp_zip_unchecked_region(source->zip, member);
     wp_node *node = NULL;
     wp_status status = read_array(source, &region, &unchecked, label, &node, error);
-    if (status != WP_OK) {
-        wp_node_free(node);
-        return status;
-    }
     wp_node *key = wp_node_new_data(WP_TEXT, name, strlen(name) - strlen(SUFFIX));
-    return wp_node_insert(source->base.tree, key, node, error);
+    return wp_node_add(source->base.tree, key, node, status, error);
 }
 
 static wp_status read_npz(wp_foreign *source, const char *path, wp_error *error) {

@@ -8,6 +8,9 @@
  * False for objects, and for what is not a code. */
 bool wp_npy_dtype_parse(const char *descr, wp_element *element);
 
+/* Such as "<f4". NULL for a dtype that NumPy lacks. */
+const char *wp_npy_descriptor(wp_dtype dtype);
+
 wp_convert_fn wp_convert_numpy;
 
 #endif

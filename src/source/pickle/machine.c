@@ -44,7 +44,9 @@ typedef struct opcode {
     wp_literal_fn *literal;
 } opcode;
 
+/* After a step past the end the cursor gives zeros, and its own message tells the true cause. */
 static wp_status damaged(const machine *self, const char *cause) {
+    WP_TRY(self->cursor->status);
     return WP_FAIL(self->error, WP_CORRUPT, "%s is damaged: its pickle %s near byte %" PRIu64 ".",
                    self->pickle->path, cause, self->cursor->position);
 }
@@ -92,11 +94,6 @@ static wp_status top(machine *self, wp_value **value) {
     return WP_OK;
 }
 
-static wp_status read_number(machine *self, size_t size, uint64_t *number) {
-    *number = wp_cursor_number(self->cursor, size);
-    return self->cursor->status;
-}
-
 /* ---- Scalars and strings --------------------------------------------------------------------- */
 
 static wp_status push_scalar(machine *self, wp_value_kind kind, uint64_t bits) {
@@ -112,8 +109,7 @@ static wp_status run_constant(machine *self, const opcode *code) {
 
 /* Only the integer of four bytes is signed, and only the float is big-endian. */
 static wp_status run_number(machine *self, const opcode *code) {
-    uint64_t bits = 0;
-    WP_TRY(read_number(self, code->size, &bits));
+    uint64_t bits = wp_cursor_number(self->cursor, code->size);
     if (code->kind == WP_VALUE_REAL) {
         bits = __builtin_bswap64(bits);
     } else if (code->size == 4) {
@@ -123,8 +119,7 @@ static wp_status run_number(machine *self, const opcode *code) {
 }
 
 static wp_status run_long(machine *self, const opcode *code) {
-    uint64_t size = 0;
-    WP_TRY(read_number(self, code->size, &size));
+    uint64_t size = wp_cursor_number(self->cursor, code->size);
     if (size > MAX_INTEGER_BYTES) {
         return unsupported(self, "an integer past the limit of 1 MiB");
     }
@@ -140,9 +135,8 @@ done:
 }
 
 static wp_status run_string(machine *self, const opcode *code) {
-    uint64_t size = 0;
+    uint64_t size = wp_cursor_number(self->cursor, code->size);
     wp_value *value = NULL;
-    WP_TRY(read_number(self, code->size, &size));
     if (size <= WP_PICKLE_SHORT_BYTES) {
         char data[WP_PICKLE_SHORT_BYTES];
         WP_TRY(wp_cursor_read(self->cursor, data, size));
@@ -233,9 +227,8 @@ static wp_status run_stack_global(machine *self, const opcode *code) {
 
 /* Only the program that wrote the pickle knows which class has this number. */
 static wp_status run_extension(machine *self, const opcode *code) {
-    uint64_t number = 0;
+    uint64_t number = wp_cursor_number(self->cursor, code->size);
     char name[32];
-    WP_TRY(read_number(self, code->size, &number));
     (void)snprintf(name, sizeof name, "extension_%" PRIu64, number);
     return push_global(self, "copyreg", name);
 }
@@ -317,7 +310,8 @@ static wp_status run_duplicate(machine *self, const opcode *code) {
 
 static wp_status read_index(machine *self, const opcode *code, uint64_t *index) {
     if (code->size) {
-        return read_number(self, code->size, index);
+        *index = wp_cursor_number(self->cursor, code->size);
+        return self->cursor->status;
     }
     WP_TRY(wp_cursor_line(self->cursor, WP_PICKLE_SHORT_BYTES, &self->line));
     char *end = NULL;
@@ -359,13 +353,12 @@ static wp_status run_get(machine *self, const opcode *code) {
 
 /* A frame's length is only a hint for buffering. */
 static wp_status run_skip(machine *self, const opcode *code) {
-    uint64_t ignored = 0;
-    return read_number(self, code->size, &ignored);
+    wp_cursor_number(self->cursor, code->size);
+    return WP_OK;
 }
 
 static wp_status run_protocol(machine *self, const opcode *code) {
-    uint64_t protocol = 0;
-    WP_TRY(read_number(self, code->size, &protocol));
+    uint64_t protocol = wp_cursor_number(self->cursor, code->size);
     return protocol > HIGHEST_PROTOCOL ? unsupported(self, "a protocol later than 5") : WP_OK;
 }
 

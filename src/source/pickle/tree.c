@@ -86,11 +86,7 @@ static wp_status walk_items(wp_walk *walk, const wp_values *items, wp_kind kind,
     for (size_t i = 0; i < items->count; i++) {
         wp_node *item = NULL;
         wp_status status = wp_walk_value(walk, items->items[i], &item);
-        if (status != WP_OK) {
-            wp_node_free(item);
-            return status;
-        }
-        WP_TRY(wp_node_append(*out, item, walk->error));
+        WP_TRY(wp_node_add(*out, NULL, item, status, walk->error));
     }
     return WP_OK;
 }

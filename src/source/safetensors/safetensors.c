@@ -1,10 +1,15 @@
-#include "source/safetensors/safetensors.h"
+/* Reads a safetensors file that another tool wrote.
+ *
+ *     u64 N, N bytes of JSON, data
+ *
+ * The JSON maps each name to its dtype, shape and data_offsets, which count from the data's start.
+ * The ranges must fill the data exactly. The format has no checksum. */
+#include "source/formats.h"
 
 #include "base/checked.h"
 #include "base/error.h"
 #include "format/safetensors.h"
 #include "source/common/foreign.h"
-#include "source/common/json.h"
 #include "source/common/sniff.h"
 
 #include <inttypes.h>
@@ -108,10 +113,7 @@ static wp_status add_tensor(layout *file, const char *name, const json_t *entry,
 static int compare_spans(const void *first, const void *second) {
     const span *a = first;
     const span *b = second;
-    if (a->begin != b->begin) {
-        return a->begin < b->begin ? -1 : 1;
-    }
-    return (a->end > b->end) - (a->end < b->end);
+    return a->begin != b->begin ? WP_ORDER(a->begin, b->begin) : WP_ORDER(a->end, b->end);
 }
 
 static wp_status check_spans(const layout *file, wp_error *error) {
@@ -185,6 +187,7 @@ static wp_status load_header(layout *file, json_t **header, wp_error *error) {
     return status;
 }
 
+/* It may be called for several files, and adds the tensors of each. */
 static wp_status read_file(wp_foreign *source, const char *path, wp_error *error) {
     layout file = {.source = source, .path = path};
     json_t *header = NULL;

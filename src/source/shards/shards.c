@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "base/utf8.h"
 #include "format/safetensors.h"
-#include "source/common/json.h"
+#include "source/common/foreign.h"
 #include "source/common/sniff.h"
-#include "source/safetensors/safetensors.h"
+#include "source/formats.h"
 #include "source/torch/torch.h"
 
 #include <stdlib.h>
@@ -96,26 +96,22 @@ static wp_status list_shards(shard_index *index, json_t *map, wp_error *error) {
 
 /* Names the missing files together, so that one more download is enough. */
 static wp_status check_present(const shard_index *index, wp_error *error) {
-    wp_buffer names = {0};
+    wp_error names = {0};
     size_t missing = 0;
-    wp_status status = WP_OK;
     for (size_t i = 0; i < index->count; i++) {
         wp_path_facts facts;
-        WP_CHECK(wp_path_inspect_in(index->folder.text, index->shards[i], &facts, error));
+        WP_TRY(wp_path_inspect_in(index->folder.text, index->shards[i], &facts, error));
         if (facts.kind == WP_PATH_MISSING) {
             wp_sniff_list(&names, missing++, index->shards[i]);
         }
     }
-    WP_CHECK(wp_buffer_check(&names, error));
     if (missing) {
-        status = WP_FAIL(error, WP_CORRUPT,
-                         "%s is missing %zu of its %zu shards: %s. Copy or download what is "
-                         "missing into the same folder.",
-                         index->path, missing, index->count, wp_buffer_string(&names));
+        return WP_FAIL(error, WP_CORRUPT,
+                       "%s is missing %zu of its %zu shards: %s. Copy or download what is "
+                       "missing into the same folder.",
+                       index->path, missing, index->count, names.message);
     }
-done:
-    wp_buffer_free(&names);
-    return status;
+    return WP_OK;
 }
 
 static wp_status check_complete(const shard_index *index, const wp_foreign *source, json_t *map,

@@ -305,10 +305,8 @@ static wp_status add_pieces(bundle *b, wp_tf_variable *variable, const entry *wh
                : damaged(b, variable->name, "has slices that overlap or leave a gap", error);
 }
 
-static int compare_starts(const void *first, const void *second) {
-    int64_t a = ((const wp_tf_piece *)first)->start[0];
-    int64_t b = ((const wp_tf_piece *)second)->start[0];
-    return (a > b) - (a < b);
+static int compare_starts(const void *a, const void *b) {
+    return WP_ORDER(((const wp_tf_piece *)a)->start[0], ((const wp_tf_piece *)b)->start[0]);
 }
 
 /* Elements of no fixed size can only be put together by joining whole rows. */

@@ -4,7 +4,6 @@
 #include "base/error.h"
 #include "source/common/sniff.h"
 #include "source/input/cursor.h"
-#include "source/tensorflow/crc32c.h"
 #include "source/tensorflow/table.h"
 
 #include <inttypes.h>

@@ -3,7 +3,6 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "os/file.h"
-#include "source/tensorflow/crc32c.h"
 
 #include <snappy-c.h>
 #include <stdlib.h>

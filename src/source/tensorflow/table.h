@@ -11,6 +11,9 @@
 #include "base/bytes.h"
 #include "waypost.h"
 
+#include <stddef.h>
+#include <stdint.h>
+
 /* The last eight bytes of a table. */
 #define WP_TF_TABLE_MAGIC UINT64_C(0xdb4775248b80fb57)
 
@@ -32,5 +35,17 @@ typedef struct wp_proto_field {
 
 /* Takes the next field of a message. False at its end, or with `overrun` set if it is malformed. */
 bool wp_proto_next(wp_bytes *message, wp_proto_field *field);
+
+/* CRC-32C, the Castagnoli polynomial, as TensorFlow uses it. */
+
+/* Extends `crc`, which starts as 0. Uses the processor's instruction where there is one. */
+uint32_t wp_crc32c(uint32_t crc, const void *data, size_t size);
+/* The same from tables alone. */
+uint32_t wp_crc32c_portable(uint32_t crc, const void *data, size_t size);
+
+/* The form that files store, so that data which holds CRCs can itself be checked. */
+static inline uint32_t wp_crc32c_mask(uint32_t crc) {
+    return (crc >> 15U | crc << 17U) + 0xa282ead8U;
+}
 
 #endif

@@ -1,4 +1,4 @@
-#include "source/torch/storage.h"
+#include "source/torch/torch.h"
 
 #include "base/error.h"
 

@@ -3,7 +3,6 @@
 #include "source/torch/torch.h"
 
 #include "base/error.h"
-#include "source/torch/storage.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -2,12 +2,10 @@
 
 #include "base/error.h"
 #include "source/common/sniff.h"
-#include "source/torch/storage.h"
 
 #include <string.h>
 
 #define PICKLE_NAME "data.pkl"
-#define TAR_MAGIC_OFFSET 257
 
 /* Whether a file's first bytes are the legacy format's magic number, in any pickle protocol. */
 static bool is_legacy(const void *head, size_t size) {
@@ -49,26 +47,13 @@ static wp_status parse_zip(wp_foreign *source, wp_pickle *pickle, wp_value **roo
 
 wp_status wp_torch_read(wp_foreign *source, const char *path, wp_node **out, wp_error *error) {
     WP_TRY(wp_foreign_open_file(source, path, error));
-    char head[TAR_MAGIC_OFFSET + sizeof "ustar"] = {0};
+    char head[64] = {0};
     size_t size = wp_min(sizeof head, source->file.size);
     WP_TRY(wp_region_read(&source->file, 0, head, size, error));
     wp_pickle pickle = {.path = source->file.path, .arena = &source->arena};
     wp_value *root = NULL;
-    if (is_legacy(head, size)) {
-        WP_TRY(wp_torch_parse_legacy(&pickle, &source->file, &root, error));
-    } else if (memcmp(head + TAR_MAGIC_OFFSET, "ustar", strlen("ustar")) == 0 &&
-               memcmp(head, "PK\3\4", 4) != 0) {
-        return WP_FAIL(
-            error, WP_UNSUPPORTED,
-            "%s is a tar archive. If it holds checkpoints, unpack it. If torch wrote it, "
-            "as its first releases did, load it in torch and save it again.",
-            source->file.path);
-    } else if (memcmp(head, "PK", 2) == 0) {
-        WP_TRY(parse_zip(source, &pickle, &root, error));
-    } else {
-        return WP_FAIL(error, WP_UNSUPPORTED, "%s was not written by torch.save.",
-                       source->file.path);
-    }
+    WP_TRY(is_legacy(head, size) ? wp_torch_parse_legacy(&pickle, &source->file, &root, error)
+                                 : parse_zip(source, &pickle, &root, error));
     return wp_pickle_to_tree(source, &pickle, root, out, error);
 }
 
@@ -76,17 +61,8 @@ static wp_status read_file(wp_foreign *source, const char *path, wp_error *error
     return wp_torch_read(source, path, wp_foreign_new_tree(source), error);
 }
 
-/* An old torch file is a tar whose first member is "sys_info", at times behind a pax header. */
-static bool is_tar(const wp_sample *file) {
-    return wp_sample_has(file, 257, WP_MAGIC("ustar")) &&
-           (wp_sample_has(file, 0, WP_MAGIC("sys_info\0")) ||
-            wp_sample_has(file, 1024, WP_MAGIC("sys_info\0")) ||
-            wp_sample_has(file, 0, WP_MAGIC("storages\0")) ||
-            wp_sample_has(file, 1024, WP_MAGIC("storages\0")));
-}
-
 static bool recognise(const wp_sample *file) {
-    return is_legacy(file->head, file->head_bytes) || is_tar(file);
+    return is_legacy(file->head, file->head_bytes);
 }
 
 static bool recognise_zip(const wp_zip *zip) {

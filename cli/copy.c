@@ -1,4 +1,5 @@
-#include "common/copy.h"
+/* waypost push and waypost pull. */
+#include "cli.h"
 
 #include <inttypes.h>
 
@@ -64,7 +65,9 @@ static void summarize(const tally *sums, const char *to) {
     cli_newline();
 }
 
-cli_exit cli_copy(const cli_call *call, cli_copy_fn copy, const char *from, const char *to) {
+static cli_exit run(const cli_call *call, bool pushing) {
+    const char *from = cli_text(call, pushing ? "RUN" : "URL");
+    const char *to = cli_text(call, pushing ? "URL" : "RUN");
     if (cli_has(call, "--newest") && cli_has(call, "--step")) {
         return cli_usage(call->command, "Give --newest or --step, not both.");
     }
@@ -79,7 +82,7 @@ cli_exit cli_copy(const cli_call *call, cli_copy_fn copy, const char *from, cons
                                        .on_checkpoint = report,
                                        .on_message = remark};
     wp_error error;
-    wp_status status = copy(from, to, &options, &error);
+    wp_status status = (pushing ? wp_mirror_push : wp_mirror_pull)(from, to, &options, &error);
     cli_progress_end();
     if (status != WP_OK && !(status == WP_CORRUPT && sums.damaged)) {
         json_decref(root);
@@ -93,3 +96,62 @@ cli_exit cli_copy(const cli_call *call, cli_copy_fn copy, const char *from, cons
     }
     return sums.damaged ? CLI_FINDING : CLI_FINE;
 }
+
+static cli_exit run_push(const cli_call *call) {
+    return run(call, true);
+}
+
+static cli_exit run_pull(const cli_call *call) {
+    return run(call, false);
+}
+
+/* clang-format off */
+#define COPY_OPTIONS \
+    {.name = "--newest", .type = CLI_SWITCH, \
+     .help = "Copy only the newest checkpoint that is free of damage."}, \
+    {.name = "--step", .type = CLI_INTEGER, .value = "N", \
+     .help = "Copy only the latest commit of this step."}, \
+    CLI_JSON_OPTION
+/* clang-format on */
+
+const cli_command cli_push_command = {
+    .name = "push",
+    .summary = "Copy a run to object storage",
+    .description =
+        "Verifies and uploads the checkpoints that the bucket lacks, and brings its pins and later "
+        "metrics up to date. Files that did not change between checkpoints are copied on the "
+        "server. It deletes no checkpoint, and works while the run is training.\n"
+        "Credentials, region and endpoint come from the AWS_* variables and profile files.",
+    .parameters =
+        (const cli_parameter[]){
+            {.name = "RUN", .type = CLI_PATH, .help = "A run, or one checkpoint in a run."},
+            {.name = "URL", .type = CLI_TEXT, .help = "The run's mirror: s3://bucket/prefix."},
+            COPY_OPTIONS,
+            {0}},
+    .examples =
+        (const cli_example[]){{"Back a run up", "waypost push runs/digits s3://my-bucket/digits"},
+                              {0}},
+    .run = run_push,
+};
+
+const cli_command cli_pull_command = {
+    .name = "pull",
+    .summary = "Copy a run from object storage",
+    .description =
+        "Downloads the checkpoints that the folder lacks, and verifies each before it commits it. "
+        "It deletes no checkpoint, and needs the run's lock.\n"
+        "Credentials, region and endpoint come from the AWS_* variables and profile files.",
+    .parameters =
+        (const cli_parameter[]){{.name = "URL",
+                                 .type = CLI_TEXT,
+                                 .help = "A mirror, s3://bucket/prefix, or one checkpoint in it."},
+                                {.name = "RUN",
+                                 .type = CLI_PATH,
+                                 .help = "The run's folder, which is created if need be."},
+                                COPY_OPTIONS,
+                                {0}},
+    .examples = (const cli_example[]){{"Fetch the latest weights to another machine",
+                                       "waypost pull s3://my-bucket/digits runs/digits --newest"},
+                                      {0}},
+    .run = run_pull,
+};
