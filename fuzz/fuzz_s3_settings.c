@@ -1,7 +1,7 @@
 /* What configures a mirror: profile files, a credential_process's output, and URLs. */
 #include "support.h"
 
-#include "s3/credentials.h"
+#include "s3/settings.h"
 
 #include <string.h>
 

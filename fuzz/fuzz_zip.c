@@ -10,7 +10,7 @@
 enum { MAX_MEMBER_BYTES = 1 << 20 };
 
 static void read_member(wp_zip *zip, size_t member) {
-    FUZZ_REQUIRE(wp_zip_find(zip, wp_zip_name(zip, member)) >= member);
+    FUZZ_REQUIRE(wp_zip_find(zip, zip->members[member].name) >= member);
     wp_region region = wp_zip_region(zip, member);
     size_t size = wp_min(region.size, MAX_MEMBER_BYTES);
     uint8_t *whole = malloc(size + 1);
@@ -34,7 +34,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     wp_region file = wp_region_of_memory("input", data, size);
     fuzz_check_error(wp_zip_open(&file, &zip, &error), &error);
     if (zip) {
-        for (size_t i = 0; i < wp_zip_count(zip); i++) {
+        for (size_t i = 0; i < zip->count; i++) {
             read_member(zip, i);
         }
         fuzz_check_error(wp_zip_verify(zip, &error), &error);

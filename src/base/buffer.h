@@ -2,6 +2,7 @@
 #ifndef WP_BASE_BUFFER_H
 #define WP_BASE_BUFFER_H
 
+#include "base/error.h"
 #include "waypost.h"
 
 /* Starts as {0}. Running out of memory is sticky: append freely, then call wp_buffer_check once. */
@@ -39,6 +40,10 @@ typedef struct wp_arena {
 } wp_arena;
 
 void *wp_arena_allocate(wp_arena *arena, size_t count, size_t item_bytes);
+#define WP_ALLOCATE(arena, items, count, error)                                                    \
+    (((items) = wp_arena_allocate(arena, count, sizeof(__typeof__(*(items)))))                     \
+         ? WP_OK                                                                                   \
+         : WP_OUT_OF_MEMORY(error))
 /* The copy is followed by a NUL. */
 void *wp_arena_copy(wp_arena *arena, const void *data, size_t size);
 char *wp_arena_text(wp_arena *arena, const char *text);

@@ -33,4 +33,10 @@ static inline bool wp_hash_equal(wp_hash a, wp_hash b) {
     return memcmp(a.bytes, b.bytes, sizeof a.bytes) == 0;
 }
 
+static inline uint64_t wp_hash_word(wp_hash hash) {
+    uint64_t word = 0;
+    memcpy(&word, hash.bytes, sizeof word);
+    return word;
+}
+
 #endif

@@ -215,21 +215,16 @@ static wp_status add_needs(reading *job, size_t file, const wp_piece *piece,
     return WP_OK;
 }
 
-static reading job_for(const char *folder, const wp_manifest *manifest, wp_file *files,
-                       wp_progress *progress) {
-    return (reading){.folder = folder,
-                     .label = folder,
-                     .data = manifest->files,
-                     .files = files,
-                     .chunk_bytes = manifest->summary.chunk_bytes,
-                     .progress = progress};
-}
-
 wp_status wp_chunks_read(const char *folder, const wp_manifest *manifest, wp_file *files,
                          const wp_read_request *requests, size_t count, wp_progress *progress,
                          wp_error *error) {
     wp_status status = WP_OK;
-    reading job = job_for(folder, manifest, files, progress);
+    reading job = {folder,
+                   folder,
+                   manifest->files,
+                   files,
+                   manifest->summary.chunk_bytes,
+                   .progress = progress};
     for (size_t i = 0; i < count; i++) {
         const wp_stored *stored = requests[i].entry->node->tensor->data;
         for (const wp_shard *shard = stored->shards; shard && status == WP_OK;
@@ -253,40 +248,29 @@ static wp_status add_file(reading *job, size_t index, wp_error *error) {
     return WP_OK;
 }
 
-static wp_status verify(reading *job, size_t first, size_t stride, size_t count, wp_error *error) {
-    wp_status status = WP_OK;
-    for (size_t i = first; status == WP_OK && i < count; i += stride) {
-        job->progress->total_bytes += job->data[i].size_bytes - job->data[i].header_bytes;
-        status = add_file(job, i, error);
+wp_status wp_chunks_verify(const char *folder, const char *label, const wp_manifest *manifest,
+                           wp_file *files, size_t first, size_t stride, const wp_io *io,
+                           wp_error *error) {
+    wp_file *closed = files ? NULL : calloc(manifest->file_count + 1, sizeof *closed);
+    reading job = {folder,
+                   label,
+                   manifest->files,
+                   files ? files : closed,
+                   manifest->summary.chunk_bytes,
+                   .progress = &(wp_progress){.io = io}};
+    wp_status status = job.files ? WP_OK : WP_OUT_OF_MEMORY(error);
+    for (size_t i = first; status == WP_OK && i < manifest->file_count; i += stride) {
+        job.progress->total_bytes += job.data[i].size_bytes - job.data[i].header_bytes;
+        status = add_file(&job, i, error);
     }
-    return run(job, status, error);
-}
-
-wp_status wp_chunks_verify(const char *folder, const wp_manifest *manifest, wp_file *files,
-                           size_t first, size_t stride, const wp_io *io, wp_error *error) {
-    reading job = job_for(folder, manifest, files, &(wp_progress){.io = io});
-    return verify(&job, first, stride, manifest->file_count, error);
-}
-
-wp_status wp_chunks_verify_all(const char *folder, const char *original,
-                               const wp_manifest *manifest, const wp_io *io, wp_error *error) {
-    wp_file *files = calloc(manifest->file_count + 1, sizeof *files);
-    reading job = job_for(folder, manifest, files, &(wp_progress){.io = io});
-    job.label = original;
-    wp_status status =
-        files ? verify(&job, 0, 1, manifest->file_count, error) : WP_OUT_OF_MEMORY(error);
-    free(files);
+    status = run(&job, status, error);
+    free(closed);
     return status;
 }
 
 wp_status wp_data_file_verify(const char *folder, const wp_data_file *data, wp_progress *progress,
                               wp_error *error) {
     wp_file file = {0};
-    reading job = {.folder = folder,
-                   .label = folder,
-                   .data = data,
-                   .files = &file,
-                   .chunk_bytes = WP_CHUNK_BYTES,
-                   .progress = progress};
+    reading job = {folder, folder, data, &file, WP_CHUNK_BYTES, .progress = progress};
     return run(&job, add_file(&job, 0, error), error);
 }

@@ -24,11 +24,10 @@ wp_status wp_chunks_read(const char *folder, const wp_manifest *manifest, wp_fil
                          const wp_read_request *requests, size_t count, wp_progress *progress,
                          wp_error *error);
 
-/* Checks every `stride`th data file from `first` on, in a folder that need not be committed. */
-wp_status wp_chunks_verify(const char *folder, const wp_manifest *manifest, wp_file *files,
-                           size_t first, size_t stride, const wp_io *io, wp_error *error);
-/* Checks all of a copy in `folder`. Damage is reported as that of the `original`. */
-wp_status wp_chunks_verify_all(const char *folder, const char *original,
-                               const wp_manifest *manifest, const wp_io *io, wp_error *error);
+/* Checks every `stride`th data file from `first` on, in a folder that need not be committed. Damage
+ * is reported as that of `label`, such as a copy's original. `files` may be NULL. */
+wp_status wp_chunks_verify(const char *folder, const char *label, const wp_manifest *manifest,
+                           wp_file *files, size_t first, size_t stride, const wp_io *io,
+                           wp_error *error);
 
 #endif

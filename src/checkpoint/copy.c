@@ -130,10 +130,10 @@ static wp_status copy_files(const wp_inventory_item *from, wp_inventory *to, uin
     WP_CHECK(load_manifest(from, &manifest, error));
     WP_CHECK(store->is_local
                  ? WP_OK
-                 : wp_chunks_verify_all(source, source, parsed, to->progress.io, error));
+                 : wp_chunks_verify(source, source, parsed, NULL, 0, 1, to->progress.io, error));
     WP_CHECK(put_data(from, parsed, to, &target, &draft, moved_bytes, error));
     WP_CHECK(store->is_local
-                 ? wp_chunks_verify_all(draft.text, source, parsed, to->progress.io, error)
+                 ? wp_chunks_verify(draft.text, source, parsed, NULL, 0, 1, to->progress.io, error)
                  : WP_OK);
     /* With the listing, a notes.json of the user's that is still there is seen, and left alone. */
     WP_CHECK(put_notes(from, to,
@@ -208,8 +208,8 @@ static wp_status verify(wp_inventory_item *item, wp_error *error) {
     loaded_manifest manifest = {0};
     wp_status status = load_manifest(item, &manifest, error);
     if (status == WP_OK) {
-        status =
-            wp_chunks_verify_all(path, path, &manifest.parsed, item->folder.progress->io, error);
+        status = wp_chunks_verify(path, path, &manifest.parsed, NULL, 0, 1,
+                                  item->folder.progress->io, error);
     }
     free_manifest(&manifest);
     item->state = status == WP_OK ? WP_ITEM_VERIFIED : item->state;

@@ -3,7 +3,7 @@
 #include "checkpoint/catalog.h"
 #include "checkpoint/inventory.h"
 #include "checkpoint/opened.h"
-#include "checkpoint/spares.h"
+#include "checkpoint/rebuild.h"
 #include "os/anchor.h"
 #include "os/lock.h"
 #include "policy/retention.h"

@@ -12,9 +12,7 @@ static wp_status load(wp_opened_checkpoint *checkpoint, int rank, wp_error *erro
     WP_TRY(wp_anchor_hold(&checkpoint->anchor, folder, error));
     WP_TRY(wp_path_join(&label, folder, WP_MANIFEST_NAME, error));
     WP_TRY(wp_manifest_open(folder, rank, manifest, error));
-    checkpoint->files =
-        wp_arena_allocate(&checkpoint->arena, manifest->file_count, sizeof(wp_file));
-    WP_TRY(checkpoint->files ? WP_OK : WP_OUT_OF_MEMORY(error));
+    WP_TRY(WP_ALLOCATE(&checkpoint->arena, checkpoint->files, manifest->file_count, error));
     for (size_t i = 0; manifest->file_count <= WP_OPEN_FILES && i < manifest->file_count; i++) {
         WP_TRY(wp_data_file_open(folder, &manifest->files[i], &checkpoint->files[i], error));
     }
@@ -87,8 +85,8 @@ wp_status wp_checkpoint_read(wp_opened_checkpoint *checkpoint, const wp_read_req
 
 wp_status wp_checkpoint_verify_files(wp_opened_checkpoint *checkpoint, size_t first, size_t stride,
                                      const wp_io *io, wp_error *error) {
-    wp_status status = wp_chunks_verify(checkpoint->path, &checkpoint->manifest, checkpoint->files,
-                                        first, stride, io, error);
+    wp_status status = wp_chunks_verify(checkpoint->path, checkpoint->path, &checkpoint->manifest,
+                                        checkpoint->files, first, stride, io, error);
     return judge(checkpoint, status, error);
 }
 

@@ -43,9 +43,7 @@ wp_status wp_packing_begin(wp_packing *packing, wp_node *tree, const wp_io *io, 
                        "The state holds no tensors, so a checkpoint of it would hold no weights. "
                        "Add the model to the state.");
     }
-    packing->shares =
-        wp_arena_allocate(&packing->arena, packing->leaves.count, sizeof *packing->shares);
-    WP_TRY(packing->shares ? WP_OK : WP_OUT_OF_MEMORY(error));
+    WP_TRY(WP_ALLOCATE(&packing->arena, packing->shares, packing->leaves.count, error));
     for (size_t i = 0; i < packing->leaves.count; i++) {
         const wp_leaf *leaf = &packing->leaves.items[i];
         const wp_tensor *tensor = leaf->node->tensor;
@@ -242,11 +240,8 @@ static wp_status lay_out_file(const packer *job, wp_packed_file *packed, const m
 
 static wp_status lay_out_files(const packer *job, int rank, int world_size, wp_error *error) {
     wp_packing *packing = job->packing;
-    packing->files =
-        wp_arena_allocate(&packing->arena, packing->file_count, sizeof *packing->files);
-    packing->packed_files =
-        wp_arena_allocate(&packing->arena, packing->file_count, sizeof *packing->packed_files);
-    WP_TRY(packing->files && packing->packed_files ? WP_OK : WP_OUT_OF_MEMORY(error));
+    WP_TRY(WP_ALLOCATE(&packing->arena, packing->files, packing->file_count, error));
+    WP_TRY(WP_ALLOCATE(&packing->arena, packing->packed_files, packing->file_count, error));
     for (size_t f = 0, first = 0, end = 0; f < packing->file_count; f++, first = end) {
         while (end < job->count && job->members[end].file == f) {
             end++;

@@ -117,10 +117,8 @@ uint64_t wp_tensor_sample(const wp_tensor *tensor) {
         wp_tensor_gather(tensor, wp_round_down(offset, wp_dtype_bytes(tensor->dtype)), SAMPLE_BYTES,
                          bytes + i * SAMPLE_BYTES);
     }
-    wp_hash hash = wp_hash_bytes(bytes, wp_min(size, sizeof bytes));
-    uint64_t sample = 0;
-    memcpy(&sample, hash.bytes, sizeof sample);
-    return sample >> 1U; /* never WP_ABSENT */
+    return wp_hash_word(wp_hash_bytes(bytes, wp_min(size, sizeof bytes))) >>
+           1U; /* never WP_ABSENT */
 }
 
 wp_status wp_samples_take(const wp_leaves *leaves, wp_samples *out, wp_error *error) {

@@ -26,4 +26,16 @@ wp_status wp_rebuild(const wp_data_file *data, const wp_rebuild_sources *sources
 /* Atomically gives `copy` the name `path`, and the access rights of the file that has it. */
 wp_status wp_rebuild_install(const char *copy, const char *path, wp_error *error);
 
+/* Linked checkpoints share a file's fate. So where several that stay have the same bytes, and the
+ * program cannot supply those, one of them gets a copy of its own: the spare. It passes from
+ * checkpoint to checkpoint as they are deleted, and so is written only once. */
+
+/* Call it between the decision and the deletions. It goes on past a failure, and returns the first.
+ */
+wp_status wp_keep_spares(const wp_catalog *catalog, const char *directory, wp_progress *progress,
+                         wp_error *error);
+
+/* Turns spares back into links, if that frees so much. For a save that would otherwise fail. */
+bool wp_drop_spares(const wp_catalog *catalog, const char *directory, uint64_t lacking_bytes);
+
 #endif

@@ -1,4 +1,3 @@
-#include "checkpoint/spares.h"
 
 #include "base/error.h"
 #include "checkpoint/chunks.h"

@@ -98,10 +98,8 @@ static wp_status separate_names(wp_leaves *leaves, wp_buffer *text, wp_error *er
     rival *rivals = NULL;
     size_t count = 0;
     size_t capacity = 0;
-    bool *contested = wp_arena_allocate(&leaves->arena, leaves->count, sizeof *contested);
-    if (!contested) {
-        return WP_OUT_OF_MEMORY(error);
-    }
+    bool *contested;
+    WP_TRY(WP_ALLOCATE(&leaves->arena, contested, leaves->count, error));
     for (size_t i = 0; i < leaves->count; i++) {
         size_t first = WP_ABSENT;
         WP_TRY(add_name(leaves, &leaves->items[i], &first, error));

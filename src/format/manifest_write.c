@@ -115,9 +115,7 @@ void wp_draft_add_file(wp_draft *draft, const wp_file_size *file, bool linked) {
         wp_buffer_text(&draft->contents, file->supplied ? ",\"supplied\":true}" : "}");
     }
     if (linked && !file->supplied) {
-        uint64_t word = 0;
-        memcpy(&word, file->digest.bytes, sizeof word);
-        draft->unsupplied_links += word;
+        draft->unsupplied_links += wp_hash_word(file->digest);
     }
     draft->size_bytes += file->size_bytes;
     draft->new_bytes += linked ? 0 : file->size_bytes;

@@ -53,10 +53,8 @@ wp_status wp_metrics_merge(const wp_metric **metrics, size_t *count, const wp_me
     if (later_count == 0) {
         return WP_OK;
     }
-    wp_metric *merged = wp_arena_allocate(arena, *count + later_count, sizeof *merged);
-    if (!merged) {
-        return WP_OUT_OF_MEMORY(error);
-    }
+    wp_metric *merged;
+    WP_TRY(WP_ALLOCATE(arena, merged, *count + later_count, error));
     for (size_t i = 0; i < *count; i++) {
         merged[i] = (*metrics)[i];
     }

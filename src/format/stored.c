@@ -8,10 +8,7 @@
 
 static uint64_t edge(int dimension, int64_t at) {
     int64_t key[] = {dimension, at};
-    wp_hash hash = wp_hash_bytes(key, sizeof key);
-    uint64_t value = 0;
-    memcpy(&value, hash.bytes, sizeof value);
-    return value % PRIME;
+    return wp_hash_word(wp_hash_bytes(key, sizeof key)) % PRIME;
 }
 
 uint64_t wp_tiling_weight(int ndim, const int64_t *start, const int64_t *shape) {
@@ -122,10 +119,9 @@ wp_status wp_stored_index_build(const wp_manifest *manifest, int rank, const cha
     for (size_t f = 0; f < manifest->file_count; f++) {
         pieces += manifest->files[f].piece_count;
     }
-    out->items = wp_arena_allocate(&out->arena, pieces, sizeof *out->items);
-    job.candidates = wp_arena_allocate(&out->arena, pieces, sizeof *job.candidates);
-    job.last_of_box = wp_arena_allocate(&out->arena, pieces, sizeof *job.last_of_box);
-    WP_TRY(out->items && job.candidates && job.last_of_box ? WP_OK : WP_OUT_OF_MEMORY(error));
+    WP_TRY(WP_ALLOCATE(&out->arena, out->items, pieces, error));
+    WP_TRY(WP_ALLOCATE(&out->arena, job.candidates, pieces, error));
+    WP_TRY(WP_ALLOCATE(&out->arena, job.last_of_box, pieces, error));
     for (size_t f = 0; f < manifest->file_count; f++) {
         const wp_data_file *file = &manifest->files[f];
         bool mine = file->rank == rank % manifest->summary.about.world_size;

@@ -22,28 +22,24 @@ wp_node *wp_node_new(wp_kind kind) {
     return kind == WP_NONE || (kind >= WP_LIST && kind <= WP_DICT) ? new_node(kind, 0) : NULL;
 }
 
-wp_node *wp_node_new_flag(bool value) {
-    wp_node *node = new_node(WP_FLAG, 0);
+static wp_node *new_scalar(wp_kind kind, const void *value, size_t size) {
+    wp_node *node = new_node(kind, 0);
     if (node) {
-        node->flag = value;
+        memcpy(&node->integer, value, size);
     }
     return node;
+}
+
+wp_node *wp_node_new_flag(bool value) {
+    return new_scalar(WP_FLAG, &value, sizeof value);
 }
 
 wp_node *wp_node_new_integer(int64_t value) {
-    wp_node *node = new_node(WP_INTEGER, 0);
-    if (node) {
-        node->integer = value;
-    }
-    return node;
+    return new_scalar(WP_INTEGER, &value, sizeof value);
 }
 
 wp_node *wp_node_new_real(double value) {
-    wp_node *node = new_node(WP_REAL, 0);
-    if (node) {
-        node->real = value;
-    }
-    return node;
+    return new_scalar(WP_REAL, &value, sizeof value);
 }
 
 wp_node *wp_node_new_data(wp_kind kind, const void *data, size_t size_bytes) {

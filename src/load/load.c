@@ -127,19 +127,15 @@ static bool relay_progress(void *context, uint64_t done_bytes, uint64_t total_by
 
 static wp_status load_straight(wp_piece_reader *pieces, const wp_read_as *all, size_t all_count,
                                wp_arena *arena, wp_error *error) {
-    wp_read *reads = wp_arena_allocate(arena, all_count + 1, sizeof *reads);
-    if (!reads) {
-        return WP_OUT_OF_MEMORY(error);
-    }
+    wp_read *reads;
+    WP_TRY(WP_ALLOCATE(arena, reads, all_count + 1, error));
     size_t count = 0;
     for (size_t i = 0; i < all_count; i++) {
         const wp_tensor *target = &all[i].target;
         if (goes_straight(pieces->reader, &all[i])) {
             wp_move move = move_of(pieces->reader, &all[i]);
-            int64_t *dims = wp_arena_allocate(arena, 3 * (size_t)target->ndim + 1, sizeof *dims);
-            if (!dims) {
-                return WP_OUT_OF_MEMORY(error);
-            }
+            int64_t *dims;
+            WP_TRY(WP_ALLOCATE(arena, dims, 3 * (size_t)target->ndim + 1, error));
             reads[count++] = wp_move_request(
                 &move, target->placement == WP_SHARDED ? target->start : NULL, target, dims);
             pieces->done_bytes += wp_tensor_bytes(target);

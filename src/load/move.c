@@ -32,10 +32,8 @@ static const wp_node *find_generators(const wp_reader *reader) {
 
 static wp_status side_of(const wp_reader *reader, wp_arena *arena, wp_side *side, wp_error *error) {
     size_t count = wp_reader_count(reader);
-    const wp_entry **entries = wp_arena_allocate(arena, count + 1, sizeof *entries);
-    if (!entries) {
-        return WP_OUT_OF_MEMORY(error);
-    }
+    const wp_entry **entries;
+    WP_TRY(WP_ALLOCATE(arena, entries, count + 1, error));
     for (size_t i = 0; i < count; i++) {
         entries[i] = wp_reader_entry(reader, i);
     }

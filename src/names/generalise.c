@@ -1,6 +1,6 @@
 /* Every tensor that is not as wished nominates patterns that would mend it. The most popular are
  * tried against all names, and kept if they save exact rules. Exact rules mend the rest. */
-#include "names/generalise.h"
+#include "names/pairing.h"
 
 #include "base/checked.h"
 #include "base/error.h"

@@ -1,4 +1,5 @@
-#include "names/likeness.h"
+/* How alike two names are, across the habits of different frameworks. */
+#include "names/pairing.h"
 
 #include "base/checked.h"
 

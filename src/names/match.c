@@ -357,11 +357,8 @@ static wp_status choose_prefix(builder *b) {
 
 /* Runs when the moves have stopped growing, so that they can point to each other. */
 static wp_status join_ties(wp_match *match, wp_error *error) {
-    const wp_pair **fillers =
-        wp_arena_allocate(&match->arena, match->target.count + 1, sizeof *fillers);
-    if (!fillers) {
-        return WP_OUT_OF_MEMORY(error);
-    }
+    const wp_pair **fillers;
+    WP_TRY(WP_ALLOCATE(&match->arena, fillers, match->target.count + 1, error));
     for (wp_move *move = match->moves; move && move < match->moves + match->count; move++) {
         if (move->to && move->pair.outcome != WP_MISMATCHED) {
             move->pair.tied_to = fillers[move->to->stored_as];

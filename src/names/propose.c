@@ -1,7 +1,6 @@
 /* Proposes rules: pairs the leftover names, sums the pairs up as rules, and then matches again, so
  * that only rules that are known to load more are ever shown. */
 #include "base/error.h"
-#include "names/generalise.h"
 #include "names/pairing.h"
 
 #include <stdlib.h>

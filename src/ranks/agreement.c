@@ -164,10 +164,8 @@ static wp_status find_token(const char *directory, const char *path, uint64_t to
 
 static uint64_t machine_id(void) {
     char host[256] = "";
-    uint64_t id = 0;
     (void)gethostname(host, sizeof host - 1);
-    memcpy(&id, wp_hash_bytes(host, strlen(host)).bytes, sizeof id);
-    return id;
+    return wp_hash_word(wp_hash_bytes(host, strlen(host)));
 }
 
 wp_status wp_ranks_meet(wp_ranks *ranks, const char *directory, wp_status status, wp_error *error) {

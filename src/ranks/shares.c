@@ -25,9 +25,7 @@ static uint64_t fold(uint64_t so_far, const void *data, size_t size) {
         uint64_t so_far;
         wp_hash next;
     } both = {so_far, wp_hash_bytes(data, size)};
-    wp_hash hash = wp_hash_bytes(&both, sizeof both);
-    memcpy(&so_far, hash.bytes, sizeof so_far);
-    return so_far;
+    return wp_hash_word(wp_hash_bytes(&both, sizeof both));
 }
 
 static wp_status print_one(void *context, size_t index, void *scratch, wp_error *error) {
@@ -57,8 +55,7 @@ static wp_status print_one(void *context, size_t index, void *scratch, wp_error 
 static wp_status collect(wp_packing *packing, wp_placement placement, int world_size,
                          const wp_io *io, candidates *set, wp_error *error) {
     set->packing = packing;
-    set->leaves = wp_arena_allocate(&packing->arena, packing->leaves.count, sizeof *set->leaves);
-    WP_TRY(set->leaves ? WP_OK : WP_OUT_OF_MEMORY(error));
+    WP_TRY(WP_ALLOCATE(&packing->arena, set->leaves, packing->leaves.count, error));
     for (size_t i = 0; i < packing->leaves.count; i++) {
         const wp_leaf *leaf = &packing->leaves.items[i];
         const wp_tensor *tensor = leaf->node->tensor;

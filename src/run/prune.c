@@ -1,7 +1,7 @@
 /* Retention in a live run: after each commit, and before a save that would not fit. */
 #include "base/error.h"
 #include "checkpoint/catalog.h"
-#include "checkpoint/spares.h"
+#include "checkpoint/rebuild.h"
 #include "policy/retention.h"
 #include "run/folder.h"
 

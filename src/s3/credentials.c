@@ -1,4 +1,5 @@
-#include "s3/credentials.h"
+/* Finding the keys that sign requests. No network address is ever asked for them. */
+#include "s3/settings.h"
 
 #include "base/checked.h"
 #include "base/error.h"

@@ -172,29 +172,19 @@ wp_status wp_s3_read(wp_s3 *s3, const wp_object *object, uint64_t offset, void *
     return size ? wp_s3_send(s3, &request, progress, NULL, error) : WP_OK;
 }
 
-static wp_s3_request put_request(const char *name, const wp_buffer *content, bool only_new) {
-    return (wp_s3_request){.action = "upload",
-                           .method = "PUT",
-                           .name = name,
-                           .headers = {{"if-none-match", only_new ? "*" : NULL}},
-                           .body = {.data = content->data, .size = content->size}};
-}
-
-wp_status wp_s3_put(wp_s3 *s3, const char *name, const wp_buffer *content, wp_progress *progress,
-                    wp_error *error) {
-    const wp_s3_request request = put_request(name, content, false);
-    return wp_s3_send(s3, &request, progress, NULL, error);
-}
-
-wp_status wp_s3_put_new(wp_s3 *s3, const char *name, const wp_buffer *content,
-                        wp_progress *progress, wp_error *error) {
+wp_status wp_s3_put(wp_s3 *s3, const char *name, const wp_buffer *content, bool only_new,
+                    wp_progress *progress, wp_error *error) {
     wp_s3_reply reply = {0};
-    const wp_s3_request request = put_request(name, content, true);
+    const wp_s3_request request = {.action = "upload",
+                                   .method = "PUT",
+                                   .name = name,
+                                   .headers = {{"if-none-match", only_new ? "*" : NULL}},
+                                   .body = {.data = content->data, .size = content->size}};
     wp_status status = wp_s3_send(s3, &request, progress, &reply, error);
-    bool has_conditions = reply.http.status != 501;
+    bool lacks_conditions = only_new && reply.http.status == 501;
     wp_s3_reply_free(&reply);
     if (status != WP_EXISTS) {
-        return has_conditions ? status : wp_s3_put(s3, name, content, progress, error);
+        return lacks_conditions ? wp_s3_put(s3, name, content, false, progress, error) : status;
     }
     /* It may be this very object, from an attempt whose reply was lost. */
     wp_buffer there = {0};
@@ -208,16 +198,12 @@ wp_status wp_s3_put_new(wp_s3 *s3, const char *name, const wp_buffer *content,
     return status;
 }
 
-wp_status wp_s3_abort(wp_s3 *s3, const char *name, const char *upload_id, wp_progress *progress,
-                      wp_error *error) {
+wp_status wp_s3_delete(wp_s3 *s3, const char *name, const char *upload_id, wp_progress *progress,
+                       wp_error *error) {
     const wp_s3_request request = {.action = upload_id ? "abort the upload of" : "delete",
                                    .method = "DELETE",
                                    .name = name,
                                    .query = {{"uploadId", upload_id}}};
     wp_status status = wp_s3_send(s3, &request, progress, NULL, error);
     return status == WP_NOT_FOUND ? WP_OK : status;
-}
-
-wp_status wp_s3_delete(wp_s3 *s3, const char *name, wp_progress *progress, wp_error *error) {
-    return wp_s3_abort(s3, name, NULL, progress, error);
 }

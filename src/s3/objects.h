@@ -1,7 +1,8 @@
-/* Listings and small objects. Every name is relative to the mirror's prefix. */
+/* Listings, downloads and uploads. Every name is relative to the mirror's prefix. */
 #ifndef WP_S3_OBJECTS_H
 #define WP_S3_OBJECTS_H
 
+#include "base/checked.h"
 #include "s3/client.h"
 
 typedef struct wp_object {
@@ -53,15 +54,30 @@ wp_status wp_s3_get(wp_s3 *s3, const char *name, wp_progress *progress, wp_buffe
 /* Reads a range of an object, which must still have the ETag that was listed. */
 wp_status wp_s3_read(wp_s3 *s3, const wp_object *object, uint64_t offset, void *data, size_t size,
                      wp_progress *progress, wp_error *error);
-wp_status wp_s3_put(wp_s3 *s3, const char *name, const wp_buffer *content, wp_progress *progress,
-                    wp_error *error);
-/* WP_EXISTS if an object with other content is there, on servers that can tell. */
-wp_status wp_s3_put_new(wp_s3 *s3, const char *name, const wp_buffer *content,
-                        wp_progress *progress, wp_error *error);
+/* With `only_new`, WP_EXISTS if an object with other content is there, on servers that can tell. */
+wp_status wp_s3_put(wp_s3 *s3, const char *name, const wp_buffer *content, bool only_new,
+                    wp_progress *progress, wp_error *error);
+/* Deletes an object, or with an ID its unfinished upload. What is already gone is no error. */
+wp_status wp_s3_delete(wp_s3 *s3, const char *name, const char *upload_id, wp_progress *progress,
+                       wp_error *error);
 
-/* What is already gone is no error. */
-wp_status wp_s3_delete(wp_s3 *s3, const char *name, wp_progress *progress, wp_error *error);
-wp_status wp_s3_abort(wp_s3 *s3, const char *name, const char *upload_id, wp_progress *progress,
-                      wp_error *error);
+/* S3's limits. Only the last part of an upload may be under the minimum. */
+#define WP_S3_MAX_PARTS 10000
+#define WP_S3_MIN_PART_BYTES (5 * WP_MIB)
+#define WP_S3_MAX_PART_BYTES (5 * WP_GIB)
+
+typedef struct wp_upload {
+    const char *name;
+    uint64_t size_bytes;
+    const wp_object *equal; /* NULL, or one that the server can copy while it has that ETag */
+} wp_upload;
+
+/* The size of all parts but the last, or 0 for a file that S3 cannot hold. */
+uint64_t wp_upload_part_bytes(uint64_t size_bytes);
+
+/* Uploads files of the folder `from` to the folder `to` below the prefix. `sent_bytes` leaves out
+ * what the server copied. After a failure it aborts what it began, if the server can be reached. */
+wp_status wp_s3_upload(wp_s3 *s3, const char *from, const char *to, const wp_upload *files,
+                       size_t count, wp_progress *progress, uint64_t *sent_bytes, wp_error *error);
 
 #endif

@@ -2,8 +2,11 @@
 #ifndef WP_S3_SETTINGS_H
 #define WP_S3_SETTINGS_H
 
+#include "os/parallel.h"
 #include "s3/address.h"
 #include "s3/profile.h"
+
+#include <time.h>
 
 /* A copy, taken once, because background threads must not read an environment that the program may
  * be changing. What is not set is NULL. */
@@ -36,5 +39,21 @@ void wp_s3_settings_free(wp_s3_settings *settings);
 /* Reads both files as they are now. Free `profiles` whatever the result. */
 wp_status wp_s3_settings_profiles(const wp_s3_settings *settings, wp_profiles *profiles,
                                   wp_error *error);
+
+typedef struct wp_credentials {
+    char access_key[256];
+    char secret_key[256];
+    char session_token[8192]; /* empty if there is none */
+    time_t expires;           /* 0 if unknown */
+} wp_credentials;
+
+/* From the environment, else the profile's keys, else the profile's credential_process. The files
+ * are read anew each time, so that keys which another program rotates are picked up. */
+wp_status wp_credentials_find(const wp_s3_settings *settings, wp_progress *progress,
+                              wp_credentials *credentials, wp_error *error);
+
+/* Reads what a credential_process printed. An error quotes none of it. */
+wp_status wp_credentials_parse(const char *text, size_t size, wp_credentials *credentials,
+                               wp_error *error);
 
 #endif

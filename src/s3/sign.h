@@ -5,8 +5,8 @@
 #ifndef WP_S3_SIGN_H
 #define WP_S3_SIGN_H
 
-#include "s3/credentials.h"
 #include "s3/http.h"
+#include "s3/settings.h"
 
 #define WP_MAX_FIELDS 6
 

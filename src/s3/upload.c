@@ -1,4 +1,5 @@
-#include "s3/upload.h"
+/* Uploads a set of files, in parts, over several connections at once. */
+#include "s3/objects.h"
 
 #include "base/error.h"
 
@@ -217,7 +218,7 @@ static void end_uploading(uploading *job) {
     for (size_t i = 0; i < job->file_count; i++) {
         file_upload *upload = &job->files[i];
         if (upload->upload_id.size) {
-            (void)wp_s3_abort(job->s3, upload->key, upload->upload_id.data, &brief, NULL);
+            (void)wp_s3_delete(job->s3, upload->key, upload->upload_id.data, &brief, NULL);
         }
         wp_buffer_free(&upload->upload_id);
         wp_file_close(&upload->file);

@@ -18,10 +18,7 @@ void wp_reader_close(wp_reader *reader) {
 static wp_status list_entries(wp_reader *reader, wp_error *error) {
     const wp_source *source = reader->source;
     WP_TRY(wp_leaves_collect(source->tree, &reader->leaves, error));
-    reader->entries = wp_arena_allocate(&reader->arena, reader->leaves.count, sizeof(wp_entry));
-    if (!reader->entries) {
-        return WP_OUT_OF_MEMORY(error);
-    }
+    WP_TRY(WP_ALLOCATE(&reader->arena, reader->entries, reader->leaves.count, error));
     for (size_t i = 0; i < reader->leaves.count; i++) {
         const wp_leaf *leaf = &reader->leaves.items[i];
         const wp_tensor *tensor = leaf->node->tensor;

@@ -12,8 +12,8 @@ static wp_status refuse_zip(const char *path, const wp_zip *zip, wp_error *error
                  "%s is a zip archive, but not one from torch, NumPy or Keras. If a "
                  "checkpoint is among its files, unpack it first. It holds ",
                  path);
-    for (size_t i = 0; i < wp_zip_count(zip); i++) {
-        wp_sniff_list(error, i, wp_zip_name(zip, i));
+    for (size_t i = 0; i < zip->count; i++) {
+        wp_sniff_list(error, i, zip->members[i].name);
     }
     wp_error_append(error, ".");
     return WP_UNSUPPORTED;

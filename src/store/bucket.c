@@ -1,8 +1,10 @@
-#include "store/bucket.h"
+/* A prefix in S3 as a store. Its objects are named as a run's files are, so other tools can copy
+ * them too. */
+#include "store/store.h"
 
 #include "base/error.h"
 #include "format/json.h"
-#include "s3/upload.h"
+#include "s3/objects.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -130,8 +132,8 @@ static wp_status replace(const wp_store_folder *folder, const char *name, wp_com
     wp_buffer text = {0};
     wp_status status = compose(context, &text, error);
     if (status == WP_OK) {
-        status =
-            wp_s3_put(client_of(folder), key_of(folder, name).text, &text, folder->progress, error);
+        status = wp_s3_put(client_of(folder), key_of(folder, name).text, &text, false,
+                           folder->progress, error);
     }
     wp_buffer_free(&text);
     return status;
@@ -142,7 +144,7 @@ static wp_status delete_data(void *context, size_t index, void *scratch, wp_erro
     const wp_store_folder *folder = context;
     const wp_object *object = &folder->listed->objects[index];
     return wp_is_data_file_name(wp_path_name(object->name))
-               ? wp_s3_delete(client_of(folder), object->name, folder->progress, error)
+               ? wp_s3_delete(client_of(folder), object->name, NULL, folder->progress, error)
                : WP_OK;
 }
 
@@ -156,7 +158,7 @@ static wp_status delete_notes(const wp_store_folder *folder, const wp_object *no
         return status == WP_NOT_FOUND ? WP_OK : status;
     }
     return wp_envelope_resembles(head, size)
-               ? wp_s3_delete(client_of(folder), notes->name, folder->progress, error)
+               ? wp_s3_delete(client_of(folder), notes->name, NULL, folder->progress, error)
                : wp_path_format(leftover, error, "%s", folder->path);
 }
 
@@ -166,7 +168,7 @@ static wp_status remove_folder(const wp_store_folder *folder, const wp_summary *
     const wp_object *manifest = find(folder, WP_MANIFEST_NAME);
     const wp_object *notes = find(folder, WP_NOTES_NAME);
     *leftover->text = '\0';
-    WP_TRY(manifest ? wp_s3_delete(client_of(folder), manifest->name, folder->progress, error)
+    WP_TRY(manifest ? wp_s3_delete(client_of(folder), manifest->name, NULL, folder->progress, error)
                     : WP_OK);
     WP_TRY(notes ? delete_notes(folder, notes, leftover, error) : WP_OK);
     return wp_parallel_waiting(&(wp_work){delete_data, (void *)folder,
@@ -232,8 +234,8 @@ static wp_status commit(const wp_store_folder *to, const char *draft, const wp_b
                         wp_path *aside, wp_error *error) {
     (void)draft;
     *aside->text = '\0';
-    return wp_s3_put_new(client_of(to), key_of(to, WP_MANIFEST_NAME).text, manifest, to->progress,
-                         error);
+    return wp_s3_put(client_of(to), key_of(to, WP_MANIFEST_NAME).text, manifest, true, to->progress,
+                     error);
 }
 
 /* Aborts unfinished uploads. Those of a later commit may be a live writer's. */
@@ -244,7 +246,7 @@ static wp_status sweep(const wp_store_folder *run, uint64_t up_to, wp_error *err
         const wp_object *upload = &uploads.items[i];
         wp_run_entry entry;
         if (parse_key(upload->name, &entry) && entry.commit <= up_to) {
-            status = wp_s3_abort(client_of(run), upload->name, upload->tag, run->progress, error);
+            status = wp_s3_delete(client_of(run), upload->name, upload->tag, run->progress, error);
         }
     }
     wp_objects_free(&uploads);

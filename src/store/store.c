@@ -1,7 +1,6 @@
 #include "store/store.h"
 
 #include "base/error.h"
-#include "store/bucket.h"
 
 #include <strings.h>
 

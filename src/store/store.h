@@ -86,6 +86,7 @@ extern const wp_store wp_folder_store;
 /* Opens the store that holds the run at `url`, with no request. `say` may be NULL. */
 wp_status wp_store_open(const char *url, wp_say_fn say, void *context, wp_store_folder *run,
                         wp_error *error);
+__typeof__(wp_store_open) wp_bucket_open;
 void wp_store_close(const wp_store *store);
 
 /* If `url` names one checkpoint, takes that name off it. Otherwise `only` is empty. */

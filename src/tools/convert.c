@@ -12,8 +12,8 @@
 
 typedef struct format {
     const char *name;
-    wp_status (*write)(wp_conversion *job, wp_error *error);
-    /* Both are NULL for the format that holds everything. */
+    /* All three are NULL for the format that holds everything. */
+    wp_fill_file *fill;
     const char *(*dtype_name)(wp_dtype dtype);
     const char *(*name_problem)(const char *name);
 } format;
@@ -21,10 +21,10 @@ typedef struct format {
 enum { CHECKPOINT, SAFETENSORS, NPZ, FORMAT_COUNT };
 
 static const format FORMATS[FORMAT_COUNT] = {
-    [CHECKPOINT] = {"waypost", wp_write_checkpoint, NULL, NULL},
-    [SAFETENSORS] = {"safetensors", wp_write_safetensors, wp_safetensors_dtype_name,
+    [CHECKPOINT] = {.name = "waypost"},
+    [SAFETENSORS] = {"safetensors", wp_fill_safetensors, wp_safetensors_dtype_name,
                      wp_safetensors_name_problem},
-    [NPZ] = {"npz", wp_write_npz, wp_npy_descriptor, wp_npz_name_problem},
+    [NPZ] = {"npz", wp_fill_npz, wp_npy_descriptor, wp_npz_name_problem},
 };
 
 /* A folder called best.pt is not what anybody who typed that name had in mind. */
@@ -106,10 +106,7 @@ static bool is_left_out(const format *to, const wp_move *move) {
 
 static wp_status list_tensors(wp_conversion *job, const format *to, wp_error *error) {
     wp_match *match = job->match;
-    job->tensors = wp_arena_allocate(&match->arena, match->count + 1, sizeof *job->tensors);
-    if (!job->tensors) {
-        return WP_OUT_OF_MEMORY(error);
-    }
+    WP_TRY(WP_ALLOCATE(&match->arena, job->tensors, match->count + 1, error));
     for (size_t i = 0; i < match->count; i++) {
         const wp_move *move = &match->moves[i];
         if (move->from && move->pair.outcome == WP_LOADED && !is_left_out(to, move)) {
@@ -181,20 +178,15 @@ static void tell_of_ties(const wp_conversion *job, const format *to) {
     }
 }
 
-static void tell_of_metadata(const wp_conversion *job) {
-    const wp_source *source = job->pieces.reader->source;
-    if (source->unread_key) {
-        wp_buffer text = {0};
+static void tell_result(const wp_conversion *job, const format *to) {
+    wp_buffer text = {0};
+    const char *unread_key = job->pieces.reader->source->unread_key;
+    if (unread_key) {
         wp_buffer_text(&text, "The source's __metadata__, such as ");
-        wp_name_write(&text, source->unread_key);
+        wp_name_write(&text, unread_key);
         wp_buffer_text(&text, ", was left out.");
         tell(job, WP_WARNING, &text);
     }
-}
-
-static void tell_result(const wp_conversion *job, const format *to) {
-    wp_buffer text = {0};
-    tell_of_metadata(job);
     if (to != &FORMATS[CHECKPOINT]) {
         tell_of_values(job, to);
         tell_of_ties(job, to);
@@ -232,7 +224,9 @@ wp_status wp_convert(wp_reader *source, const char *path, const wp_convert_optio
     WP_CHECK(wp_piece_reader_open(&job.pieces, source, job.options.io, error));
     WP_CHECK(wp_match_open(source, NULL, job.options.rules, true, &job.match, error));
     WP_CHECK(list_tensors(&job, to, error));
-    WP_CHECK(to->write(&job, error));
+    WP_CHECK(!to->fill                 ? wp_write_checkpoint(&job, error)
+             : job.options.shard_bytes ? wp_output_shards(&job, error)
+                                       : wp_output_file(&job, to->fill, error));
     if (job.options.on_message) {
         tell_result(&job, to);
     }

@@ -3,25 +3,6 @@
 #include "checkpoint/catalog.h"
 #include "tools/writers.h"
 
-#include <zlib.h>
-
-wp_status wp_write_tensor(wp_conversion *job, const wp_move *move, const wp_file *file,
-                          uint64_t offset, uint32_t *crc, wp_error *error) {
-    wp_piece_reader *pieces = &job->pieces;
-    wp_tensor result = wp_move_result(move);
-    uint64_t size = 0;
-    for (uint64_t done = 0; done < wp_tensor_bytes(&result); done += size) {
-        WP_TRY(
-            wp_piece_reader_next(pieces, move, done, pieces->piece, WP_PIECE_BYTES, &size, error));
-        WP_TRY(wp_file_write(file, offset + done, pieces->piece, size, error));
-        if (crc) {
-            *crc = (uint32_t)crc32_z(*crc, (const Bytef *)pieces->piece, size);
-        }
-        WP_TRY(wp_piece_reader_advance(pieces, size, error));
-    }
-    return WP_OK;
-}
-
 static wp_status check_file(const wp_conversion *job, wp_error *error) {
     const char *path = job->path.text;
     wp_path_facts facts;
@@ -104,7 +85,7 @@ done:
     return status;
 }
 
-wp_status wp_output_shards(wp_conversion *job, wp_fill_folder *fill, wp_error *error) {
+wp_status wp_output_shards(wp_conversion *job, wp_error *error) {
     const char *path = job->path.text;
     bool inside = false;
     wp_path index;
@@ -117,7 +98,7 @@ wp_status wp_output_shards(wp_conversion *job, wp_fill_folder *fill, wp_error *e
     bool is_free = false;
     WP_CHECK(check_folder(job, &is_free, error)); /* again, now under the lock */
     WP_CHECK(wp_replacement_new_folder(&draft, error));
-    WP_CHECK(fill(job, draft.path.text, error));
+    WP_CHECK(wp_fill_shards(job, draft.path.text, error));
     status = inside ? move_in(draft.path.text, path, error)
                     : wp_replace_folder(&draft, job->options.overwrite && !is_free, error);
 done:

@@ -141,7 +141,7 @@ done:
     return status;
 }
 
-static wp_status fill(wp_conversion *job, const wp_file *file, wp_error *error) {
+wp_status wp_fill_npz(wp_conversion *job, const wp_file *file, wp_error *error) {
     wp_buffer directory = {0};
     uint64_t offset = 0;
     wp_status status;
@@ -155,8 +155,4 @@ static wp_status fill(wp_conversion *job, const wp_file *file, wp_error *error) 
 done:
     wp_buffer_free(&directory);
     return status;
-}
-
-wp_status wp_write_npz(wp_conversion *job, wp_error *error) {
-    return wp_output_file(job, fill, error);
 }

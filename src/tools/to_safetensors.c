@@ -8,8 +8,26 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <zlib.h>
 
 enum { HEADER_ALIGNMENT = 64 };
+
+wp_status wp_write_tensor(wp_conversion *job, const wp_move *move, const wp_file *file,
+                          uint64_t offset, uint32_t *crc, wp_error *error) {
+    wp_piece_reader *pieces = &job->pieces;
+    wp_tensor result = wp_move_result(move);
+    uint64_t size = 0;
+    for (uint64_t done = 0; done < wp_tensor_bytes(&result); done += size) {
+        WP_TRY(
+            wp_piece_reader_next(pieces, move, done, pieces->piece, WP_PIECE_BYTES, &size, error));
+        WP_TRY(wp_file_write(file, offset + done, pieces->piece, size, error));
+        if (crc) {
+            *crc = (uint32_t)crc32_z(*crc, (const Bytef *)pieces->piece, size);
+        }
+        WP_TRY(wp_piece_reader_advance(pieces, size, error));
+    }
+    return WP_OK;
+}
 
 static uint64_t result_bytes(const wp_move *move) {
     wp_tensor result = wp_move_result(move);
@@ -52,7 +70,7 @@ done:
     return status;
 }
 
-static wp_status fill_file(wp_conversion *job, const wp_file *file, wp_error *error) {
+wp_status wp_fill_safetensors(wp_conversion *job, const wp_file *file, wp_error *error) {
     return write_part(job, job->tensors, job->count, file, error);
 }
 
@@ -67,7 +85,7 @@ static size_t shard_end(const wp_conversion *job, size_t first) {
     return end;
 }
 
-static wp_status fill_folder(wp_conversion *job, const char *folder, wp_error *error) {
+wp_status wp_fill_shards(wp_conversion *job, const char *folder, wp_error *error) {
     size_t shards = 0;
     for (size_t first = 0; first < job->count; first = shard_end(job, first)) {
         shards++;
@@ -101,11 +119,6 @@ done:
     wp_file_close(&file);
     wp_buffer_free(&index);
     return status;
-}
-
-wp_status wp_write_safetensors(wp_conversion *job, wp_error *error) {
-    return job->options.shard_bytes ? wp_output_shards(job, fill_folder, error)
-                                    : wp_output_file(job, fill_file, error);
 }
 
 const char *wp_safetensors_name_problem(const char *name) {

@@ -16,8 +16,6 @@ typedef struct wp_conversion {
 } wp_conversion;
 
 wp_status wp_write_checkpoint(wp_conversion *job, wp_error *error);
-wp_status wp_write_safetensors(wp_conversion *job, wp_error *error);
-wp_status wp_write_npz(wp_conversion *job, wp_error *error);
 
 /* Why the format cannot hold a tensor of this name, or NULL. */
 const char *wp_safetensors_name_problem(const char *name);
@@ -30,11 +28,13 @@ wp_status wp_match_tree(const wp_match *match, wp_node **out, wp_error *error);
 wp_status wp_write_tensor(wp_conversion *job, const wp_move *move, const wp_file *file,
                           uint64_t offset, uint32_t *crc, wp_error *error);
 
-/* `fill` writes a draft, which then becomes the job's path. In a folder, it syncs its files. */
+/* These write a draft, which then becomes the job's path. In a folder, they sync its files. */
 typedef wp_status wp_fill_file(wp_conversion *job, const wp_file *file, wp_error *error);
-typedef wp_status wp_fill_folder(wp_conversion *job, const char *folder, wp_error *error);
+wp_fill_file wp_fill_safetensors, wp_fill_npz;
+wp_status wp_fill_shards(wp_conversion *job, const char *folder, wp_error *error);
+
 wp_status wp_output_file(wp_conversion *job, wp_fill_file *fill, wp_error *error);
-wp_status wp_output_shards(wp_conversion *job, wp_fill_folder *fill, wp_error *error);
+wp_status wp_output_shards(wp_conversion *job, wp_error *error);
 
 /* wp_save, which without `overwrite` leaves an old checkpoint alone. */
 wp_status wp_save_checkpoint(const char *path, const wp_node *tree, const wp_save_options *options,

@@ -1,7 +1,7 @@
 /* Addresses, signatures and replies. Nothing here opens a socket. */
 #include "support/test.h"
 
-#include "s3/upload.h"
+#include "s3/objects.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -2,8 +2,8 @@
 #include "support/test.h"
 
 #include "base/checked.h"
-#include "s3/credentials.h"
 #include "s3/http.h"
+#include "s3/settings.h"
 
 #include <stdlib.h>
 #include <string.h>

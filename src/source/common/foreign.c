@@ -121,7 +121,7 @@ wp_status wp_foreign_unzip(wp_foreign *source, const char *path, wp_error *error
     WP_TRY(source->zip ? WP_OK : wp_zip_open(&source->file, &source->zip, error));
     source->last->zip = source->zip;
     source->stored_bytes = 0;
-    for (size_t i = 0; i < wp_zip_count(source->zip); i++) {
+    for (size_t i = 0; i < source->zip->count; i++) {
         source->stored_bytes =
             wp_min(source->stored_bytes + wp_zip_region(source->zip, i).size, INT64_MAX);
     }

@@ -42,15 +42,6 @@ bool wp_sniff_ends_with(const char *text, const char *ending) {
     return length >= strlen(ending) && strcmp(text + length - strlen(ending), ending) == 0;
 }
 
-bool wp_sniff_has_member(const wp_zip *zip, const char *ending) {
-    for (size_t i = 0; i < wp_zip_count(zip); i++) {
-        if (wp_sniff_ends_with(wp_zip_name(zip, i), ending)) {
-            return true;
-        }
-    }
-    return false;
-}
-
 void wp_sniff_list(wp_error *error, size_t index, const char *name) {
     if (index <= LISTED_NAMES) {
         wp_error_append(error, "%s%.200s", index ? ", " : "",

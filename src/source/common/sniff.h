@@ -43,7 +43,6 @@ size_t wp_sniff_part(const char *name, const char *lead, const char *ending, uns
 /* Whether a path that a file names stays within that file's folder. */
 bool wp_sniff_stays_inside(const char *relative);
 bool wp_sniff_ends_with(const char *text, const char *ending);
-bool wp_sniff_has_member(const wp_zip *zip, const char *ending);
 /* Adds the name with this index to a list in a message. After a dozen, it says "and more". */
 void wp_sniff_list(wp_error *error, size_t index, const char *name);
 

@@ -311,10 +311,8 @@ static wp_status read_tensors(parser *p, uint64_t count, int64_t alignment) {
         return WP_FAIL(p->error, WP_UNSUPPORTED, "%s is over the limit of %d tensors.", p->path,
                        WP_FOREIGN_MAX_TENSORS);
     }
-    wp_token *tokens = wp_arena_allocate(&p->source->arena, count + 1, sizeof *tokens);
-    if (!tokens) {
-        return WP_OUT_OF_MEMORY(p->error);
-    }
+    wp_token *tokens;
+    WP_TRY(WP_ALLOCATE(&p->source->arena, tokens, count + 1, p->error));
     uint64_t data_at = 0;
     WP_TRY(find_bounds(p, count, (uint64_t)alignment, &data_at));
     for (uint64_t i = 0; i < count; i++) {

@@ -189,13 +189,13 @@ static wp_status read_npy(wp_foreign *source, const char *path, wp_error *error)
 
 /* A folder that a Mac zipped holds a shadow of each file under __MACOSX. */
 static bool is_array(const wp_zip *zip, size_t member) {
-    const char *name = wp_zip_name(zip, member);
+    const char *name = zip->members[member].name;
     return wp_sniff_ends_with(name, SUFFIX) &&
            strncmp(name, "__MACOSX/", strlen("__MACOSX/")) != 0 && wp_zip_find(zip, name) == member;
 }
 
 static wp_status add_member(wp_foreign *source, size_t member, wp_error *error) {
-    const char *name = wp_zip_name(source->zip, member);
+    const char *name = source->zip->members[member].name;
     char label[sizeof error->message];
     (void)snprintf(label, sizeof label, "%.3000s: the member %.200s", source->file.path, name);
     wp_region region = wp_zip_region(source->zip, member);
@@ -208,7 +208,7 @@ static wp_status add_member(wp_foreign *source, size_t member, wp_error *error) 
 
 static wp_status read_npz(wp_foreign *source, const char *path, wp_error *error) {
     WP_TRY(wp_foreign_unzip(source, path, error));
-    for (size_t i = 0; i < wp_zip_count(source->zip); i++) {
+    for (size_t i = 0; i < source->zip->count; i++) {
         /* The two copies of every name are compared, so that damage hides no array. */
         WP_TRY(is_array(source->zip, i) ? add_member(source, i, error)
                                         : wp_zip_locate(source->zip, i, error));
@@ -217,7 +217,12 @@ static wp_status read_npz(wp_foreign *source, const char *path, wp_error *error)
 }
 
 static bool is_npz(const wp_zip *zip) {
-    return !wp_zip_count(zip) || wp_sniff_has_member(zip, SUFFIX);
+    for (size_t i = 0; i < zip->count; i++) {
+        if (wp_sniff_ends_with(zip->members[i].name, SUFFIX)) {
+            return true;
+        }
+    }
+    return !zip->count;
 }
 
 const wp_file_format wp_npy_format = {"npy",

@@ -98,10 +98,8 @@ static wp_status add_tensor(layout *file, const char *name, const json_t *entry,
                        "%s is damaged: the %" PRIu64 " bytes of %s do not fit its shape and dtype.",
                        file->path, size, name);
     }
-    wp_token *token = wp_arena_allocate(&file->source->arena, 1, sizeof *token);
-    if (!token) {
-        return WP_OUT_OF_MEMORY(error);
-    }
+    wp_token *token;
+    WP_TRY(WP_ALLOCATE(&file->source->arena, token, 1, error));
     *token = (wp_token){
         .bytes = wp_region_part(&file->source->file, file->data_at + (uint64_t)range[0], size)};
     tensor.data = token;

@@ -279,11 +279,7 @@ static wp_status add_pieces(bundle *b, wp_tf_variable *variable, const entry *wh
         return damaged(b, variable->name, "lacks one of its slices", error);
     }
     variable->piece_count = wp_max(whole->slice_count, 1);
-    variable->pieces =
-        wp_arena_allocate(&b->source->arena, variable->piece_count, sizeof *variable->pieces);
-    if (!variable->pieces) {
-        return WP_OUT_OF_MEMORY(error);
-    }
+    WP_TRY(WP_ALLOCATE(&b->source->arena, variable->pieces, variable->piece_count, error));
     uint64_t covered = 0;
     for (size_t i = 0; i < variable->piece_count; i++) {
         wp_tf_piece *piece = &variable->pieces[i];

@@ -78,10 +78,8 @@ static wp_status read_claim(wp_pickle *pickle, wp_value *persistent, claim *out,
         !wp_value_size(wp_value_at(id, 4), &out->count)) {
         return WP_PICKLE_MALFORMED(pickle, "a storage", error);
     }
-    wp_torch_storage *storage = wp_arena_allocate(pickle->arena, 1, sizeof *storage);
-    if (!storage) {
-        return WP_OUT_OF_MEMORY(error);
-    }
+    wp_torch_storage *storage;
+    WP_TRY(WP_ALLOCATE(pickle->arena, storage, 1, error));
     WP_TRY(read_type(pickle, wp_value_name(type), storage, error));
     if (!wp_multiply(out->count, storage->element.size_bytes, &storage->region.size)) {
         return WP_PICKLE_MALFORMED(pickle, "a storage", error);
@@ -160,8 +158,8 @@ wp_status wp_torch_parse_zip(wp_pickle *pickle, wp_zip *zip, size_t member, wp_v
     wp_status status;
     wp_byte_cursor cursor = {wp_zip_region(zip, member), .error = error};
     wp_buffer path = {0};
-    wp_buffer_text(&path, wp_zip_name(zip, member));
-    size_t folder_bytes = strlen(wp_zip_name(zip, member)) - strlen("data.pkl");
+    wp_buffer_text(&path, zip->members[member].name);
+    size_t folder_bytes = strlen(zip->members[member].name) - strlen("data.pkl");
     bool big_endian = false;
     WP_CHECK(find_beside(zip, &path, folder_bytes, "constants.pkl", "", &member, error));
     if (member != WP_ABSENT) {
@@ -215,11 +213,8 @@ static wp_status read_preamble(wp_pickle *pickle, wp_byte_cursor *cursor, wp_err
 }
 
 static wp_status read_claims(wp_pickle *pickle, legacy *file, wp_error *error) {
-    file->claims = wp_arena_allocate(pickle->arena, pickle->persistent.count, sizeof *file->claims);
-    file->stored = wp_arena_allocate(pickle->arena, pickle->persistent.count, sizeof *file->stored);
-    if (!file->claims || !file->stored) {
-        return WP_OUT_OF_MEMORY(error);
-    }
+    WP_TRY(WP_ALLOCATE(pickle->arena, file->claims, pickle->persistent.count, error));
+    WP_TRY(WP_ALLOCATE(pickle->arena, file->stored, pickle->persistent.count, error));
     for (size_t i = 0; i < pickle->persistent.count; i++) {
         claim *next = &file->claims[file->count];
         WP_TRY(read_claim(pickle, pickle->persistent.items[i], next, error));

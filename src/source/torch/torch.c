@@ -23,8 +23,8 @@ static bool is_legacy(const void *head, size_t size) {
 /* The top folder is named after the file as it was saved, and zipping again may add or drop one. */
 static size_t find_pickle(const wp_zip *zip) {
     const char *shortest = NULL;
-    for (size_t i = 0; i < wp_zip_count(zip); i++) {
-        const char *name = wp_zip_name(zip, i);
+    for (size_t i = 0; i < zip->count; i++) {
+        const char *name = zip->members[i].name;
         if (strcmp(wp_path_name(name), PICKLE_NAME) == 0 &&
             (!shortest || strlen(name) < strlen(shortest))) {
             shortest = name;

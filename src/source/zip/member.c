@@ -1,5 +1,5 @@
 /* The data of a zip's members: stored or deflated, at any offset, with the CRC checked once. */
-#include "source/zip/internal.h"
+#include "source/zip/zip.h"
 
 #include "base/bytes.h"
 #include "base/checked.h"

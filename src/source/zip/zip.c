@@ -1,6 +1,6 @@
 /* The central directory. Sizes come from here, because writers that stream leave the local ones
  * zero. */
-#include "source/zip/internal.h"
+#include "source/zip/zip.h"
 
 #include "base/bytes.h"
 #include "base/checked.h"
@@ -221,14 +221,6 @@ void wp_zip_close(wp_zip *zip) {
         wp_arena_free(&zip->arena);
         free(zip);
     }
-}
-
-size_t wp_zip_count(const wp_zip *zip) {
-    return zip->count;
-}
-
-const char *wp_zip_name(const wp_zip *zip, size_t member) {
-    return zip->members[member].name;
 }
 
 size_t wp_zip_find(const wp_zip *zip, const char *name) {
