@@ -1,8 +1,6 @@
 /* waypost convert: any readable format to Waypost, safetensors or npz. */
 #include "common/rules.h"
 
-#include <string.h>
-
 static void print_message(void *context, wp_level level, const char *message) {
     json_t *root = context;
     if (root && level == WP_INFO) {

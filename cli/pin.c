@@ -1,8 +1,6 @@
 /* waypost pin and waypost unpin. */
 #include "common/contents.h"
 
-#include <inttypes.h>
-
 /* The step's latest commit, or the newest checkpoint. A listing has damaged ones too. */
 static const wp_checkpoint *choose(const cli_call *call, const wp_listing *listing) {
     for (size_t i = wp_listing_count(listing); i-- > 0;) {

@@ -1,7 +1,6 @@
 /* waypost prune: retention by hand. */
 #include "common/contents.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,9 +1,7 @@
 /* waypost verify: reads every byte, and checks it. */
 #include "common/contents.h"
 
-#include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 struct tally {

@@ -3,7 +3,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 
 static const char *distance_text(const cli_distance *distance, char text[192]) {
     if (distance->differing_count == 0) {

@@ -3,11 +3,7 @@
 /* Below this, the fence after streaming stores costs more than they save. */
 enum { STREAM_FROM_BYTES = 32 * 1024 };
 
-#ifdef __ARM_NEON
-static const wp_kernels baseline = {"neon", kernel_hash, kernel_stream, kernel_hash_and_sum};
-#else
-static const wp_kernels baseline = {"portable", kernel_hash, kernel_stream, kernel_hash_and_sum};
-#endif
+static const wp_kernels baseline = {kernel_hash, kernel_stream, kernel_hash_and_sum};
 
 extern const wp_kernels wp_kernels_avx2;
 extern const wp_kernels wp_kernels_avx512;

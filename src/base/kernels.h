@@ -13,7 +13,6 @@ typedef struct wp_hash {
 } wp_hash;
 
 typedef struct wp_kernels {
-    const char *name;
     wp_hash (*hash)(const void *data, size_t size);
     /* Stores past the cache, for data that this core will not read again soon. */
     void (*stream)(void *target, const void *source, size_t size);

@@ -3,5 +3,5 @@
 #ifdef __x86_64__
 #include "base/kernel_body.h"
 
-const wp_kernels wp_kernels_avx2 = {"avx2", kernel_hash, kernel_stream, kernel_hash_and_sum};
+const wp_kernels wp_kernels_avx2 = {kernel_hash, kernel_stream, kernel_hash_and_sum};
 #endif

@@ -3,5 +3,5 @@
 #ifdef __x86_64__
 #include "base/kernel_body.h"
 
-const wp_kernels wp_kernels_avx512 = {"avx512", kernel_hash, kernel_stream, kernel_hash_and_sum};
+const wp_kernels wp_kernels_avx512 = {kernel_hash, kernel_stream, kernel_hash_and_sum};
 #endif

@@ -27,7 +27,8 @@ static struct wp_table_slot *probe(const wp_table *table, const void *key, size_
 }
 
 static wp_status grow(wp_table *table, wp_error *error) {
-    wp_table grown = {.count = table->count, .capacity = table->slots ? table->capacity * 2 : 16};
+    wp_table grown = *table;
+    grown.capacity = table->slots ? table->capacity * 2 : 16;
     grown.slots = calloc(grown.capacity, sizeof *grown.slots);
     if (!grown.slots) {
         return WP_OUT_OF_MEMORY(error);
@@ -60,6 +61,13 @@ wp_status wp_table_add(wp_table *table, const void *key, size_t key_bytes, size_
     return WP_OK;
 }
 
+wp_status wp_table_add_copy(wp_table *table, const void *key, size_t key_bytes, size_t value,
+                            size_t *existing, wp_error *error) {
+    key = wp_arena_copy(&table->copies, key, key_bytes);
+    return key ? wp_table_add(table, key, key_bytes, value, existing, error)
+               : WP_OUT_OF_MEMORY(error);
+}
+
 size_t wp_table_get(const wp_table *table, const void *key, size_t key_bytes) {
     if (!table->slots) {
         return WP_ABSENT;
@@ -70,5 +78,6 @@ size_t wp_table_get(const wp_table *table, const void *key, size_t key_bytes) {
 
 void wp_table_free(wp_table *table) {
     free(table->slots);
+    wp_arena_free(&table->copies);
     *table = (wp_table){0};
 }

@@ -125,22 +125,16 @@ wp_status wp_samples_take(const wp_leaves *leaves, wp_samples *out, wp_error *er
     for (size_t i = 0; i < leaves->count; i++) {
         const wp_tensor *tensor = leaves->items[i].node->tensor;
         if (!(tensor->flags & WP_INDIRECT)) {
-            const char *name = wp_arena_text(&out->arena, leaves->items[i].name);
-            WP_TRY(name ? WP_OK : WP_OUT_OF_MEMORY(error));
-            WP_TRY(wp_table_add(&out->by_name, name, strlen(name), wp_tensor_sample(tensor), NULL,
-                                error));
+            const char *name = leaves->items[i].name;
+            WP_TRY(
+                wp_table_add_copy(out, name, strlen(name), wp_tensor_sample(tensor), NULL, error));
         }
     }
     return WP_OK;
 }
 
 bool wp_samples_match(const wp_samples *samples, const char *name, const wp_tensor *tensor) {
-    size_t sample = wp_table_get(&samples->by_name, name, strlen(name));
+    size_t sample = wp_table_get(samples, name, strlen(name));
     return sample != WP_ABSENT && !(tensor->flags & WP_INDIRECT) &&
            sample == wp_tensor_sample(tensor);
-}
-
-void wp_samples_free(wp_samples *samples) {
-    wp_table_free(&samples->by_name);
-    wp_arena_free(&samples->arena);
 }

@@ -69,13 +69,9 @@ bool wp_past_file_is_untouched(const wp_past_file *file, const char *path);
 uint64_t wp_tensor_sample(const wp_tensor *tensor);
 
 /* Samples from the start of training, so that the first save can guess what does not change. */
-typedef struct wp_samples {
-    wp_arena arena;
-    wp_table by_name;
-} wp_samples;
+typedef wp_table wp_samples;
 
 wp_status wp_samples_take(const wp_leaves *leaves, wp_samples *out, wp_error *error);
 bool wp_samples_match(const wp_samples *samples, const char *name, const wp_tensor *tensor);
-void wp_samples_free(wp_samples *samples);
 
 #endif

@@ -3,8 +3,8 @@
 #include "base/error.h"
 #include "checkpoint/copier.h"
 #include "format/tensor.h"
-#include "os/access.h"
 #include "os/file.h"
+#include "os/path.h"
 
 #include <stdlib.h>
 

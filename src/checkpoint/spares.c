@@ -51,28 +51,30 @@ static wp_status link_verified(holder source, const wp_data_file *data, const ch
     return wp_path_link(path.text, temporary, error);
 }
 
-static wp_status give_spare(const content *same, const char *directory, wp_progress *progress,
-                            wp_error *error) {
+/* Makes the target's file a link to the source's. Failing that, it becomes a copy of its own, if
+ * `next_save_bytes` are given and stay free. */
+static wp_status replace_file(holder target, holder source, const uint64_t *next_save_bytes,
+                              const char *directory, wp_progress *progress, wp_error *error) {
     wp_status status = WP_OK;
     wp_manifest manifest;
     wp_path path;
     wp_path temporary;
     uint64_t free_bytes = 0;
-    WP_CHECK(wp_manifest_open(same->second.checkpoint->about.path, 0, &manifest, error));
-    WP_CHECK(path_of(same->second, &path, error));
+    WP_CHECK(wp_manifest_open(target.checkpoint->about.path, 0, &manifest, error));
+    WP_CHECK(path_of(target, &path, error));
     WP_CHECK(wp_rebuild_path(&temporary, directory, 0, error));
-    const wp_data_file *data = &manifest.files[same->second.file];
-    if (!same->spare.checkpoint ||
-        link_verified(same->spare, data, temporary.text, progress, NULL) != WP_OK) {
+    const wp_data_file *data = &manifest.files[target.file];
+    status = source.checkpoint ? link_verified(source, data, temporary.text, progress, NULL)
+                               : WP_NOT_FOUND;
+    if (status != WP_OK && next_save_bytes) {
         WP_CHECK(wp_folder_free_bytes(directory, &free_bytes, error));
-        /* The next save matters more. */
-        if (free_bytes < data->size_bytes + same->newest.checkpoint->about.new_bytes) {
+        if (free_bytes < data->size_bytes + *next_save_bytes) {
             WP_CHECK(WP_FAIL_SYSTEM(error, ENOSPC, "copy", path.text));
         }
-        WP_CHECK(wp_rebuild(data, &(wp_rebuild_sources){.files = &path, .file_count = 1},
-                            temporary.text, progress, error));
+        status = wp_rebuild(data, &(wp_rebuild_sources){.files = &path, .file_count = 1},
+                            temporary.text, progress, error);
     }
-    status = wp_rebuild_install(temporary.text, path.text, error);
+    status = status == WP_OK ? wp_rebuild_install(temporary.text, path.text, error) : status;
 done:
     wp_manifest_free(&manifest);
     return status;
@@ -114,27 +116,12 @@ wp_status wp_keep_spares(const wp_catalog *catalog, const char *directory, wp_pr
         const content *same = &contents[i];
         if (same->second.checkpoint && !same->spare_stays && !file_of(same->newest)->supplied) {
             wp_status outcome =
-                give_spare(same, directory, progress, status == WP_OK ? error : NULL);
+                replace_file(same->second, same->spare, &same->newest.checkpoint->about.new_bytes,
+                             directory, progress, status == WP_OK ? error : NULL);
             status = status == WP_OK ? outcome : status;
         }
     }
     free(contents);
-    return status;
-}
-
-static wp_status drop_spare(const content *same, const char *directory) {
-    wp_status status = WP_OK;
-    wp_manifest manifest;
-    wp_path path;
-    wp_path temporary;
-    WP_CHECK(wp_manifest_open(same->spare.checkpoint->about.path, 0, &manifest, NULL));
-    WP_CHECK(path_of(same->spare, &path, NULL));
-    WP_CHECK(wp_rebuild_path(&temporary, directory, 0, NULL));
-    WP_CHECK(link_verified(same->newest, &manifest.files[same->spare.file], temporary.text,
-                           &(wp_progress){0}, NULL));
-    status = wp_rebuild_install(temporary.text, path.text, NULL);
-done:
-    wp_manifest_free(&manifest);
     return status;
 }
 
@@ -149,7 +136,9 @@ bool wp_drop_spares(const wp_catalog *catalog, const char *directory, uint64_t l
     }
     for (size_t i = 0; spare_bytes >= lacking_bytes && freed_bytes < lacking_bytes && i < count;
          i++) {
-        if (contents[i].spare.checkpoint && drop_spare(&contents[i], directory) == WP_OK) {
+        if (contents[i].spare.checkpoint &&
+            replace_file(contents[i].spare, contents[i].newest, NULL, directory, &(wp_progress){0},
+                         NULL) == WP_OK) {
             freed_bytes += file_of(contents[i].spare)->size_bytes;
         }
     }

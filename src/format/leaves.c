@@ -146,7 +146,6 @@ static void write_view(const wp_tensor *tensor, wp_buffer *out) {
 static wp_status find_ties(wp_leaves *leaves, wp_buffer *view, wp_error *error) {
     wp_status status = WP_OK;
     wp_table seen = {0};
-    wp_arena keys = {0};
     for (size_t i = 0; i < leaves->count; i++) {
         const wp_tensor *tensor = leaves->items[i].node->tensor;
         size_t first = WP_ABSENT;
@@ -156,14 +155,12 @@ static wp_status find_ties(wp_leaves *leaves, wp_buffer *view, wp_error *error) 
         }
         wp_buffer_truncate(view, 0);
         write_view(tensor, view);
-        const void *key = wp_arena_copy(&keys, view->data, view->size);
-        WP_CHECK(key ? wp_buffer_check(view, error) : WP_OUT_OF_MEMORY(error));
-        WP_CHECK(wp_table_add(&seen, key, view->size, i, &first, error));
+        WP_CHECK(wp_buffer_check(view, error));
+        WP_CHECK(wp_table_add_copy(&seen, view->data, view->size, i, &first, error));
         leaves->items[i].tied_to = wp_min(first, i);
     }
 done:
     wp_table_free(&seen);
-    wp_arena_free(&keys);
     return status;
 }
 

@@ -5,8 +5,6 @@
 #include "format/tensor.h"
 #include "format/tree_json.h"
 
-#include <stdlib.h>
-
 enum { MAX_RANKS = 1 << 24, CHUNK_UNIT_BYTES = 4096 };
 
 typedef struct parser {
@@ -21,10 +19,7 @@ static wp_status malformed(const parser *in, const char *what) {
     return WP_FAIL(in->error, WP_CORRUPT, "%s is damaged: its %s is malformed.", in->label, what);
 }
 
-#define ALLOCATE(in, pointer, count)                                                               \
-    (((pointer) = wp_arena_allocate((in)->arena, count, sizeof *(pointer)))                        \
-         ? WP_OK                                                                                   \
-         : WP_OUT_OF_MEMORY((in)->error))
+#define ALLOCATE(in, items, count) WP_ALLOCATE((in)->arena, items, count, (in)->error)
 
 static bool skip(parser *in, const char *text) {
     size_t size = strlen(text);

@@ -3,8 +3,6 @@
 #include "base/checked.h"
 #include "base/error.h"
 
-#include <stdlib.h>
-
 /* The member that holds each kind which JSON has no form for. */
 static const char *const members[] = {
     [WP_BIG_INTEGER] = "int", [WP_TEXT] = "text", [WP_BYTES] = "bytes", [WP_TENSOR] = "tensor",

@@ -105,24 +105,11 @@ static wp_status load_in_pieces(wp_piece_reader *pieces, const wp_read_as *read,
         }
         WP_TRY(wp_piece_reader_read(pieces, &move, &part, pieces->piece, error));
         WP_TRY(place_piece(pieces, target, &whole, &part, error));
-        WP_TRY(wp_piece_reader_advance(pieces, taken * wp_dtype_bytes(target->dtype), error));
+        pieces->progress.done_bytes += taken * wp_dtype_bytes(target->dtype);
+        WP_TRY(wp_progress_poll(&pieces->progress, error));
         done += taken;
     }
     return WP_OK;
-}
-
-static wp_status relay_transfer(void *context, const wp_transfer *items, size_t count,
-                                wp_error *error) {
-    const wp_piece_reader *pieces = context;
-    return pieces->io.transfer(pieces->io.context, items, count, error);
-}
-
-/* The straight read is only a part of the whole. */
-static bool relay_progress(void *context, uint64_t done_bytes, uint64_t total_bytes) {
-    const wp_piece_reader *pieces = context;
-    (void)total_bytes;
-    return pieces->io.progress(pieces->io.context, wp_min(done_bytes, pieces->total_bytes),
-                               pieces->total_bytes);
 }
 
 static wp_status load_straight(wp_piece_reader *pieces, const wp_read_as *all, size_t all_count,
@@ -138,15 +125,11 @@ static wp_status load_straight(wp_piece_reader *pieces, const wp_read_as *all, s
             WP_TRY(WP_ALLOCATE(arena, dims, 3 * (size_t)target->ndim + 1, error));
             reads[count++] = wp_move_request(
                 &move, target->placement == WP_SHARDED ? target->start : NULL, target, dims);
-            pieces->done_bytes += wp_tensor_bytes(target);
+        } else {
+            pieces->progress.total_bytes += wp_tensor_bytes(target);
         }
     }
-    wp_io io = {.struct_size = sizeof io,
-                .threads = pieces->io.threads,
-                .context = pieces,
-                .transfer = pieces->io.transfer ? relay_transfer : NULL,
-                .progress = pieces->io.progress ? relay_progress : NULL};
-    return wp_reader_read(pieces->reader, reads, count, &io, error);
+    return wp_reader_fill(pieces->reader, reads, count, &pieces->progress, false, error);
 }
 
 static wp_status check_read(const wp_piece_reader *pieces, const wp_read_as *read,
@@ -176,7 +159,6 @@ wp_status wp_reader_read_as(wp_reader *reader, const wp_read_as *reads, size_t c
     WP_CHECK(wp_piece_reader_open(&pieces, reader, io, error));
     for (size_t i = 0; i < count; i++) {
         WP_CHECK(check_read(&pieces, &reads[i], error));
-        pieces.total_bytes += wp_tensor_bytes(&reads[i].target);
     }
     WP_CHECK(load_straight(&pieces, reads, count, &arena, error));
     for (size_t i = 0; status == WP_OK && i < count; i++) {

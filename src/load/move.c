@@ -6,7 +6,6 @@
 #include "source/reader.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #define RULE_FILE_LIMIT (64 * WP_MIB)
 
@@ -114,7 +113,7 @@ wp_read wp_move_request(const wp_move *move, const int64_t *start, const wp_tens
 
 wp_status wp_piece_reader_open(wp_piece_reader *pieces, wp_reader *reader, const wp_io *io,
                                wp_error *error) {
-    *pieces = (wp_piece_reader){.reader = reader};
+    *pieces = (wp_piece_reader){.reader = reader, .progress.io = &pieces->io};
     WP_TRY(wp_options_copy(&pieces->io, sizeof pieces->io, io, "wp_io", error));
     /* Pages that are never touched cost nothing. */
     pieces->uncast = malloc(2 * WP_PIECE_BYTES);
@@ -137,7 +136,7 @@ static wp_status read_uncast(wp_piece_reader *pieces, const wp_move *move, const
         .dtype = move->from->dtype, .ndim = box->ndim, .shape = box->shape, .data = host};
     wp_read read = wp_move_request(move, box->start, &target, dims);
     wp_io quiet = {.struct_size = sizeof quiet, .threads = pieces->io.threads};
-    return wp_reader_fill(pieces->reader, &read, 1, &quiet, true, error);
+    return wp_reader_fill(pieces->reader, &read, 1, &(wp_progress){.io = &quiet}, true, error);
 }
 
 wp_status wp_piece_reader_read(wp_piece_reader *pieces, const wp_move *move, const wp_box *box,
@@ -175,14 +174,4 @@ wp_status wp_piece_reader_next(wp_piece_reader *pieces, const wp_move *move, uin
     wp_box_of(&result, &whole);
     *size_bytes = wp_box_part(&whole, offset / item_bytes, count, &part) * item_bytes;
     return wp_piece_reader_read(pieces, move, &part, piece, error);
-}
-
-wp_status wp_piece_reader_advance(wp_piece_reader *pieces, uint64_t size_bytes, wp_error *error) {
-    pieces->done_bytes += size_bytes;
-    if (pieces->io.progress &&
-        !pieces->io.progress(pieces->io.context, pieces->done_bytes, pieces->total_bytes)) {
-        return WP_FAIL(error, WP_CANCELLED, "Reading %s was cancelled.",
-                       wp_reader_path(pieces->reader));
-    }
-    return WP_OK;
 }

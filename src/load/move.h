@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "format/tensor.h"
 #include "names/match.h"
+#include "os/parallel.h"
 
 /* The most that is held of a tensor at once, before and again after its cast. */
 #define WP_PIECE_BYTES (32 * WP_MIB)
@@ -26,8 +27,7 @@ typedef struct wp_piece_reader {
     wp_io io;
     char *uncast;
     char *piece; /* WP_PIECE_BYTES for the caller to use */
-    uint64_t done_bytes;
-    uint64_t total_bytes;
+    wp_progress progress;
 } wp_piece_reader;
 
 /* Free the pieces whatever the result. */
@@ -41,7 +41,5 @@ wp_status wp_piece_reader_read(wp_piece_reader *pieces, const wp_move *move, con
 wp_status wp_piece_reader_next(wp_piece_reader *pieces, const wp_move *move, uint64_t offset,
                                char *piece, uint64_t most_bytes, uint64_t *size_bytes,
                                wp_error *error);
-/* Counts finished bytes, and tells the caller's progress callback. */
-wp_status wp_piece_reader_advance(wp_piece_reader *pieces, uint64_t size_bytes, wp_error *error);
 
 #endif

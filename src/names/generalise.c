@@ -93,14 +93,11 @@ static wp_status nominate(grant *g, size_t wish, bool plain) {
     nominee next = {.votes = 1, .example = wish, .order = g->nominee_count, .plain = plain};
     WP_TRY(draft(g, &g->wishes[wish], &next.rule));
     wp_rule_write(&g->from, &next.rule);
-    const char *key = wp_arena_text(&g->arena, wp_buffer_string(&g->from));
-    wp_buffer_truncate(&g->from, 0);
-    if (!key) {
-        return WP_OUT_OF_MEMORY(g->error);
-    }
     size_t known;
     WP_TRY(WP_RESERVE(g->nominees, g->nominee_capacity, g->nominee_count + 1, g->error));
-    WP_TRY(wp_table_add(&g->nominee_by_text, key, strlen(key), g->nominee_count, &known, g->error));
+    WP_TRY(wp_table_add_copy(&g->nominee_by_text, g->from.data, g->from.size, g->nominee_count,
+                             &known, g->error));
+    wp_buffer_truncate(&g->from, 0);
     if (known == WP_ABSENT) {
         g->nominees[g->nominee_count++] = next;
     } else {

@@ -1,4 +1,4 @@
-#include "os/access.h"
+#include "os/path.h"
 
 #include "base/checked.h"
 #include "base/error.h"

@@ -81,7 +81,7 @@ wp_status wp_run_prepare(wp_run *run, wp_error *error) {
     bool indirect = false;
     WP_CHECK(wp_live_capture(&live, &run->config, error));
     if (run->training.steps_taken == 0 && !run->config.options.never_link) {
-        wp_samples_free(&run->samples);
+        wp_table_free(&run->samples);
         WP_CHECK(wp_samples_take(&packing->leaves, &run->samples, error));
     }
     for (size_t i = 0; i < packing->leaves.count; i++) {

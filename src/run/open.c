@@ -122,7 +122,7 @@ void wp_run_free(wp_run *run) {
     wp_probe_free(run->config.probe);
     wp_ranks_free(&run->ranks);
     wp_registry_free(&run->registry);
-    wp_samples_free(&run->samples);
+    wp_table_free(&run->samples);
     wp_catalog_free(&run->restored);
     wp_arena_free(&run->arena);
     free(run);

@@ -1,5 +1,5 @@
 /* Picks the model in a folder as the tool that wrote it would, and never guesses among several. */
-#include "source/locate.h"
+#include "source/source.h"
 
 #include "base/checked.h"
 #include "base/error.h"

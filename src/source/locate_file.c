@@ -1,5 +1,5 @@
 /* From a file or a prefix to the model that it is part of. Most of these are TensorFlow's. */
-#include "source/locate.h"
+#include "source/source.h"
 
 #include "base/checked.h"
 #include "base/error.h"

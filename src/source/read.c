@@ -9,8 +9,7 @@
 
 typedef struct reading {
     wp_reader *reader;
-    wp_io io;
-    wp_progress progress;
+    wp_progress *progress;
     wp_arena arena;
     wp_read_request *requests;
     size_t request_count;
@@ -31,9 +30,10 @@ static void reading_free(reading *job) {
 
 static wp_status flush(reading *job, wp_error *error) {
     wp_source *source = job->reader->source;
-    WP_TRY(source->read(source, job->requests, job->request_count, &job->progress, error));
+    WP_TRY(source->read(source, job->requests, job->request_count, job->progress, error));
     if (job->transfer_count) {
-        WP_TRY(job->io.transfer(job->io.context, job->transfers, job->transfer_count, error));
+        WP_TRY(job->progress->io->transfer(job->progress->io->context, job->transfers,
+                                           job->transfer_count, error));
     }
     job->request_count = job->transfer_count = 0;
     job->window_used = 0;
@@ -177,7 +177,7 @@ static wp_status check_read(const reading *job, const wp_read *read, wp_error *e
     char stored[128];
     char wanted[128];
     char start[128];
-    WP_TRY(wp_reader_check_target(job->reader, read->entry, target, &job->io, error));
+    WP_TRY(wp_reader_check_target(job->reader, read->entry, target, job->progress->io, error));
     if (!fits(entry, read)) {
         return WP_FAIL(error, WP_MISMATCH, "%s: %s is %s%s, but its target is %s%s%s%s.",
                        job->reader->path, entry->name, entry->dtype_name,
@@ -225,7 +225,7 @@ static wp_status check_reads(reading *job, const wp_read *reads, size_t count, b
                                   &first, error));
         }
         repeated[i] = first != WP_ABSENT && same_view(&reads[first], &reads[i]);
-        job->progress.total_bytes += repeated[i] ? 0 : size;
+        job->progress->total_bytes += repeated[i] ? 0 : size;
         const wp_entry *entries = job->reader->entries;
         if (repeated[i] &&
             known_to_differ(job->reader, &entries[reads[first].entry], &entries[reads[i].entry])) {
@@ -260,11 +260,10 @@ void wp_reader_note_overwritten(const wp_reader *reader, wp_error *error) {
     }
 }
 
-wp_status wp_reader_fill(wp_reader *reader, const wp_read *reads, size_t count, const wp_io *io,
-                         bool only_buffers, wp_error *error) {
+wp_status wp_reader_fill(wp_reader *reader, const wp_read *reads, size_t count,
+                         wp_progress *progress, bool only_buffers, wp_error *error) {
     wp_status status = WP_OK;
-    reading job = {.reader = reader, .progress.io = &job.io};
-    WP_TRY(wp_options_copy(&job.io, sizeof job.io, io, "wp_io", error));
+    reading job = {reader, .progress = progress};
     bool *repeated = calloc(count + 1, sizeof *repeated);
     WP_CHECK(repeated ? check_reads(&job, reads, count, repeated, error) : WP_OUT_OF_MEMORY(error));
     status = fill_targets(&job, reads, count, repeated, error);
@@ -279,13 +278,15 @@ done:
 
 wp_status wp_reader_read(wp_reader *reader, const wp_read *reads, size_t count, const wp_io *io,
                          wp_error *error) {
-    return wp_reader_fill(reader, reads, count, io, false, error);
+    wp_io known;
+    WP_TRY(wp_options_copy(&known, sizeof known, io, "wp_io", error));
+    return wp_reader_fill(reader, reads, count, &(wp_progress){.io = &known}, false, error);
 }
 
 wp_status wp_reader_read_bytes(wp_reader *reader, size_t entry, uint64_t offset_bytes, void *target,
                                size_t size_bytes, wp_error *error) {
     wp_status status = WP_OK;
-    reading job = {.reader = reader};
+    reading job = {reader, .progress = &(wp_progress){0}};
     const wp_entry *found = wp_reader_entry(reader, entry);
     size_t item_bytes = found ? wp_dtype_bytes(found->dtype) : 1;
     if (!found || !wp_within(offset_bytes, size_bytes, found->size_bytes) ||

@@ -24,9 +24,10 @@ wp_status wp_reader_of_checkpoint(wp_opened_checkpoint *checkpoint, bool *overwr
 /* For a read that failed after it had begun to write to its caller's tensors. */
 void wp_reader_note_overwritten(const wp_reader *reader, wp_error *error);
 
-/* wp_reader_read. Where the targets are `only_buffers`, a failure notes no overwriting. */
-wp_status wp_reader_fill(wp_reader *reader, const wp_read *reads, size_t count, const wp_io *io,
-                         bool only_buffers, wp_error *error);
+/* wp_reader_read, which adds its bytes to those of `progress`. Where the targets are
+ * `only_buffers`, a failure notes no overwriting. */
+wp_status wp_reader_fill(wp_reader *reader, const wp_read *reads, size_t count,
+                         wp_progress *progress, bool only_buffers, wp_error *error);
 /* Whether the entry exists, and `io` can fill the target. */
 wp_status wp_reader_check_target(const wp_reader *reader, size_t index, const wp_tensor *target,
                                  const wp_io *io, wp_error *error);

@@ -3,7 +3,6 @@
 
 #include "base/error.h"
 #include "source/common/foreign.h"
-#include "source/locate.h"
 
 #include <stdio.h>
 

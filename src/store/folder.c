@@ -1,7 +1,7 @@
 /* This machine's file system as a store. The invariants behind its commits are in commit.h. */
 #include "base/error.h"
-#include "os/access.h"
 #include "os/file.h"
+#include "os/path.h"
 #include "store/commit.h"
 #include "store/store.h"
 

@@ -6,7 +6,6 @@
 #include "source/reader.h"
 #include "tools/writers.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -113,8 +112,8 @@ static wp_status list_tensors(wp_conversion *job, const format *to, wp_error *er
             wp_tensor result = wp_move_result(move);
             WP_TRY(wp_tensor_check(&result, error));
             WP_TRY(check_fits(to, move, error));
-            if (!wp_add(job->pieces.total_bytes, wp_tensor_bytes(&result),
-                        &job->pieces.total_bytes)) {
+            if (!wp_add(job->pieces.progress.total_bytes, wp_tensor_bytes(&result),
+                        &job->pieces.progress.total_bytes)) {
                 return WP_FAIL(error, WP_UNSUPPORTED, "%s is too large to write.",
                                match->source.label);
             }
@@ -201,8 +200,8 @@ static void tell_result(const wp_conversion *job, const format *to) {
     }
     char size[32];
     wp_buffer_printf(&text, "Wrote %zu tensor%s (%s) to %s as %s.", job->count,
-                     job->count == 1 ? "" : "s", wp_size_format(job->pieces.total_bytes, size),
-                     job->path.text,
+                     job->count == 1 ? "" : "s",
+                     wp_size_format(job->pieces.progress.total_bytes, size), job->path.text,
                      to == &FORMATS[CHECKPOINT] ? "a Waypost checkpoint" : to->name);
     tell(job, WP_INFO, &text);
 }

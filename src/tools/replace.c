@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "checkpoint/catalog.h"
-#include "os/access.h"
+#include "os/path.h"
 #include "store/commit.h"
 
 #include <fnmatch.h>

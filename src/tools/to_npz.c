@@ -145,7 +145,7 @@ wp_status wp_fill_npz(wp_conversion *job, const wp_file *file, wp_error *error) 
     wp_buffer directory = {0};
     uint64_t offset = 0;
     wp_status status;
-    WP_CHECK(wp_file_reserve(file, job->pieces.total_bytes, error));
+    WP_CHECK(wp_file_reserve(file, job->pieces.progress.total_bytes, error));
     for (size_t i = 0; i < job->count; i++) {
         WP_CHECK(write_member(job, job->tensors[i], file, &offset, &directory, error));
     }

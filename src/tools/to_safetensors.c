@@ -24,7 +24,8 @@ wp_status wp_write_tensor(wp_conversion *job, const wp_move *move, const wp_file
         if (crc) {
             *crc = (uint32_t)crc32_z(*crc, (const Bytef *)pieces->piece, size);
         }
-        WP_TRY(wp_piece_reader_advance(pieces, size, error));
+        pieces->progress.done_bytes += size;
+        WP_TRY(wp_progress_poll(&pieces->progress, error));
     }
     return WP_OK;
 }
@@ -95,7 +96,7 @@ wp_status wp_fill_shards(wp_conversion *job, const char *folder, wp_error *error
     wp_path path;
     wp_status status;
     wp_buffer_text(&index, "{\n  \"metadata\": {\n    \"total_size\": ");
-    wp_buffer_integer(&index, (int64_t)job->pieces.total_bytes);
+    wp_buffer_integer(&index, (int64_t)job->pieces.progress.total_bytes);
     wp_buffer_text(&index, "\n  },\n  \"weight_map\": {");
     for (size_t first = 0, number = 1; first < job->count; number++) {
         size_t end = shard_end(job, first);

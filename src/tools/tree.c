@@ -27,7 +27,6 @@ typedef struct builder {
     wp_table by_source;
     const wp_move **first_of; /* by the source's `stored_as` */
     wp_buffer path;
-    wp_arena arena;
     wp_error *error;
 } builder;
 
@@ -46,13 +45,10 @@ static wp_status add_spot(builder *b, const char *path, size_t size, spot next, 
     *index = b->spot_count;
     WP_TRY(WP_RESERVE(b->spots, b->spot_capacity, b->spot_count + 1, b->error));
     b->spots[b->spot_count++] = next;
-    const char *key = wp_arena_copy(&b->arena, path, size);
-    const void *address = wp_arena_copy(&b->arena, (const void *)&next.source, sizeof next.source);
-    if (!key || !address || b->path.failed) {
-        return WP_OUT_OF_MEMORY(b->error);
-    }
-    WP_TRY(wp_table_add(&b->by_path, key, size, *index, NULL, b->error));
-    return wp_table_add(&b->by_source, address, sizeof next.source, *index, NULL, b->error);
+    WP_TRY(wp_buffer_check(&b->path, b->error));
+    WP_TRY(wp_table_add_copy(&b->by_path, path, size, *index, NULL, b->error));
+    return wp_table_add_copy(&b->by_source, (const void *)&next.source, sizeof next.source, *index,
+                             NULL, b->error);
 }
 
 static wp_status reserve_container(builder *b, const wp_node *node, size_t *index) {
@@ -246,7 +242,7 @@ static wp_status build(builder *b) {
 
 wp_status wp_match_tree(const wp_match *match, wp_node **out, wp_error *error) {
     builder b = {.match = match, .error = error};
-    b.first_of = wp_arena_allocate(&b.arena, match->source.count, sizeof *b.first_of);
+    b.first_of = calloc(match->source.count + 1, sizeof *b.first_of);
     wp_status status = b.first_of ? build(&b) : WP_OUT_OF_MEMORY(error);
     *out = status == WP_OK ? b.root : NULL;
     if (status != WP_OK) {
@@ -256,6 +252,6 @@ wp_status wp_match_tree(const wp_match *match, wp_node **out, wp_error *error) {
     wp_table_free(&b.by_path);
     wp_table_free(&b.by_source);
     wp_buffer_free(&b.path);
-    wp_arena_free(&b.arena);
+    free((void *)b.first_of);
     return status;
 }

@@ -151,14 +151,10 @@ wp_status wp_foreign_put(wp_foreign *source, const char *path, const char *name,
     if (owner != WP_ABSENT && owner != source->part) {
         return WP_OK;
     }
-    const char *kept = wp_arena_copy(&source->arena, name, name_bytes);
-    if (!kept) {
-        return WP_OUT_OF_MEMORY(error);
-    }
     size_t earlier = WP_ABSENT;
-    WP_TRY(wp_table_add(&source->names, kept, name_bytes, source->part, &earlier, error));
+    WP_TRY(wp_table_add_copy(&source->names, name, name_bytes, source->part, &earlier, error));
     if (earlier != WP_ABSENT) {
-        return WP_FAIL(error, WP_CORRUPT, "%s holds a second tensor named %s.", path, kept);
+        return WP_FAIL(error, WP_CORRUPT, "%s holds a second tensor named %s.", path, name);
     }
 
     wp_tensor indirect = *tensor;
@@ -166,10 +162,10 @@ wp_status wp_foreign_put(wp_foreign *source, const char *path, const char *name,
     wp_node *node = NULL;
     wp_status status = wp_node_new_tensor(&indirect, &node, error);
     if (status == WP_INVALID) {
-        return WP_FAIL(error, WP_CORRUPT, "%s is damaged: %s has an impossible shape.", path, kept);
+        return WP_FAIL(error, WP_CORRUPT, "%s is damaged: %s has an impossible shape.", path, name);
     }
     status = status == WP_OK ? wp_node_set_tag(node, tag, NULL, error) : status;
-    return wp_node_add(source->base.tree, wp_node_new_text(kept), node, status, error);
+    return wp_node_add(source->base.tree, wp_node_new_text(name), node, status, error);
 }
 
 wp_status wp_foreign_truncated(const char *path, uint64_t size_bytes, uint64_t needed_bytes,

@@ -44,6 +44,13 @@ wp_status wp_cursor_read(wp_byte_cursor *cursor, void *target, size_t size) {
     return cursor->status;
 }
 
+wp_status wp_cursor_text(wp_byte_cursor *cursor, size_t size, wp_buffer *out) {
+    WP_TRY(cursor->status);
+    WP_TRY(WP_RESERVE(out->data, out->capacity, size + 1, cursor->error));
+    out->data[out->size = size] = '\0';
+    return wp_cursor_read(cursor, out->data, size);
+}
+
 uint64_t wp_cursor_number(wp_byte_cursor *cursor, size_t size) {
     uint64_t value = 0;
     for (size_t i = 0; i < size; i++) {

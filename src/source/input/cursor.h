@@ -22,6 +22,8 @@ typedef struct wp_byte_cursor {
 /* Fails unless `count` items of `item_bytes` are left: call it before allocating for them. */
 wp_status wp_cursor_expect(wp_byte_cursor *cursor, uint64_t count, uint64_t item_bytes);
 wp_status wp_cursor_read(wp_byte_cursor *cursor, void *target, size_t size);
+/* The same into a buffer, whose content it replaces. The caller has bounded `size`. */
+wp_status wp_cursor_text(wp_byte_cursor *cursor, size_t size, wp_buffer *out);
 /* An unsigned integer of 1 to 8 bytes, in the cursor's byte order. */
 uint64_t wp_cursor_number(wp_byte_cursor *cursor, size_t size);
 /* Passes over `size` bytes without reading them. */

@@ -40,6 +40,13 @@ wp_status wp_region_read(const wp_region *region, uint64_t offset, void *target,
     return size ? region->read(region, region->offset + offset, target, size, error) : WP_OK;
 }
 
+wp_status wp_region_load(const wp_region *region, uint64_t offset, size_t size, wp_buffer *out,
+                         wp_error *error) {
+    WP_TRY(WP_RESERVE(out->data, out->capacity, size + 1, error));
+    out->data[out->size = size] = '\0';
+    return wp_region_read(region, offset, out->data, size, error);
+}
+
 void wp_swap_bytes(void *data, size_t size, size_t width) {
     uint8_t *bytes = data;
     for (size_t at = 0; width > 1 && at + width <= size; at += width) {

@@ -3,6 +3,7 @@
 #ifndef WP_SOURCE_INPUT_REGION_H
 #define WP_SOURCE_INPUT_REGION_H
 
+#include "base/buffer.h"
 #include "waypost.h"
 
 typedef struct wp_region wp_region;
@@ -28,6 +29,10 @@ wp_region wp_region_part(const wp_region *region, uint64_t offset, uint64_t size
 /* Both give WP_CORRUPT, and say "truncated", for a range that goes past the end. */
 wp_status wp_region_check(const wp_region *region, uint64_t offset, uint64_t size, wp_error *error);
 wp_status wp_region_read(const wp_region *region, uint64_t offset, void *target, size_t size,
+                         wp_error *error);
+
+/* The same into a buffer, whose content it replaces. The caller frees that whatever the result. */
+wp_status wp_region_load(const wp_region *region, uint64_t offset, size_t size, wp_buffer *out,
                          wp_error *error);
 
 /* Reverses the bytes of each number. A width of 0 does nothing. */

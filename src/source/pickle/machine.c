@@ -123,24 +123,20 @@ static wp_status run_long(machine *self, const opcode *code) {
     if (size > MAX_INTEGER_BYTES) {
         return unsupported(self, "an integer past the limit of 1 MiB");
     }
-    uint8_t *data = malloc(size + 1);
     wp_value *value = NULL;
-    wp_status status;
-    WP_CHECK(data ? wp_cursor_read(self->cursor, data, size) : WP_OUT_OF_MEMORY(self->error));
-    WP_CHECK(wp_literal_binary(self->pickle, data, size, &value, self->error));
-    status = push(self, value);
-done:
-    free(data);
-    return status;
+    WP_TRY(wp_cursor_text(self->cursor, size, &self->line));
+    WP_TRY(wp_literal_binary(self->pickle, (const uint8_t *)self->line.data, size, &value,
+                             self->error));
+    return push(self, value);
 }
 
 static wp_status run_string(machine *self, const opcode *code) {
     uint64_t size = wp_cursor_number(self->cursor, code->size);
     wp_value *value = NULL;
     if (size <= WP_PICKLE_SHORT_BYTES) {
-        char data[WP_PICKLE_SHORT_BYTES];
-        WP_TRY(wp_cursor_read(self->cursor, data, size));
-        WP_TRY(wp_value_new_string(self->pickle, code->kind, data, size, &value, self->error));
+        WP_TRY(wp_cursor_text(self->cursor, size, &self->line));
+        WP_TRY(wp_value_new_string(self->pickle, code->kind, self->line.data, size, &value,
+                                   self->error));
     } else {
         wp_region stored;
         WP_TRY(wp_cursor_take(self->cursor, size, &stored));

@@ -5,7 +5,6 @@
 #include "format/tree_json.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* A tree may have this many nodes, and bytes of text, beyond a multiple of its pickle's. */
@@ -47,14 +46,11 @@ wp_status wp_walk_tagged(wp_walk *walk, wp_node *node, const char *tag, wp_node 
 
 static wp_status walk_string(wp_walk *walk, const wp_value *value, wp_node **out) {
     WP_TRY(wp_walk_spend(walk, 0, value->size));
-    const char *data = value->data;
-    char *loaded = NULL;
-    wp_status status = WP_OK;
-    if (!data) {
-        data = loaded = malloc(value->size + 1);
-        WP_CHECK(loaded ? wp_region_read(value->stored, 0, loaded, value->size, walk->error)
-                        : WP_OUT_OF_MEMORY(walk->error));
-    }
+    wp_buffer loaded = {0};
+    wp_status status;
+    WP_CHECK(value->data ? WP_OK
+                         : wp_region_load(value->stored, 0, value->size, &loaded, walk->error));
+    const char *data = value->data ? value->data : loaded.data;
     wp_kind kind = value->kind == WP_VALUE_BIG_INTEGER ? WP_BIG_INTEGER : WP_TEXT;
     if (value->kind == WP_VALUE_BYTES ||
         (value->kind == WP_VALUE_OLD_STRING && !wp_utf8_is_valid(data, value->size))) {
@@ -62,7 +58,7 @@ static wp_status walk_string(wp_walk *walk, const wp_value *value, wp_node **out
     }
     status = made(walk, wp_node_new_data(kind, data, value->size), out);
 done:
-    free(loaded);
+    wp_buffer_free(&loaded);
     return status;
 }
 
@@ -103,29 +99,22 @@ static wp_status walk_set(wp_walk *walk, const wp_value *value, wp_node **out) {
     return value->kind == WP_VALUE_FROZENSET ? wp_walk_tagged(walk, *out, "frozenset", out) : WP_OK;
 }
 
-static wp_status claim_key(wp_walk *walk, wp_walk_dict *dict, const wp_node *key, bool *claimed) {
-    wp_buffer_truncate(&dict->text, 0);
-    wp_tree_write(key, NULL, &dict->text);
-    WP_TRY(wp_buffer_check(&dict->text, walk->error));
-    const char *kept = wp_arena_copy(&dict->arena, dict->text.data, dict->text.size);
-    size_t earlier = WP_ABSENT;
-    WP_TRY(kept ? wp_table_add(&dict->keys, kept, dict->text.size, 0, &earlier, walk->error)
-                : WP_OUT_OF_MEMORY(walk->error));
-    *claimed = earlier == WP_ABSENT;
-    return WP_OK;
-}
-
 /* Takes over `key`. A key that is already there is an error unless `claimed` is given. */
 static wp_status insert(wp_walk *walk, wp_walk_dict *dict, wp_node *key, wp_value *value,
                         bool *claimed) {
     wp_status status;
     wp_node *node = NULL;
-    bool is_new = false;
-    WP_CHECK(key ? claim_key(walk, dict, key, &is_new) : WP_OUT_OF_MEMORY(walk->error));
+    size_t earlier = WP_ABSENT;
+    WP_TRY(key ? WP_OK : WP_OUT_OF_MEMORY(walk->error));
+    wp_buffer_truncate(&dict->text, 0);
+    wp_tree_write(key, NULL, &dict->text);
+    WP_CHECK(wp_buffer_check(&dict->text, walk->error));
+    WP_CHECK(
+        wp_table_add_copy(&dict->keys, dict->text.data, dict->text.size, 0, &earlier, walk->error));
     if (claimed) {
-        *claimed = is_new;
+        *claimed = earlier == WP_ABSENT;
     }
-    if (!is_new) {
+    if (earlier != WP_ABSENT) {
         status = claimed ? WP_OK
                          : WP_FAIL(walk->error, WP_CORRUPT,
                                    "%s is damaged: a dict in its pickle has the key %.200s twice.",
@@ -149,7 +138,6 @@ wp_status wp_walk_put(wp_walk *walk, wp_walk_dict *dict, const char *key, wp_val
 
 void wp_walk_dict_finish(wp_walk_dict *dict) {
     wp_table_free(&dict->keys);
-    wp_arena_free(&dict->arena);
     wp_buffer_free(&dict->text);
 }
 

@@ -34,7 +34,6 @@ wp_status wp_walk_descend(wp_walk *walk);
 typedef struct wp_walk_dict {
     wp_node *node;
     wp_table keys;
-    wp_arena arena;
     wp_buffer text;
 } wp_walk_dict;
 

@@ -173,15 +173,12 @@ static wp_status load_header(layout *file, json_t **header, wp_error *error) {
     if (file->data_at > size) {
         return wp_foreign_truncated(file->path, size, file->data_at, error);
     }
-    char *text = malloc(length + 1);
-    if (!text) {
-        return WP_OUT_OF_MEMORY(error);
-    }
-    wp_status status = wp_region_read(&file->source->file, sizeof length, text, length, error);
+    wp_buffer text = {0};
+    wp_status status = wp_region_load(&file->source->file, sizeof length, length, &text, error);
     if (status == WP_OK) {
-        status = wp_foreign_json_parse(file->path, text, length, header, error);
+        status = wp_foreign_json_parse(file->path, text.data, length, header, error);
     }
-    free(text);
+    wp_buffer_free(&text);
     return status;
 }
 

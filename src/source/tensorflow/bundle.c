@@ -377,13 +377,12 @@ static wp_status keep_slice(bundle *b, wp_bytes key, wp_bytes value, wp_error *e
                        WP_FOREIGN_MAX_TENSORS);
     }
     WP_TRY(WP_RESERVE(b->slices, b->slice_capacity, index + 1, error));
-    const void *kept_key = wp_arena_copy(&b->waiting, key.at, key.left);
     value.at = wp_arena_copy(&b->waiting, value.at, value.left);
-    if (!kept_key || !value.at) {
+    if (!value.at) {
         return WP_OUT_OF_MEMORY(error);
     }
     b->slices[index] = value;
-    return wp_table_add(&b->slice_keys, kept_key, key.left, index, NULL, error);
+    return wp_table_add_copy(&b->slice_keys, key.at, key.left, index, NULL, error);
 }
 
 static wp_status visit(void *context, wp_bytes key, wp_bytes value, wp_error *error) {

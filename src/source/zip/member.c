@@ -53,12 +53,10 @@ wp_status wp_zip_locate(wp_zip *zip, size_t index, wp_error *error) {
                                          : "compressed by a method other than deflate");
     }
     size_t size = LOCAL_BYTES + (size_t)member->name_bytes;
-    uint8_t *header = malloc(size);
-    if (!header) {
-        return WP_OUT_OF_MEMORY(error);
-    }
-    wp_status status = wp_region_read(&zip->file, member->header_offset, header, size, error);
+    wp_buffer loaded = {0};
+    wp_status status = wp_region_load(&zip->file, member->header_offset, size, &loaded, error);
     if (status == WP_OK) {
+        const uint8_t *header = (const uint8_t *)loaded.data;
         wp_bytes lengths = {.at = header + LOCAL_BYTES - 4, .left = 4};
         uint64_t name_bytes = wp_bytes_little(&lengths, 2);
         uint64_t offset = member->header_offset + size + wp_bytes_little(&lengths, 2);
@@ -70,7 +68,7 @@ wp_status wp_zip_locate(wp_zip *zip, size_t index, wp_error *error) {
             status = damaged(zip, member, "is not where the zip directory says", error);
         }
     }
-    free(header);
+    wp_buffer_free(&loaded);
     return status;
 }
 

@@ -83,15 +83,12 @@ static wp_status search_end(const wp_zip *zip, const uint8_t *tail, size_t size,
 
 static wp_status find_directory(const wp_zip *zip, directory *out, wp_error *error) {
     size_t size = wp_min(zip->file.size, LOCATOR_BYTES + END_BYTES + MAX_COMMENT_BYTES);
-    uint8_t *tail = malloc(size + 1);
-    if (!tail) {
-        return WP_OUT_OF_MEMORY(error);
-    }
-    wp_status status = wp_region_read(&zip->file, zip->file.size - size, tail, size, error);
+    wp_buffer tail = {0};
+    wp_status status = wp_region_load(&zip->file, zip->file.size - size, size, &tail, error);
     if (status == WP_OK) {
-        status = search_end(zip, tail, size, out, error);
+        status = search_end(zip, (const uint8_t *)tail.data, size, out, error);
     }
-    free(tail);
+    wp_buffer_free(&tail);
     WP_TRY(status);
     if (out->split) {
         return WP_FAIL(error, WP_UNSUPPORTED,
@@ -195,21 +192,20 @@ wp_status wp_zip_open(const wp_region *file, wp_zip **out, wp_error *error) {
         return WP_OUT_OF_MEMORY(error);
     }
     wp_status status;
-    uint8_t *entries = NULL;
+    wp_buffer entries = {0};
     directory found = {0};
     zip->file = *file;
     WP_CHECK(find_directory(zip, &found, error));
     zip->directory_offset = found.offset;
     zip->count = found.count;
-    zip->members = wp_arena_allocate(&zip->arena, found.count, sizeof *zip->members);
-    entries = malloc(found.size_bytes + 1);
-    WP_CHECK(zip->members && entries ? WP_OK : WP_OUT_OF_MEMORY(error));
-    WP_CHECK(wp_region_read(&zip->file, found.offset, entries, found.size_bytes, error));
-    WP_CHECK(parse_directory(zip, (wp_bytes){.at = entries, .left = found.size_bytes}, error));
+    WP_CHECK(WP_ALLOCATE(&zip->arena, zip->members, found.count, error));
+    WP_CHECK(wp_region_load(&zip->file, found.offset, found.size_bytes, &entries, error));
+    WP_CHECK(parse_directory(
+        zip, (wp_bytes){.at = (const uint8_t *)entries.data, .left = found.size_bytes}, error));
     *out = zip;
     zip = NULL;
 done:
-    free(entries);
+    wp_buffer_free(&entries);
     wp_zip_close(zip);
     return status;
 }
