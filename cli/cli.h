@@ -68,6 +68,8 @@ typedef struct cli_command {
 
 #define CLI_JSON_OPTION                                                                            \
     { .name = "--json", .type = CLI_SWITCH, .help = "Print one JSON object in place of text." }
+#define CLI_STEP_OPTION(option, text)                                                              \
+    { .name = (option), .type = CLI_INTEGER, .value = "STEP", .help = (text) }
 #define CLI_ONLY_OPTION                                                                            \
     {                                                                                              \
         .name = "--only", .type = CLI_FILTER, .value = "PATTERN", .repeats = true,                 \
@@ -132,13 +134,14 @@ const char *cli_plural(uint64_t count);
 /* Zeroed memory, resized memory and formatted text, all for free(). Never NULL. */
 void *cli_allocate(size_t count, size_t item_bytes) __attribute__((returns_nonnull));
 void *cli_resize(void *items, size_t count, size_t item_bytes) __attribute__((returns_nonnull));
+/* Makes room for one more item, in a list that has grown only by this call. */
+void *cli_grow(void *items, size_t count, size_t item_bytes) __attribute__((returns_nonnull));
 char *cli_format(const char *format, ...) CLI_FORMAT(1) __attribute__((returns_nonnull));
 
 /* Starts as {0}. Columns are as wide as their widest cell, and empty ones vanish. */
 typedef struct cli_table {
     struct cli_cell *cells;
     size_t count;
-    size_t capacity;
     int indent;
 } cli_table;
 

@@ -93,11 +93,8 @@ static cli_exit run(const cli_call *call) {
 static const cli_parameter parameters[] = {
     {.name = "A", .type = CLI_PATH, .help = "A run, a checkpoint or another tool's file."},
     {.name = "B", .type = CLI_PATH, .help = "Another, in any format."},
-    {.name = "--step-a",
-     .type = CLI_INTEGER,
-     .value = "STEP",
-     .help = "Take this step of the run A, not its newest checkpoint."},
-    {.name = "--step-b", .type = CLI_INTEGER, .value = "STEP", .help = "The same for B."},
+    CLI_STEP_OPTION("--step-a", "Take this step of the run A, not its newest checkpoint."),
+    CLI_STEP_OPTION("--step-b", "The same for B."),
     CLI_ONLY_OPTION,
     CLI_SKIP_OPTION,
     CLI_JSON_OPTION,

@@ -1,30 +1,19 @@
 /* waypost manual: the man page, in roff. */
 #include "common/frame.h"
 
+#include <limits.h>
 #include <stdlib.h>
 
 /* Prints text so that roff shows it as it is and what is copied from the page still runs. */
 static void put_roff(const char *text) {
-    bool line_start = true;
-    for (; *text != '\0'; text++) {
-        if (line_start && *text == '.') {
-            fputs("\\&", stdout);
-        }
-        line_start = *text == '\n';
-        const char *spelling = *text == '\\'   ? "\\e"
-                               : *text == '-'  ? "\\-"
-                               : *text == '\'' ? "\\(aq"
-                               : *text == '"'  ? "\\(dq"
-                               : *text == '`'  ? "\\(ga"
-                               : *text == '^'  ? "\\(ha"
-                               : *text == '~'  ? "\\(ti"
-                               : *text == '\n' ? "\n.PP\n"
-                                               : NULL;
-        if (spelling != NULL) {
-            fputs(spelling, stdout);
-        } else {
-            putchar(*text);
-        }
+    static const char *const spellings[UCHAR_MAX + 1] = {
+        ['\\'] = "\\e",  ['-'] = "\\-",   ['\''] = "\\(aq", ['"'] = "\\(dq",
+        ['`'] = "\\(ga", ['^'] = "\\(ha", ['~'] = "\\(ti",  ['\n'] = "\n.PP\n"};
+    for (const char *at = text; *at != '\0'; at++) {
+        const char *spelling = spellings[(unsigned char)*at];
+        bool would_be_request = *at == '.' && (at == text || at[-1] == '\n');
+        printf("%s%s", would_be_request ? "\\&" : "",
+               spelling != NULL ? spelling : (char[]){*at, '\0'});
     }
 }
 

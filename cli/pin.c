@@ -65,10 +65,7 @@ static cli_exit run_unpin(const cli_call *call) {
 
 static const cli_parameter parameters[] = {
     {.name = "PATH", .type = CLI_PATH, .help = "A checkpoint, or a run."},
-    {.name = "--step",
-     .type = CLI_INTEGER,
-     .value = "STEP",
-     .help = "Take this step of a run, not its newest checkpoint."},
+    CLI_STEP_OPTION("--step", "Take this step of a run, not its newest checkpoint."),
     CLI_JSON_OPTION,
     {0}};
 

@@ -99,7 +99,7 @@ static void print_text(const wp_listing *listing, bool dry_run) {
             cli_table_left(&table, CLI_WARN, "%s", dry_run ? "would delete" : "deleted");
             deleted++;
         }
-        cli_table_left(&table, CLI_PLAIN, "%s", cli_checkpoint_name(checkpoint));
+        cli_table_left(&table, CLI_PLAIN, "%s", basename(checkpoint->path));
         cli_table_right(&table, CLI_PLAIN, "%s", wp_size_format(checkpoint->size_bytes, size));
         cli_table_left(&table, CLI_DIM, "%s", checkpoint->reason);
         cli_table_row(&table);

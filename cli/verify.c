@@ -154,10 +154,7 @@ static cli_exit run(const cli_call *call) {
 
 static const cli_parameter parameters[] = {
     {.name = "PATH", .type = CLI_PATH, .help = "A run, a checkpoint or another tool's file."},
-    {.name = "--step",
-     .type = CLI_INTEGER,
-     .value = "STEP",
-     .help = "Verify only this step of a run."},
+    CLI_STEP_OPTION("--step", "Verify only this step of a run."),
     CLI_JSON_OPTION,
     {0}};
 

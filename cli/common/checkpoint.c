@@ -37,11 +37,6 @@ const wp_metric *cli_checkpoint_metric(const wp_checkpoint *checkpoint, const ch
     return NULL;
 }
 
-const char *cli_checkpoint_name(const wp_checkpoint *checkpoint) {
-    const char *slash = strrchr(checkpoint->path, '/');
-    return slash != NULL && slash[1] != '\0' ? slash + 1 : checkpoint->path;
-}
-
 const char *cli_checkpoint_age(const wp_checkpoint *checkpoint, char text[32]) {
     static const struct {
         int64_t seconds;

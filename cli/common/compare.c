@@ -138,10 +138,7 @@ static void add(struct pass *pass, const cli_leaf *a, const cli_leaf *b, cli_cha
         free_difference(&difference);
         return;
     }
-    if (out->count == out->capacity) {
-        out->capacity = out->capacity * 2 + 16;
-        out->items = cli_resize(out->items, out->capacity, sizeof *out->items);
-    }
+    out->items = cli_grow(out->items, out->count, sizeof difference);
     out->items[out->count++] = difference;
 }
 

@@ -36,7 +36,6 @@ typedef struct cli_difference {
 typedef struct cli_comparison {
     cli_difference *items; /* by rank, in A's order, and then what only B has */
     size_t count;
-    size_t capacity;
     int world_size;
     size_t tensor_count; /* the names that were compared */
     size_t value_count;

@@ -48,10 +48,7 @@ static char *path_of(const wp_node *node) {
 
 /* Takes over the leaf's name. */
 static void add_leaf(cli_leaves *leaves, cli_leaf leaf) {
-    if (leaves->count == leaves->capacity) {
-        leaves->capacity = leaves->capacity * 2 + 64;
-        leaves->items = cli_resize(leaves->items, leaves->capacity, sizeof *leaves->items);
-    }
+    leaves->items = cli_grow(leaves->items, leaves->count, sizeof leaf);
     leaves->items[leaves->count++] = leaf;
 }
 

@@ -20,7 +20,6 @@ typedef struct cli_leaf {
 typedef struct cli_leaves {
     cli_leaf *items; /* in the tree's order */
     size_t count;
-    size_t capacity;
 } cli_leaves;
 
 /* For the command's own wildcards: whether one matches the name, or a branch that holds it. */
@@ -63,8 +62,6 @@ wp_status cli_read_piece(wp_reader *reader, size_t entry, uint64_t offset_bytes,
 json_t *cli_checkpoint_json(const wp_checkpoint *checkpoint);
 /* NULL if there is no such metric. */
 const wp_metric *cli_checkpoint_metric(const wp_checkpoint *checkpoint, const char *name);
-/* The name of its folder. */
-const char *cli_checkpoint_name(const wp_checkpoint *checkpoint);
 /* Such as "3h", in one unit. */
 const char *cli_checkpoint_age(const wp_checkpoint *checkpoint, char text[32]);
 const char *cli_metric_format(double value, char text[32]);

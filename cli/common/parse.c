@@ -248,25 +248,22 @@ static const cli_parameter *next_argument(const cli_call *call) {
 }
 
 char *cli_synopsis(const cli_command *command) {
-    char *text = cli_format("%s", "");
+    bool has_options = false;
     CLI_EACH_PARAMETER(option, command) {
-        if (cli_is_option(option)) {
-            free(text);
-            text = cli_format("[OPTION]...");
-            break;
-        }
+        has_options = has_options || cli_is_option(option);
     }
+    char *text = cli_format("%s", has_options ? "[OPTION]..." : "");
     CLI_EACH_PARAMETER(argument, command) {
-        if (cli_is_option(argument)) {
-            continue;
+        if (!cli_is_option(argument)) {
+            const char *opening = argument->type == CLI_PROGRAM ? "-- "
+                                  : argument->optional          ? "["
+                                                                : "";
+            char *longer = cli_format("%s%s%s%s%s%s", text, text[0] != '\0' ? " " : "", opening,
+                                      argument->name, argument->optional ? "]" : "",
+                                      takes_many(argument) ? "..." : "");
+            free(text);
+            text = longer;
         }
-        bool program = argument->type == CLI_PROGRAM;
-        const char *opening = program ? "-- " : argument->optional ? "[" : "";
-        char *longer =
-            cli_format("%s%s%s%s%s%s", text, text[0] != '\0' ? " " : "", opening, argument->name,
-                       argument->optional ? "]" : "", program || argument->repeats ? "..." : "");
-        free(text);
-        text = longer;
     }
     return text;
 }

@@ -15,10 +15,7 @@ typedef struct cli_cell {
 } cli_cell;
 
 static void add(cli_table *table, cli_cell cell) {
-    if (table->count == table->capacity) {
-        table->capacity = table->capacity * 2 + 64;
-        table->cells = cli_resize(table->cells, table->capacity, sizeof *table->cells);
-    }
+    table->cells = cli_grow(table->cells, table->count, sizeof cell);
     table->cells[table->count++] = cell;
 }
 

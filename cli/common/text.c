@@ -37,6 +37,10 @@ void *cli_resize(void *items, size_t count, size_t item_bytes) {
     return resized;
 }
 
+void *cli_grow(void *items, size_t count, size_t item_bytes) {
+    return count & (count - 1) ? items : cli_resize(items, count * 2, item_bytes);
+}
+
 char *cli_format_list(const char *format, va_list arguments) {
     char *text = NULL;
     if (vasprintf(&text, format, arguments) < 0) {

@@ -21,7 +21,7 @@ typedef enum wp_py_class {
     WP_PY_STORED,
     WP_PY_CHECKPOINT
 } wp_py_class;
-PyObject *wp_py_class_get(wp_py_class which);
+extern PyObject *wp_py_classes[WP_PY_CHECKPOINT + 1];
 int wp_py_import_classes(void);
 
 /* Text from the library, which may hold a path's undecodable bytes. */

@@ -14,7 +14,7 @@ PyObject *wp_py_checkpoint(const wp_checkpoint *about) {
         Py_XDECREF(value);
     }
     return PyObject_CallMethod(
-        wp_py_class_get(WP_PY_CHECKPOINT), "_from_native", "LNLNKiKKNNNN", (long long)about->step,
+        wp_py_classes[WP_PY_CHECKPOINT], "_from_native", "LNLNKiKKNNNN", (long long)about->step,
         wp_py_text(about->path), (long long)about->time_ns, metrics,
         (unsigned long long)about->commit, about->world_size, (unsigned long long)about->size_bytes,
         (unsigned long long)about->new_bytes, PyBool_FromLong(about->pinned),

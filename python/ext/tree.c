@@ -100,10 +100,10 @@ static int convert(PyObject *encoded, wp_py_holds *holds, wp_node **out) {
     static _Thread_local wp_error error;
     PyObject *type = (PyObject *)Py_TYPE(encoded);
     wp_tensor tensor;
-    if (type == wp_py_class_get(WP_PY_TAGGED)) {
+    if (type == wp_py_classes[WP_PY_TAGGED]) {
         return from_tagged(encoded, holds, out, &error);
     }
-    if (type == wp_py_class_get(WP_PY_VIEW)) {
+    if (type == wp_py_classes[WP_PY_VIEW]) {
         return wp_py_tensor(encoded, false, holds, &tensor) < 0
                    ? -1
                    : check(wp_node_new_tensor(&tensor, out, &error), &error);
@@ -115,7 +115,7 @@ static int convert(PyObject *encoded, wp_py_holds *holds, wp_node **out) {
         return from_dict(encoded, holds, out, &error);
     }
     if (PyList_Check(encoded) || PyTuple_Check(encoded)) {
-        wp_kind kind = type == wp_py_class_get(WP_PY_MEMBERS) ? WP_SET : WP_TUPLE;
+        wp_kind kind = type == wp_py_classes[WP_PY_MEMBERS] ? WP_SET : WP_TUPLE;
         return from_sequence(encoded, PyList_Check(encoded) ? WP_LIST : kind, holds, out, &error);
     }
     if (encoded == Py_None) {
@@ -158,7 +158,7 @@ PyObject *wp_py_entry(const wp_reader *reader, size_t index) {
         order[d] = entry->order[d];
     }
     return PyObject_CallFunction(
-        wp_py_class_get(WP_PY_STORED), "nssNNKn", (Py_ssize_t)index, entry->name, entry->dtype_name,
+        wp_py_classes[WP_PY_STORED], "nssNNKn", (Py_ssize_t)index, entry->name, entry->dtype_name,
         wp_py_dims(entry->ndim, entry->shape),
         entry->order ? wp_py_dims(entry->ndim, order) : Py_NewRef(Py_None),
         (unsigned long long)entry->size_bytes, (Py_ssize_t)entry->stored_as);
@@ -187,7 +187,7 @@ static PyObject *to_sequence(const wp_reader *reader, const wp_node *node) {
         return list;
     }
     PyObject *type =
-        wp_node_kind(node) == WP_SET ? wp_py_class_get(WP_PY_MEMBERS) : (PyObject *)&PyTuple_Type;
+        wp_node_kind(node) == WP_SET ? wp_py_classes[WP_PY_MEMBERS] : (PyObject *)&PyTuple_Type;
     return PyObject_CallFunction(type, "(N)", list);
 }
 
@@ -234,7 +234,7 @@ PyObject *wp_py_from_node(const wp_reader *reader, const wp_node *node) {
     if (!value || !wp_node_tag(node)) {
         return value;
     }
-    return PyObject_CallFunction(wp_py_class_get(WP_PY_TAGGED), "NNN",
-                                 wp_py_text(wp_node_tag(node)), value,
+    return PyObject_CallFunction(wp_py_classes[WP_PY_TAGGED], "NNN", wp_py_text(wp_node_tag(node)),
+                                 value,
                                  detail ? wp_py_from_node(reader, detail) : Py_NewRef(Py_None));
 }

@@ -1,17 +1,13 @@
 /* The Python classes and small values that the other files build on. */
 #include "ext.h"
 
-static PyObject *classes[WP_PY_CHECKPOINT + 1];
-
-PyObject *wp_py_class_get(wp_py_class which) {
-    return classes[which];
-}
+PyObject *wp_py_classes[WP_PY_CHECKPOINT + 1];
 
 int wp_py_import_classes(void) {
     static const char *const names[] = {"Tagged", "Members", "View", "Stored", "Checkpoint"};
     PyObject *nodes = PyImport_ImportModule("waypost._nodes");
     for (int i = 0; nodes && i <= WP_PY_CHECKPOINT && !PyErr_Occurred(); i++) {
-        classes[i] = PyObject_GetAttrString(nodes, names[i]);
+        wp_py_classes[i] = PyObject_GetAttrString(nodes, names[i]);
     }
     Py_XDECREF(nodes);
     return PyErr_Occurred() ? -1 : 0;

@@ -81,3 +81,7 @@ void wp_table_free(wp_table *table) {
     wp_arena_free(&table->copies);
     *table = (wp_table){0};
 }
+
+int wp_compare_names(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}

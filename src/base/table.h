@@ -24,4 +24,7 @@ wp_status wp_table_add_copy(wp_table *table, const void *key, size_t key_bytes, 
 size_t wp_table_get(const wp_table *table, const void *key, size_t key_bytes);
 void wp_table_free(wp_table *table);
 
+/* For qsort and bsearch, on items that start with a pointer to their name. */
+int wp_compare_names(const void *a, const void *b);
+
 #endif

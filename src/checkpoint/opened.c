@@ -5,10 +5,11 @@
 
 #include <stdlib.h>
 
-static wp_status load(wp_opened_checkpoint *checkpoint, int rank, wp_error *error) {
+static wp_status load(wp_opened_checkpoint *checkpoint, const char *folder, int rank,
+                      wp_error *error) {
     wp_manifest *manifest = &checkpoint->manifest;
-    const char *folder = checkpoint->path;
     wp_path label;
+    WP_TRY(wp_arena_keep(&checkpoint->arena, folder, &checkpoint->path, error));
     WP_TRY(wp_anchor_hold(&checkpoint->anchor, folder, error));
     WP_TRY(wp_path_join(&label, folder, WP_MANIFEST_NAME, error));
     WP_TRY(wp_manifest_open(folder, rank, manifest, error));
@@ -27,10 +28,7 @@ static wp_status load(wp_opened_checkpoint *checkpoint, int rank, wp_error *erro
 wp_status wp_checkpoint_open(const char *folder, int rank, wp_opened_checkpoint **out,
                              wp_error *error) {
     *out = calloc(1, sizeof **out);
-    if (*out) {
-        (*out)->path = wp_arena_text(&(*out)->arena, folder);
-    }
-    wp_status status = *out && (*out)->path ? load(*out, rank, error) : WP_OUT_OF_MEMORY(error);
+    wp_status status = *out ? load(*out, folder, rank, error) : WP_OUT_OF_MEMORY(error);
     if (status != WP_OK) {
         wp_checkpoint_close(*out);
         *out = NULL;

@@ -79,12 +79,9 @@ wp_status wp_previous_files_record(const wp_data_file *files, size_t count,
         pieces += files[i].piece_count;
     }
     *out = (wp_previous_files){0};
-    out->folder = wp_arena_text(&out->arena, folder);
-    out->files = wp_arena_allocate(&out->arena, count, sizeof *out->files);
-    out->pieces = wp_arena_allocate(&out->arena, pieces, sizeof *out->pieces);
-    if (!out->folder || !out->files || !out->pieces) {
-        return WP_OUT_OF_MEMORY(error);
-    }
+    WP_TRY(wp_arena_keep(&out->arena, folder, &out->folder, error));
+    WP_TRY(WP_ALLOCATE(&out->arena, out->files, count, error));
+    WP_TRY(WP_ALLOCATE(&out->arena, out->pieces, pieces, error));
     for (size_t i = 0; i < count; i++) {
         WP_TRY(record_file(&files[i], before, now, out, error));
     }

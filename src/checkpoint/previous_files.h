@@ -2,8 +2,8 @@
 #ifndef WP_CHECKPOINT_PREVIOUS_FILES_H
 #define WP_CHECKPOINT_PREVIOUS_FILES_H
 
-#include "format/leaves.h"
 #include "format/manifest.h"
+#include "format/tree.h"
 #include "os/path.h"
 
 /* How a tensor compared with the save before. */

@@ -5,7 +5,7 @@
 #define WP_CHECKPOINT_REBUILD_H
 
 #include "checkpoint/catalog.h"
-#include "format/leaves.h"
+#include "format/tree.h"
 #include "os/parallel.h"
 
 typedef struct wp_rebuild_sources {

@@ -224,12 +224,10 @@ bool wp_json_read_count(const json_t *value, uint64_t *count) {
 
 wp_status wp_json_read_metrics(const json_t *value, const char *label, wp_arena *arena,
                                const wp_metric **metrics, size_t *count, wp_error *error) {
-    wp_metric *read = wp_arena_allocate(arena, json_object_size(value), sizeof *read);
+    wp_metric *read;
     const char *name = NULL;
     json_t *number = NULL;
-    if (!read) {
-        return WP_OUT_OF_MEMORY(error);
-    }
+    WP_TRY(WP_ALLOCATE(arena, read, json_object_size(value), error));
     if (!json_is_object(value)) {
         return wp_json_malformed(label, "list of metrics", error);
     }

@@ -1,4 +1,4 @@
-#include "format/leaves.h"
+#include "format/tree.h"
 
 #include "base/checked.h"
 #include "base/error.h"
@@ -19,10 +19,9 @@ static wp_status collect_below(wp_node *node, wp_leaves *leaves, wp_buffer *path
     }
     wp_buffer_truncate(path, 0);
     wp_node_write_path(node, path);
-    const char *name = wp_arena_text(&leaves->arena, wp_buffer_string(path));
-    if (!name || path->failed) {
-        return WP_OUT_OF_MEMORY(error);
-    }
+    const char *name;
+    WP_TRY(wp_buffer_check(path, error));
+    WP_TRY(wp_arena_keep(&leaves->arena, wp_buffer_string(path), &name, error));
     WP_TRY(WP_RESERVE(leaves->items, leaves->capacity, leaves->count + 1, error));
     node->entry = leaves->count;
     leaves->items[leaves->count++] = (wp_leaf){name, node, node->entry};

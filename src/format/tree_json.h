@@ -3,7 +3,7 @@
 #define WP_FORMAT_TREE_JSON_H
 
 #include "format/json.h"
-#include "format/leaves.h"
+#include "format/tree.h"
 
 /* `leaves` are the tree's own. They may be NULL for a tree with no tensors. */
 void wp_tree_write(const wp_node *node, const wp_leaves *leaves, wp_buffer *out);

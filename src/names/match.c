@@ -63,11 +63,8 @@ static wp_status collect_places(builder *b, const wp_node *node) {
         }
         return WP_OK;
     }
-    const char *name =
-        entry ? entry->name : wp_arena_text(&b->match->arena, name_of(b, NULL, node));
-    if (!name) {
-        return WP_OUT_OF_MEMORY(b->error);
-    }
+    const char *name = name_of(b, entry, node);
+    WP_TRY(entry ? WP_OK : wp_arena_keep(&b->match->arena, name, &name, b->error));
     b->has_slots = b->has_slots || !entry;
     WP_TRY(WP_RESERVE(b->places, b->place_capacity, b->place_count + 1, b->error));
     b->places[b->place_count] = (place){name, node, entry, false};
@@ -89,11 +86,10 @@ bool wp_entry_fits(const wp_entry *from, const uint8_t *axes, const wp_entry *to
 
 static wp_status permute(wp_match *match, wp_move *move, const wp_rule *rule, wp_error *error) {
     int ndim = move->from->ndim;
-    uint8_t *axes = wp_arena_allocate(&match->arena, WP_MAX_DIMS, 1);
-    int64_t *shape = wp_arena_allocate(&match->arena, (size_t)ndim, sizeof *shape);
-    if (!axes || !shape) {
-        return WP_OUT_OF_MEMORY(error);
-    }
+    uint8_t *axes;
+    int64_t *shape;
+    WP_TRY(WP_ALLOCATE(&match->arena, axes, WP_MAX_DIMS, error));
+    WP_TRY(WP_ALLOCATE(&match->arena, shape, (size_t)ndim, error));
     wp_rule_axes(rule, ndim, axes);
     for (int d = 0; d < ndim; d++) {
         shape[d] = move->from->shape[axes[d]];

@@ -34,11 +34,11 @@ typedef struct series {
     uint64_t bucket; /* only series of one bucket can pair */
 } series;
 
-typedef struct crowd {
+typedef struct series_list {
     member *members;
     series *series;
     size_t count;
-} crowd;
+} series_list;
 
 typedef struct offer {
     const series *source;
@@ -129,12 +129,10 @@ static int compare_series(const void *left, const void *right) {
     return order ? order : WP_ORDER(a->members->loose, b->members->loose);
 }
 
-static wp_status gather(wp_loose_list list, const round *r, crowd *out, wp_error *error) {
-    out->members = calloc(list.count + 1, sizeof *out->members);
-    out->series = calloc(list.count + 1, sizeof *out->series);
-    if (!out->members || !out->series) {
-        return WP_OUT_OF_MEMORY(error);
-    }
+static wp_status gather(wp_loose_list list, const round *r, wp_arena *arena, series_list *out,
+                        wp_error *error) {
+    WP_TRY(WP_ALLOCATE(arena, out->members, list.count, error));
+    WP_TRY(WP_ALLOCATE(arena, out->series, list.count, error));
     size_t count = 0;
     for (size_t i = 0; i < list.count; i++) {
         if (!list.items[i].partner) {
@@ -200,7 +198,7 @@ static wp_status make_offers(const series *sources, size_t source_count, const s
     return WP_OK;
 }
 
-static size_t bucket_end(const crowd *c, size_t first, uint64_t bucket) {
+static size_t bucket_end(const series_list *c, size_t first, uint64_t bucket) {
     while (first < c->count && c->series[first].bucket == bucket) {
         first++;
     }
@@ -219,12 +217,13 @@ static void accept(const offer *o) {
 
 static wp_status play(wp_loose_list source_list, wp_loose_list target_list, const round *r,
                       wp_error *error) {
-    crowd sources = {0};
-    crowd targets = {0};
+    series_list sources = {0};
+    series_list targets = {0};
     offers made = {0};
+    wp_arena arena = {0};
     wp_status status;
-    WP_CHECK(gather(source_list, r, &sources, error));
-    WP_CHECK(gather(target_list, r, &targets, error));
+    WP_CHECK(gather(source_list, r, &arena, &sources, error));
+    WP_CHECK(gather(target_list, r, &arena, &targets, error));
     for (size_t s = 0, t = 0; t < targets.count;) {
         uint64_t bucket = targets.series[t].bucket;
         while (s < sources.count && sources.series[s].bucket < bucket) {
@@ -245,10 +244,7 @@ static wp_status play(wp_loose_list source_list, wp_loose_list target_list, cons
         accept(&made.items[i]);
     }
 done:
-    free(sources.members);
-    free(sources.series);
-    free(targets.members);
-    free(targets.series);
+    wp_arena_free(&arena);
     free(made.items);
     return status;
 }

@@ -100,10 +100,8 @@ static wp_status vote(vote_count *e, wp_loose *source, wp_loose *target, const c
         return WP_OK;
     }
     size_t size = made.source_prefix_bytes + 1 + made.target_prefix_bytes;
-    char *key = wp_arena_allocate(&e->arena, size, 1);
-    if (!key) {
-        return WP_OUT_OF_MEMORY(error);
-    }
+    char *key;
+    WP_TRY(WP_ALLOCATE(&e->arena, key, size, error));
     memcpy(key, source->name, made.source_prefix_bytes);
     memcpy(key + made.source_prefix_bytes + 1, target->name, made.target_prefix_bytes);
     WP_TRY(counter_add(&e->swaps, key, size, &made.swap, error));

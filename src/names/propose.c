@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "names/pairing.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* Stands for a slot, whose shape is unknown: only its name can pair it. */
@@ -17,6 +16,7 @@ typedef struct proposal {
     size_t wish_count;
     wp_table
         places; /* each name of the target, with its index among the loose ones or their count */
+    wp_arena arena;
     wp_error *error;
 } proposal;
 
@@ -34,12 +34,9 @@ static wp_wish as_it_is(const wp_move *move, const char *name) {
 
 static wp_status sort_moves(proposal *p) {
     const wp_match *match = p->match;
-    p->sources.items = calloc(match->count + 1, sizeof *p->sources.items);
-    p->targets.items = calloc(match->count + 1, sizeof *p->targets.items);
-    p->wishes = calloc(match->count + 1, sizeof *p->wishes);
-    if (!p->sources.items || !p->targets.items || !p->wishes) {
-        return WP_OUT_OF_MEMORY(p->error);
-    }
+    WP_TRY(WP_ALLOCATE(&p->arena, p->sources.items, match->count, p->error));
+    WP_TRY(WP_ALLOCATE(&p->arena, p->targets.items, match->count, p->error));
+    WP_TRY(WP_ALLOCATE(&p->arena, p->wishes, match->count, p->error));
     for (size_t i = 0; i < match->count; i++) {
         const wp_move *move = &match->moves[i];
         wp_outcome outcome = move->pair.outcome;
@@ -70,10 +67,8 @@ static wp_status sort_moves(proposal *p) {
  * The others become their own partners, which keeps them out of the pairing. */
 static wp_status retire_tied(proposal *p) {
     const wp_match *match = p->match;
-    bool *filled = calloc(match->target.count + 1, sizeof *filled);
-    if (!filled) {
-        return WP_OUT_OF_MEMORY(p->error);
-    }
+    bool *filled;
+    WP_TRY(WP_ALLOCATE(&p->arena, filled, match->target.count, p->error));
     for (size_t i = 0; i < match->count; i++) {
         if (match->moves[i].to && match->moves[i].pair.outcome == WP_LOADED) {
             filled[match->moves[i].to->stored_as] = true;
@@ -89,7 +84,6 @@ static wp_status retire_tied(proposal *p) {
             }
         }
     }
-    free(filled);
     return WP_OK;
 }
 
@@ -273,9 +267,7 @@ done:
     }
     wp_buffer_free(&subtree);
     wp_rules_free(draft);
-    free(p.sources.items);
-    free(p.targets.items);
-    free(p.wishes);
+    wp_arena_free(&p.arena);
     wp_table_free(&p.places);
     /* A guess that does not hold up is no proposal, and no failure either. */
     return status == WP_NO_MEMORY ? status : WP_OK;

@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/table.h"
 #include "os/sys.h"
 
 #include <errno.h>
@@ -256,10 +257,6 @@ wp_status wp_folder_free_bytes(const char *path, uint64_t *free_bytes, wp_error 
     return WP_OK;
 }
 
-static int compare_names(const void *a, const void *b) {
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 static wp_status add_names(wp_folder_names *out, const char *records, size_t size,
                            wp_error *error) {
     for (size_t at = 0; at < size;) {
@@ -289,7 +286,7 @@ wp_status wp_folder_list(const char *path, wp_folder_names *out, wp_error *error
     } while (status == WP_OK && size > 0);
     wp_sys->close(fd);
     if (status == WP_OK && out->count) {
-        qsort((void *)out->names, out->count, sizeof *out->names, compare_names);
+        qsort((void *)out->names, out->count, sizeof *out->names, wp_compare_names);
     }
     return status;
 }

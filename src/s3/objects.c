@@ -1,6 +1,7 @@
 #include "s3/objects.h"
 
 #include "base/error.h"
+#include "base/table.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -86,14 +87,10 @@ static wp_s3_request page_request(bool uploads, const char *start, const wp_page
     };
 }
 
-static int compare_names(const void *a, const void *b) {
-    return strcmp(((const wp_object *)a)->name, ((const wp_object *)b)->name);
-}
-
 const wp_object *wp_objects_find(const wp_object *objects, size_t count, const char *name) {
-    return count
-               ? bsearch(&(wp_object){.name = name}, objects, count, sizeof *objects, compare_names)
-               : NULL;
+    return count ? bsearch(&(wp_object){.name = name}, objects, count, sizeof *objects,
+                           wp_compare_names)
+                 : NULL;
 }
 
 static wp_status list(wp_s3 *s3, bool uploads, const char *key_start, wp_progress *progress,
@@ -115,7 +112,7 @@ static wp_status list(wp_s3 *s3, bool uploads, const char *key_start, wp_progres
     if (status != WP_OK) {
         wp_error_prepend(error, "Could not list %s. ", location->url);
     } else if (objects->count) {
-        qsort(objects->items, objects->count, sizeof *objects->items, compare_names);
+        qsort(objects->items, objects->count, sizeof *objects->items, wp_compare_names);
     }
 done:
     wp_s3_reply_free(&reply);

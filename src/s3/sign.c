@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/table.h"
 
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
@@ -11,10 +12,6 @@
 
 #define ALGORITHM "AWS4-HMAC-SHA256"
 
-static int compare_names(const void *a, const void *b) {
-    return strcmp(((const wp_field *)a)->name, ((const wp_field *)b)->name);
-}
-
 /* Drops the fields with no value, and returns how many are left. */
 static size_t sort_fields(wp_field *fields, size_t count) {
     size_t kept = 0;
@@ -23,7 +20,7 @@ static size_t sort_fields(wp_field *fields, size_t count) {
             fields[kept++] = fields[i];
         }
     }
-    qsort(fields, kept, sizeof *fields, compare_names);
+    qsort(fields, kept, sizeof *fields, wp_compare_names);
     return kept;
 }
 

@@ -2,7 +2,7 @@
 #ifndef WP_SOURCE_READER_H
 #define WP_SOURCE_READER_H
 
-#include "format/leaves.h"
+#include "format/tree.h"
 #include "source/source.h"
 
 #define WP_OVERWRITTEN " The tensors being filled were partly overwritten."

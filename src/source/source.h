@@ -6,7 +6,6 @@
 #include "checkpoint/catalog.h"
 #include "checkpoint/opened.h"
 #include "os/path.h"
-#include "source/common/format.h"
 #include "source/common/sniff.h"
 #include "source/formats.h"
 

@@ -6,8 +6,8 @@
 #define WP_SOURCE_COMMON_FOREIGN_H
 
 #include "format/tensor.h"
-#include "source/common/format.h"
 #include "source/common/strided.h"
+#include "source/formats.h"
 #include "source/source.h"
 #include "waypost.h"
 

@@ -3,7 +3,7 @@
 #define WP_SOURCE_COMMON_SNIFF_H
 
 #include "base/buffer.h"
-#include "source/common/format.h"
+#include "source/formats.h"
 
 #define WP_SPACE " \t\r\n"
 

@@ -268,9 +268,10 @@ static wp_status add_slice(bundle *b, const wp_tf_variable *variable, uint64_t t
 }
 
 /* Room for one dimension more than there is, so that a scalar can be viewed as bytes. */
-static int64_t *new_coordinates(bundle *b, const entry *whole, const int64_t *values) {
-    int64_t *copy = wp_arena_allocate(&b->source->arena, (size_t)whole->ndim + 1, sizeof *copy);
-    return copy && values ? memcpy(copy, values, (size_t)whole->ndim * sizeof *copy) : copy;
+static wp_status copy_shape(bundle *b, const entry *whole, int64_t **out, wp_error *error) {
+    WP_TRY(WP_ALLOCATE(&b->source->arena, *out, (size_t)whole->ndim + 1, error));
+    memcpy(*out, whole->shape, (size_t)whole->ndim * sizeof **out);
+    return WP_OK;
 }
 
 static wp_status add_pieces(bundle *b, wp_tf_variable *variable, const entry *whole,
@@ -283,11 +284,8 @@ static wp_status add_pieces(bundle *b, wp_tf_variable *variable, const entry *wh
     uint64_t covered = 0;
     for (size_t i = 0; i < variable->piece_count; i++) {
         wp_tf_piece *piece = &variable->pieces[i];
-        piece->start = new_coordinates(b, whole, NULL);
-        piece->shape = new_coordinates(b, whole, whole->shape);
-        if (!piece->start || !piece->shape) {
-            return WP_OUT_OF_MEMORY(error);
-        }
+        WP_TRY(WP_ALLOCATE(&b->source->arena, piece->start, (size_t)whole->ndim + 1, error));
+        WP_TRY(copy_shape(b, whole, &piece->shape, error));
         wp_proto_field field = {0};
         while (field.number != 7 && wp_proto_next(&message, &field)) {
         }
@@ -348,11 +346,8 @@ static wp_status add_variable(bundle *b, wp_bytes key, wp_bytes message, wp_erro
         .big_endian = b->big_endian,
         .dtype = plain,
         .ndim = whole.ndim,
-        .shape = new_coordinates(b, &whole, whole.shape),
     };
-    if (!variable->shape) {
-        return WP_OUT_OF_MEMORY(error);
-    }
+    WP_TRY(copy_shape(b, &whole, &variable->shape, error));
     WP_TRY(add_pieces(b, variable, &whole, message, error));
 
     wp_tensor tensor = {.dtype = plain, .ndim = whole.ndim, .shape = whole.shape, .data = variable};
