@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from . import _native
 from ._encode import Encoder
 from ._kinds import Arrays, Framework, Kind, Later, Memory, Role
-from ._nodes import FRESH, Node, Shape, Stored, Tagged, View, untag
+from ._nodes import FRESH, PLAIN, Node, Shape, Stored, Tagged, View, untag
 
 if TYPE_CHECKING:
     from ._restore import Restorer
@@ -137,6 +137,20 @@ def _part(whole: NDArray[Any], offset: int, shape: Shape, strides: Shape, dtype:
     return np.ndarray(shape, dtype_from_name(dtype), whole, offset, strides)
 
 
+def _labels(array: NDArray[Any]) -> list[object] | None:
+    """What an array of objects holds. Any but a plain one may change unseen, and equals nothing."""
+    if array.dtype != object:
+        return None
+    return [each if type(each) in PLAIN else object() for each in array.flat]
+
+
+def _is_fixed(array: NDArray[Any]) -> bool:
+    return array.dtype == object or (isinstance(array, np.memmap) and array.mode == "r")
+
+
+_ARRAYS = Arrays(_memory, _part, _labels, _is_fixed)
+
+
 def _encode_scalar(scalar: np.generic, walk: Encoder) -> Node:
     if scalar.dtype.names:
         walk.refuse("it is a single record", "Store an array of one.")
@@ -159,7 +173,7 @@ def _encode_dtype(dtype: np.dtype[Any], walk: Encoder) -> Node:
 
 def kind_of(cls: type) -> Kind | None:
     if issubclass(cls, np.ndarray):
-        return Kind(_encode_array, _restore_array, Role.DATA, arrays=Arrays(_memory, _part))
+        return Kind(_encode_array, _restore_array, Role.DATA, arrays=_ARRAYS)
     if issubclass(cls, np.generic):
         return Kind(_encode_scalar)
     return Kind(_encode_dtype) if issubclass(cls, np.dtype) else None

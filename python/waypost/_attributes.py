@@ -8,6 +8,8 @@ from types import MemberDescriptorType
 from typing import Any
 
 from ._handles import bookkeeping, is_handle
+from ._kinds import Memory, Role, role_of
+from ._nodes import PLAIN
 
 ABSENT: Any = object()
 """Stands for an attribute or a member that an object does not have."""
@@ -40,6 +42,11 @@ def is_python(cls: type) -> bool:
 
 class Attributes:
     """For any object: what it holds in ``__dict__`` and ``__slots__``."""
+
+    is_stateful = False
+    """Whether its ``state_dict`` is its author's own, which may do anything."""
+    is_source = False
+    """Whether an iterator over it may be under way, which a resume begins anew."""
 
     def __init__(self, *, is_data: bool = False) -> None:
         self.is_data = is_data
@@ -79,6 +86,10 @@ class Attributes:
         elif hasattr(live, name):
             object.__delattr__(live, name)
 
+    def leaves_out(self, live: Any, name: str, value: Any) -> bool:
+        """Whether an attribute that the script starts with this value is not searched."""
+        return False
+
     def settings(self, live: Any) -> Iterable[str]:
         """The attributes that loading its state overwrites, though the script may choose them."""
         return ()
@@ -91,6 +102,10 @@ class Attributes:
         """Whether a setting may differ from one process to the next with no edit."""
         return False
 
+    def describes_code(self, name: str) -> bool:
+        """Whether it is a made-up attribute that tells one function from another."""
+        return False
+
     def members(self, live: Any) -> Mapping[str, Any]:
         """The objects that its saved state goes into by name, whichever now has that name."""
         return {}
@@ -99,9 +114,16 @@ class Attributes:
         """Adds, replaces or removes one, and gives the way to undo that."""
         raise NotImplementedError
 
+    def sort_members(self, live: Any, names: list[str]) -> None:
+        """Puts those of these that it has in this order."""
+
     def others(self, live: Any) -> Mapping[str, Any]:
         """Objects that it needs, and that it owns if nothing else does."""
         return {}
+
+    def orphans(self, live: Any) -> set[int]:
+        """The ids of those others that nothing else refers to, not even a variable."""
+        return set()
 
     def layout(self, live: Any, name_of: Callable[[Any], Any]) -> Any:
         """Plain values for what must be as it was before its saved state can go in."""
@@ -111,8 +133,16 @@ class Attributes:
         """Gives it that layout, and gives the way to undo that."""
         raise NotImplementedError
 
-    def renewed(self, live: Any) -> Any:
-        """For mere data: one like it, with memory of its own."""
+    def pointer(self, live: Any) -> int:
+        """For an array: its address, which is quick to get."""
+        raise NotImplementedError
+
+    def data(self, live: Any) -> Any:
+        """For an array: mere data in the same memory. Writing ``data`` moves it elsewhere."""
+        raise NotImplementedError
+
+    def renewed(self, live: Any, memory: Memory | None) -> Any:
+        """For an array: mere data in that memory, or else a copy."""
         raise NotImplementedError
 
     def whole(self, live: Any) -> dict[str, Any]:
@@ -143,6 +173,8 @@ def _arguments(cls: type) -> frozenset[str]:
 class _Stateful(Attributes):
     """An object with a ``state_dict``. The script chooses what its constructor takes."""
 
+    is_stateful = True
+
     def settings(self, live: Any) -> Iterable[str]:
         return self.read(live)
 
@@ -151,7 +183,57 @@ class _Stateful(Attributes):
         return name.lstrip("_") not in _arguments(cls)
 
 
-ATTRIBUTES, OF_DATA, STATEFUL = Attributes(), Attributes(is_data=True), _Stateful()
+class _Owned(Attributes):
+    """Its owner's state may have its numbers, as a scheduler's has those of a callable."""
+
+    def settings(self, live: Any) -> Iterable[str]:
+        cls: type = type(live)
+        numbers = (name for name, value in self.read(live).items() if type(value) in (int, float))
+        return [name for name in numbers if name.lstrip("_") in _arguments(cls)]
+
+
+@cache
+def _named_in_state(cls: type) -> frozenset[str]:
+    """The names in its ``state_dict`` and ``load_state_dict``, and in the methods that they use."""
+    names = ["state_dict", "load_state_dict"]
+    for name in names:
+        for base in cls.__mro__:
+            if inspect.isfunction(method := inspect.unwrap(vars(base).get(name, cls))):
+                names += [each for each in method.__code__.co_names if each not in names]
+    return frozenset(names)
+
+
+class _Source(_Stateful):
+    """To draw an epoch's order again, it may load a generator as that was at the epoch's start."""
+
+    is_source = True
+
+    def leaves_out(self, live: Any, name: str, value: Any) -> bool:
+        cls: type = type(live)
+        return role_of(value) is Role.DATA and name in _named_in_state(cls)
+
+
+class _Iterable(_Source):
+    """The objects that it holds may be sources too, which only it can put in their place."""
+
+    def leaves_out(self, live: Any, name: str, value: Any) -> bool:
+        if isinstance(value, dict | list | tuple) and value:
+            value = next(iter(value.values() if isinstance(value, dict) else value))
+        is_object = type(value) not in PLAIN and role_of(value) in (None, Role.OBJECT)
+        return is_object or super().leaves_out(live, name, value)
+
+
+ATTRIBUTES, OF_DATA, OWNED = Attributes(), Attributes(is_data=True), _Owned()
+_STATEFUL, _SOURCE, _ITERABLE = _Stateful(), _Source(), _Iterable(is_data=True)
+
+
+def stateful_view(cls: type) -> Attributes | None:
+    if is_handle(cls):
+        return None
+    if hasattr(cls, "__iter__"):
+        return _ITERABLE
+    methods = (each for base in cls.__mro__ for each in vars(base).values())
+    return _SOURCE if any(map(inspect.isgeneratorfunction, methods)) else _STATEFUL
 
 
 class Searched(Attributes):

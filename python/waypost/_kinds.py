@@ -58,6 +58,9 @@ class Arrays(NamedTuple):
     """A part of a contiguous array, by a layout whose address counts from that array's."""
     version: Callable[[Any], object] = lambda array: None
     """Something that changes when the array is changed in place, where that is counted."""
+    is_fixed: Callable[[Any], bool] = lambda array: False
+    """Whether, as an attribute, it is left to the script for as long as it does not change: it is
+    a file, or no checkpoint can hold it."""
 
 
 class Kind(NamedTuple):

@@ -1,12 +1,10 @@
 """Objects with ``state_dict`` and ``load_state_dict``, and ``PerRank``."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from ._attributes import STATEFUL
+from ._attributes import stateful_view
 from ._encode import Encoder
-from ._handles import is_handle
 from ._kinds import Framework, Kind, Later, Role, find_class
 from ._nodes import OWN, Node, Tagged
 from ._restore import Restorer, Turn
@@ -76,9 +74,7 @@ def kind_of(cls: type) -> Kind | None:
     if issubclass(cls, PerRank):
         return Kind(_encode_per_rank, _restore_per_rank, Role.CONTAINER)
     if hasattr(cls, "state_dict") and hasattr(cls, "load_state_dict"):
-        # A source of data has its own way back to its place, which its attributes do not show.
-        searched = not (is_handle(cls) or issubclass(cls, Iterable))
-        return Kind(_encode_stateful, restore_stateful, attributes=STATEFUL if searched else None)
+        return Kind(_encode_stateful, restore_stateful, attributes=stateful_view(cls))
     return None
 
 

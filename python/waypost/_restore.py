@@ -5,10 +5,11 @@ nothing. Then all tensors are read in one call. Only then do values and state_di
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from enum import IntEnum
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from . import _arrays, _native
@@ -173,6 +174,15 @@ class Restorer(Walk):
     def then(self, turn: Turn, action: Callable[[], object]) -> None:
         self._actions.append((turn, action))
 
+    @contextmanager
+    def unless(self, is_void: Callable[[], bool]) -> Iterator[None]:
+        """What is planned in here is left undone if, at its turn, it has become void."""
+        first = len(self._actions)
+        yield
+        self._actions[first:] = [
+            (turn, partial(_unless, is_void, action)) for turn, action in self._actions[first:]
+        ]
+
     def check(self, advice: str = "") -> None:
         if not self.problems:
             return
@@ -196,6 +206,11 @@ class Restorer(Walk):
         for _, action in sorted(self._actions, key=lambda pair: pair[0]):
             action()
         self._actions = []
+
+
+def _unless(is_void: Callable[[], bool], action: Callable[[], object]) -> None:
+    if not is_void():
+        action()
 
 
 def describe(saved: Node) -> str:

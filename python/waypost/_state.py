@@ -91,8 +91,7 @@ class State:
         if self.renames.lines:
             self.once["rename"] = self.renames.lines
         for framework in frameworks_in_use():
-            if hasattr(framework, "watch_steps"):
-                framework.watch_steps()
+            framework.watch_steps()
         with _collector.paused():
             enlist(entries, inexact)
             self.stock = Stock(entries, inexact)
@@ -163,8 +162,7 @@ class State:
 
     def pin(self, address: int, size: int, pinned: bool) -> None:
         for framework in frameworks_in_use():
-            if hasattr(framework, "pin"):
-                framework.pin(address, size, pinned)
+            framework.pin(address, size, pinned)
 
     message = staticmethod(engine_message)
 

@@ -1,9 +1,9 @@
 """Jobs that are put together at random resume and roll back as if nothing had happened."""
 
 import random
+from collections import defaultdict, deque
 
 import pytest
-import pytorch_optimizer
 import torch
 from torch import nn, optim
 from torch.nn.utils import parametrizations
@@ -22,6 +22,72 @@ def tied():
     return model
 
 
+class Delayed(optim.Optimizer):
+    """As AdaShift, it has a deque in its state."""
+
+    def __init__(self, parameters):
+        super().__init__(parameters, {"lr": 0.01})
+
+    @torch.no_grad()
+    def step(self, closure):
+        for each in (p for p in self.param_groups[0]["params"] if p.grad is not None):
+            recent = self.state[each].setdefault("recent", deque(maxlen=2))
+            recent.append(each.grad.clone())
+            each.sub_(recent[0], alpha=self.param_groups[0]["lr"])
+
+
+class Sharing(optim.Optimizer):
+    """As SAM, it shares its groups with an optimizer that has a state of its own."""
+
+    def __init__(self, parameters):
+        super().__init__(parameters, {"lr": 0.01})
+        self.base = optim.Adam(self.param_groups)
+        self.param_groups = self.base.param_groups
+
+    def step(self, closure):
+        self.base.step(closure)
+
+
+class Forwarding(optim.Optimizer):
+    """As Accelerate's and Fabric's, it skips the constructor."""
+
+    param_groups = property(lambda self: self.inner.param_groups)
+    state = property(lambda self: self.inner.state)
+    defaults = property(lambda self: self.inner.defaults)
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    def step(self, closure):
+        self.inner.step(closure)
+
+    def zero_grad(self):
+        self.inner.zero_grad()
+
+
+class Lookahead(Forwarding):
+    state = None
+
+    def __init__(self, inner):
+        self.inner, self.state, self.count = inner, defaultdict(dict), 0
+
+    def step(self, closure):
+        self.inner.step(closure)
+        self.count += 1
+        for each in self.param_groups[0]["params"] if self.count % 2 else ():
+            slow = self.state[each].setdefault("slow", each.detach().clone())
+            each.data.copy_(slow.lerp_(each.data, 0.5))
+
+
+class WarmUp:
+    def __init__(self, optimizer):
+        self.optimizer, self.count = optimizer, 0
+
+    def step(self):
+        self.count += 1
+        self.optimizer.param_groups[0]["lr"] = 0.001 * self.count
+
+
 MODELS = [
     lambda: nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(), nn.Linear(4, 1)),
     lambda: nn.Sequential(nn.Linear(4, 4), Restless()),
@@ -33,21 +99,21 @@ OPTIMIZERS = [
     lambda p: optim.SGD(p, 1e-3, momentum=0.9),
     lambda p: optim.AdamW(p, torch.tensor(0.01), amsgrad=True),
     optim.NAdam,
-    lambda p: pytorch_optimizer.AdaShift(p, keep_num=2),
-    lambda p: pytorch_optimizer.SAM(p, optim.Adam, lr=0.01),
+    Delayed,
+    Sharing,
 ]
 WRAPPERS = [
     lambda o: o,
-    lambda o: pytorch_optimizer.Lookahead(o, k=2),
-    pytorch_optimizer.OrthoGrad,
-    lambda o: pytorch_optimizer.OrthoGrad(pytorch_optimizer.Lookahead(o, k=3)),
+    Lookahead,
+    Forwarding,
+    lambda o: Forwarding(Lookahead(o)),
 ]
 SCHEDULERS = [
     lambda o: None,
     lambda o: schedules.CosineAnnealingLR(o, UNTIL),
     lambda o: schedules.LambdaLR(o, lambda step: 1 / (1 + step)),
     lambda o: schedules.SequentialLR(o, [schedules.LinearLR(o), schedules.StepLR(o, 2)], [3]),
-    lambda o: pytorch_optimizer.CosineScheduler(o, UNTIL + 1, 0.01, warmup_steps=2),
+    WarmUp,
 ]
 
 

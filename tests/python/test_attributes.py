@@ -3,10 +3,12 @@
 import copy
 import itertools
 import logging
+import random
 import time
 import weakref
-from collections import defaultdict
+from collections import defaultdict, deque
 from dataclasses import dataclass
+from datetime import datetime
 
 import numpy as np
 import pytest
@@ -543,3 +545,198 @@ def test_an_adapter_searches_a_dataset_but_not_its_rows(tmp_path):
     assert train(make, step, 3, tmp_path)["data"].target.strength == 3
     with waypost.open(tmp_path) as reader:
         assert list(reader) == ["w"]
+
+
+class Shuffler:
+    """Its state has the generator as that was when the epoch began, and forgets the noise."""
+
+    def __init__(self):
+        self.draws, self.place, self.noise = random.Random(0), 0, 1.0
+        self.began = self.draws.getstate()
+
+    def batches(self):
+        while True:
+            self.began, order = self.draws.getstate(), self.draws.sample(range(4), 4)
+            while self.place < 4:
+                self.place, self.noise = self.place + 1, self.noise / 2
+                yield order[self.place - 1] + self.noise
+            self.place = 0
+
+    def state_dict(self):
+        return {"began": self.began, "place": self.place}
+
+    def load_state_dict(self, state):
+        self.began, self.place = state["began"], state["place"]
+        self.draws.setstate(self.began)
+
+
+class Skipper:
+    """It goes through all the draws again."""
+
+    def __init__(self):
+        self.draws, self.count, self.skip = random.Random(0), 0, 0
+
+    def batches(self):
+        for self.count in itertools.count(1):
+            if (draw := self.draws.random()) and self.count > self.skip:
+                yield draw
+
+    def state_dict(self):
+        return {"count": self.count}
+
+    def load_state_dict(self, state):
+        self.skip = state["count"]
+
+
+@pytest.mark.parametrize("is_iterable", [False, True])
+@pytest.mark.parametrize("cls", [Shuffler, Skipper])
+def test_a_source_keeps_its_own_way_back_and_gains_what_it_forgot(tmp_path, cls, is_iterable):
+    cls = type("Iterable", (cls,), {"__iter__": cls.batches}) if is_iterable else cls
+    taken = []
+    for stop in (2, 6, 11):
+        with waypost.Run(tmp_path, state := {"w": torch.ones(1), "data": cls()}) as run:
+            for batch in itertools.islice(state["data"].batches(), stop - run.step):
+                taken.append(batch)
+                run.advance()
+    assert taken == list(itertools.islice(cls().batches(), 11))
+
+
+def test_readings_of_any_clock_are_no_edits(tmp_path):
+    def read_clocks(state, number=0):
+        state["model"].when, state["model"].ticks = datetime.now(), time.time_ns()
+        return state
+
+    for stop in (1, 2):
+        train(lambda: read_clocks(with_adam(nn.Linear(4, 1))), read_clocks, stop, tmp_path)
+    assert steps(tmp_path) == [1, 2]
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+def test_a_mapped_file_and_what_cannot_be_saved_stay_the_scripts_until_they_change(tmp_path):
+    np.save(tmp_path / "tokens.npy", np.arange(9))
+
+    def make():
+        model = nn.Linear(4, 1)
+        model.tokens = np.load(tmp_path / "tokens.npy", mmap_mode="r")
+        model.edges, model.names = torch.eye(4).to_sparse_csr(), np.array(["cat", None])
+        return with_adam(model)
+
+    assert_comes_back(tmp_path / "run", make, descend, look=bits)
+    with waypost.open(tmp_path / "run") as reader:
+        assert not [name for name in reader if "tokens" in name]
+    for name, change in {"names": lambda a: a.fill("dog"), "edges": lambda a: a.mul_(2)}.items():
+        with waypost.Run(tmp_path / name, state := make()) as run:
+            change(getattr(state["model"], name))
+            with pytest.raises(waypost.UsageError, match=f"model/{name} cannot be saved"):
+                run.save()
+
+
+class Dotted(dict):
+    def __init__(self, **items):
+        super().__init__(items)
+        self.__dict__ = self
+
+
+def test_containers_that_training_makes_keep_their_class_and_bound(tmp_path):
+    def step(state, number):
+        descend(state)
+        state["rows"] += [Dotted(number=number), Ring()]
+        if number == 4:
+            state["recent"] = deque(state["recent"], maxlen=4)
+        state["recent"].append(number)
+
+    def look(state):
+        return [(type(row), vars(row)) for row in state["rows"]], repr(state["recent"])
+
+    def make():
+        return with_adam(nn.Linear(4, 1), rows=[], recent=deque(maxlen=1))
+
+    assert_comes_back(tmp_path, make, step, look=look)
+
+
+def swap_activation(state):
+    state["model"][2] = nn.GELU()
+
+
+def insert_layer(state):
+    state["model"].insert(2, nn.Linear(4, 4))
+
+
+def swap_scheduler(state):
+    state["scheduler"] = torch.optim.lr_scheduler.ExponentialLR(state["optimizer"], 0.5)
+
+
+def prune_for_good(state):
+    prune.remove(prune.l1_unstructured(state["model"][0], "weight", 0.5), "weight")
+
+
+def replace_head_twice(state):
+    for _ in range(2):
+        state["model"][3] = nn.Linear(4, 1)
+        state["optimizer"].add_param_group({"params": state["model"][3].parameters()})
+
+
+@pytest.mark.parametrize(
+    "change", [swap_activation, insert_layer, swap_scheduler, prune_for_good, replace_head_twice]
+)
+def test_what_training_replaces_comes_back_and_goes_back(tmp_path, change):
+    heads = []
+
+    def make():
+        state = with_adam(two_layers())
+        heads.append(state["model"][3])
+        return state | {"scheduler": torch.optim.lr_scheduler.LinearLR(state["optimizer"])}
+
+    def step(state, number):
+        if number == 4:
+            change(state)
+        state["orders"] = [
+            *state["orders"],
+            [name for name, _ in state["model"].named_parameters()],
+        ]
+        descend(state)
+
+    def look(state):
+        return bits([state["model"], state["orders"]])
+
+    assert_comes_back(tmp_path, lambda: make() | {"orders": []}, step, look=look)
+
+
+def test_a_rollback_to_a_layer_that_is_no_more_is_refused_with_advice_that_works(tmp_path):
+    with waypost.Run(tmp_path, state := with_adam(two_layers())) as run:
+        expected = bits(state)
+        run.save()
+        del state["model"][3]
+        before = deep_bits(state)
+        with pytest.raises(waypost.MismatchError, match=r"(?s)model/3 has been .* resume=STEP"):
+            run.restore(0)
+        assert deep_bits(state) == before
+    with waypost.Run(tmp_path, state := with_adam(two_layers()), resume=0):
+        assert bits(state) == expected
+
+
+def test_a_parameter_that_only_a_variable_holds_may_not_join_an_optimizer(tmp_path):
+    with waypost.Run(tmp_path, state := with_adam(nn.Linear(4, 1))) as run:
+        scale = nn.Parameter(torch.ones(1))
+        state["optimizer"].add_param_group({"params": [scale]})
+        with pytest.raises(waypost.UsageError, match="a parameter that the state does not hold"):
+            run.save()
+
+
+def test_a_schedule_with_a_function_from_training_is_refused_with_advice_that_works(tmp_path):
+    def schedule(state, base):
+        optimizer = state["optimizer"]
+        state["scheduler"] = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: base**n)
+        return state
+
+    def make(base=0.9):
+        return schedule(with_adam(nn.Linear(4, 1)), base)
+
+    def step(state, number):
+        descend(schedule(state, 0.5) if number == 2 else state)
+
+    with pytest.raises(waypost.UsageError, match="make the same change before it opens"):
+        train(make, step, 3, tmp_path)
+    with pytest.raises(waypost.MismatchError, match="make the same change before it opens"):
+        waypost.Run(tmp_path, make())
+    assert bits(train(lambda: make(0.5), step, 6, tmp_path)) == bits(train(make, step, 6))

@@ -1,5 +1,6 @@
 """A run goes on exactly after its model was refactored, or after it began with torch.save."""
 
+import ast
 import copy
 from collections import OrderedDict
 
@@ -250,3 +251,13 @@ def test_the_state_of_another_kind_of_scheduler_gets_a_warning(caplog):
     state["scheduler"] = torch.optim.lr_scheduler.CosineAnnealingLR(state["optimizer"], 10)
     resume(state, 3)
     assert "another kind of scheduler, with ['step_size', 'gamma']" in caplog.text
+
+
+def test_a_rule_that_was_given_is_not_proposed_again():
+    torch.save(make()["model"].state_dict(), "bare.pt")
+    with pytest.raises(waypost.MismatchError, match="Try rename=") as caught:
+        waypost.Run("run", make(), start_from="bare.pt")
+    rule = ast.literal_eval(str(caught.value).rpartition("Try rename=")[2].removesuffix("."))
+    with pytest.raises(waypost.MismatchError, match="optional=") as caught:
+        waypost.Run("run", make(), start_from="bare.pt", rename=rule)
+    assert "Try rename=" not in str(caught.value)

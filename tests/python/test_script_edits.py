@@ -1,5 +1,6 @@
 """A restart with other settings trains with them, and says so in one line."""
 
+from argparse import Namespace
 from functools import partial
 
 import pytest
@@ -16,7 +17,22 @@ def decay(step, length):
     return 1 - step / length
 
 
+class Decay:
+    def __init__(self, length):
+        self.length = length
+
+    def __call__(self, step):
+        return decay(step, self.length)
+
+
+def configured(optimizer, length):
+    options = Namespace(schedule={"length": length})
+    return schedules.LambdaLR(optimizer, lambda step: decay(step, options.schedule["length"]))
+
+
 SCHEDULES = {
+    "callable": lambda o, n: schedules.LambdaLR(o, Decay(n)),
+    "configured": configured,
     "cosine": lambda o, n: schedules.CosineAnnealingLR(o, n, eta_min=1e-4),
     "step": lambda o, n: schedules.StepLR(o, n // 5),
     "restarts": lambda o, n: schedules.CosineAnnealingWarmRestarts(o, n // 3),

@@ -9,7 +9,7 @@ from torch import nn
 
 import waypost
 from exactness import bits, train
-from resuming import Sample, assert_comes_back, descend
+from resuming import Sample, assert_comes_back, descend, with_adam
 
 LIBRARIES = pytest.mark.parametrize("zeros", [np.zeros, torch.zeros])
 
@@ -162,3 +162,43 @@ def test_slots_that_are_one_tensor_only_at_times_come_back_so(tmp_path):
 
     assert_comes_back(tmp_path, make, descend, stops=(3, 4))
     assert_comes_back(tmp_path / "even", make, descend, stops=(4, 5), until=7)
+
+
+def point_at(state):
+    for each, other in zip(state["twin"].parameters(), state["model"].parameters(), strict=True):
+        each.data = other.data
+
+
+def set_apart(state):
+    for each in state["twin"].parameters():
+        each.data = each.data.clone()
+
+
+def flatten(state):
+    state["flat"] = torch.randn(5)
+    nn.utils.vector_to_parameters(state["flat"], state["model"].parameters())
+
+
+@pytest.mark.parametrize("at", [1, 4])
+@pytest.mark.parametrize(("first", "then"), [(id, point_at), (point_at, set_apart), (id, flatten)])
+def test_parameters_share_memory_as_they_did(tmp_path, first, then, at):
+    def make():
+        first(state := with_adam(nn.Linear(4, 1), twin=nn.Linear(4, 1), flat=None))
+        return state
+
+    def step(state, number):
+        if number == at:
+            then(state)
+        descend(state)
+
+    assert_comes_back(tmp_path, make, step)
+
+
+def test_a_rollback_does_not_write_through_a_parameter_into_the_data(tmp_path):
+    data, model = torch.zeros(9, 4), nn.Linear(4, 2)
+    expected = model.weight.tolist()
+    with waypost.Run(tmp_path, {"model": model}) as run:
+        run.save()
+        model.weight.data = data[:2]
+        run.restore()
+    assert (model.weight.tolist(), data.any()) == (expected, False)

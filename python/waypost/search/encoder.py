@@ -12,8 +12,10 @@ from .._handles import is_named_handle
 from .._kinds import Role, class_name, find_class, role_of
 from .._nodes import PLAIN, Node, Tagged, holds_tensor
 from .._objects import PerRank
-from .marks import MADE, Marker
+from .marks import MADE, SUBCLASS, Marker
+from .origins import form_of
 from .stock import Stock, Survey, attributes_of, place_at
+from .subclasses import subclass_of
 
 _LOWEST_ADDRESS = 1 << 24
 
@@ -119,8 +121,15 @@ class RunEncoder(Encoder):
 
     def _noted(self, value: object, role: Role) -> Node:
         node = self.below(self.within if role is Role.CONTAINER else Within.KIND, value)
-        self.marker.note(value, node, tuple(self.path))
+        is_object = role is Role.DATA and attributes_of(value) is not None
+        self.marker.note(value, node, tuple(self.path), is_object)
+        if role is Role.CONTAINER and not self._is_as_made(value) and (facts := subclass_of(value)):
+            self.marker.mark(node, SUBCLASS, facts)
         return node
+
+    def _is_as_made(self, container: object) -> bool:
+        origin = self.stock.origins.get(tuple(self.path))
+        return origin is not None and origin.form == form_of(container)
 
     def _attribute(self, value: object, role: Role | None) -> Node:
         cls: type = type(value)

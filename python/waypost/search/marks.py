@@ -18,6 +18,7 @@ HOME = "home"  # with a number, by which others refer to it
 SAME = "same"  # the very object that has this home
 VIEW = "view"  # a part of the array that has this home, with its layout there
 MADE = "made"  # an object that training made, with its number among those saved whole
+SUBCLASS = "subclass"  # a dict or a list that training made, with its class and attributes
 
 
 class Marker:
@@ -38,11 +39,19 @@ class Marker:
             self._nodes.append(node)
             self._facts[id(node)][fact] = detail
 
-    def note(self, value: Any, node: Node, path: Keys) -> None:
+    def facts_of(self, node: Node) -> Facts | None:
+        return self._facts.get(id(node))
+
+    def note_memory(self, array: Any, node: Node, stayed: bool) -> None:
+        if memory := memory_of(array):
+            self._blocks[id(memory.block)].append((node, stayed, memory))
+
+    def note(self, value: Any, node: Node, path: Keys, is_object: bool = False) -> None:
+        """An array that ``is_object``, such as a parameter, never comes back as a mere view."""
         origin, memory = self._origins.get(path), memory_of(value)
         stayed = origin is not None and origin.holds(value)
         if memory:
-            self._blocks[id(memory.block)].append((node, stayed, memory))
+            self._blocks[id(memory.block)].append((node, stayed or is_object, memory))
         elif not isinstance(value, tuple):
             self._objects[id(value)].append((node, stayed, value))
         is_container = role_of(value) is Role.CONTAINER

@@ -6,11 +6,12 @@ the uninterrupted run no longer writes to it, and so neither may a restore.
 
 import sys
 import weakref
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 from .._containers import items_of
-from .._kinds import Memory, Role, kind_of, role_of
+from .._kinds import Arrays, Memory, Role, kind_of, role_of
 from .._nodes import PLAIN
 from .._objects import PerRank
 
@@ -19,10 +20,15 @@ Keys = tuple[Any, ...]
 MAX_DEPTH = 24
 
 
-def memory_of(value: object) -> Memory | None:
+def arrays_of(value: object) -> Arrays | None:
     cls: type = type(value)
     kind = kind_of(cls)
-    return kind.arrays.memory(value) if kind and kind.arrays else None
+    return kind.arrays if kind else None
+
+
+def memory_of(value: object) -> Memory | None:
+    arrays = arrays_of(value)
+    return arrays.memory(value) if arrays else None
 
 
 def form_of(value: object) -> tuple[object, ...]:
@@ -31,7 +37,9 @@ def form_of(value: object) -> tuple[object, ...]:
     role = role_of(value)
     if role is Role.DATA:
         return cls, getattr(value, "dtype", None), memory_of(value) and getattr(value, "shape", 0)
-    return (cls,) if role is Role.CONTAINER else ()
+    return (
+        (cls, value.maxlen if isinstance(value, deque) else None) if role is Role.CONTAINER else ()
+    )
 
 
 class Origin:
@@ -55,6 +63,11 @@ class Origin:
             return id(value) == self.address
         memory = memory_of(value)
         return bool(memory and memory.block is self._block() and memory.layout == self._layout)
+
+    def memory(self) -> Memory | None:
+        """Where the array lay, if that memory is still there."""
+        block = self._block and self._block()
+        return Memory(block, self._layout, 0) if block is not None and self._layout else None
 
     def is_in_use(self) -> bool:
         if self._block is not None:

@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any
 
 from .. import _native
-from .._attributes import ABSENT, HOOKS, STATEFUL
+from .._attributes import ABSENT, HOOKS
+from .._containers import items_of
 from .._kinds import Later, frameworks_in_use
 from .._log import logger
 from .._nodes import PLAIN, Node, Tagged, holds_tensor
@@ -26,9 +27,10 @@ from .snapshots import (
     snapshot,
     summary,
 )
-from .stock import Owner, Place, Survey, below, is_set_up, is_within, spell
+from .stock import Owner, Place, Survey, below, follow, is_set_up, is_within, spell
 
 _SHOWN_EDITS = 8
+_RESTART = "To go back that far, build the state again and open the run with resume=STEP."
 
 
 @dataclass(eq=False)
@@ -124,6 +126,9 @@ class Recall:
         """
         plan = self.plan
         plan.gone = {place for place, _ in self._section("gone")}
+        members = dict(self._section("members"))
+        if plan.rolling_back and self.late is None:
+            self._put_back([*plan.gone, *members, *dict(self._section("reworked"))], undo)
         plan.adopt_listed(self.restored if self.late is None else [])
         for place, names in self._section("reworked"):
             owner = self.owners.get(place)
@@ -132,18 +137,26 @@ class Recall:
                 plan.problem(
                     f"had its hooks changed in training, and has {names} in the checkpoint"
                 )
-        members = dict(self._section("members"))
         for owner, live in self._live_owners():
             for name in plan.survey.members[owner].keys() - owner.members.keys():
                 if HOOKS not in owner.differences(live):
                     members.setdefault(below(owner.place, name), None)
+        for place, description in self._section("functions"):
+            owner, name = self._holder(place)
+            if owner and owner.view.read(plan.survey.live[owner]).get(name) != description:
+                plan.to_rebuild = True
+                plan.problem(f"is {description} in the checkpoint, from a function of training's")
         for place, node in members.items():
             self._put_member(place, node, undo)
-        moved = dict(self._section("moved"))
+        moved, orders = dict(self._section("moved")), dict(self._section("orders"))
         for owner, live in self._live_owners():
-            is_moved = owner.origin and (owner.place in moved or not owner.origin.holds(live))
-            if is_moved and owner.place not in members:
-                self._renew(owner, live, undo)
+            if (order := orders.get(owner.place, [*owner.members])) != [*owner.view.members(live)]:
+                plan.then(Turn.RESETS, partial(owner.view.sort_members, live, order))
+            if owner.origin and owner.place not in members:
+                if owner.place in moved:
+                    self._move(owner, owner.view.renewed(live, None), undo)
+                elif owner.has_moved(live):
+                    self._move(owner, owner.view.renewed(live, owner.origin.memory()), undo)
         layouts = dict(self._section("layouts"))
         for owner, live in self._live_owners():
             layout = layouts.get(owner.place, owner.layout)
@@ -155,6 +168,29 @@ class Recall:
                 undo.callback(owner.view.lay_out(live, layout, find))
                 plan.laid_out.add(id(live))
         plan.path = []
+        plan.check(self.advice())
+
+    def _put_back(self, replaced: list[Place], undo: ExitStack) -> None:
+        """Returns the script's objects to the places that they have lost since the checkpoint."""
+        plan, settled = self.plan, list(replaced)
+        for owner in self.stock.owners:
+            if (
+                owner in plan.survey.live
+                or owner.place[0] not in self.entries
+                or not (owner.member_of or (owner.keys and not owner.origin))
+                or not self._is_wanted(owner.place)
+                or any(is_within(owner.place, place) for place in settled)
+            ):
+                continue
+            original = owner.original()
+            is_free = type(original) is owner.cls and not plan.survey.place_of(original)
+            if is_free and (way_back := _put(owner, original, plan.survey, self.stock.entries)):
+                undo.callback(way_back)
+                plan.survey = Survey(self.stock)
+            else:
+                settled.append(owner.place)
+                plan.problem("has been replaced or removed since then", spell(owner.place))
+                self._advice[_RESTART] = None
         plan.check(self.advice())
 
     def _put_member(self, place: Place, node: Node, undo: ExitStack) -> None:
@@ -170,12 +206,16 @@ class Recall:
         if len(plan.problems) == problems:
             undo.callback(owner.view.put_member(plan.survey.live[owner], name, later()))
 
-    def _renew(self, owner: Owner, live: Any, undo: ExitStack) -> None:
-        """Gives a buffer memory of its own, in place of what may be another's."""
-        if owner.member_of:
-            survey, (holder, name) = self.plan.survey, owner.member_of
-            survey.live[owner] = survey.objects[owner.place] = renewed = owner.view.renewed(live)
-            undo.callback(holder.view.put_member(survey.live[holder], name, renewed))
+    def _move(self, owner: Owner, data: Any, undo: ExitStack) -> None:
+        """Takes an array out of memory that may be another's."""
+        survey = self.plan.survey
+        if owner.view.is_object(live := survey.live[owner]):
+            undo.callback(owner.view.write, live, "data", owner.view.data(live))
+            owner.view.write(live, "data", data)
+        elif owner.member_of:
+            holder, name = owner.member_of
+            survey.live[owner] = survey.objects[owner.place] = data
+            undo.callback(holder.view.put_member(survey.live[holder], name, data))
 
     def plan_parts(self) -> None:
         for place, node in self._section("parts"):
@@ -191,7 +231,7 @@ class Recall:
             framework.settle_edits(self)
         deleted = dict(self._section("deleted"))
         for owner, live in self._live_owners():
-            if owner.view is STATEFUL:
+            if owner.view.is_stateful:
                 check = partial(self._after_loading, owner, live, owner.view.read(live))
                 self.plan.then(Turn.ATTRIBUTES, check)
             for name, value in owner.differences(live).items():
@@ -200,6 +240,11 @@ class Recall:
                     self._write(Turn.RESETS, owner, name, partial(revive, owner.start_of(name)))
         for place in {**self.values, **deleted}:
             self._plan_value(place, self.values.get(place, ABSENT))
+        for place, facts in self._section("shared"):
+            if (array := self.owners.get(place)) and array in self.plan.survey.live:
+                data = partial(array.view.data, self.plan.survey.live[array])
+                if view := self.plan.share(data, facts):
+                    self._write(Turn.ATTRIBUTES, array, "data", view)
         self.plan.path = []
         for edit in self.edits:
             self._plan_edit(edit)
@@ -219,8 +264,8 @@ class Recall:
                     name
                 )
                 strays |= {name: revive(owner.start_of(name))} if began_alike else {}
-        attributes = owner.view.read(live).values()
-        if strays and (owner.place in self._with_handles or any(map(_has_place, attributes))):
+        has_place = owner.view.is_source or owner.place in self._with_handles
+        if strays and (has_place or any(map(_has_place, owner.view.read(live).values()))):
             self._left_as_loaded.add(owner)
             return
         for name, value in strays.items():
@@ -238,7 +283,8 @@ class Recall:
         if live is None:
             live = owner.view.read(self.plan.survey.live[owner]).get(name)
         self.plan.path, problems = list(place), len(self.plan.problems)
-        later = (lambda: ABSENT) if node is ABSENT else self.plan.into(live, node)
+        with self.plan.unless(lambda: owner in self._left_as_loaded):
+            later = (lambda: ABSENT) if node is ABSENT else self.plan.into(live, node)
         if len(self.plan.problems) > problems:
             self._advice[waiver(place)] = None
         self._write(Turn.ATTRIBUTES, owner, name, later)
@@ -261,7 +307,7 @@ class Recall:
             return ABSENT
         node = self.values[place]
         value = UNKNOWN if holds_tensor(node) else self.plan.value(node)
-        return summary(snapshot(value, lambda leaf, _: leaf, ""), owner.view is STATEFUL)
+        return summary(snapshot(value, lambda leaf, _: leaf, ""), owner.view.is_stateful)
 
     def _find_edits(self) -> None:
         """What an object's state overrules counts as edited only if it follows from an edit."""
@@ -354,6 +400,22 @@ class Recall:
             more = f" and {len(told) - _SHOWN_EDITS} more" * (len(told) > _SHOWN_EDITS)
             shown = ", ".join(told[:_SHOWN_EDITS])
             logger.warning("The script has changed %s%s. Training goes on with that.", shown, more)
+
+
+def _put(
+    owner: Owner, original: object, survey: Survey, entries: Mapping[Any, Any]
+) -> Callable[[], object] | None:
+    """Gives the way to undo it, or None if the place itself is gone."""
+    if owner.member_of:
+        holder, name = owner.member_of
+        live = survey.live.get(holder)
+        return None if live is None else holder.view.put_member(live, name, original)
+    *keys, key = owner.keys or ()
+    container = follow(entries, tuple(keys), {})
+    if not isinstance(container, dict | list) or key not in items_of(container):
+        return None
+    before, container[key] = container[key], original
+    return partial(container.__setitem__, key, before)
 
 
 def _has_place(value: object) -> bool:

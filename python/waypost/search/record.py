@@ -6,11 +6,14 @@ A record has these sections, each by the path within its entry:
   starts   what the script made of those that changed, and of all settings
   deleted  attributes that are gone
   gone     listed objects that training has replaced
-  moved    buffers that training has replaced, where the first is still in use
+  moved    parameters and buffers that have left memory which is still in use
+  shared   the marks of those that share memory with another array
   parts    owned objects that have a kind, such as modules
   members  what an object gained, or None for what it lost
+  orders   the names of an object's members, where they are not the script's in its order
   layouts  shapes of tensors and groups of optimizers, where they changed
   reworked the members of an object that only the script can make as it now is
+  functions what describes a function that training has replaced, which only the script can make
   handles  the objects with a state_dict that have gained one
   lost     why a place cannot be restored
 It also has ``made``, objects that are saved whole, ``marks`` and a ``digest`` of the other numbers.
@@ -33,7 +36,17 @@ REBUILD = (
     "To resume, have the script make the same change before it opens the run, whenever the run "
     "has got that far (waypost.checkpoints tells)."
 )
-_NOTES = ("repeated", "starts", "layouts", "handles", "gone", "moved")
+_NOTES = (
+    "repeated",
+    "starts",
+    "layouts",
+    "handles",
+    "gone",
+    "moved",
+    "shared",
+    "orders",
+    "functions",
+)
 
 
 class Recorder:
@@ -42,6 +55,7 @@ class Recorder:
         self.records: dict[Any, dict[str, Any]] = defaultdict(lambda: defaultdict(dict))
         self._flags: dict[Owner, set[str]] = defaultdict(set)
         self._handles: list[tuple[Owner, str]] = []
+        self._arrays: dict[Place, Node] = {}
 
     def record(self, tree: dict[Node, Node]) -> dict[Node, Node]:
         """``tree`` has the state's entries, as the same walk encoded them."""
@@ -57,13 +71,15 @@ class Recorder:
                 self._members(owner, HOOKS in changed)
             for name, value in changed.items():
                 self._attribute(owner, name, value)
+                if owner.view.describes_code(name) and id(live) != owner.address:
+                    self._put("functions", below(owner.place, name), value)
+                    walk.to_rebuild[spell(owner.place)] = "it has been given another function"
             for name in owner.settings:
                 self._put("starts", below(owner.place, name), owner.summary(name))
-            if owner.origin and not owner.origin.holds(live) and owner.origin.is_in_use():
-                self._put("moved", owner.place, True)
             for name, cause in owner.hidden.items():
                 self._lose(below(owner.place, name), cause)
         self._hold_back_flags()
+        self._memory()
         for owner in self.stock.owners:
             if owner.keys and owner not in self.survey.live:
                 self._put("gone", owner.place, True)
@@ -136,11 +152,9 @@ class Recorder:
     def _members(self, owner: Owner, hooks_changed: bool) -> None:
         now = self.survey.members[owner]
         may_be_tied = owner.aliases or self.survey.has_twins
-        if (
-            not may_be_tied
-            and now.keys() == owner.members.keys()
-            and [*map(type, now.values())] == [*owner.members.values()]
-        ):
+        if [*now] != [*owner.members]:
+            self._put("orders", owner.place, [*now])
+        elif not may_be_tied and [*map(type, now.values())] == [*owner.members.values()]:
             return
         if hooks_changed and owner.members.keys() - now.keys():
             self._put("reworked", owner.place, sorted(now))
@@ -160,11 +174,25 @@ class Recorder:
             node = self.walk.make_or_note(member, view) if view else self.walk.encode(member)
             self._put("members", place, node)
 
+    def _memory(self) -> None:
+        """A parameter or a buffer that has moved may share its memory with any other array."""
+        moved = {owner for owner, live in self.survey.live.items() if owner.has_moved(live)}
+        for owner, live in self.survey.live.items() if moved else ():
+            if owner.origin:
+                if owner in moved and owner.origin.is_in_use():
+                    self._put("moved", owner.place, True)
+                node = self._arrays[owner.place] = Tagged("memory", None)
+                self.walk.marker.note_memory(live, node, stayed=owner not in moved)
+
     def _layout(self, owner: Owner, live: Any) -> None:
+        orphans = () if owner.origin else owner.view.orphans(live)
+
         def name_of(value: object) -> Any:
             name = self.survey.place_of(value) or self.walk.numbers.get(id(value))
             was_member = name is None and (
-                lifetimes.was_made(value) or any(o.address == id(value) for o in self.stock.owners)
+                id(value) in orphans
+                or lifetimes.was_made(value)
+                or any(o.address == id(value) for o in self.stock.owners)
             )
             if was_member and (view := attributes_of(value)):
                 self.walk.path = list(owner.place)
@@ -210,6 +238,9 @@ class Recorder:
                 lifetimes.note_made(made)
             self.records[entry]["made"][number] = node
         walk.marker.finish()
+        for place, node in self._arrays.items():
+            if facts := walk.marker.facts_of(node):
+                self._put("shared", place, facts)
         walk.path, walk.within = [], Within.KIND
         searched = {owner.place[0] for owner in self.stock.owners}
         result = {}

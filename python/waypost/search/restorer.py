@@ -12,8 +12,9 @@ from .._nodes import Node, Tagged
 from .._objects import PerRank
 from .._restore import Restorer, Turn, ready
 from . import ATTRIBUTES_KEY, lifetimes, marks
-from .origins import memory_of
+from .origins import arrays_of, form_of, memory_of
 from .stock import Place, Stock, Survey, attributes_of, follow, place_at, spell
+from .subclasses import as_subclass
 
 
 class RunRestorer(Restorer):
@@ -156,15 +157,20 @@ class RunRestorer(Restorer):
             return lambda: self._view(later, *facts[marks.VIEW])
         return later
 
+    def share(self, data: Later, facts: marks.Facts) -> Later | None:
+        """For the data of a parameter or a buffer. Gives what that is to be, if it is a view."""
+        if marks.HOME in facts:
+            self._homes[facts[marks.HOME]] = data
+        return (lambda: self._view(data, *facts[marks.VIEW])) if marks.VIEW in facts else None
+
     def _view(self, own: Later, home: int, *layout: Any) -> Any:
         whole = (self._homes.get(home) or ready(None))()
-        cls: type = type(whole)
-        memory, kind = memory_of(whole), kind_of(cls)
-        if not (memory and memory.dense_bytes and kind and kind.arrays):
+        memory, arrays = memory_of(whole), arrays_of(whole)
+        if not (memory and memory.dense_bytes and arrays):
             return own()
         if (memory.layout[0], *layout[1:]) == memory.layout and not layout[0]:
             return whole
-        return kind.arrays.view(whole, *layout)
+        return arrays.view(whole, *layout)
 
     def _build(self, saved: Node, facts: marks.Facts) -> Later:
         if marks.MADE in facts:
@@ -173,6 +179,9 @@ class RunRestorer(Restorer):
             later = self._referent(saved.value)
             return later if saved.tag == "reference" else lambda: id(later())
         later = super().build(saved)
+        if marks.SUBCLASS in facts:
+            name, *attributes = facts[marks.SUBCLASS]
+            return lambda: as_subclass(later(), self.find_class(name), *attributes)
         return self.alias(saved, later) if self._loose else later
 
     def _into(self, live: object, saved: Node, facts: marks.Facts) -> Later:
@@ -192,6 +201,9 @@ class RunRestorer(Restorer):
         if is_pointer or is_undone or (marks.OTHER in facts and not is_object):
             return self.build(saved)
         if role is Role.CONTAINER:
+            origin = self.stock.origins.get(tuple(self.path))
+            if self.rolling_back and origin and origin.form != form_of(live):
+                return self.build(saved)
             return super().into(live if self._is_own(live, facts) else copy.copy(live), saved)
         if role is None:
             return super().into(live, saved)

@@ -5,14 +5,16 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from operator import is_
 from pathlib import PurePath
 from typing import Any
 
 from .._attributes import Searched, is_python
 from .._handles import is_handle
-from .._kinds import Role, kind_of, role_of
+from .._kinds import Role, role_of
 from .._nodes import PLAIN
+from .origins import arrays_of
 
 DATA: Any = object()
 """Stands for a value that is always saved, such as a tensor or a list that holds one."""
@@ -44,9 +46,8 @@ class Fixed:
     def of(cls, value: Any) -> "Fixed":
         if is_collection(value):
             return cls(value, len(value))
-        own: type = type(value)
-        kind = kind_of(own)
-        return cls(value, kind.arrays.version(value) if kind and kind.arrays else None)
+        arrays = arrays_of(value)
+        return cls(value, arrays and arrays.version(value))
 
 
 def is_collection(value: Any) -> bool:
@@ -165,6 +166,10 @@ def summary(start: Any, is_private: bool) -> Any:
 
 def is_clock_reading(value: object) -> bool:
     """A time that this process has just read, which means nothing to the next."""
+    if type(value) is datetime and 2000 < value.year < 3000:
+        value = value.timestamp()
+    elif type(value) is int and 10**9 < value < 10**19:
+        value = value / 10**9
     if type(value) is not float or value == round(value, 3):
         return False
     return any(0 <= now - value < min(now / 8, 3600) for now in (time.time(), time.monotonic()))

@@ -2,20 +2,20 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from operator import is_
 from typing import Any, cast
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, ref
 
 from .._attributes import (
     ABSENT,
     ATTRIBUTES,
     HOOKS,
     OF_DATA,
-    STATEFUL,
+    OWNED,
     Attributes,
     Searched,
     is_python,
@@ -26,7 +26,7 @@ from .._inexact import Inexact
 from .._kinds import Role, kind_of, role_of
 from .._nodes import PLAIN
 from . import lifetimes
-from .origins import MAX_DEPTH, Keys, Origin, Origins, memory_of
+from .origins import MAX_DEPTH, Keys, Origin, Origins, arrays_of, memory_of
 from .snapshots import (
     DATA,
     Copy,
@@ -124,7 +124,10 @@ class Owner:
     members: dict[str, type] = field(default_factory=dict)
     layout: Any = None
     origin: Origin | None = None
-    """Where it lay, if it is mere data, such as a buffer."""
+    """Where it lay, if it is an array."""
+    pointer: int = 0
+    original: Callable[[], Any] = lambda: None
+    """The script's own object, while it lives, for a rollback to put back."""
     settings: tuple[str, ...] = ()
     flags_seen: set[str] = field(default_factory=set)
     """The flags that had changed by the last search."""
@@ -161,12 +164,18 @@ class Owner:
             if not is_unchanged(start.get(name, ABSENT), now.get(name, ABSENT))
         }
 
+    def has_moved(self, live: object) -> bool:
+        """Whether it is an array that has left the memory which the script gave it."""
+        if self.origin is None:
+            return False
+        return not self.origin.is_in_use() or self.view.pointer(live) != self.pointer
+
     def start_of(self, name: str) -> Any:
         return self.start.get(name, ABSENT)
 
     def summary(self, name: str) -> Any:
         if name not in self._summaries:
-            self._summaries[name] = summary(self.start[name], self.view is STATEFUL)
+            self._summaries[name] = summary(self.start[name], self.view.is_stateful)
         return self._summaries[name]
 
     def goes_back(self, name: str, value: object) -> bool:
@@ -253,15 +262,17 @@ class Stock:
             return
         self._known[id(live)] = live
         owner = Owner(place, view, type(live), id(live), **facts)
-        if not view.is_object(live) and memory_of(live):
-            owner.origin = Origin(live, [], None)
+        if memory_of(live):
+            owner.origin, owner.pointer = Origin(live, [], None), view.pointer(live)
         owner.root = owner.root or owner.address
-        owner.trusted = owner.trusted or view is STATEFUL
+        owner.trusted = owner.trusted or view.is_stateful
         self.owners.append(owner)
         # Some objects take no weak references, and torch cannot swap a tensor that has one.
         with suppress(TypeError):
-            if owner.root == owner.address and role_of(live) is not Role.DATA:
-                self.listed[id(live)] = live
+            if role_of(live) is not Role.DATA:
+                owner.original = ref(live)
+                if owner.root == owner.address:
+                    self.listed[id(live)] = live
         self._waiting.append((owner, live))
         for name, member in view.members(live).items():
             if lifetimes.was_made(member):
@@ -285,8 +296,12 @@ class Stock:
             return DATA
         view = attributes_of(value)
         view = OF_DATA if enters or (is_data and view is ATTRIBUTES) else view
+        is_loaded = holder.view.is_stateful or holder.view.repeats(path)
+        view = OWNED if is_loaded and view is ATTRIBUTES and is_python(cls) else view
         if role is Role.DATA and not view:
-            return Fixed.of(value) if is_data and hasattr(value, "shape") else DATA
+            arrays = arrays_of(value)
+            is_fixed = (is_data and hasattr(value, "shape")) or (arrays and arrays.is_fixed(value))
+            return Fixed.of(value) if is_fixed else DATA
         if view:
             facts = {"trusted": holder.trusted, "strict": holder.strict and view is ATTRIBUTES}
             self._add(value, view, place, root=holder.root, held=value, **facts)
@@ -323,7 +338,8 @@ class Stock:
         start = {name: first for name, first in firsts.items() if first is not ABSENT}
         for name, value in now.items():
             place = below(owner.place, name)
-            if self.leaves_out(place) or is_clock_reading(value):
+            is_left_out = self.leaves_out(place) or owner.view.leaves_out(live, name, value)
+            if is_left_out or is_clock_reading(value):
                 owner.left_out.add(name)
                 continue
             if name in firsts:
@@ -337,6 +353,9 @@ class Stock:
             if type(value) not in PLAIN and (cause := _hidden_state(value, owner.strict)):
                 owner.hidden |= {} if owner.trusted else {name: cause}
         owner.remember(start, now)
+        has_arrays = owner.members or any(each is DATA for each in start.values())
+        if role_of(live) is not Role.DATA and not (has_arrays or owner.view.others(live)):
+            owner.original = lambda: live
         owner.settings = tuple(
             name for name in owner.view.settings(live) if start.get(name, DATA) is not DATA
         )

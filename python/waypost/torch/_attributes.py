@@ -1,16 +1,18 @@
 """How torch's objects are searched."""
 
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from numbers import Real
-from types import FunctionType
-from typing import Any
+from types import FunctionType, ModuleType
+from typing import Any, cast
 
 import torch
 from torch import nn
 from torch.optim import Optimizer
 
 from .._attributes import ABSENT, HOOKS, Attributes
+from .._kinds import Memory
 from . import _gradients, _internals, _modules, _shards, _tensors
 from ._internals import UNSAVED_BUFFERS
 
@@ -65,8 +67,16 @@ class _Tensor(Attributes):
         put(data.new_empty(layout[0], dtype=_tensors.dtype_from_name(layout[1])), None)
         return partial(put, data, gradient)
 
-    def renewed(self, live: Any) -> Any:
-        return live.detach().clone()
+    def pointer(self, live: Any) -> int:
+        return int(live.data_ptr())
+
+    def data(self, live: Any) -> Any:
+        return live.detach()
+
+    def renewed(self, live: Any, memory: Memory | None) -> Any:
+        if memory is None or cast(torch.UntypedStorage, memory.block).device != live.device:
+            return live.detach().clone()
+        return _tensors.part(live.new_empty(0).set_(memory.block), *memory.layout)
 
     def whole(self, live: Any) -> dict[str, Any]:
         return {"data": live.detach(), **self.read(live)}
@@ -147,6 +157,12 @@ class _Module(Attributes):
         home[name] = member
         return undo
 
+    def sort_members(self, live: Any, names: list[str]) -> None:
+        for table in (vars(live)[each] for each in _internals.TABLES):
+            wanted = [name for name in names if name in table]
+            if wanted != [name for name, _ in table.items() if name in wanted]:
+                table.update({name: table.pop(name) for name in wanted})
+
     def whole(self, live: Any) -> dict[str, Any]:
         return {**super().whole(live), _internals.BUFFERS: dict(_internals.own_buffers(live))}
 
@@ -206,6 +222,12 @@ class _Optimizer(Attributes):
         parameters = (each for group in self._groups(live) for each in group["params"])
         return {f"parameter {number}": each for number, each in enumerate(parameters)}
 
+    def orphans(self, live: Any) -> set[int]:
+        state = getattr(live, "state", {})
+        lists = [[torch.empty(0)], *(group["params"] for group in self._groups(live))]
+        counts = {id(p): sys.getrefcount(p) - (p in state) for each in lists for p in each}
+        return {key for key, count in counts.items() if count == counts[id(lists[0][0])]}
+
     def layout(self, live: Any, name_of: Callable[[Any], Any]) -> Any:
         return [list(map(name_of, group["params"])) for group in self._groups(live)] or None
 
@@ -237,13 +259,18 @@ class _Optimizer(Attributes):
         return live
 
 
+def _fields(value: Any) -> Mapping[str, Any]:
+    is_module = isinstance(value, ModuleType)
+    return value if isinstance(value, dict) else {} if is_module else getattr(value, "__dict__", {})
+
+
 def _constants(function: Any) -> list[Any]:
     """The numbers that a function of the script works with."""
     if isinstance(function, partial):
         given = [*function.args, *function.keywords.values()]
         return [*filter(_is_setting, given), *_constants(function.func)]
     if not isinstance(function, FunctionType):
-        return []
+        return [each for each in _fields(function).values() if type(each) in (int, float)]
     code, cells = function.__code__, function.__closure__ or ()
     found = [*(function.__defaults__ or ()), *code.co_consts]
     found += [function.__globals__.get(name) for name in code.co_names]
@@ -252,6 +279,10 @@ def _constants(function: Any) -> list[Any]:
             found.append(cell.cell_contents)
         except ValueError:  # a variable that is not bound yet
             continue
+    names = [*code.co_names, *(each for each in code.co_consts if type(each) is str)]
+    for each in found:  # which grows, for the sake of ``args.schedule.steps``
+        fields = _fields(each)
+        found += [fields[name] for name in names if name in fields and len(found) < 1000]
     return [each for each in found if type(each) in (int, float)]
 
 
@@ -272,6 +303,9 @@ class _Scheduler(Attributes):
 
     def repeats(self, name: str) -> bool:
         return True
+
+    def describes_code(self, name: str) -> bool:
+        return name == self.CONSTANTS
 
     def settings(self, live: Any) -> Iterable[str]:
         return self.read(live)

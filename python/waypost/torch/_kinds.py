@@ -102,7 +102,7 @@ _KINDS: dict[type, Kind] = {
         _tensors.restore,
         Role.DATA,
         _attributes.TENSOR,
-        Arrays(_tensors.memory, _tensors.part, _internals.version),
+        Arrays(_tensors.memory, _tensors.part, _internals.version, _tensors.is_unsavable),
     ),
     torch.nn.Module: Kind(_encode_module, _modules.restore, attributes=_attributes.MODULE),
     torch.optim.Optimizer: Kind(

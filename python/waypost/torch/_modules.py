@@ -173,6 +173,23 @@ def _gives_more_than_it_takes(
     return any(key[: key.rfind(".") + 1] not in owners for key in keys)
 
 
+def _drop_unchanged(
+    values: dict[str, Any], state: dict[str, Any], by_hand: tuple[str, ...]
+) -> bool:
+    """A quantized layer that has run may take no state, not even the one that it still has."""
+    same = [
+        key
+        for key, value in values.items()
+        if key.startswith(by_hand)
+        and all(isinstance(each, torch.Tensor) for each in (value, state.get(key)))
+        and torch.equal(value, state[key])
+    ]
+    is_whole = state.keys() <= values.keys()
+    for key in same:
+        del values[key]
+    return is_whole and bool(same)
+
+
 def restore(wrapped: nn.Module, saved: Node, plan: Restorer) -> Later:
     """Reads into the module's own tensors, then passes them to ``load_state_dict`` for its hooks.
 
@@ -217,7 +234,12 @@ def restore(wrapped: nn.Module, saved: Node, plan: Restorer) -> Later:
         vars(values)["_metadata"] = metadata
         before = dict(module.named_parameters()) if by_hand else {}
         try:
-            module.load_state_dict(values, **({"strict": False} if lenient else {}))
+            try:
+                module.load_state_dict(values, **({"strict": False} if lenient else {}))
+            except RuntimeError:
+                if not (plan.rolling_back and _drop_unchanged(values, state, by_hand)):
+                    raise
+                module.load_state_dict(values, strict=False)
         except RuntimeError as error:
             raise MismatchError(f"{where} was restored only in part. {error}") from error
         for name, parameter in module.named_parameters() if by_hand else ():

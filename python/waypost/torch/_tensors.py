@@ -156,6 +156,11 @@ def part(whole: torch.Tensor, offset: int, shape: Shape, strides: Shape, name: s
     return view.set_(whole.untyped_storage(), first, shape, steps)
 
 
+def is_unsavable(tensor: torch.Tensor) -> bool:
+    is_compressed = tensor.layout not in (torch.strided, torch.sparse_coo)
+    return is_compressed or tensor.is_meta or tensor.is_quantized or tensor.is_nested
+
+
 def _encode_unusual(tensor: torch.Tensor, walk: Encoder) -> Node:
     if tensor.is_meta:
         walk.refuse(

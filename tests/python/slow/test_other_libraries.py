@@ -119,6 +119,4 @@ def test_lora_on_a_quantized_model_resumes(tmp_path, width):
         state["model"](tokens, labels=tokens, output_hidden_states=True).loss.backward()
         state["optimizer"].step(), state["optimizer"].zero_grad()
 
-    for stop in (2, 4, 6):
-        resumed = train(make, step, stop, tmp_path / "run", seed=stop - 2)
-    assert weights(resumed) == weights(train(make, step, 6))
+    assert_comes_back(tmp_path / "run", make, step, stops=(2, 4), until=6, look=weights)
