@@ -179,8 +179,14 @@ def flatten(state):
     nn.utils.vector_to_parameters(state["flat"], state["model"].parameters())
 
 
+def take_a_part(state):
+    state["flat"] = state["model"].weight.data[0, 1:]
+
+
 @pytest.mark.parametrize("at", [1, 4])
-@pytest.mark.parametrize(("first", "then"), [(id, point_at), (point_at, set_apart), (id, flatten)])
+@pytest.mark.parametrize(
+    ("first", "then"), [(id, point_at), (point_at, set_apart), (id, flatten), (id, take_a_part)]
+)
 def test_parameters_share_memory_as_they_did(tmp_path, first, then, at):
     def make():
         first(state := with_adam(nn.Linear(4, 1), twin=nn.Linear(4, 1), flat=None))

@@ -33,6 +33,8 @@ class Marker:
         self._blocks: dict[int, list[tuple[Node, bool, Memory]]] = defaultdict(list)
         self._leaves: set[int] = set()
         self._displaced: list[tuple[Node, int]] = []
+        self.has_new = False
+        """Whether it has seen an array that the script did not put there."""
 
     def mark(self, node: Node, fact: str, detail: Any = True) -> None:
         if type(node) not in PLAIN and node != ():
@@ -52,6 +54,7 @@ class Marker:
         stayed = origin is not None and origin.holds(value)
         if memory:
             self._blocks[id(memory.block)].append((node, stayed or is_object, memory))
+            self.has_new = self.has_new or not stayed
         elif not isinstance(value, tuple):
             self._objects[id(value)].append((node, stayed, value))
         is_container = role_of(value) is Role.CONTAINER

@@ -175,9 +175,9 @@ class Recorder:
             self._put("members", place, node)
 
     def _memory(self) -> None:
-        """A parameter or a buffer that has moved may share its memory with any other array."""
+        """Parameters and buffers may share memory with any array that is not where it began."""
         moved = {owner for owner, live in self.survey.live.items() if owner.has_moved(live)}
-        for owner, live in self.survey.live.items() if moved else ():
+        for owner, live in self.survey.live.items() if moved or self.walk.marker.has_new else ():
             if owner.origin:
                 if owner in moved and owner.origin.is_in_use():
                     self._put("moved", owner.place, True)
