@@ -273,7 +273,7 @@ static void a_cancelled_conversion_leaves_nothing(void **state) {
     wp_reader *source = two_by_three();
     wp_io io = {.struct_size = sizeof io, .progress = refuse};
     wp_convert_options options = {.struct_size = sizeof options, .io = &io};
-    assert_fails(wp_convert(source, "out.npz", &options, &test_error), WP_CANCELLED, "cancelled");
+    assert_fails(wp_convert(source, "out.npz", &options, &test_error), WP_CANCELLED, "Interrupted");
     assert_int_equal(count_names("."), 0);
     wp_reader_close(source);
 }
