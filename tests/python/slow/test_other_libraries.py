@@ -113,8 +113,7 @@ def test_lora_on_a_quantized_model_resumes(tmp_path, width):
         return with_adam(peft.get_peft_model(model, lora))
 
     def step(state, number):
-        if number == 1:
-            state["model"].train()
+        state["model"].train()
         tokens = torch.randint(16, (2, 5))
         state["model"](tokens, labels=tokens, output_hidden_states=True).loss.backward()
         state["optimizer"].step(), state["optimizer"].zero_grad()
