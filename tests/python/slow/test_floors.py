@@ -21,7 +21,6 @@ TESTS = {
         "test_script_edits.py",
         "test_sharing.py",
         "test_attributes.py",
-        "test_ranks_training.py::test_a_resumed_job_equals_one_that_never_saved[ddp-3-options1]",
     ],
     "lightning": cases(
         "slow/test_lightning.py::test_a_killed_fit_resumes_exactly",
@@ -41,7 +40,7 @@ TESTS = {
         "accumulation",
         "evaluation by steps",
         "unknown length",
-        "two ranks",
+        "three ranks with regrouped buckets",
     ),
 }
 
