@@ -87,6 +87,15 @@ def test_settings_and_attributes_that_training_left_are_the_scripts(tmp_path, ca
     assert all(part in line for part in ("from 0.5 to 0.25", "from 0.01 to 0.3", "p to 0.2"))
 
 
+def test_a_hash_of_this_process_is_no_edit(tmp_path, caplog):
+    for text in ("first process", "second process"):
+        model = nn.Linear(2, 2)
+        model.config_hash = hash(text)
+        with waypost.Run(tmp_path, {"model": model}) as run:
+            run.advance()
+    assert run.restored and "config_hash" not in caplog.text
+
+
 def test_a_rate_that_no_count_decides_keeps_its_fraction_of_the_base(tmp_path):
     def plateau(optimizer, _):
         return schedules.ReduceLROnPlateau(optimizer, factor=0.5, patience=0)

@@ -250,8 +250,8 @@ class Recorder:
             if marks := list(walk.marker.locate([node, record])):
                 notes["marks"] = marks
             if record or notes or entry in searched:
-                record["digest"] = b"".join(sorted(self.stock.digests.get(entry, ())))
-                result[key] = Tagged("changes", record, notes or None)
+                notes["digest"] = b"".join(sorted(self.stock.digests.get(entry, ())))
+                result[key] = Tagged("changes", record, notes)
         return result
 
 

@@ -43,6 +43,8 @@ from .snapshots import (
 Place = tuple[Any, str]
 """An entry, and a path in it that is joined with dots, as a module joins its tensors' names."""
 
+_LEAST_HASH = 1 << 40
+"""An integer this large is a hash or an address, which differs in each process with no edit."""
 _MOST_ROWS = 1000
 """A longer collection in a dataset is its rows, which no save has the time to look through."""
 
@@ -364,6 +366,8 @@ class Stock:
         numbers: dict[Any, dict[str, set[Any]]] = defaultdict(lambda: defaultdict(set))
         for owner in self.owners:
             for name, start in owner.start.items():
+                if type(start) is int and abs(start) >= _LEAST_HASH:
+                    continue
                 if type(start) in (bool, int, float) and name not in (HOOKS, *owner.settings):
                     numbers[owner.place[0]][name].add(repr(start))
         self.digests = {

@@ -42,5 +42,6 @@ def test_the_example_killed_twice_equals_the_unbroken_run(jobs, tmp_path):
     example = [str(EXAMPLE), "tuned", "--steps", "5", "--save-steps", "2"]
     straight = jobs.straight(tmp_path, example=example)
     assert jobs.resumed_after_kills(tmp_path, [2, 4], example=example) == straight.work
+    assert "The script has changed" not in (tmp_path / "job/output").read_text()
     adapters = [tmp_path / run / "tuned/adapter_model.safetensors" for run in ("straight", "job")]
     assert adapters[0].read_bytes() == adapters[1].read_bytes()
