@@ -185,7 +185,8 @@ static PyObject *read_requests(reader_object *self, PyObject *requests, bool cha
     wp_read_as *changed = wp_py_allocate_for(requests, sizeof *changed, &count);
     wp_read *plain = changed ? wp_py_allocate_for(requests, sizeof *plain, &count) : NULL;
     for (size_t i = 0;
-         i < count && parse_read(PyList_GetItem(requests, (Py_ssize_t)i), &holds, &changed[i]) == 0;
+         plain && i < count &&
+         parse_read(PyList_GetItem(requests, (Py_ssize_t)i), &holds, &changed[i]) == 0;
          i++) {
         plain[i] = (wp_read){.entry = changed[i].entry, .target = changed[i].target};
     }

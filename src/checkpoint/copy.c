@@ -79,7 +79,7 @@ static wp_status put_data(const wp_inventory_item *from, const wp_manifest *mani
         WP_CHECK(wp_data_file_digest(file, manifest->summary.chunk_bytes, &digest, error));
         size_t equal = wp_table_get(&by_digest, &digest, sizeof digest);
         files[i] = (wp_file_copy){file->name, file->size_bytes,
-                                  equal == WP_ABSENT ? NULL : earlier->files[equal].name};
+                                  equal < earlier->file_count ? earlier->files[equal].name : NULL};
         to->progress.total_bytes += file->size_bytes;
     }
     status = target->store->put(target, &copies, draft, moved_bytes, error);

@@ -215,8 +215,10 @@ static wp_status copy_items(const wp_node *node, wp_node *copy, wp_error *error)
 wp_status wp_node_copy_tag(const wp_node *node, wp_node **copy, wp_status status, wp_error *error) {
     wp_node *detail = NULL;
     WP_CHECK(*copy ? status : WP_OUT_OF_MEMORY(error));
-    WP_CHECK(node->detail ? wp_node_copy(node->detail, &detail, error) : WP_OK);
-    WP_CHECK(node->tag ? wp_node_set_tag(*copy, node->tag, detail, error) : WP_OK);
+    if (node->tag) {
+        WP_CHECK(node->detail ? wp_node_copy(node->detail, &detail, error) : WP_OK);
+        WP_CHECK(wp_node_set_tag(*copy, node->tag, detail, error));
+    }
     return WP_OK;
 done:
     wp_node_free(*copy);

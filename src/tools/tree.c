@@ -53,7 +53,7 @@ static wp_status add_spot(builder *b, const char *path, size_t size, spot next, 
 
 static wp_status reserve_container(builder *b, const wp_node *node, size_t *index) {
     *index = wp_table_get(&b->by_source, (const void *)&node, sizeof node);
-    if (*index != WP_ABSENT) {
+    if (*index < b->spot_count) {
         return WP_OK;
     }
     if (node != b->match->branch) {

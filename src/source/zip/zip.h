@@ -47,7 +47,7 @@ wp_region wp_zip_region(wp_zip *zip, size_t member);
 /* The same with no check, for a header that must be listed without reading the data after it. */
 wp_region wp_zip_unchecked_region(wp_zip *zip, size_t member);
 /* Compares the two copies of a member's name, as any read of it does. */
-wp_status wp_zip_locate(wp_zip *zip, size_t member, wp_error *error);
+wp_status wp_zip_locate(wp_zip *zip, size_t index, wp_error *error);
 /* Checks the members that no read has checked yet. */
 wp_status wp_zip_verify(wp_zip *zip, wp_error *error);
 
