@@ -1,5 +1,6 @@
 """Plain loops over other libraries' loaders. Ranks import them from here."""
 
+import gc
 import os
 
 import torch
@@ -112,6 +113,8 @@ def whole_and_cut(rank, directory, names):
     results = {}
     for name in names:
         whole = train(directory / name / "whole", LOADERS[name])
+        if dist.is_initialized():  # each run looks through all objects, and most are the imports'
+            gc.freeze()
         for stop in (2, len(whole) // 2, len(whole) // 2 + 1):
             train(directory / name / "cut", LOADERS[name], stop)
         results[name] = whole, train(directory / name / "cut", LOADERS[name])

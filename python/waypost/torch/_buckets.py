@@ -56,8 +56,8 @@ def _search(module: Any) -> list[weakref.ref[Any]]:
 
 
 def _wrappers_of(module: Any, *, search: bool) -> list[Any]:
-    if inner := [child for child in module.modules() if _regroups(child)]:
-        return inner
+    if inner := [child for child in module.modules() if isinstance(child, DistributedDataParallel)]:
+        return list(filter(_regroups, inner))
     if search:
         _outer[module] = _search(module)
     return [wrapper for each in _outer.get(module, ()) if (wrapper := each()) is not None]
