@@ -1,10 +1,9 @@
-"""What a run costs besides its saves: an idle step, the first save, frozen weights, memory."""
+"""What a run costs besides its saves: the first save, frozen weights, memory."""
 
 import re
 import shutil
 import statistics
 import time
-import timeit
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +17,6 @@ def memory_mib(key: str) -> float:
     found = re.search(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())
     assert found
     return int(found[1]) / 1024
-
-
-def idle_step(folder: Path) -> str:
-    with waypost.Run(folder, {"weights": np.zeros(3)}) as run:
-        names = {"run": run, "loss": torch.tensor(1.0)}
-        runs = timeit.repeat("run.advance(loss=loss)", globals=names, number=200_000, repeat=7)
-    return f"{spread([seconds * 5 for seconds in runs])} µs"
 
 
 def first_pause(folder: Path, layers: int, rounds: int) -> str:
@@ -91,7 +83,6 @@ def finding_nan(folder: Path, rounds: int) -> str:
 def main() -> None:
     with arguments(__doc__, rounds=3) as given:
         print("| | Measured |\n|---|---|")
-        print(f"| `advance` with no save due | {idle_step(given.folder / 'idle')} |")
         memory = restore_memory(given.folder / "memory", given.layers)
         print(f"| Peak memory of a resume, beyond the state | {memory} |")
         pause = first_pause(given.folder / "first", given.layers, given.rounds)

@@ -9,6 +9,7 @@ BENCHMARKS = [
     ["peers.py", "--chart", HERE.parent / "build" / "performance.svg"],
     ["costs.py"],
     ["search.py"],
+    ["journal.py"],
     ["loader.py"],
     ["foreign.py"],
     ["scale.py"],

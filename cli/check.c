@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ALL_GENERATORS = (1U << CHECK_GENERATORS) - 1 };
+enum { ALL_GENERATORS = (1U << CHECK_APART) - 1 };
 
 static void tell(const check_session *session, const check_trial *trial) {
     if (cli_has(session->call, "--json")) {

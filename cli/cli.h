@@ -70,6 +70,8 @@ typedef struct cli_command {
     { .name = "--json", .type = CLI_SWITCH, .help = "Print one JSON object in place of text." }
 #define CLI_STEP_OPTION(option, text)                                                              \
     { .name = (option), .type = CLI_INTEGER, .value = "STEP", .help = (text) }
+#define CLI_RUN_ARGUMENT                                                                           \
+    { .name = "RUN", .type = CLI_PATH, .help = "A run's folder." }
 #define CLI_ONLY_OPTION                                                                            \
     {                                                                                              \
         .name = "--only", .type = CLI_FILTER, .value = "PATTERN", .repeats = true,                 \

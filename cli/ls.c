@@ -1,12 +1,13 @@
 /* waypost ls: the checkpoints of a run. */
 #include "common/contents.h"
+#include "common/plot.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { METRIC_COLUMNS = 6, SPARK_COLUMNS = 40 };
+enum { METRIC_COLUMNS = 6 };
 
 static bool mixes_runs(const wp_listing *listing) {
     const char *last = "";
@@ -38,10 +39,10 @@ static void add_heading(cli_table *table, bool mixed, const char *const *metrics
 
 static void add_row(cli_table *table, const wp_checkpoint *checkpoint, bool mixed,
                     const char *const *metrics, size_t metric_count) {
-    cli_style style = checkpoint->damage != NULL ? CLI_BAD
-                      : checkpoint->poisoned     ? CLI_WARN
-                      : checkpoint->keep == 0    ? CLI_DIM
-                                                 : CLI_PLAIN;
+    cli_style style = checkpoint->damage != NULL                       ? CLI_BAD
+                      : checkpoint->poisoned                           ? CLI_WARN
+                      : checkpoint->keep == 0 || checkpoint->abandoned ? CLI_DIM
+                                                                       : CLI_PLAIN;
     /* With no manifest to read, only what the folder's name says is known. */
     bool known = checkpoint->damage == NULL || checkpoint->time_ns != 0;
     char text[32];
@@ -58,63 +59,23 @@ static void add_row(cli_table *table, const wp_checkpoint *checkpoint, bool mixe
         cli_table_right(table, metric != NULL && !isfinite(metric->value) ? CLI_WARN : style, "%s",
                         metric != NULL ? cli_metric_format(metric->value, text) : "-");
     }
-    cli_table_left(table, style, "%s%s", checkpoint->reason,
+    cli_table_left(table, style, "%s%s%s", checkpoint->reason,
+                   checkpoint->abandoned ? " (abandoned)" : "",
                    checkpoint->poisoned ? " (poisoned: NaN)" : "");
     cli_table_row(table);
 }
 
-/* Each column shows the mean of its share of the values, or "!" if one of them is not finite. */
-static void draw_spark(const double *values, size_t count, char text[3 * SPARK_COLUMNS + 1]) {
-    static const char *const bars[] = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
-    size_t columns = count < SPARK_COLUMNS ? count : SPARK_COLUMNS;
-    double means[SPARK_COLUMNS] = {0};
-    double low = INFINITY;
-    double high = -INFINITY;
-    for (size_t column = 0; column < columns; column++) {
-        size_t first = column * count / columns;
-        size_t end = (column + 1) * count / columns;
-        long double sum = 0;
-        for (size_t i = first; i < end; i++) {
-            sum += values[i];
-        }
-        /* Halved, so that the widest range of doubles has a finite width. */
-        means[column] = (double)(sum / (end - first)) / 2;
-        if (isfinite(means[column])) {
-            low = fmin(low, means[column]);
-            high = fmax(high, means[column]);
-        }
-    }
-    *text = '\0';
-    for (size_t column = 0; column < columns; column++) {
-        double share = high > low ? (means[column] - low) / (high - low) : 0.4;
-        text = stpcpy(text, isfinite(means[column]) ? bars[lround(share * 7)] : "!");
-    }
-}
-
 static void add_spark(cli_table *table, const wp_listing *listing, const char *name) {
-    double *values = cli_allocate(wp_listing_count(listing), sizeof *values);
-    size_t count = 0;
-    double low = NAN;
-    double high = NAN;
+    cli_series series = {name, .values = cli_allocate(wp_listing_count(listing), sizeof(double))};
     for (size_t i = 0; i < wp_listing_count(listing); i++) {
-        const wp_metric *metric = cli_checkpoint_metric(wp_listing_get(listing, i), name);
-        if (metric != NULL) {
-            values[count++] = metric->value;
-            low = fmin(low, metric->value);
-            high = fmax(high, metric->value);
+        const wp_checkpoint *checkpoint = wp_listing_get(listing, i);
+        const wp_metric *metric = cli_checkpoint_metric(checkpoint, name);
+        if (metric != NULL && !checkpoint->abandoned) {
+            series.values[series.count++] = metric->value;
         }
     }
-    char spark[3 * SPARK_COLUMNS + 1];
-    char text[32];
-    draw_spark(values, count, spark);
-    cli_table_left(table, CLI_PLAIN, "%s", name);
-    cli_table_left(table, CLI_GOOD, "%s", spark);
-    cli_table_left(table, CLI_PLAIN, "last %s",
-                   cli_metric_format(count > 0 ? values[count - 1] : NAN, text));
-    cli_table_left(table, CLI_DIM, "min %s", cli_metric_format(low, text));
-    cli_table_left(table, CLI_DIM, "max %s", cli_metric_format(high, text));
-    cli_table_row(table);
-    free(values);
+    cli_spark_add_row(table, &series);
+    cli_series_free(&series);
 }
 
 /* Names the tensor that went first, in the newest checkpoint that is poisoned. */
@@ -143,13 +104,50 @@ static void print_poison(const wp_listing *listing) {
     }
 }
 
-static void print_text(const wp_listing *listing) {
+static bool decides_best(const wp_listing *listing, const char *name) {
+    const wp_keep *keep = wp_listing_keep(listing);
+    for (size_t i = 0; i < keep->best_count; i++) {
+        if (strcmp(keep->best[i].metric, name) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void print_total(const wp_listing *listing, const wp_holder *holder) {
+    static const char *const states[][2] = {
+        [WP_HOLDER_NONE] = {"No job is live", ""},
+        [WP_HOLDER_KILLED] = {"No job is live: the last, ", ", did not close the run"},
+        [WP_HOLDER_UNSURE] = {"No lock shows here, but ", " has not closed the run"},
+        [WP_HOLDER_LIVE] = {"A job is live: ", ""}};
+    size_t count = wp_listing_count(listing);
+    char size[32];
+    if (count > 0) {
+        cli_newline();
+        cli_write(CLI_PLAIN, "%zu checkpoint%s, %s on disk.%s", count, cli_plural(count),
+                  wp_size_format(wp_listing_disk_bytes(listing), size), holder != NULL ? " " : "");
+    }
+    if (holder != NULL) {
+        cli_write(holder->state == WP_HOLDER_LIVE ? CLI_GOOD : CLI_PLAIN, "%s%s%s.",
+                  states[holder->state][0], holder->state != WP_HOLDER_NONE ? holder->name : "",
+                  states[holder->state][1]);
+    }
+    cli_newline();
+}
+
+static void print_text(const wp_listing *listing, const wp_holder *holder) {
     json_t *names = cli_metric_names(listing);
+    size_t reserved = 0;
+    for (void *at = json_object_iter(names); at != NULL; at = json_object_iter_next(names, at)) {
+        reserved += decides_best(listing, json_object_iter_key(at));
+    }
     const char *columns[METRIC_COLUMNS];
     size_t column_count = 0;
     cli_table sparks = {0};
     for (void *at = json_object_iter(names); at != NULL; at = json_object_iter_next(names, at)) {
-        if (column_count < METRIC_COLUMNS) {
+        reserved -= decides_best(listing, json_object_iter_key(at));
+        if (column_count < METRIC_COLUMNS && (column_count + reserved < METRIC_COLUMNS ||
+                                              decides_best(listing, json_object_iter_key(at)))) {
             columns[column_count++] = json_object_iter_key(at);
         }
         add_spark(&sparks, listing, json_object_iter_key(at));
@@ -169,6 +167,7 @@ static void print_text(const wp_listing *listing) {
     cli_table_print(&sparks);
     json_decref(names);
 
+    print_total(listing, holder);
     print_poison(listing);
     if (mixed) {
         cli_newline();
@@ -189,34 +188,43 @@ static void print_text(const wp_listing *listing) {
     }
 }
 
-static void print_json(const char *path, const wp_listing *listing) {
+static void print_json(const char *path, const wp_listing *listing, const wp_holder *holder) {
     json_t *root = json_object();
     cli_json_add(root, "path", cli_json_text(path));
+    bool is_known = holder != NULL && holder->state != WP_HOLDER_UNSURE;
+    cli_json_add(root, "live",
+                 is_known ? json_boolean(holder->state == WP_HOLDER_LIVE) : json_null());
+    cli_json_add(root, "disk_bytes", cli_json_count(wp_listing_disk_bytes(listing)));
     json_t *list = cli_json_add(root, "checkpoints", json_array());
     for (size_t i = 0; i < wp_listing_count(listing); i++) {
         const wp_checkpoint *checkpoint = wp_listing_get(listing, i);
         json_t *object = cli_json_add(list, NULL, cli_checkpoint_json(checkpoint));
         cli_json_add(object, "run", cli_json_text(checkpoint->run_id));
         cli_json_add(object, "poisoned", json_boolean(checkpoint->poisoned));
+        cli_json_add(object, "abandoned", json_boolean(checkpoint->abandoned));
         cli_json_add(object, "kept", json_boolean(checkpoint->keep != 0));
         cli_json_add(object, "reason", cli_json_text(checkpoint->reason));
     }
     cli_json_print(root);
 }
 
-static cli_exit run(const cli_call *call) {
-    const char *path = cli_text(call, "RUN");
+static cli_exit list(const cli_call *call, const char *path) {
     wp_listing *listing = NULL;
+    wp_holder found;
     wp_error error;
     if (wp_listing_open(path, NULL, &listing, &error) != WP_OK) {
         return cli_fail(&error);
     }
+    const wp_holder *holder = wp_holder_find(path, &found, NULL) == WP_OK ? &found : NULL;
     if (cli_has(call, "--json")) {
-        print_json(path, listing);
-    } else if (wp_listing_count(listing) == 0) {
-        cli_line(CLI_PLAIN, "%s holds no checkpoints.", path);
+        print_json(path, listing, holder);
+    } else if (wp_listing_count(listing) > 0) {
+        print_text(listing, holder);
     } else {
-        print_text(listing);
+        cli_line(CLI_PLAIN, "%s holds no checkpoints.", path);
+        if (holder != NULL && holder->state != WP_HOLDER_NONE) {
+            print_total(listing, holder);
+        }
     }
     cli_exit status = mixes_runs(listing) ? CLI_FINDING : CLI_FINE;
     for (size_t i = 0; i < wp_listing_count(listing); i++) {
@@ -226,13 +234,21 @@ static cli_exit run(const cli_call *call) {
     return status;
 }
 
+static cli_exit run(const cli_call *call) {
+    char *path = cli_run_path(call);
+    cli_exit status = list(call, path);
+    free(path);
+    return status;
+}
+
 const cli_command cli_ls_command = {
     .name = "ls",
     .summary = "List the checkpoints of a run",
     .description = "Lists checkpoints, oldest first, with step, age, size, metrics and the rule "
                    "that keeps each, and draws each metric over the run. NEW leaves out the files "
                    "that are shared with an earlier checkpoint. One in which a tensor has gained a "
-                   "NaN is marked as poisoned.\n"
+                   "NaN is marked as poisoned, and one that a rollback left behind as abandoned. "
+                   "The last line gives the disk that all take, and whether a job is live.\n"
                    "It reads no tensors, so it sees only some damage. `waypost verify` sees all.",
     .parameters = (const cli_parameter[]){{.name = "RUN",
                                            .type = CLI_PATH,

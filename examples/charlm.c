@@ -215,14 +215,14 @@ static wp_error error;
 static void check(wp_status status) {
     if (status != WP_OK) {
         fprintf(stderr, "%s\n", error.message);
-        exit(status == WP_STOPPED ? 128 + wp_signal_received() : 1);
+        exit(status == WP_STOPPED ? wp_exit_status() : 1);
     }
 }
 
-/* Saves, resumes and deletions are routine here, but damage must not pass in silence. */
+/* Saves, resumes and deletions are routine here, but damage or a wrong resume must show. */
 static void show_warning(void *context, wp_level level, const char *message) {
     (void)context;
-    if (level != WP_INFO) {
+    if (level != WP_INFO && level != WP_NOTICE) {
         fprintf(stderr, "%s\n", message);
     }
 }

@@ -47,7 +47,7 @@ def main(folder: str) -> None:
     state = dict(model=model, optimizer=optimizer, scheduler=scheduler, data=loader)
 
     with waypost.Run(folder, state, every_steps=100, keep_last=2, keep_best="error") as run:
-        for epoch in range(loader.epoch, EPOCHS):
+        for epoch in loader.epochs(EPOCHS):
             model.train()
             for x, y in loader:
                 loss = nn.functional.cross_entropy(model(x), y)

@@ -39,7 +39,7 @@ def main(folder: str, style: str, epochs: int) -> None:
     state = dict(model=model, optimizer=optimizer, data=loader)
 
     with waypost.Run(folder, state, every_steps=50, keep_last=2) as run:
-        for _ in range(loader.epoch, epochs):
+        for _ in loader.epochs(epochs):
             for x, y in loader:
                 loss = nn.functional.cross_entropy(model(x), y)
                 optimizer.zero_grad()

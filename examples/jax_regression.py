@@ -45,7 +45,7 @@ def main(folder: str) -> None:
     state = dict(train=dict(params=params, moments=optimizer.init(params), key=key), data=loader)
 
     with waypost.Run(folder, state, every_steps=40, keep_last=2) as run:
-        for _ in range(loader.epoch, EPOCHS):
+        for _ in loader.epochs(EPOCHS):
             for x, y in loader:
                 state["train"], loss = step(state["train"], x, y)
                 run.advance(loss=loss)

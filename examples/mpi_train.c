@@ -163,5 +163,5 @@ int main(int argc, char **argv) {
         MPI_Abort(MPI_COMM_WORLD, 1);
     }
     MPI_Finalize();
-    return status == WP_STOPPED ? 128 + wp_signal_received() : 0;
+    return status == WP_STOPPED ? wp_exit_status() : 0;
 }

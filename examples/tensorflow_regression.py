@@ -43,7 +43,7 @@ def main(folder: str) -> None:
 
     state = dict(model=model, optimizer=optimizer, data=loader)
     with waypost.Run(folder, state, every_steps=40, keep_last=2) as run:
-        for _ in range(loader.epoch, EPOCHS):
+        for _ in loader.epochs(EPOCHS):
             for x, y in loader:
                 run.advance(loss=step(x, y))
     print(f"done after {run.step} steps")

@@ -58,7 +58,7 @@ typedef enum wp_status {
     WP_UNSUPPORTED, /* not a format or feature that Waypost reads, or past a limit */
     WP_TIMEOUT,     /* another rank did not answer */
     WP_CANCELLED,   /* a callback asked to stop */
-    WP_STOPPED      /* not a failure: a signal came, the state is saved, and it is time to exit */
+    WP_STOPPED      /* not a failure: the state is saved, and it is time to exit */
 } wp_status;
 
 typedef struct wp_error {
@@ -273,8 +273,14 @@ enum {
     WP_KEEP_PINNED = 1U << 6U,
     WP_KEEP_DAMAGED = 1U << 7U,
     WP_KEEP_LAST_FINITE = 1U << 8U,
-    WP_KEEP_HEALTHY = 1U << 9U /* the last from before a poison that the newest one has */
+    WP_KEEP_HEALTHY = 1U << 9U, /* the last from before a poison that the newest one has */
+    WP_KEEP_AHEAD = 1U << 10U   /* abandoned, but the run is not yet back at its step */
 };
+
+typedef struct wp_commit_range {
+    uint64_t first;
+    uint64_t last;
+} wp_commit_range;
 
 /* A tensor that gained a NaN or an infinity in training, and has not been finite since. */
 typedef struct wp_poison {
@@ -308,6 +314,10 @@ typedef struct wp_checkpoint {
      * again. */
     const wp_metric *repeats;
     size_t repeat_count;
+    bool abandoned; /* a rollback left it off the live line; only a listing knows */
+    /* What the rollbacks before its parent left behind. */
+    const wp_commit_range *abandons;
+    size_t abandon_count;
 } wp_checkpoint;
 
 typedef struct wp_best {
@@ -339,6 +349,10 @@ WP_API size_t wp_listing_count(const wp_listing *listing);
 WP_API const wp_checkpoint *wp_listing_get(const wp_listing *listing, size_t index);
 /* The best undamaged checkpoint by a metric, or NULL if none has a finite value for it. */
 WP_API const wp_checkpoint *wp_listing_best(const wp_listing *listing, const wp_best *best);
+/* The rules behind the reasons. */
+WP_API const wp_keep *wp_listing_keep(const wp_listing *listing);
+/* Counts a file that several checkpoints share once. */
+WP_API uint64_t wp_listing_disk_bytes(const wp_listing *listing);
 WP_API void wp_listing_free(wp_listing *listing);
 
 /* Deletes what `keep` lets go, and lists the run as it was: entries whose `keep` is 0 are the
@@ -445,7 +459,13 @@ WP_API wp_status wp_reader_verify(wp_reader *reader, const wp_io *io, wp_error *
 
 typedef struct wp_run wp_run;
 
-typedef enum wp_level { WP_INFO, WP_WARNING, WP_DAMAGE } wp_level;
+typedef enum wp_level {
+    WP_INFO,
+    WP_WARNING,
+    WP_DAMAGE,
+    WP_DIVERGENCE, /* a resumed job does not repeat its steps */
+    WP_NOTICE      /* nothing is wrong, but it is worth a line: a resume, or a stop */
+} wp_level;
 
 typedef enum wp_resume {
     WP_RESUME_NEWEST = 0, /* the newest good checkpoint, or a fresh start in an empty run */
@@ -529,6 +549,14 @@ typedef struct wp_run_options {
     /* With `handle_signals`: these in place of SIGTERM and SIGUSR1. */
     const int *signals;
     size_t signal_count;
+
+    /* Save and return WP_STOPPED in time to be gone so long after wp_run_open. */
+    int64_t stop_after_ns;
+    bool no_journal;
+    /* Optional. Whether a metric or a fingerprint need not repeat after a resume. */
+    bool (*is_inexact)(void *context, const char *name);
+    /* The relative difference that the proof takes for rounding at first; 0 means WP_ROUNDING. */
+    double rounding;
 } wp_run_options;
 
 /* Creates the folder if need be, takes its lock and sweeps what a killed writer left. With a group,
@@ -578,6 +606,20 @@ WP_API wp_status wp_run_stop(wp_run *run, wp_error *error);
  * before it overwrites the live state. The next save makes the rollback last. */
 WP_API wp_status wp_run_restore(wp_run *run, const int64_t *step, wp_error *error);
 
+typedef struct wp_rollback {
+    size_t struct_size;
+    bool has_step; /* otherwise to the newest good checkpoint */
+    int64_t step;
+    bool before; /* with `has_step`: to the newest of the live line whose step is below that */
+    /* Patterns of the top-level entries that stay as they are. A wp_state has to leave them alone
+     * by itself. */
+    const char *const *keep;
+    size_t keep_count;
+} wp_rollback;
+
+/* As wp_run_restore. */
+WP_API wp_status wp_run_roll_back(wp_run *run, const wp_rollback *rollback, wp_error *error);
+
 /* Asks for a save at the next wp_run_advance. Safe from any thread and from a signal handler. */
 WP_API void wp_run_request_save(wp_run *run);
 
@@ -595,8 +637,11 @@ WP_API wp_status wp_run_close(wp_run *run, wp_error *error);
 /* Frees the run after the save in progress, with no new one: for state that may be in mid-step. */
 WP_API wp_status wp_run_abandon(wp_run *run, wp_error *error);
 
-/* The signal that asked this process to stop, or 0. Exit with 128 plus this after WP_STOPPED. */
+/* The signal that asked this process to stop, or 0. `waypost stop` counts as SIGTERM, and a time
+ * limit as SIGXCPU. */
 WP_API int wp_signal_received(void);
+/* What to exit with after WP_STOPPED: 75 at a time limit, and otherwise 128 plus that signal. */
+WP_API int wp_exit_status(void);
 
 /* For data workers: ignore SIGTERM, SIGUSR1, SIGUSR2 and the signals that the parent's runs handled
  * before the fork, so that a signal to the whole process group does not end them before the parent
@@ -604,6 +649,171 @@ WP_API int wp_signal_received(void);
 WP_API void wp_signal_shield(void);
 /* The same for a worker whose parent is a fork server: it obeys the process `owner`. */
 WP_API void wp_signal_shield_for(int owner);
+
+/* ---- The journal and the proof --------------------------------------------------------------- */
+
+/* A run records each step's metrics in its folder, with a fingerprint: numbers that a right resume
+ * gives again bit for bit. Registered values with names such as "data", "rng" and "lr" go into that
+ * by themselves. Among ranks, only rank 0 records. */
+
+/* For the journal alone, beside what wp_run_metric set. */
+typedef struct wp_step_record {
+    size_t struct_size;
+    const wp_metric *metrics;
+    size_t metric_count;
+    const wp_metric *fingerprint;
+    size_t fingerprint_count;
+    bool more_later; /* wp_run_record_late will follow for this step */
+} wp_step_record;
+
+/* As wp_run_advance. */
+WP_API wp_status wp_run_advance_with(wp_run *run, const wp_step_record *record, wp_error *error);
+/* Whether the step in progress should have one. Very short steps do not all need it. */
+WP_API bool wp_run_wants_fingerprint(wp_run *run);
+/* Says that the job was changed on purpose, so that its resume proves nothing. */
+WP_API void wp_run_note_change(wp_run *run, const char *what);
+/* Text that stays the same across restarts. It is empty before wp_run_resume. */
+WP_API const char *wp_run_id(const wp_run *run);
+
+typedef enum wp_verdict { WP_UNPROVEN, WP_EXACT, WP_CLOSE, WP_DIVERGED } wp_verdict;
+
+/* One step of reordered float32 sums moves a result by less; other data or dropout, by more. */
+#define WP_ROUNDING 1e-5
+
+/* How the steps that a resumed job has repeated compare with the first time. */
+typedef struct wp_proof {
+    wp_verdict verdict;
+    int64_t steps; /* compared */
+    int64_t step;  /* the first that diverged, or 0 */
+    char cause[1280];
+} wp_proof;
+
+WP_API const char *wp_verdict_name(wp_verdict verdict);
+
+/* Any thread may call these three, until the close begins. */
+
+/* Adds metrics to a step that has ended, such as those that had to come from a device. */
+WP_API void wp_run_record_late(wp_run *run, int64_t step, const wp_metric *metrics, size_t count);
+/* Makes all that was recorded visible to readers, which otherwise takes a moment. */
+WP_API void wp_run_flush_journal(wp_run *run);
+/* False for a run that did not resume. */
+WP_API bool wp_run_proof(wp_run *run, wp_proof *proof);
+
+typedef struct wp_history wp_history;
+
+/* Always handled by pointer, so that it can grow. */
+typedef struct wp_history_step {
+    int64_t step;
+    int64_t time_ns;
+    const wp_metric *metrics;
+    size_t metric_count;
+} wp_history_step;
+
+typedef enum wp_event_kind {
+    WP_EVENT_START = 1,
+    WP_EVENT_RESUME,
+    WP_EVENT_ROLLBACK,
+    WP_EVENT_CHANGE,
+    WP_EVENT_SAVE,
+    WP_EVENT_STOP, /* on a signal, on request or at a time limit */
+    WP_EVENT_END
+} wp_event_kind;
+
+/* Always handled by pointer, so that it can grow. */
+typedef struct wp_event {
+    wp_event_kind kind;
+    int64_t step;
+    int64_t time_ns;
+    const char *text;
+    int64_t last_step; /* the last that was recorded before it */
+    uint64_t commit;   /* restored or saved; 0 for a save that was not seen to end */
+    int64_t checkpoint_time_ns;
+    int64_t pause_ns;
+    int64_t duration_ns;
+    wp_verdict verdict; /* of a resume */
+    int64_t compared_steps;
+} wp_event;
+
+/* Reads a run's journal: the steps of the live line, and every event. Takes no lock. */
+WP_API wp_status wp_history_open(const char *directory, wp_history **out, wp_error *error);
+WP_API size_t wp_history_count(const wp_history *history);
+/* Each gives NULL past the last. */
+WP_API const wp_history_step *wp_history_get(const wp_history *history, size_t index);
+WP_API const wp_event *wp_history_event(const wp_history *history, size_t index);
+/* Torn or damaged, and passed over. */
+WP_API uint64_t wp_history_unreadable_bytes(const wp_history *history);
+WP_API void wp_history_free(wp_history *history);
+
+/* What a name in the state, or a metric's name, suggests. */
+typedef enum wp_clue {
+    WP_CLUE_NONE,
+    WP_CLUE_RATE,
+    WP_CLUE_POSITION,
+    WP_CLUE_GENERATOR,
+    WP_CLUE_MEASUREMENT /* a time, a speed or a use of memory, which never repeats */
+} wp_clue;
+
+WP_API wp_clue wp_clue_of(const char *name);
+/* Words for a branch of WP_GENERATORS_KEY, or NULL. */
+WP_API const char *wp_generator_title(const char *name);
+
+/* What differs after a resume: a name, or NULL, for each clue. */
+typedef struct wp_evidence {
+    const char *position;
+    const char *rate;
+    const char *generator;
+    bool has_position; /* the state holds one, whether or not it differs */
+} wp_evidence;
+
+typedef struct wp_cause {
+    const char *name;
+    char advice[640];
+} wp_cause;
+
+WP_API void wp_cause_find(const wp_evidence *evidence, wp_cause *cause);
+
+/* ---- Steering a run from outside ------------------------------------------------------------- */
+
+/* Gives `path`, or the run in it if it is a trainer's output folder. The text is the caller's to
+ * free(), and NULL if memory ran out. */
+WP_API char *wp_run_locate(const char *path);
+
+typedef enum wp_holder_state {
+    WP_HOLDER_NONE,
+    WP_HOLDER_KILLED,
+    WP_HOLDER_UNSURE, /* it never closed the run, and its machine's locks may not reach here */
+    WP_HOLDER_LIVE
+} wp_holder_state;
+
+typedef struct wp_holder {
+    wp_holder_state state;
+    char name[384]; /* "process 12 on node3" */
+} wp_holder;
+
+/* Who has the run open. It needs no right to write. */
+WP_API wp_status wp_holder_find(const char *directory, wp_holder *out, wp_error *error);
+
+typedef struct wp_ask_options {
+    size_t struct_size;
+    bool stop;
+    int64_t timeout_ns; /* 0: as long as the job lives */
+    const wp_io *io;
+} wp_ask_options;
+
+typedef struct wp_answer {
+    int64_t step;  /* -1 if the job had nothing to save */
+    char name[64]; /* of the checkpoint's folder */
+} wp_answer;
+
+/* Asks the live job to save, or to save and stop, and waits for the commit. WP_NOT_FOUND if there
+ * is no such job. */
+WP_API wp_status wp_ask(const char *directory, const wp_ask_options *options, wp_answer *out,
+                        wp_error *error);
+
+/* Commits a verified copy of an earlier checkpoint as the newest of a run that no job has open.
+ * Kept entries come from the one that was newest. */
+WP_API wp_status wp_roll_back(const char *directory, const wp_rollback *rollback, const wp_io *io,
+                              wp_answer *out, wp_error *error);
 
 /* ---- Rules ----------------------------------------------------------------------------------- */
 

@@ -46,6 +46,7 @@ charlm "$runs/killed" $steps "${texts[@]}" | awk '$1 != "step" || $2 % 400 == 0'
 rm "$runs/output" "$runs/errors"
 
 show waypost ls "$runs/killed"
+show waypost log "$runs/killed"
 show waypost diff "$runs/straight" "$runs/killed" || die "The two runs differ."
 show waypost check --steps 500 -- charlm {} $steps "${texts[@]}"
 

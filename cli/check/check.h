@@ -11,12 +11,12 @@
 /* ---- digest.c -------------------------------------------------------------------------------- */
 
 /* Python saves the global generators whether or not the job seeds or uses them, so they are hashed
- * apart: an idle one that differs from launch to launch must not fail the check. */
-enum { CHECK_GENERATORS = 4 };
+ * apart: an idle one that differs from launch to launch must not fail the check. Nor must times and
+ * speeds in the state, which count as one more such generator. */
+enum { CHECK_GENERATORS = 4, CHECK_MEASUREMENTS = CHECK_GENERATORS, CHECK_APART };
 
 typedef struct check_generator {
     const char *branch;
-    const char *title;
     const char *seeding;
 } check_generator;
 
@@ -30,14 +30,13 @@ typedef struct check_digest {
     bool has_position; /* something in the state looks like a position in the data */
     int64_t epoch;     /* a loader's, or 0 */
     uint64_t state;
-    uint64_t generators[CHECK_GENERATORS];
+    uint64_t generators[CHECK_APART];
 } check_digest;
 
 wp_status check_digest_take(const char *path, const cli_call *call, check_digest *digest,
                             wp_error *error);
-/* The generator that a leaf belongs to, or -1. */
-int check_generator_of(const char *name);
-bool check_is_position(const char *name);
+/* The generator that a leaf belongs to, or CHECK_MEASUREMENTS, or -1. */
+int check_generator_of(const char *name, bool is_tensor);
 
 /* ---- schedule.c ------------------------------------------------------------------------------ */
 

@@ -6,29 +6,18 @@
 #include <xxhash.h>
 
 const check_generator check_generators[CHECK_GENERATORS] = {
-    {WP_GENERATORS_KEY "/python", "Python's random", "random.seed()"},
-    {WP_GENERATORS_KEY "/numpy", "NumPy's global generator", "numpy.random.seed()"},
-    {WP_GENERATORS_KEY "/torch", "torch's global generator", "torch.manual_seed()"},
-    {WP_GENERATORS_KEY "/cuda", "torch's CUDA generator", "torch.cuda.manual_seed_all()"}};
+    {WP_GENERATORS_KEY "/python", "random.seed()"},
+    {WP_GENERATORS_KEY "/numpy", "numpy.random.seed()"},
+    {WP_GENERATORS_KEY "/torch", "torch.manual_seed()"},
+    {WP_GENERATORS_KEY "/cuda", "torch.cuda.manual_seed_all()"}};
 
-int check_generator_of(const char *name) {
+int check_generator_of(const char *name, bool is_tensor) {
     for (int i = 0; i < CHECK_GENERATORS; i++) {
         if (cli_name_matches(name, check_generators[i].branch)) {
             return i;
         }
     }
-    return -1;
-}
-
-bool check_is_position(const char *name) {
-    static const char *const patterns[] = {"data",     "*/data",     "*loader*", "*sampler*",
-                                           "*cursor*", "*/position", "position"};
-    for (size_t i = 0; i < CLI_COUNT_OF(patterns); i++) {
-        if (cli_name_matches(name, patterns[i])) {
-            return true;
-        }
-    }
-    return false;
+    return !is_tensor && wp_clue_of(name) == WP_CLUE_MEASUREMENT ? CHECK_MEASUREMENTS : -1;
 }
 
 static uint64_t mix(uint64_t hash, uint64_t value) {
@@ -100,10 +89,10 @@ static wp_status add_rank(wp_reader *reader, int rank, const cli_call *call, che
             status = hash_tensor(reader, leaf, piece, &hash, error);
         }
         /* A sum, because a restore may rebuild a dict in another order. */
-        int generator = check_generator_of(leaf->name);
+        int generator = check_generator_of(leaf->name, leaf->entry != NULL);
         uint64_t *sum = generator >= 0 ? &digest->generators[generator] : &digest->state;
         *sum += mix(mix_text(hash, leaf->name), (uint64_t)rank);
-        digest->has_position = digest->has_position || check_is_position(leaf->name);
+        digest->has_position = digest->has_position || wp_clue_of(leaf->name) == WP_CLUE_POSITION;
         if (wp_node_kind(leaf->node) == WP_INTEGER && cli_name_matches(leaf->name, "*/epoch")) {
             digest->epoch = wp_node_integer(leaf->node);
         }

@@ -26,7 +26,7 @@ static void conclude(struct follower *follower, check_outcome outcome, int64_t s
 
 static bool agrees(check_trial *trial, const check_digest *digest, const check_digest *expected) {
     unsigned differing = 0;
-    for (unsigned i = 0; i < CHECK_GENERATORS; i++) {
+    for (unsigned i = 0; i < CHECK_APART; i++) {
         differing |= digest->generators[i] != expected->generators[i] ? 1U << i : 0;
     }
     trial->differing_generators |= differing;

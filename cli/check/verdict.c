@@ -123,10 +123,13 @@ static void print_success(const check_findings *findings) {
     cli_line(CLI_GOOD,
              "Exact: killed %zu time%s, the job is the same bit for bit up to step %" PRId64 ".",
              trial->kills_done, cli_plural(trial->kills_done), check_trial_last_step(trial));
-    if (findings->unsteady_generators != 0) {
-        char *titles = check_generator_list(findings->unsteady_generators, false);
+    char *titles = check_generator_list(findings->unsteady_generators, false);
+    if (*titles != '\0') {
         cli_line(CLI_DIM, "Left out, as unseeded and of no effect: %s.", titles);
-        free(titles);
+    }
+    free(titles);
+    if ((findings->unsteady_generators & 1U << CHECK_MEASUREMENTS) != 0) {
+        cli_line(CLI_DIM, "Left out, as they never repeat: times and speeds in the state.");
     }
 }
 

@@ -7,6 +7,15 @@
 #include <string.h>
 #include <time.h>
 
+char *cli_run_path(const cli_call *call) {
+    const char *given = cli_text(call, "RUN");
+    char *found = wp_run_locate(given);
+    if (found != NULL && strcmp(found, given) != 0) {
+        cli_note("The run is in %s.", found);
+    }
+    return found != NULL ? found : cli_format("%s", given);
+}
+
 json_t *cli_checkpoint_json(const wp_checkpoint *checkpoint) {
     json_t *object = json_object();
     cli_json_add(object, "path", cli_json_text(checkpoint->path));

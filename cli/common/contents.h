@@ -59,6 +59,8 @@ wp_status cli_read_piece(wp_reader *reader, size_t entry, uint64_t offset_bytes,
                          size_t size_bytes, cli_meter *meter, wp_error *error);
 
 /* checkpoint.c: the facts that a listing has. */
+/* The argument RUN, or the run inside it if that is a trainer's output folder, for free(). */
+char *cli_run_path(const cli_call *call);
 json_t *cli_checkpoint_json(const wp_checkpoint *checkpoint);
 /* NULL if there is no such metric. */
 const wp_metric *cli_checkpoint_metric(const wp_checkpoint *checkpoint, const char *name);

@@ -1,5 +1,5 @@
 /* Errors, interrupts and transfers on their way between Python and the library. */
-#include "ext.h"
+#include "run.h"
 
 #include <time.h>
 
@@ -118,4 +118,36 @@ static wp_status transfer(void *context, const wp_transfer *items, size_t count,
 
 wp_io wp_py_io(wp_py_call *call) {
     return (wp_io){sizeof(wp_io), 0, call, transfer, poll_signals};
+}
+
+PyObject *wp_py_run_call(PyObject *object, run_call function, const void *argument) {
+    run_object *self = (run_object *)object;
+    wp_error error;
+    /* The library would refuse too, but by then a close has given up the handle. */
+    if (self->hook_thread && self->hook_thread == PyThread_get_thread_ident()) {
+        wp_error_set(&error, WP_INVALID,
+                     "A commit hook cannot call into its own run. Set a flag for the loop.");
+        return wp_py_raise(&error);
+    }
+    if (!self->run || self->busy) {
+        wp_error_set(&error, WP_INVALID, "%s",
+                     self->busy ? "The run is in use: by another thread, or by the call that ran "
+                                  "this hook or signal handler."
+                                : "The run is closed.");
+        return wp_py_raise(&error);
+    }
+    self->busy = true;
+    self->thread = PyThread_get_thread_ident();
+    PyThreadState *thread = PyEval_SaveThread();
+    wp_status status = function(self, argument, &error);
+    PyEval_RestoreThread(thread);
+    self->busy = false;
+    if (status == WP_CANCELLED && !self->call.exception) {
+        self->call.exception = self->hook_exception;
+        self->hook_exception = NULL;
+    }
+    if (self->call.exception || (status != WP_OK && status != WP_STOPPED)) {
+        return wp_py_finish(&self->call, status, &error);
+    }
+    return PyLong_FromLong(status == WP_STOPPED ? wp_signal_received() : 0);
 }

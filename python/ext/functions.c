@@ -14,12 +14,12 @@ PyObject *wp_py_checkpoint(const wp_checkpoint *about) {
         Py_XDECREF(value);
     }
     return PyObject_CallMethod(
-        wp_py_classes[WP_PY_CHECKPOINT], "_from_native", "LNLNKiKKNNNN", (long long)about->step,
+        wp_py_classes[WP_PY_CHECKPOINT], "_from_native", "LNLNKiKKNNNNN", (long long)about->step,
         wp_py_text(about->path), (long long)about->time_ns, metrics,
         (unsigned long long)about->commit, about->world_size, (unsigned long long)about->size_bytes,
         (unsigned long long)about->new_bytes, PyBool_FromLong(about->pinned),
         about->damage ? wp_py_text(about->damage) : Py_NewRef(Py_None), wp_py_text(about->reason),
-        PyBool_FromLong(about->poisoned));
+        PyBool_FromLong(about->poisoned), PyBool_FromLong(about->abandoned));
 }
 
 int wp_py_metrics(PyObject *pairs, wp_metric **out, size_t *count) {
@@ -180,6 +180,10 @@ static PyObject *signal_received(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
     return PyLong_FromLong(wp_signal_received());
 }
 
+static PyObject *exit_status(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    return PyLong_FromLong(wp_exit_status());
+}
+
 static PyObject *signal_shield_for(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int owner = 0;
     if (!PyArg_ParseTuple(arguments, "i", &owner)) {
@@ -204,6 +208,7 @@ int wp_py_add_functions(PyObject *module) {
         {"parse_size", parse_size, METH_VARARGS, NULL},
         {"is_dtype", is_dtype, METH_VARARGS, NULL},
         {"signal_received", signal_received, METH_NOARGS, NULL},
+        {"exit_status", exit_status, METH_NOARGS, NULL},
         {"signal_shield_for", signal_shield_for, METH_VARARGS, NULL},
         {"metric_prefers_high", metric_prefers_high, METH_VARARGS, NULL},
         {0}};

@@ -2,41 +2,6 @@
 
 static PyObject *run_type;
 
-typedef wp_status (*run_call)(run_object *self, const void *argument, wp_error *error);
-
-/* Gives the number of the signal that stopped the run, or 0. */
-static PyObject *call(PyObject *object, run_call function, const void *argument) {
-    run_object *self = (run_object *)object;
-    wp_error error;
-    /* The library would refuse too, but by then a close has given up the handle. */
-    if (self->hook_thread && self->hook_thread == PyThread_get_thread_ident()) {
-        wp_error_set(&error, WP_INVALID,
-                     "A commit hook cannot call into its own run. Set a flag for the loop.");
-        return wp_py_raise(&error);
-    }
-    if (!self->run || self->busy) {
-        wp_error_set(&error, WP_INVALID, "%s",
-                     self->busy ? "The run is in use: by another thread, or by the call that ran "
-                                  "this hook or signal handler."
-                                : "The run is closed.");
-        return wp_py_raise(&error);
-    }
-    self->busy = true;
-    self->thread = PyThread_get_thread_ident();
-    PyThreadState *thread = PyEval_SaveThread();
-    wp_status status = function(self, argument, &error);
-    PyEval_RestoreThread(thread);
-    self->busy = false;
-    if (status == WP_CANCELLED && !self->call.exception) {
-        self->call.exception = self->hook_exception;
-        self->hook_exception = NULL;
-    }
-    if (self->call.exception || (status != WP_OK && status != WP_STOPPED)) {
-        return wp_py_finish(&self->call, status, &error);
-    }
-    return PyLong_FromLong(status == WP_STOPPED ? wp_signal_received() : 0);
-}
-
 #define PLAIN_METHOD(name)                                                                         \
     static wp_status call_##name(run_object *self, const void *argument, wp_error *error) {        \
         (void)argument;                                                                            \
@@ -44,11 +9,10 @@ static PyObject *call(PyObject *object, run_call function, const void *argument)
     }                                                                                              \
     static PyObject *run_##name(PyObject *self, PyObject *unused) {                                \
         (void)unused;                                                                              \
-        return call(self, call_##name, NULL);                                                      \
+        return wp_py_run_call(self, call_##name, NULL);                                            \
     }
 
 PLAIN_METHOD(resume)
-PLAIN_METHOD(advance)
 PLAIN_METHOD(save)
 PLAIN_METHOD(fence)
 PLAIN_METHOD(wait)
@@ -62,7 +26,7 @@ static wp_status call_metric(run_object *self, const void *argument, wp_error *e
 static PyObject *run_metric(PyObject *self, PyObject *arguments) {
     wp_metric metric;
     return PyArg_ParseTuple(arguments, "sd", &metric.name, &metric.value)
-               ? call(self, call_metric, &metric)
+               ? wp_py_run_call(self, call_metric, &metric)
                : NULL;
 }
 
@@ -71,13 +35,22 @@ static PyObject *run_thread(PyObject *self, PyObject *unused) {
     return PyLong_FromUnsignedLong(((run_object *)self)->thread);
 }
 
-static wp_status call_restore(run_object *self, const void *step, wp_error *error) {
-    return wp_run_restore(self->run, step, error);
+static wp_status call_roll_back(run_object *self, const void *rollback, wp_error *error) {
+    return wp_run_roll_back(self->run, rollback, error);
 }
 
-static PyObject *run_restore(PyObject *self, PyObject *number) {
-    int64_t step = PyLong_AsLongLong(number);
-    return PyErr_Occurred() ? NULL : call(self, call_restore, step < 0 ? NULL : &step);
+/* The state leaves the kept entries alone, so C needs only words for them. */
+static PyObject *run_roll_back(PyObject *self, PyObject *arguments) {
+    const char *kept = NULL;
+    int before = 0;
+    wp_rollback rollback = {sizeof rollback, .keep = &kept};
+    if (!PyArg_ParseTuple(arguments, "Lps", &rollback.step, &before, &kept)) {
+        return NULL;
+    }
+    rollback.has_step = rollback.step >= 0;
+    rollback.before = before;
+    rollback.keep_count = *kept != '\0';
+    return wp_py_run_call(self, call_roll_back, &rollback);
 }
 
 /* The handle goes first, under the GIL, so that no other thread can look at a freed run. */
@@ -85,13 +58,15 @@ static wp_status call_close(run_object *self, const void *saving, wp_error *erro
     PyGILState_STATE gil = PyGILState_Ensure();
     wp_run *run = self->run;
     self->step = wp_run_step(run);
+    self->has_proof = wp_run_proof(run, &self->proof);
     self->run = NULL;
     PyGILState_Release(gil);
     return saving == Py_True ? wp_run_close(run, error) : wp_run_abandon(run, error);
 }
 
 static PyObject *run_close(PyObject *self, PyObject *saving) {
-    return ((run_object *)self)->run ? call(self, call_close, saving) : PyLong_FromLong(0);
+    return ((run_object *)self)->run ? wp_py_run_call(self, call_close, saving)
+                                     : PyLong_FromLong(0);
 }
 
 static PyObject *run_closed(PyObject *self, PyObject *unused) {
@@ -117,6 +92,12 @@ static PyObject *run_saved_step(PyObject *object, PyObject *unused) {
     const run_object *self = (run_object *)object;
     (void)unused;
     return PyLong_FromLongLong(self->run ? wp_run_saved_step(self->run) : -1);
+}
+
+static PyObject *run_id(PyObject *object, PyObject *unused) {
+    const run_object *self = (run_object *)object;
+    (void)unused;
+    return PyUnicode_FromString(self->run ? wp_run_id(self->run) : "");
 }
 
 static PyObject *run_restored(PyObject *object, PyObject *unused) {
@@ -146,17 +127,18 @@ static void run_dealloc(PyObject *object) {
 
 static PyObject *open_run(PyObject *module, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {
-        "directory", "state",       "group",      "on_commit",   "clock",       "keep",
-        "resume",    "resume_step", "start_from", "every_steps", "every_ns",    "max_overhead",
-        "signals",   "mirror",      "background", "link",        "max_staging", "threads",
-        "rank",      "world_size",  "timeout_ns", NULL};
+        "directory",  "state",         "group",       "on_commit",  "clock",
+        "keep",       "resume",        "resume_step", "start_from", "every_steps",
+        "every_ns",   "max_overhead",  "signals",     "mirror",     "background",
+        "link",       "max_staging",   "threads",     "rank",       "world_size",
+        "timeout_ns", "stop_after_ns", "journal",     "rounding",   NULL};
     run_object *self = (run_object *)PyType_GenericAlloc((PyTypeObject *)run_type, 0);
     if (!self) {
         return NULL;
     }
     const char *directory = NULL;
     PyObject *objects[5];
-    int flags[3];
+    int flags[4];
     const unsigned char *signal_bytes = NULL;
     Py_ssize_t signal_count = 0;
     int signals[UCHAR_MAX + 1];
@@ -170,12 +152,12 @@ static PyObject *open_run(PyObject *module, PyObject *arguments, PyObject *keywo
     PyObject *result = NULL;
     (void)module;
     if (PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "yOOOOOiLz#LLdy#zppKiiiL", names, &directory, &objects[0],
+            arguments, keywords, "yOOOOOiLz#LLdy#zppKiiiLLpd", names, &directory, &objects[0],
             &objects[1], &objects[2], &objects[3], &objects[4], &flags[0], &options.resume_step,
             &options.start_from, &ignored, &options.every_steps, &options.every_ns,
             &options.max_overhead, &signal_bytes, &signal_count, &options.mirror, &flags[1],
             &flags[2], &options.staging_limit_bytes, &io.threads, &group.rank, &group.world_size,
-            &group.timeout_ns) &&
+            &group.timeout_ns, &options.stop_after_ns, &flags[3], &options.rounding) &&
         wp_py_keep(objects[4], &keep) == 0) {
         self->state = Py_NewRef(objects[0]);
         self->group = Py_NewRef(objects[1]);
@@ -191,6 +173,8 @@ static PyObject *open_run(PyObject *module, PyObject *arguments, PyObject *keywo
         options.handle_signals = signal_count > 0;
         options.blocking = !flags[1];
         options.never_link = !flags[2];
+        options.no_journal = !flags[3];
+        self->records = flags[3] && group.rank == 0;
         options.keep = &keep;
         options.io = &io;
         wp_py_connect(self, &options, &state, &group);
@@ -213,14 +197,19 @@ static PyObject *open_run(PyObject *module, PyObject *arguments, PyObject *keywo
 
 int wp_py_add_run(PyObject *module) {
     static PyMethodDef methods[] = {{"resume", run_resume, METH_NOARGS, NULL},
-                                    {"advance", run_advance, METH_NOARGS, NULL},
+                                    {"advance", wp_py_run_advance, METH_O, NULL},
                                     {"save", run_save, METH_NOARGS, NULL},
                                     {"fence", run_fence, METH_NOARGS, NULL},
                                     {"wait", run_wait, METH_NOARGS, NULL},
                                     {"stop", run_stop, METH_NOARGS, NULL},
                                     {"metric", run_metric, METH_VARARGS, NULL},
                                     {"thread", run_thread, METH_NOARGS, NULL},
-                                    {"restore", run_restore, METH_O, NULL},
+                                    {"roll_back", run_roll_back, METH_VARARGS, NULL},
+                                    {"record_late", wp_py_run_record_late, METH_VARARGS, NULL},
+                                    {"flush_journal", wp_py_run_flush_journal, METH_NOARGS, NULL},
+                                    {"note_change", wp_py_run_note_change, METH_VARARGS, NULL},
+                                    {"proof", wp_py_run_proof, METH_NOARGS, NULL},
+                                    {"id", run_id, METH_NOARGS, NULL},
                                     {"close", run_close, METH_O, NULL},
                                     {"closed", run_closed, METH_NOARGS, NULL},
                                     {"request_save", run_request_save, METH_NOARGS, NULL},
@@ -230,6 +219,7 @@ int wp_py_add_run(PyObject *module) {
                                     {0}};
     static PyMethodDef functions[] = {
         {"open_run", (PyCFunction)(void (*)(void))open_run, METH_VARARGS | METH_KEYWORDS, NULL},
+        {"history", wp_py_history, METH_VARARGS, NULL},
         {0}};
     static PyType_Slot slots[] = {{Py_tp_dealloc, run_dealloc}, {Py_tp_methods, methods}, {0}};
     static PyType_Spec spec = {"waypost._native.Run", sizeof(run_object), 0,

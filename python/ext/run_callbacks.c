@@ -88,6 +88,15 @@ static void on_message(void *context, wp_level level, const char *message) {
           PyObject_CallMethod(self->state, "message", "iN", (int)level, wp_py_text(message)), NULL);
 }
 
+static bool is_inexact(void *context, const char *name) {
+    run_object *self = context;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *result = PyObject_CallMethod(self->state, "is_inexact", "(N)", wp_py_text(name));
+    bool answer = result == Py_True;
+    leave(self, gil, result, NULL);
+    return answer;
+}
+
 static int64_t clock_ns(void *context) {
     run_object *self = context;
     PyGILState_STATE gil = PyGILState_Ensure();
@@ -139,5 +148,6 @@ void wp_py_connect(run_object *self, wp_run_options *options, wp_state *state, w
     options->before_save = before_save;
     options->on_commit = self->on_commit == Py_None ? NULL : on_commit;
     options->on_message = on_message;
+    options->is_inexact = is_inexact;
     options->clock_ns = self->clock == Py_None ? NULL : clock_ns;
 }

@@ -15,7 +15,8 @@ from ._errors import (
     UsageError,
     WaypostWarning,
 )
-from ._files import Entry, Reader, annotate, checkpoints, load, open, pin, save, unpin
+from ._files import Entry, Reader, annotate, checkpoints, history, load, open, pin, save, unpin
+from ._journal import Proof
 from ._load_into import Report, load_into
 from ._nodes import Checkpoint
 from ._objects import PerRank
@@ -37,6 +38,7 @@ __all__ = [
     "NotFoundError",
     "OutOfMemoryError",
     "PerRank",
+    "Proof",
     "RankTimeoutError",
     "Reader",
     "Report",
@@ -48,6 +50,7 @@ __all__ = [
     "WaypostWarning",
     "annotate",
     "checkpoints",
+    "history",
     "load",
     "load_into",
     "open",

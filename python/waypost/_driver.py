@@ -12,7 +12,6 @@ from typing import Any
 
 from ._errors import UsageError
 from ._generators import capture_globals, restore_globals
-from ._log import logger
 from ._nodes import Node, Tagged
 from ._reruns import Job
 from ._run import Run
@@ -31,22 +30,26 @@ class Driver:
     def has_saved(self) -> bool:
         return self.run._engine.saved_step() >= 0
 
-    def settle(self, metrics: Mapping[str, Any], *, stepped: bool, must_save: bool) -> bool:
+    def settle(
+        self, metrics: Mapping[str, Any], *, stepped: bool, must_save: bool, loss: Any = None
+    ) -> bool:
         """Counts a step if there was one, and says whether a save began.
 
-        What a trainer logs may be text or a table: only the numbers are metrics.
+        What a trainer logs may be text or a table: only the numbers are metrics. ``loss`` is
+        the step's own, for the journal alone.
         """
         run, before = self.run, self.run._engine.saved_step()
         numbers = {name: value for name, value in metrics.items() if _is_number(value)}
         if stepped:
-            run.advance(numbers)
+            run._advance(numbers, numbers if loss is None else numbers | {"loss": loss})
         if must_save and run._engine.saved_step() == before:
-            run.save(numbers)
+            run._save(numbers, () if stepped else numbers.keys() - {"loss"})
         return run._engine.saved_step() != before
 
     def search_late(self) -> None:
         """For after the trainer's hooks for the start of training."""
         self.run._state.search_late()
+        self.run._note_changes()
 
     def restore_again(self, entry: str) -> None:
         """For what those hooks may have overwritten."""
@@ -54,12 +57,7 @@ class Driver:
 
     def tell_finished(self, job: Job, step: int, setting: str = "folder") -> None:
         job.refuse_another(self.run, setting)
-        logger.warning(
-            "%s has finished at step %d, so nothing is trained. To start anew, use another %s.",
-            self.run.directory,
-            step,
-            setting,
-        )
+        self.run._tell_finished(step, setting)
 
 
 def _is_number(value: Any) -> bool:

@@ -16,6 +16,7 @@ from ._log import logger
 # A run that advances this many times less often than another is not waited for after a signal.
 _LONGEST_ROUND = 16
 _THREAD_GRACE_SECONDS = 60
+_DEVICE_GRACE_SECONDS = 5
 
 
 class Ending:
@@ -26,6 +27,8 @@ class Ending:
         self.signals = signals
         self.undo: list[Callable[[], None]] = []
         """Called once the engine is closed."""
+        self.catch_up: Callable[[float], None] = lambda seconds: None
+        """Records the metrics that are still on a device, waiting at most so long."""
         self.first_step = 0
         self._signal_saves = 0
         self._process = os.getpid()
@@ -40,6 +43,7 @@ class Ending:
         """Returns the number of a signal that the run answered in closing, or 0."""
         listening = saving and self.signals and not self.engine.closed()
         try:
+            self.catch_up(_DEVICE_GRACE_SECONDS)
             # One may also come during the last upload.
             return self.engine.close(saving) or (_native.signal_received() if listening else 0)
         finally:
@@ -97,6 +101,13 @@ _lost_saves: list[int] = []
 
 def _others(this: Ending | None) -> list[Ending]:
     return [each for each in _open if each is not this and each._process == os.getpid()]
+
+
+def flush_journals() -> None:
+    """So that a process can read its own last steps."""
+    for each in _others(None):
+        each.catch_up(_DEVICE_GRACE_SECONDS)
+        each.engine.flush_journal()
 
 
 def _any_in_other_thread() -> bool:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from . import _arrays, _native
 from ._encode import Encoder
+from ._ending import flush_journals
 from ._errors import UnsupportedError, UsageError
 from ._nodes import Checkpoint, Stored, untag
 from ._options import PathLike, count, metric_pairs
@@ -163,3 +164,9 @@ def pin(path: PathLike) -> None:
 
 def unpin(path: PathLike) -> None:
     _native.change_notes(os.path.expanduser(path), False)
+
+
+def history(directory: PathLike) -> list[dict[str, Any]]:
+    """A dict for each step of a run's live line, with its ``"step"`` and its metrics."""
+    flush_journals()
+    return _native.history(os.path.expanduser(directory))

@@ -23,6 +23,12 @@ if TYPE_CHECKING:
 Later: TypeAlias = Callable[[], Any]
 """Gives a restored value, once the tensors have been read."""
 
+Reading: TypeAlias = Callable[[], float]
+"""Gives a scalar that was on a device. It may wait, and runs on a thread of its own."""
+
+Probe: TypeAlias = Callable[[], float]
+"""Gives a number of a step's fingerprint, and never waits."""
+
 Builder: TypeAlias = "Callable[[Tagged, Restorer], Later]"
 
 
@@ -94,6 +100,13 @@ class Framework(NamedTuple):
     """Pins or unpins the staging memory at an address, for copies from a device."""
     install_fence: Callable[[Callable[[], None]], Callable[[], None]] = lambda fence: _nothing
     """Has the function called before each optimizer's step, and gives what undoes that."""
+    scalar_reader: Callable[[type], Callable[[Any], float | Reading] | None] = lambda cls: None
+    """What takes a metric of this type without waiting for a device."""
+    global_probes: Mapping[str, Probe] = MappingProxyType({})
+    """For its global generators on the host, by their names in ``capture_globals``."""
+    probes_of: Callable[[type], dict[str, Callable[[Any], float]]] = lambda cls: {}
+    """For an entry of this type, by the ending of their names, such as "lr"."""
+    uses_accelerator: Callable[[], bool] = lambda: False
 
 
 # A framework's name, which also begins its tags, and the module of its kinds. One that builds on

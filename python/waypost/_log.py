@@ -1,14 +1,16 @@
 """The package's log, and the engine's messages on their way to it."""
 
 import logging
+import sys
 import warnings
+from contextlib import suppress
 
 from ._errors import WaypostWarning
 from ._printable import printable_message
 
 logger = logging.getLogger("waypost")
 
-_INFO, _WARNING, _DAMAGE = range(3)
+_INFO, _WARNING, _DAMAGE, _DIVERGENCE, _NOTICE = range(5)
 
 
 def _escape(record: logging.LogRecord) -> bool:
@@ -21,7 +23,19 @@ def _escape(record: logging.LogRecord) -> bool:
 logger.addFilter(_escape)
 
 
+def notice(text: str) -> None:
+    """A line that shows even in a program that has set up no logging."""
+    if logger.hasHandlers() or logger.level > logging.INFO:
+        logger.info("%s", text)
+    else:
+        with suppress(OSError, ValueError):  # a closed terminal must not cost a save
+            print(printable_message(text), file=sys.stderr, flush=True)
+
+
 def engine_message(level: int, text: str) -> None:
-    logger.log(logging.INFO if level == _INFO else logging.WARNING, "%s", text)
-    if level == _DAMAGE:
-        warnings.warn(text, WaypostWarning, stacklevel=3)
+    if level == _NOTICE:
+        notice(text)
+    elif level != _DIVERGENCE or logger.hasHandlers():
+        logger.log(logging.INFO if level == _INFO else logging.WARNING, "%s", text)
+    if level in (_DAMAGE, _DIVERGENCE):
+        warnings.warn(printable_message(text), WaypostWarning, stacklevel=3)

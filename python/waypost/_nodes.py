@@ -97,6 +97,8 @@ class Checkpoint:
     """The rules that keep it."""
     poisoned: bool = field(default=False, repr=False, compare=False)
     """Whether a tensor that had no NaN has gained one."""
+    abandoned: bool = field(default=False, repr=False, compare=False)
+    """Whether a rollback left it off the live line."""
 
     def __fspath__(self) -> str:
         return str(self.path)

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from datetime import datetime
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -11,15 +12,20 @@ from . import _native, _options
 from ._ending import Ending
 from ._errors import UsageError
 from ._inexact import Inexact
+from ._journal import Proof, Recorder
 from ._kinds import frameworks_in_use
-from ._log import logger
+from ._log import logger, notice
 from ._metrics import Scores
 from ._nodes import Checkpoint
 from ._options import Best, Duration, PathLike
+from ._printable import printable_message
 from ._rules import Rename
 from ._state import State
+from ._time_limit import limit_ns
 
 _NEWEST, _STEP, _NEVER = range(3)
+# Kernels on an accelerator round to 16 bits on the way.
+_ACCELERATOR_ROUNDING = 1e-3
 
 
 class Run:
@@ -35,6 +41,8 @@ class Run:
 
     restored: Checkpoint | None
     """The checkpoint that was last resumed or restored from, or None."""
+    id: str
+    """Text that stays the same across restarts, for trackers."""
 
     def __init__(
         self,
@@ -65,6 +73,8 @@ class Run:
         max_staging: int | str | None = None,
         threads: int | None = None,
         clock: Callable[[], float] | None = None,
+        journal: bool = True,
+        stop_after: Duration | datetime | None = None,
     ) -> None:
         if on_commit is not None and not callable(on_commit):
             raise UsageError(f"on_commit must be a function, not {on_commit!r}.")
@@ -88,6 +98,7 @@ class Run:
             "signals": _options.signal_numbers(signals),
             "max_staging": _options.size_bytes("max_staging", max_staging),
             "threads": _options.count("threads", threads),
+            "stop_after_ns": limit_ns(stop_after, clock),
         }
         ranks = self._ranks = _find_ranks(group, _options.duration_ns("timeout", timeout))
         self.directory = Path(os.fsdecode(options["directory"])).absolute()
@@ -109,12 +120,16 @@ class Run:
             mirror=mirror,
             background=background,
             link=link,
+            journal=journal,
+            rounding=_ACCELERATOR_ROUNDING * any(f.uses_accelerator() for f in frameworks_in_use()),
             rank=ranks.rank if ranks else 0,
             world_size=ranks.world_size if ranks else 1,
             timeout_ns=ranks.timeout_ns if ranks else 0,
             **options,
         )
         self._ending = Ending(self, self._engine, signals=bool(options["signals"]))
+        self._recorder = self._state.recorder = Recorder(state, self._engine)
+        self._ending.catch_up = self._recorder.catch_up
         self._ending.undo += _install_fences(self._engine, self._state) if overlap else []
         self._ending.undo += [self._state.end]
         self._ending.undo += [ranks.hang_up] if ranks else []
@@ -127,6 +142,9 @@ class Run:
             self._end_by(error)
             raise
         self._begin()
+        self._note_changes()
+        self.id = self._engine.id()
+        self._may_be_finished = self.restored is not None
 
     def __repr__(self) -> str:
         return f"<waypost.Run {self.directory} at step {self.step}>"
@@ -141,6 +159,15 @@ class Run:
         """The best committed checkpoint by the first ``keep_best`` rule, or None."""
         return _native.checkpoints(self.directory, self._best[0]) if self._best else None
 
+    @property
+    def proof(self) -> Proof | None:
+        """What the steps that were repeated so far say of the resume, or None if there was none."""
+        self._recorder.catch_up()
+        if found := self._engine.proof():
+            verdict, steps, step, cause = found
+            return Proof(verdict, steps, step or None, cause or None)
+        return None
+
     def checkpoints(self) -> list[Checkpoint]:
         """The committed checkpoints, oldest first."""
         return _native.checkpoints(self.directory)
@@ -148,15 +175,21 @@ class Run:
     def advance(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Counts one optimizer step, and saves if one is due.
 
-        Metrics are read only when it saves, but for an evaluation's score under ``keep_best``.
-        After a signal to stop it saves, closes the run and raises ``SystemExit`` with the signal's
-        usual status.
+        It records the metrics, and does not wait for those that are on a device. When it is time to
+        stop, it saves, closes the run and raises ``SystemExit``.
         """
-        values = self._state.metrics.values = named if metrics is None else _join(metrics, named)
+        values = named if metrics is None else _join(metrics, named)
+        self._advance(values, values)
+
+    def _advance(self, values: dict[str, Any], recorded: dict[str, Any]) -> None:
+        self._state.metrics.values = values
         if self._scores:
             for name, score in self._scores.readable(values):
                 self._engine.metric(name, score)
-        if (signal := self._engine.advance()) and not self._ending.waits_for_others():
+        signal = self._engine.advance(recorded)
+        if self._recorder.unread:
+            self._recorder.hand_over()
+        if signal and not self._ending.waits_for_others():
             self._end(saving=False, signal=signal)
         if self._ranks and self._engine.saved_step() == self.step:
             self._state.refusal = self._ranks.share(self._state.refusal)
@@ -165,8 +198,17 @@ class Run:
 
     def save(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Saves now, with these metrics and the last step's. Returns once the state is copied."""
-        self._state.metrics.values |= _join({} if metrics is None else metrics, named)
+        given = _join({} if metrics is None else metrics, named)
+        self._save(given, given)
+
+    def _save(self, values: dict[str, Any], recorded: Iterable[str]) -> None:
+        self._may_be_finished = False
+        self._state.metrics.values |= values
         self._engine.save()
+        read = self._state.metrics.values
+        if news := {name: read[name] for name in recorded if name in read}:
+            self._recorder.catch_up()
+            self._engine.record_late(self.step, news)
         if self._ranks:
             self._state.refusal = self._ranks.share(self._state.refusal)
         self._raise_refusal()
@@ -183,10 +225,37 @@ class Run:
         """Waits until the save in progress is durable, and raises its error if it had one."""
         self._engine.wait()
 
-    def restore(self, step: int | None = None) -> None:
-        """Rolls the live state back to a step, or to the newest good checkpoint."""
-        self._engine.restore(-1 if step is None else _options.count("step", step, 0))
+    def restore(
+        self,
+        step: int | None = None,
+        *,
+        before: int | None = None,
+        keep: str | Iterable[str] | None = None,
+    ) -> None:
+        """Rolls the live state back to a step, or to the newest good checkpoint.
+
+        With ``before``, it goes to the newest checkpoint of the live line whose step is below that.
+        The entries in ``keep`` stay as they are now.
+        """
+        if step is not None and before is not None:
+            raise UsageError("Give restore a step or before=, not both.")
+        name, goal = ("step", step) if before is None else ("before", before)
+        goal = -1 if goal is None else _options.count(name, goal, 0)
+        self._state.keep(_options.names("keep", keep))
+        self._recorder.catch_up()
+        try:
+            kept = printable_message(", ".join(map(str, self._state.kept)))
+            self._engine.roll_back(goal, before is not None, kept)
+            self._state.tell_loaders_of_rollback()
+        finally:
+            self._state.kept = []
+        self._may_be_finished = False
         self._begin()
+
+    def _note_changes(self) -> None:
+        changes = self._state.stock.changes
+        while changes:
+            self._engine.note_change(printable_message(changes.pop(0)).encode())
 
     def _begin(self) -> None:
         self.restored = self._engine.restored()
@@ -196,7 +265,20 @@ class Run:
 
     def close(self) -> None:
         """Saves if steps were taken and the state differs from the last save, and waits."""
+        was_open = not self._engine.closed()
         self._end(saving=True)
+        if was_open:
+            self._state.check_loops_at_close()
+            if self._may_be_finished and self.step == self._ending.first_step:
+                self._tell_finished(self.step)
+
+    def _tell_finished(self, step: int, setting: str = "folder") -> None:
+        self._may_be_finished = False
+        if not self._state.rank:
+            notice(
+                f"{self.directory} has finished at step {step}, so nothing is trained. "
+                f"To start anew, use another {setting}."
+            )
 
     def abandon(self) -> None:
         """Ends the run as an exception does: the save under way finishes, and no other starts."""
@@ -217,7 +299,7 @@ class Run:
             self._ending.close_others()
             if self._state.refusal:
                 logger.warning("%s", self._state.refusal)
-            raise SystemExit(128 + signal)
+            raise SystemExit(_native.exit_status())
         if saving:
             self._raise_refusal()
 
@@ -227,7 +309,7 @@ class Run:
             # A script that caught the exception would never learn that it was told to stop.
             logger.error("The step failed after a signal to stop.", exc_info=error)
             self._ending.close(saving=False)
-            raise SystemExit(128 + signal)
+            raise SystemExit(_native.exit_status())
         self._end(saving=False)
 
     def __enter__(self) -> Self:

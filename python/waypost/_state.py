@@ -10,6 +10,7 @@ from ._encode import Encoder
 from ._errors import Error, MismatchError, UsageError
 from ._generators import capture_globals, restore_globals
 from ._inexact import Inexact
+from ._journal import Recorder as JournalRecorder
 from ._kinds import Later, frameworks_in_use
 from ._log import engine_message, logger
 from ._metrics import StepMetrics
@@ -44,6 +45,8 @@ class _Metrics(StepMetrics):
 
 
 class State:
+    recorder: JournalRecorder
+
     def __init__(
         self,
         entries: MutableMapping[Any, Any],
@@ -83,6 +86,8 @@ class State:
         self.training = False
         """Whether the run is open, so that a restore is a rollback."""
         self.deferring: Encoder | None = None
+        self.kept: list[Any] = []
+        """The entries that a rollback in progress leaves alone."""
         # What this script does once only. Its checkpoints record it, so that a restart does not
         # do it again.
         self.once: dict[str, Node] = {"fresh": sorted(fresh)} if fresh else {}
@@ -93,7 +98,7 @@ class State:
         for framework in frameworks_in_use():
             framework.watch_steps()
         with _collector.paused():
-            enlist(entries, inexact)
+            self._loaders = enlist(entries, inexact)
             self.stock = Stock(entries, inexact)
         self._restore_late: Callable[[], None] | None = None
         # The checkpoint that the run opened with, its rename rules, and the entries that it filled.
@@ -166,6 +171,25 @@ class State:
 
     message = staticmethod(engine_message)
 
+    def is_inexact(self, name: str) -> bool:
+        return self.inexact.covers(name)
+
+    def keep(self, patterns: list[str]) -> None:
+        known = [*self.entries, GENERATORS]
+        for pattern in patterns:
+            if not select([pattern], known):
+                raise UsageError(f"keep names {pattern!r}, but the state has {list(self.entries)}.")
+        self.kept = select(patterns, known)
+
+    def tell_loaders_of_rollback(self) -> None:
+        for path, loader in self._loaders.items():
+            if not any(f"{path}/".startswith(f"{name}/") for name in self.kept):
+                loader._loop.note_rollback(loader._place.epoch)
+
+    def check_loops_at_close(self) -> None:
+        for loader in self._loaders.values():
+            loader._loop.check_at_close(loader._place.epoch)
+
     def restore(self, reader: _native.Reader, resuming: bool) -> None:
         path, _, checkpoint = reader.describe()
         root = reader.tree()
@@ -186,7 +210,12 @@ class State:
             saved = self._drop_loose(saved, path)
         owed = not self.starts_elsewhere and done.get("fresh") != self.once.get("fresh")
         applies = owed or not resuming
-        fresh = self._fresh_entries(saved) if applies else []
+        fresh = [*(self._fresh_entries(saved) if applies else []), *self.kept]
+        if not self.training and (
+            anew := [n for n in self.entries if n in fresh or n not in saved]
+        ):
+            self.stock.changes.append(f"The job starts {', '.join(map(str, anew))} anew.")
+        generators = None if GENERATORS in self.kept else generators
         restored = [name for name in self.entries if name in saved and name not in fresh]
         recall = Recall(plan, records, restored)
         with ExitStack() as undo:
@@ -216,6 +245,7 @@ class State:
         self.training = True
 
     def end(self) -> None:
+        del self.recorder  # it holds the engine, a cycle that the collector cannot see
         self.stock.leave()
 
     def _fresh_entries(self, saved: Mapping[Any, Node]) -> list[Any]:

@@ -55,6 +55,8 @@ typedef enum wp_place {
 } wp_place;
 
 wp_status wp_place_identify(const char *path, wp_place *out, wp_error *error);
+/* Says what else it is. */
+wp_status wp_place_require_run(const char *directory, wp_error *error);
 
 /* For a file or folder that is to be created or replaced. WP_EXISTS if it lies within a checkpoint,
  * by whatever links, or if it has the name of a checkpoint in a run. `as_folder` is for one that is

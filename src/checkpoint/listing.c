@@ -1,5 +1,6 @@
 /* Listing, pruning, pinning and annotating from outside a run. */
 #include "base/error.h"
+#include "base/table.h"
 #include "checkpoint/catalog.h"
 #include "checkpoint/inventory.h"
 #include "checkpoint/opened.h"
@@ -126,6 +127,39 @@ const wp_checkpoint *wp_listing_best(const wp_listing *listing, const wp_best *b
                : NULL;
 }
 
+const wp_keep *wp_listing_keep(const wp_listing *listing) {
+    return &listing->keep;
+}
+
+uint64_t wp_listing_disk_bytes(const wp_listing *listing) {
+    wp_table inodes = {0};
+    uint64_t size_bytes = 0;
+    for (size_t i = 0; i < listing->catalog.count; i++) {
+        const wp_summary *one = wp_catalog_summary(&listing->catalog, i);
+        for (const wp_file_size *file = one->files; file < one->files + one->file_count; file++) {
+            size_t known = WP_ABSENT;
+            (void)wp_table_add(&inodes, &file->inode, sizeof file->inode, 0, &known, NULL);
+            size_bytes += known == WP_ABSENT || !file->inode ? file->size_bytes : 0;
+        }
+    }
+    wp_table_free(&inodes);
+    return size_bytes;
+}
+
+static bool is_place(const char *path, wp_place wanted) {
+    wp_place place = WP_PLACE_OTHER;
+    return wp_place_identify(path, &place, NULL) == WP_OK && place == wanted;
+}
+
+char *wp_run_locate(const char *path) {
+    wp_path outer;
+    wp_path inner;
+    bool holds_run = wp_path_clean(&outer, path, NULL) == WP_OK &&
+                     wp_path_join(&inner, outer.text, "waypost", NULL) == WP_OK &&
+                     is_place(inner.text, WP_PLACE_RUN) && is_place(outer.text, WP_PLACE_OTHER);
+    return strdup(holds_run ? inner.text : path);
+}
+
 void wp_listing_free(wp_listing *listing) {
     if (listing) {
         wp_catalog_free(&listing->catalog);
@@ -174,7 +208,7 @@ static wp_status verify_survivors(wp_listing *listing, const wp_io *io, wp_error
     return WP_OK;
 }
 
-static wp_status require_run(const char *directory, wp_error *error) {
+wp_status wp_place_require_run(const char *directory, wp_error *error) {
     wp_place place = WP_PLACE_OTHER;
     WP_TRY(wp_place_identify(directory, &place, error));
     if (place == WP_PLACE_RUN) {
@@ -222,7 +256,7 @@ wp_status wp_prune(const char *directory, const wp_keep *keep, bool dry_run, con
     size_t swept = 0;
     *out = NULL;
     WP_TRY(wp_path_clean(&path, directory, error));
-    WP_TRY(require_run(path.text, error));
+    WP_TRY(wp_place_require_run(path.text, error));
     if (!dry_run) {
         WP_TRY(wp_lock_run(path.text, &lock, error));
     }

@@ -29,6 +29,7 @@ typedef struct wp_summary {
     wp_keep keep;        /* the rules in force at the save */
     bool rolled_back;    /* saved by a job that was told to resume from `resume_step` */
     int64_t resume_step;
+    uint64_t copy_of; /* the commit whose state and time a rollback gave it, or 0 */
     uint64_t chunk_bytes;
     wp_file_size *files;
     size_t file_count;

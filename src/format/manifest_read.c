@@ -104,6 +104,21 @@ static wp_status read_poisons(const parser *in, const json_t *list, wp_checkpoin
     return WP_OK;
 }
 
+static wp_status read_abandons(const parser *in, const json_t *list, wp_checkpoint *about) {
+    wp_commit_range *ranges = NULL;
+    WP_TRY(ALLOCATE(in, ranges, json_array_size(list)));
+    about->abandons = ranges;
+    about->abandon_count = json_array_size(list);
+    for (size_t i = 0; i < about->abandon_count; i++) {
+        const json_t *pair = json_array_get(list, i);
+        if (!wp_json_read_count(json_array_get(pair, 0), &ranges[i].first) ||
+            !wp_json_read_count(json_array_get(pair, 1), &ranges[i].last)) {
+            return malformed(in, "list of abandoned commits");
+        }
+    }
+    return WP_OK;
+}
+
 static wp_status read_sizes(const parser *in, json_t *value, const json_t *contents,
                             wp_summary *out) {
     wp_file_size *file = NULL;
@@ -157,6 +172,8 @@ static wp_status read_summary_members(const parser *in, json_t *value, wp_summar
                                           &about->repeat_count, in->error)
                    : WP_OK);
     WP_TRY(read_poisons(in, json_object_get(value, "poisons"), about));
+    WP_TRY(read_abandons(in, json_object_get(value, "abandons"), about));
+    (void)get_count(value, "copy_of", &out->copy_of);
     out->rolled_back = get_count(value, "resume_step", &step);
     out->resume_step = (int64_t)step;
     wp_summary_derive(out);

@@ -153,6 +153,14 @@ static void write_poisons(const wp_checkpoint *about, wp_buffer *out) {
     wp_buffer_text(out, about->poison_count ? "]" : "");
 }
 
+static void write_abandons(const wp_checkpoint *about, wp_buffer *out) {
+    for (size_t i = 0; i < about->abandon_count; i++) {
+        write_count(out, i ? ",[" : ",\"abandons\":[[", about->abandons[i].first);
+        write_count(out, ",", about->abandons[i].last);
+        wp_buffer_text(out, i + 1 < about->abandon_count ? "]" : "]]");
+    }
+}
+
 wp_status wp_draft_finish(wp_draft *draft, wp_summary *summary, const char *tree, wp_buffer *out,
                           wp_error *error) {
     wp_checkpoint *about = &summary->about;
@@ -181,12 +189,16 @@ wp_status wp_draft_finish(wp_draft *draft, wp_summary *summary, const char *tree
     wp_buffer_text(out, ",\"keep\":");
     write_keep(&summary->keep, out);
     write_poisons(about, out);
+    write_abandons(about, out);
     if (about->repeat_count) {
         wp_buffer_text(out, ",\"repeats\":");
         wp_json_write_metrics(out, about->repeats, about->repeat_count);
     }
     if (summary->rolled_back) {
         write_count(out, ",\"resume_step\":", summary->resume_step);
+    }
+    if (summary->copy_of) {
+        write_count(out, ",\"copy_of\":", summary->copy_of);
     }
     if (draft->contents.size) {
         wp_buffer_printf(out, ",\"contents\":{%s}", draft->contents.data);

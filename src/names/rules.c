@@ -313,3 +313,12 @@ wp_status wp_resolver_change(wp_resolver *resolver, const char *name, const wp_e
     }
     return WP_OK;
 }
+
+wp_status wp_pattern_takes(const char *pattern, const char *name, bool *takes, wp_error *error) {
+    wp_rules *rules = NULL;
+    WP_TRY(wp_rules_new(&rules, error));
+    wp_status status = wp_rules_filter(rules, WP_ONLY, pattern, error);
+    status = status == WP_OK ? wp_rules_select(rules, name, takes, error) : status;
+    wp_rules_free(rules);
+    return status;
+}

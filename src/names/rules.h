@@ -88,4 +88,7 @@ void wp_rule_write(wp_buffer *out, const wp_rule *rule);
 /* Appends a name with its control characters escaped. */
 void wp_name_write(wp_buffer *out, const char *name);
 
+/* Whether a pattern, as a filter, takes the name. */
+wp_status wp_pattern_takes(const char *pattern, const char *name, bool *takes, wp_error *error);
+
 #endif

@@ -16,6 +16,7 @@
 struct wp_lock {
     wp_file file;
     bool real;
+    uint64_t token;
     char record[384]; /* of a run's lock: a line that names this process, and one with a token */
     wp_lock *next;
 };
@@ -133,7 +134,7 @@ static void write_record(wp_lock *lock) {
     (void)gethostname(host, sizeof host - 1);
     size_t size =
         (size_t)snprintf(lock->record, sizeof lock->record, "process %d on %s\n%016" PRIx64 "\n",
-                         getpid(), host, (uint64_t)wp_clock_wall_ns());
+                         getpid(), host, lock->token);
     if (wp_file_open_shared(&file, lock->file.path, NULL) == WP_OK) {
         bool written = wp_file_write(&file, 0, lock->record, size, NULL) == WP_OK;
         (void)wp_file_truncate(&file, written ? size : 0, NULL);
@@ -161,6 +162,7 @@ wp_status wp_lock_run(const char *directory, wp_lock **out, wp_error *error) {
         wp_lock_release(lock);
         return status;
     }
+    lock->token = (uint64_t)wp_clock_wall_ns();
     write_record(lock);
     *out = lock;
     return WP_OK;
@@ -228,9 +230,50 @@ wp_status wp_lock_renew(wp_lock **lock, const char *directory, wp_error *error) 
         return WP_OK;
     }
     WP_TRY(wp_lock_run(directory, &fresh, error));
+    fresh->token = (*lock)->token;
+    write_record(fresh);
     wp_lock_release(*lock);
     *lock = fresh;
     return WP_OK;
+}
+
+uint64_t wp_lock_token(const wp_lock *lock) {
+    return lock->token;
+}
+
+static bool names_this_host(const char *name) {
+    char host[256] = "";
+    const char *on = strstr(name, " on ");
+    (void)gethostname(host, sizeof host - 1);
+    return on && strcmp(on + strlen(" on "), host) == 0;
+}
+
+wp_status wp_lock_find_holder(const char *directory, wp_holder *out, uint64_t *token,
+                              wp_error *error) {
+    char record[sizeof out->name] = "";
+    wp_path path;
+    wp_file file;
+    *out = (wp_holder){.state = WP_HOLDER_NONE};
+    *token = 0;
+    WP_TRY(wp_path_join(&path, directory, WP_LOCK_NAME, error));
+    wp_status status = wp_file_open(&file, path.text, error);
+    if (status != WP_OK) {
+        return status == WP_NOT_FOUND ? WP_OK : status;
+    }
+    /* The lock comes first: a holder that leaves takes its token out before it unlocks. */
+    int locked = wp_sys->is_locked(file.fd);
+    status = wp_file_read(&file, 0, record, wp_min(file.size_bytes, sizeof record - 1), error);
+    wp_file_close(&file);
+    size_t name_size = strcspn(record, "\n");
+    (void)snprintf(out->name, sizeof out->name, "%.*s", (int)name_size, record);
+    *token = status == WP_OK ? strtoull(record + name_size, NULL, 16) : 0;
+    if (locked == 1) {
+        out->state = WP_HOLDER_LIVE;
+    } else if (*token) {
+        out->state =
+            locked == 0 && names_this_host(out->name) ? WP_HOLDER_KILLED : WP_HOLDER_UNSURE;
+    }
+    return status == WP_CORRUPT ? WP_OK : status; /* the record was cut short meanwhile */
 }
 
 bool wp_lock_is_real(const wp_lock *lock) {

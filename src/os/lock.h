@@ -21,6 +21,12 @@ bool wp_lock_is_in_place(const wp_lock *lock);
 /* Takes a lapsed lock again. */
 wp_status wp_lock_renew(wp_lock **lock, const char *directory, wp_error *error);
 
+/* What tells this holder from every other. Renewing the lock keeps it. */
+uint64_t wp_lock_token(const wp_lock *lock);
+/* Looks at a run's lock, and needs no right to write. `token` is 0 if the record has none. */
+wp_status wp_lock_find_holder(const char *directory, wp_holder *out, uint64_t *token,
+                              wp_error *error);
+
 /* Waits for the lock on a file that holders may rename or remove, creating it if need be. */
 wp_status wp_lock_wait(const char *path, wp_lock **out, wp_error *error);
 

@@ -1,11 +1,13 @@
 #include "os/signals.h"
 
 #include "base/error.h"
+#include "policy/decision.h"
 
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sysexits.h>
 #include <unistd.h>
 
 enum { LAST_SIGNAL = 64 };
@@ -155,8 +157,17 @@ unsigned wp_signals_count(void) {
     return arrivals;
 }
 
-int wp_signal_received(void) {
+int wp_signals_stop_cause(void) {
     return received;
+}
+
+int wp_signal_received(void) {
+    int cause = received;
+    return cause == WP_STOP_AT_LIMIT ? SIGXCPU : cause == WP_STOP_ON_REQUEST ? SIGTERM : cause;
+}
+
+int wp_exit_status(void) {
+    return received == WP_STOP_AT_LIMIT ? EX_TEMPFAIL : 128 + wp_signal_received();
 }
 
 static void obey_owner_only(int number, siginfo_t *info, void *context) {

@@ -24,5 +24,7 @@ void wp_signals_pass_on(void);
 
 /* How many have arrived in this process. */
 unsigned wp_signals_count(void);
+/* The signal that came or the cause that was answered, as in wp_decision, or 0. */
+int wp_signals_stop_cause(void);
 
 #endif

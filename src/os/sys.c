@@ -40,6 +40,11 @@ static int posix_lock(int fd, bool wait) {
     return fcntl(fd, wait ? F_OFD_SETLKW : F_OFD_SETLK, &whole);
 }
 
+static int posix_is_locked(int fd) {
+    struct flock whole = {.l_type = F_RDLCK, .l_whence = SEEK_SET};
+    return fcntl(fd, F_OFD_GETLK, &whole) == 0 ? whole.l_type != F_UNLCK : -1;
+}
+
 static int posix_stat(const char *path, struct stat *facts, bool follow) {
     return follow ? stat(path, facts) : lstat(path, facts);
 }
@@ -63,6 +68,7 @@ const wp_sys_calls wp_sys_posix = {
     .set_direct = posix_set_direct,
     .is_cached = posix_is_cached,
     .lock = posix_lock,
+    .is_locked = posix_is_locked,
     .fstat = fstat,
     .stat = posix_stat,
     .statvfs = statvfs,

@@ -28,6 +28,8 @@ typedef struct wp_sys_calls {
     bool (*is_cached)(int fd, off_t offset, size_t size);
     /* An exclusive open-file-description lock on the whole file. */
     int (*lock)(int fd, bool wait);
+    /* 1 if another holds such a lock, else 0. It takes none. */
+    int (*is_locked)(int fd);
     int (*fstat)(int fd, struct stat *facts);
     int (*stat)(const char *path, struct stat *facts, bool follow);
     int (*statvfs)(const char *path, struct statvfs *facts);

@@ -11,13 +11,20 @@ static wp_due find_reason(const wp_schedule *schedule, const wp_step_facts *fact
     if (facts->voted.action == WP_SAVE) {
         return facts->voted.due ? facts->voted.due : WP_DUE_REQUEST;
     }
+    if (facts->deadline && facts->last_save == WP_SAVE_COLLECTED &&
+        wp_deadline_needs_trial(facts->deadline, facts->now_ns)) {
+        return WP_DUE_TRIAL;
+    }
     return facts->new_best ? WP_DUE_BEST : facts->requested ? WP_DUE_REQUEST : WP_NOT_DUE;
 }
 
 wp_decision wp_decide(const wp_schedule *schedule, const wp_step_facts *facts) {
-    int signal = facts->signal ? facts->signal : facts->voted.signal;
-    if (signal) {
-        return (wp_decision){WP_STOP, .signal = signal};
+    int stop = facts->stop ? facts->stop : facts->voted.stop;
+    if (!stop && facts->deadline && wp_deadline_is_near(facts->deadline, facts->now_ns)) {
+        stop = WP_STOP_AT_LIMIT;
+    }
+    if (stop) {
+        return (wp_decision){WP_STOP, .stop = stop};
     }
     wp_due due = find_reason(schedule, facts);
     if (due != WP_NOT_DUE) {

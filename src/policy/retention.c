@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "format/notes.h"
+#include "policy/line.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -308,20 +309,23 @@ static size_t find_replaced(wp_checkpoint *const *checkpoints, size_t child) {
     return replaces ? low : child;
 }
 
-static size_t find_candidates(wp_checkpoint *const *checkpoints, size_t count, verdict *verdicts,
-                              candidate *candidates) {
+static void start_verdicts(wp_checkpoint *const *checkpoints, size_t count, verdict *verdicts) {
     for (size_t i = 0; i < count; i++) {
         checkpoints[i]->keep = 0;
         verdicts[i].checkpoint = checkpoints[i];
         size_t parent = find_replaced(checkpoints, i);
-        if (parent != i) {
+        if (parent != i && checkpoints[parent]->abandoned == checkpoints[i]->abandoned) {
             verdicts[parent].replaced_by = checkpoints[i];
         }
     }
+}
+
+static size_t find_candidates(verdict *verdicts, size_t count, bool live, candidate *candidates) {
     size_t found = 0;
     for (size_t i = 0; i < count; i++) {
-        if (!checkpoints[i]->damage && !verdicts[i].replaced_by) {
-            candidates[found++] = (candidate){&verdicts[i], checkpoints[i], 0};
+        const wp_checkpoint *one = verdicts[i].checkpoint;
+        if (!one->damage && !verdicts[i].replaced_by && !(live && one->abandoned)) {
+            candidates[found++] = (candidate){&verdicts[i], one, 0};
         }
     }
     return found;
@@ -360,6 +364,31 @@ static wp_status apply_rules(const wp_keep *keep, candidate *candidates, size_t 
     return wp_buffer_check(given, error);
 }
 
+/* The rules choose from the live line. So that a rollback made by mistake costs nothing at once, an
+ * abandoned checkpoint that they would have chosen stays until the line is back at its step. */
+static wp_status follow_line(const wp_keep *keep, verdict *verdicts, size_t count,
+                             candidate *candidates, wp_buffer *given, wp_error *error) {
+    size_t all = find_candidates(verdicts, count, false, candidates);
+    WP_TRY(apply_rules(keep, candidates, all, given, error));
+    size_t live = find_candidates(verdicts, count, true, candidates);
+    if (live == all || live == 0) {
+        return WP_OK;
+    }
+    bool has_rule = wp_keep_has_rule(keep);
+    for (verdict *one = verdicts; one < verdicts + count; one++) {
+        bool was_chosen = one->checkpoint->keep && one->checkpoint->abandoned;
+        one->checkpoint->keep = 0;
+        wp_buffer_truncate(&one->reason, 0);
+        if (was_chosen && !has_rule) {
+            grant(one, WP_KEEP_NO_RULE, "no rule");
+        } else if (was_chosen && one->checkpoint->step > candidates[live - 1].checkpoint->step) {
+            grant(one, WP_KEEP_AHEAD, "ahead of the run");
+        }
+    }
+    wp_buffer_truncate(given, 0);
+    return apply_rules(keep, candidates, live, given, error);
+}
+
 static wp_status conclude(verdict *one, const char *rules, wp_arena *arena, wp_error *error) {
     wp_checkpoint *checkpoint = one->checkpoint;
     if (checkpoint->pinned && !one->replaced_by) {
@@ -371,6 +400,8 @@ static wp_status conclude(verdict *one, const char *rules, wp_arena *arena, wp_e
     if (one->replaced_by) {
         wp_buffer_printf(&one->reason, "replaced by commit %" PRIu64 " of the same step",
                          one->replaced_by->commit);
+    } else if (!checkpoint->keep && checkpoint->abandoned) {
+        wp_buffer_text(&one->reason, "left behind by a rollback");
     } else if (!checkpoint->keep) {
         wp_buffer_printf(&one->reason, "not kept by: %s", rules);
     }
@@ -393,8 +424,9 @@ wp_status wp_retention_decide(const wp_keep *keep, wp_checkpoint *const *checkpo
         status = WP_OUT_OF_MEMORY(error);
         goto done;
     }
-    size_t found = find_candidates(checkpoints, count, verdicts, candidates);
-    WP_CHECK(apply_rules(keep, candidates, found, &rules, error));
+    WP_CHECK(wp_line_mark(checkpoints, count, 0, error));
+    start_verdicts(checkpoints, count, verdicts);
+    WP_CHECK(follow_line(keep, verdicts, count, candidates, &rules, error));
     for (size_t i = 0; i < count; i++) {
         WP_CHECK(conclude(&verdicts[i], wp_buffer_string(&rules), arena, error));
     }
@@ -417,8 +449,9 @@ static bool is_in_doubt(const wp_best *best, wp_checkpoint *const *checkpoints, 
     }
     for (size_t i = index + 1; i < count; i++) {
         const wp_checkpoint *later = checkpoints[i];
-        if (later->step > one->step && has_nan_since(later, one->parent_commit) &&
-            isfinite(loss_of(best, later)) && !repeats(best, later, one)) {
+        if (!later->abandoned && later->step > one->step &&
+            has_nan_since(later, one->parent_commit) && isfinite(loss_of(best, later)) &&
+            !repeats(best, later, one)) {
             return false;
         }
     }
@@ -429,7 +462,8 @@ size_t wp_retention_best(const wp_best *best, wp_checkpoint *const *checkpoints,
     size_t winner = count;
     double lowest = INFINITY;
     for (size_t i = 0; best && best->metric && i < count; i++) {
-        double loss = checkpoints[i]->damage ? INFINITY : loss_of(best, checkpoints[i]);
+        bool counts = !checkpoints[i]->damage && !checkpoints[i]->abandoned;
+        double loss = counts ? loss_of(best, checkpoints[i]) : INFINITY;
         loss = isfinite(loss) && is_in_doubt(best, checkpoints, i, count) ? DBL_MAX : loss;
         /* A tie goes to the older one, unless that is about to be deleted in favour of this one. */
         if (loss < lowest || (loss == lowest && find_replaced(checkpoints, i) == winner)) {
@@ -448,10 +482,10 @@ bool wp_retention_is_new_best(const wp_best *best, double score, wp_checkpoint *
         const wp_checkpoint *one = checkpoints[i];
         bool counted = false;
         for (size_t k = 0; k < i && !counted; k++) {
-            counted = repeats(best, one, checkpoints[k]);
+            counted = !checkpoints[k]->abandoned && repeats(best, one, checkpoints[k]);
         }
-        as_good +=
-            !counted && !one->damage && !is_newly_poisoned(one) && loss_of(best, one) <= loss;
+        as_good += !counted && !one->damage && !one->abandoned && !is_newly_poisoned(one) &&
+                   loss_of(best, one) <= loss;
     }
     return isfinite(loss) && as_good < (best->count ? best->count : 1);
 }

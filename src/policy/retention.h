@@ -10,8 +10,8 @@ wp_status wp_retention_check(const wp_keep *keep, wp_error *error);
 
 bool wp_keep_has_rule(const wp_keep *keep);
 
-/* Sets `keep` and `reason` of each checkpoint of a run. They are ordered by commit. A damaged one
- * may have only its commit and step. Reasons are allocated in `arena`. */
+/* Sets `keep`, `reason` and `abandoned` of each checkpoint of a run. They are ordered by commit. A
+ * damaged one may have only its commit and step. Reasons are allocated in `arena`. */
 wp_status wp_retention_decide(const wp_keep *keep, wp_checkpoint *const *checkpoints, size_t count,
                               wp_arena *arena, wp_error *error);
 

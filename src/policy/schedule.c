@@ -64,6 +64,18 @@ void wp_schedule_charge(wp_schedule *schedule, int64_t cost_ns) {
     schedule->cost_ns = cost_ns > 0 ? cost_ns : 0;
 }
 
+double wp_schedule_period_ns(const wp_schedule *schedule, double step_ns) {
+    const double periods[] = {
+        (double)schedule->every_steps * step_ns, (double)schedule->every_ns,
+        schedule->max_overhead > 0 ? (double)schedule->cost_ns / schedule->max_overhead : 0};
+    double shortest = 0;
+    for (size_t i = 0; i < WP_COUNT(periods); i++) {
+        shortest =
+            periods[i] > 0 && (shortest == 0 || periods[i] < shortest) ? periods[i] : shortest;
+    }
+    return shortest > step_ns ? shortest : step_ns;
+}
+
 const char *wp_schedule_reason(const wp_schedule *schedule, wp_due due, char text[64]) {
     char duration[32];
     if (due == WP_DUE_STEPS && schedule->every_steps == 1) {
@@ -74,6 +86,8 @@ const char *wp_schedule_reason(const wp_schedule *schedule, wp_due due, char tex
         (void)snprintf(text, 64, "every %s", wp_duration_format(schedule->every_ns, duration));
     } else if (due == WP_DUE_BUDGET) {
         (void)snprintf(text, 64, "within %.3g%% overhead", schedule->max_overhead * 100);
+    } else if (due == WP_DUE_TRIAL) {
+        (void)snprintf(text, 64, "to measure a save before the time limit");
     } else {
         (void)snprintf(text, 64, "%s", due == WP_DUE_BEST ? "a new best" : "on request");
     }

@@ -10,6 +10,7 @@ typedef enum wp_due {
     WP_DUE_TIME,
     WP_DUE_BUDGET,
     WP_DUE_BEST,
+    WP_DUE_TRIAL, /* see wp_deadline_needs_trial */
     WP_DUE_REQUEST
 } wp_due;
 
@@ -37,6 +38,9 @@ void wp_schedule_restart(wp_schedule *schedule, int64_t now_ns);
 
 /* The last save took this much from training: its pause, and the processor time of its writers. */
 void wp_schedule_charge(wp_schedule *schedule, int64_t cost_ns);
+
+/* About how far apart the saves will be, if a step takes that long. */
+double wp_schedule_period_ns(const wp_schedule *schedule, double step_ns);
 
 /* For messages: "every 100 steps". */
 const char *wp_schedule_reason(const wp_schedule *schedule, wp_due due, char text[64]);

@@ -2,8 +2,10 @@
 #include "base/error.h"
 #include "policy/retention.h"
 #include "run/run.h"
+#include "store/requests.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 /* Collects the save in progress and saves what it did not. A failure of that one is still returned,
  * but does not keep this last save from being tried. */
@@ -13,7 +15,8 @@ static wp_status save_last(wp_run *run, wp_call call, const char *reason, wp_err
     if (run->save.job || run->ranks.broken) {
         return wp_error_copy(error, &earlier);
     }
-    bool rolled_back = run->folder->parent.commit != run->training.saved_commit;
+    bool rolled_back =
+        run->folder->parent.commit != run->training.saved_commit || run->training.is_mixed;
     bool saved =
         run->folder->parent.commit && run->folder->parent.step == run->step && !rolled_back;
     wp_save_request request = {call, reason, true, saved && !run->training.save_again};
@@ -24,15 +27,37 @@ static wp_status save_last(wp_run *run, wp_call call, const char *reason, wp_err
     return earlier.status == WP_OK ? WP_OK : wp_error_copy(error, &earlier);
 }
 
-static int pending_signal(const wp_run *run) {
-    return run->signals.numbers ? wp_signal_received() : 0;
+/* Whoever asked for a save or a stop hears how the last one went. */
+static wp_status save_and_answer(wp_run *run, wp_call call, const char *reason, wp_error *error) {
+    wp_status status = save_last(run, call, reason, error);
+    wp_listener_answer_all(run->config.listener, status == WP_OK ? NULL : error,
+                           status == WP_OK ? run->folder->parent.files.folder : NULL);
+    return status;
 }
 
-static wp_status stopped(wp_run *run, int number, wp_error *error) {
-    wp_signals_answer(&run->signals, number);
-    wp_error_set(error, WP_STOPPED, "Stopped by signal %d at step %" PRId64 ". %s can be resumed.",
-                 number, run->step, run->config.directory);
-    wp_inbox_post(&run->inbox, WP_INFO, "%s", error->message);
+static int pending_signal(const wp_run *run) {
+    return run->signals.numbers ? wp_signals_stop_cause() : 0;
+}
+
+static const char *stop_reason(int cause) {
+    return cause == WP_STOP_AT_LIMIT     ? "at the time limit"
+           : cause == WP_STOP_ON_REQUEST ? "on request"
+                                         : "on a signal";
+}
+
+static wp_status stopped(wp_run *run, int cause, wp_error *error) {
+    char by_signal[32];
+    (void)snprintf(by_signal, sizeof by_signal, "by signal %d", cause);
+    const char *words = cause < WP_STOP_AT_LIMIT ? by_signal : stop_reason(cause);
+    wp_signals_answer(&run->signals, cause);
+    wp_error_set(error, WP_STOPPED, "Stopped %s at step %" PRId64 ". %s can be resumed.", words,
+                 run->step, run->config.directory);
+    wp_journal_event(run->config.journal, &(wp_event){WP_EVENT_STOP, run->step, .text = words});
+    wp_inbox_post(&run->inbox, wp_ranks_lead(&run->ranks) ? WP_NOTICE : WP_INFO, "%s",
+                  error->message);
+    if (wp_ranks_lead(&run->ranks) && cause == WP_STOP_AT_LIMIT) {
+        wp_requeue_mark(run->config.directory, true);
+    }
     wp_config_deliver(&run->config);
     if (!run->config.options.mirror) {
         wp_signals_pass_on();
@@ -44,7 +69,9 @@ static wp_status stopped(wp_run *run, int number, wp_error *error) {
 static bool any_new_best(wp_run *run) {
     const wp_keep *keep = &run->config.keep;
     wp_catalog catalog = {0};
-    bool best = wp_run_folder_list(run->folder, &catalog, NULL) != WP_OK;
+    bool best =
+        wp_run_folder_list(run->folder, &catalog, NULL) != WP_OK ||
+        wp_line_mark(catalog.items, catalog.count, run->folder->parent.commit, NULL) != WP_OK;
     for (size_t i = 0; i < keep->best_count; i++) {
         const wp_score *score = &run->metrics.scores[i];
         best = best || (score->evaluated && wp_retention_is_new_best(&keep->best[i], score->value,
@@ -72,21 +99,32 @@ static wp_status find_new_best(wp_run *run, bool evaluated, bool *best, wp_error
 
 /* What this rank alone knows. Only rank 0 looks at its clock, so skew cannot matter. */
 static wp_step_facts own_facts(wp_run *run) {
-    wp_step_facts facts = {.signal = pending_signal(run),
+    wp_step_facts facts = {.stop = pending_signal(run),
                            .requested =
                                run->save_requested && atomic_exchange(&run->save_requested, false)};
     if (!wp_ranks_lead(&run->ranks)) {
         return facts;
     }
+    wp_listener_poll(run->config.listener);
+    facts.requested |= wp_listener_wants_save(run->config.listener);
+    if (wp_listener_wants_stop(run->config.listener)) {
+        facts.stop = WP_STOP_ON_REQUEST;
+    }
     if (run->save.job) {
         facts.last_save =
             wp_job_reached(run->save.job, WP_JOB_DONE) ? WP_SAVE_FINISHED : WP_SAVE_WRITING;
     }
-    facts.has_time = wp_schedule_uses_time(&run->schedule);
+    facts.has_time = wp_schedule_uses_time(&run->schedule) || run->deadline.is_set;
     facts.now_ns = facts.has_time ? wp_config_steady_ns(&run->config) : 0;
     /* A caller's clock may step back. */
     if (facts.has_time && facts.now_ns < run->schedule.since_ns) {
         wp_schedule_restart(&run->schedule, facts.now_ns);
+    }
+    if (run->deadline.is_set) {
+        wp_deadline_end_step(&run->deadline, facts.now_ns);
+        run->deadline.upload_ns =
+            run->config.mirror ? wp_mirror_longest_upload_ns(run->config.mirror) : 0;
+        facts.deadline = &run->deadline;
     }
     return facts;
 }
@@ -98,8 +136,8 @@ static wp_status act(wp_run *run, wp_step_facts facts, bool evaluated, wp_error 
     facts.requested |= wp_probe_requests_save(run->config.probe, run->step);
     wp_decision decision = wp_decide(&run->schedule, &facts);
     if (decision.action == WP_STOP) {
-        WP_TRY(save_last(run, WP_CALL_ADVANCE, "on a signal", error));
-        return stopped(run, decision.signal, error);
+        WP_TRY(save_and_answer(run, WP_CALL_ADVANCE, stop_reason(decision.stop), error));
+        return stopped(run, decision.stop, error);
     }
     wp_status status =
         decision.action == WP_GO_ON ? WP_OK : wp_run_collect_save(run, WP_CALL_ADVANCE, error);
@@ -116,7 +154,12 @@ static wp_status act(wp_run *run, wp_step_facts facts, bool evaluated, wp_error 
         wp_save_request request = {WP_CALL_ADVANCE,
                                    wp_schedule_reason(&run->schedule, decision.due, reason),
                                    run->config.options.blocking, false};
-        return wp_run_start_save(run, &request, error);
+        wp_listener_begin_save(run->config.listener);
+        status = wp_run_start_save(run, &request, error);
+        if (status != WP_OK) {
+            wp_listener_end_save(run->config.listener, error, NULL);
+        }
+        return status;
     }
     /* The first step shows what memory training needs, and an optimizer creates its state in it. */
     if (run->training.steps_taken == 1 && !run->save.job) {
@@ -158,7 +201,7 @@ wp_status wp_run_finish_training(wp_run *run, wp_error *error) {
     wp_agreement agreement = {.highest = (uint64_t)pending_signal(run)};
     WP_TRY(wp_ranks_agree(&run->ranks, WP_CALL_CLOSE, run->step, WP_OK, &agreement, error));
     WP_TRY(wp_ranks_count_votes(&run->ranks, &vote, error));
-    WP_TRY(save_last(run, WP_CALL_CLOSE, "at the end", error));
+    WP_TRY(save_and_answer(run, WP_CALL_CLOSE, "at the end", error));
     /* A signal may also have come during that save. */
     agreement.highest = wp_max(agreement.highest, (uint64_t)pending_signal(run));
     WP_TRY(wp_ranks_agree(&run->ranks, WP_CALL_CLOSE, run->step, WP_OK, &agreement, error));

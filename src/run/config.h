@@ -4,6 +4,8 @@
 
 #include "os/parallel.h"
 #include "run/inbox.h"
+#include "run/journal.h"
+#include "run/listener.h"
 #include "run/mirror.h"
 #include "run/probe.h"
 
@@ -17,8 +19,11 @@ typedef struct wp_config {
     int ranks_on_this_machine;
     /* Any thread may use these. */
     wp_inbox *inbox;
-    wp_mirror *mirror; /* on rank 0 only */
     wp_probe *probe;
+    /* On rank 0 only. */
+    wp_mirror *mirror;
+    wp_journal *journal;
+    wp_listener *listener;
 } wp_config;
 
 static inline bool wp_config_leads(const wp_config *config) {

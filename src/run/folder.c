@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "checkpoint/catalog.h"
 #include "store/commit.h"
+#include "store/requests.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -34,6 +35,7 @@ static wp_status take_folder(wp_run_folder *folder, wp_error *error) {
         wp_inbox_post(folder->config->inbox, WP_INFO, "Removed %zu unfinished folder%s from %s.",
                       swept, swept == 1 ? "" : "s", folder->config->directory);
     }
+    wp_requeue_mark(folder->config->directory, false);
     wp_status status = wp_run_entries_list(folder->config->directory, &entries, error);
     folder->last_commit = entries.last_commit;
     wp_run_entries_free(&entries);
@@ -63,6 +65,7 @@ wp_status wp_run_folder_open(const wp_config *config, wp_run_folder **out, wp_er
 void wp_parent_free(wp_parent *parent) {
     wp_previous_files_free(&parent->files);
     wp_poisons_free(&parent->poisons);
+    wp_abandoned_free(&parent->abandoned);
 }
 
 void wp_run_folder_adopt(wp_run_folder *folder, wp_parent *parent) {

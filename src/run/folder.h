@@ -6,6 +6,7 @@
 #include "checkpoint/catalog.h"
 #include "checkpoint/previous_files.h"
 #include "os/lock.h"
+#include "policy/line.h"
 #include "policy/poison.h"
 #include "run/config.h"
 
@@ -14,7 +15,9 @@ typedef struct wp_parent {
     uint64_t commit;
     int64_t step;
     wp_previous_files files;
-    wp_poisons poisons; /* only rank 0 carries them on */
+    /* Only rank 0 carries these on. */
+    wp_poisons poisons;
+    wp_abandoned abandoned;
 } wp_parent;
 
 void wp_parent_free(wp_parent *parent);

@@ -93,6 +93,9 @@ static wp_status commit(wp_save_job *job, wp_catalog *parent, wp_status status, 
                                       status == WP_OK ? error : &later);
     WP_CHECK(status == WP_OK ? others : status);
     WP_CHECK(inherit(job, parent, error));
+    job->summary.about.abandons = job->folder->parent.abandoned.items;
+    job->summary.about.abandon_count = job->folder->parent.abandoned.count;
+    WP_CHECK(wp_abandoned_add(&job->result.saved.abandoned, &job->summary.about, error));
     WP_CHECK(wp_parts_join(folder, group->world_size, &job->packing, job->tree_text.data,
                            &job->summary, &job->folder->parent.poisons, &job->result.saved.poisons,
                            &manifest, error));
@@ -115,6 +118,10 @@ static wp_status follow_up(wp_save_job *job, wp_error *error) {
     about->reason = "newest";
     wp_inbox_post(job->config->inbox, WP_INFO, "Saved step %" PRId64 " to %s (%s; %s).",
                   about->step, about->path, wp_size_format(about->size_bytes, size), job->reason);
+    wp_event event = wp_event_at(WP_EVENT_COMMITTED, &job->summary, "");
+    event.duration_ns = wp_clock_steady_ns() - job->began_ns;
+    wp_journal_event(job->config->journal, &event);
+    wp_journal_flush(job->config->journal);
     if (job->config->options.on_commit) {
         run_in_hook = job->config;
         status = job->config->options.on_commit(job->config->options.context, about, error);
@@ -152,5 +159,8 @@ void wp_job_finish(wp_save_job *job) {
         status = follow_up(job, error);
     }
     error->status = status;
+    job->result.duration_ns = wp_clock_steady_ns() - job->began_ns;
+    wp_listener_end_save(job->config->listener, job->result.committed ? NULL : error,
+                         job->final.text);
     wp_catalog_free(&parent);
 }

@@ -112,3 +112,7 @@ done:
     wp_live_release(&live, &run->config);
     return status;
 }
+
+const wp_checkpoint *wp_run_restored(const wp_run *run) {
+    return run->restored.count ? run->restored.items[0] : NULL;
+}

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "checkpoint/copy.h"
+#include "run/journal_copy.h"
 #include "run/uploader.h"
 
 #include <stdlib.h>
@@ -173,6 +174,21 @@ wp_status wp_mirror_fetch(wp_mirror *mirror, wp_inventory_item *item, bool *fetc
     WP_TRY(ours ? download(mirror, item, error) : WP_OK);
     *fetched = ours;
     return WP_OK;
+}
+
+void wp_mirror_fetch_journal(wp_mirror *mirror, uint64_t commit, const wp_io *io) {
+    wp_error problem;
+    mirror->remote.progress.io = io;
+    if (mirror->last_commit >= commit &&
+        wp_journal_download(&mirror->remote.run, mirror->directory.text, commit, &problem) !=
+            WP_OK) {
+        wp_inventory_say(&mirror->remote, WP_WARNING, "%s The journal lacks the earlier steps.",
+                         problem.message);
+    }
+}
+
+int64_t wp_mirror_longest_upload_ns(const wp_mirror *mirror) {
+    return wp_uploader_longest_ns(mirror->uploader);
 }
 
 void wp_mirror_submit(wp_mirror *mirror, const char *folder_name) {

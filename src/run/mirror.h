@@ -43,6 +43,12 @@ wp_status wp_mirror_list(wp_mirror *mirror, uint64_t after_commit, const wp_io *
 wp_status wp_mirror_fetch(wp_mirror *mirror, wp_inventory_item *item, bool *fetched,
                           wp_error *error);
 
+/* As wp_journal_download. Call it before the first submission. A failure becomes a warning. */
+void wp_mirror_fetch_journal(wp_mirror *mirror, uint64_t commit, const wp_io *io);
+
+/* The longest that an upload has taken, the one in progress included. */
+int64_t wp_mirror_longest_upload_ns(const wp_mirror *mirror);
+
 /* Queues a committed checkpoint in place of any that still waits. Never waits for the network. */
 void wp_mirror_submit(wp_mirror *mirror, const char *folder_name);
 

@@ -15,11 +15,15 @@ static wp_status check_options(const wp_run *run, wp_error *error) {
     if ((unsigned)options->resume > WP_RESUME_NEVER || options->resume_step < 0) {
         return WP_FAIL(error, WP_INVALID, "There is no such step or way to resume.");
     }
+    if (options->stop_after_ns < 0) {
+        return WP_FAIL(error, WP_INVALID, "The time to stop after is negative.");
+    }
     if (!run->config.state.capture || !run->config.state.restore) {
         return WP_FAIL(error, WP_INVALID, "A wp_state needs both capture and restore.");
     }
     if (run->ranks.group.world_size > 1 && !run->ranks.group.vote_start &&
-        (options->handle_signals || wp_schedule_uses_time(&run->schedule))) {
+        (options->handle_signals || options->stop_after_ns ||
+         wp_schedule_uses_time(&run->schedule))) {
         return WP_FAIL(error, WP_INVALID,
                        "To save by time or on a signal, a group needs vote_start and vote_finish.");
     }
@@ -54,6 +58,11 @@ static wp_status take_options(wp_run *run, const char *directory, wp_error *erro
     }
     WP_TRY(wp_schedule_init(&run->schedule, options->every_steps, options->every_ns,
                             options->max_overhead, error));
+    if (options->stop_after_ns > 0 && !run->config.probe) {
+        int64_t now_ns = wp_config_steady_ns(&run->config);
+        run->deadline = (wp_deadline){true, now_ns, options->stop_after_ns,
+                                      .steps_ahead = run->ranks.group.world_size > 1 ? 2 : 1};
+    }
     WP_TRY(wp_signals_choose(options, &run->signals, error));
     return check_options(run, error);
 }
@@ -75,6 +84,16 @@ static wp_status open_mirror(wp_run *run, wp_error *error) {
     return WP_OK;
 }
 
+static void start_listening(wp_run *run) {
+    bool can_vote = run->ranks.group.world_size == 1 || run->ranks.group.vote_start;
+    const char *refusal = run->config.probe ? "The job runs under `waypost check`."
+                          : can_vote        ? NULL
+                                            : "The job's group of ranks has no vote_start.";
+    run->config.listener =
+        wp_listener_start(run->config.directory, wp_lock_token(run->folder->lock), refusal,
+                          wp_staging_allows_thread(&run->staging, false));
+}
+
 wp_status wp_run_open(const char *directory, const wp_run_options *options, wp_run **out,
                       wp_error *error) {
     wp_status status = WP_OK;
@@ -88,6 +107,7 @@ wp_status wp_run_open(const char *directory, const wp_run_options *options, wp_r
     *run = (wp_run){.inbox.mutex = PTHREAD_MUTEX_INITIALIZER,
                     .fork_depth = wp_fork_depth(),
                     .config.inbox = &run->inbox,
+                    .recording.mutex = PTHREAD_MUTEX_INITIALIZER,
                     .training.saved_step = -1};
     WP_CHECK(wp_options_copy(&run->config.options, sizeof run->config.options, options,
                              "wp_run_options", error));
@@ -101,6 +121,9 @@ wp_status wp_run_open(const char *directory, const wp_run_options *options, wp_r
     }
     WP_CHECK(wp_ranks_meet(&run->ranks, run->config.directory, status, error));
     run->config.ranks_on_this_machine = run->ranks.on_this_machine;
+    if (wp_ranks_lead(&run->ranks)) {
+        start_listening(run);
+    }
     wp_signals_acquire(&run->signals);
     wp_config_deliver(&run->config);
     *out = run;
@@ -114,6 +137,8 @@ void wp_run_free(wp_run *run) {
     if (run->config.mirror) {
         wp_mirror_close(run->config.mirror);
     }
+    wp_listener_stop(run->config.listener);
+    wp_recording_free(run);
     wp_config_deliver(&run->config);
     wp_staging_free(&run->staging);
     wp_run_folder_free(run->folder);

@@ -3,8 +3,11 @@
 #include "base/error.h"
 #include "format/json.h"
 #include "format/tree.h"
+#include "names/rules.h"
 
 #include <stdlib.h>
+
+enum { LARGEST_CLUE_BYTES = 8192 };
 
 typedef struct wp_registered {
     const char *name;
@@ -12,7 +15,9 @@ typedef struct wp_registered {
     wp_node *tensor;
     void *data;
     size_t size_bytes;
-    const wp_node *stored; /* during a restore */
+    /* During a restore. */
+    const wp_node *stored;
+    bool kept;
 } registered;
 
 static wp_status add(wp_registry *registry, const char *name, registered item, wp_error *error) {
@@ -27,6 +32,14 @@ static wp_status add(wp_registry *registry, const char *name, registered item, w
     WP_TRY(item.name ? WP_OK : WP_OUT_OF_MEMORY(error));
     WP_TRY(WP_RESERVE(registry->items, registry->capacity, registry->count + 1, error));
     WP_TRY(wp_table_add(&registry->by_name, item.name, strlen(name), registry->count, NULL, error));
+    wp_clue clue = item.kind == WP_TENSOR ? WP_CLUE_NONE : wp_clue_of(name);
+    /* Any other real may carry rounding noise. */
+    bool repeats = item.kind == WP_REAL ? clue == WP_CLUE_RATE
+                                        : clue != WP_CLUE_NONE && clue != WP_CLUE_MEASUREMENT;
+    if (repeats && item.size_bytes <= LARGEST_CLUE_BYTES &&
+        registry->clue_count < WP_REGISTERED_CLUES) {
+        registry->clues[registry->clue_count++] = registry->count;
+    }
     registry->items[registry->count++] = item;
     return WP_OK;
 }
@@ -77,6 +90,36 @@ wp_status wp_registry_capture(void *context, wp_node **tree, wp_error *error) {
         status = capture_one(&registry->items[i], *tree, error);
     }
     return status;
+}
+
+size_t wp_registry_fingerprint(const wp_registry *registry, wp_metric out[WP_REGISTERED_CLUES]) {
+    for (size_t i = 0; i < registry->clue_count; i++) {
+        const registered *item = &registry->items[registry->clues[i]];
+        uint32_t hash = 0;
+        memcpy(&hash, wp_hash_bytes(item->data, item->size_bytes).bytes, sizeof hash);
+        out[i] =
+            (wp_metric){item->name, item->kind == WP_REAL ? *(const double *)item->data : hash};
+    }
+    return registry->clue_count;
+}
+
+wp_status wp_registry_keep(wp_registry *registry, const wp_rollback *rollback, wp_error *error) {
+    for (size_t i = 0; i < registry->count; i++) {
+        registry->items[i].kept = false;
+    }
+    for (size_t k = 0; registry->count && k < rollback->keep_count; k++) {
+        bool any = false;
+        for (size_t i = 0; i < registry->count; i++) {
+            bool takes = false;
+            WP_TRY(wp_pattern_takes(rollback->keep[k], registry->items[i].name, &takes, error));
+            registry->items[i].kept |= takes;
+            any |= takes;
+        }
+        WP_TRY(any ? WP_OK
+                   : WP_FAIL(error, WP_INVALID, "%s cannot be kept: no such name is registered.",
+                             rollback->keep[k]));
+    }
+    return WP_OK;
 }
 
 typedef struct matching {
@@ -148,14 +191,14 @@ wp_status wp_registry_restore(void *context, wp_reader *reader, wp_error *error)
     WP_CHECK(reads ? match(&job, error) : WP_OUT_OF_MEMORY(error));
     for (size_t i = 0; i < registry->count; i++) {
         const registered *item = &registry->items[i];
-        if (item->kind == WP_TENSOR) {
+        if (item->kind == WP_TENSOR && !item->kept) {
             reads[count++] = (wp_read){item->stored->entry, NULL, *item->tensor->tensor};
         }
     }
     WP_CHECK(wp_reader_read(reader, reads, count, registry->io, error));
     for (size_t i = 0; i < registry->count; i++) {
         const registered *item = &registry->items[i];
-        if (item->kind != WP_TENSOR) {
+        if (item->kind != WP_TENSOR && !item->kept) {
             const void *value = &item->stored->integer; /* the bits of either scalar */
             memcpy(item->data, item->kind == WP_BYTES ? item->stored->data : value,
                    item->size_bytes);

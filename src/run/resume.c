@@ -19,7 +19,11 @@ typedef struct search {
     wp_run *run;
     wp_call call;
     const int64_t *step;
+    const int64_t *before; /* only checkpoints of an earlier step will do */
     bool live;
+    wp_abandoned abandoned; /* by the line of those that were passed over */
+    bool passed_abandoned;
+    bool takes_abandoned; /* the live line has nothing left */
     wp_inventory folder;
     wp_io io;         /* for the mirror */
     candidate last;   /* on rank 0; only those after it remain */
@@ -224,6 +228,9 @@ static wp_status try_checkpoint(search *job, const char *folder, wp_error *error
     status = status == WP_OK
                  ? recall_poisons(&opened->manifest.summary.about, &parent.poisons, error)
                  : status;
+    status = status == WP_OK
+                 ? wp_abandoned_add(&parent.abandoned, &opened->manifest.summary.about, error)
+                 : status;
     if (status == WP_OK && job->live) {
         status = wp_checkpoint_verify_files(opened, (size_t)group->rank, (size_t)group->world_size,
                                             &run->config.io, error);
@@ -248,13 +255,36 @@ done:
     return status;
 }
 
+/* Whether to try an item. What its line has abandoned is passed over after it. */
+static wp_status weigh_line(search *job, wp_inventory_item *item, bool *fits, wp_error *error) {
+    bool abandoned = wp_abandoned_has(&job->abandoned, item->entry->commit);
+    job->passed_abandoned |= abandoned;
+    *fits = job->step || abandoned == job->takes_abandoned;
+    if (!*fits || job->step || job->takes_abandoned) {
+        return WP_OK;
+    }
+    *fits = !job->before || item->entry->step < *job->before;
+    WP_TRY(wp_item_describe(item, error));
+    return wp_abandoned_add(&job->abandoned, &item->found.summary.about, error);
+}
+
 /* Leaves in `last` the next checkpoint to try, which is then in the folder. */
 static wp_status choose_next(search *job, wp_error *error) {
     WP_TRY(job->last.commit > WP_MAX_COMMIT ? check_one_run(job->run, error) : WP_OK);
     for (bool in_folder = false; !in_folder;) {
         wp_inventory_item *item = NULL;
+        bool fits = false;
         WP_TRY(find_next(job, &item, error));
-        WP_TRY(item && job->after_rollback ? wp_item_describe(item, error) : WP_OK);
+        if (!item && job->passed_abandoned && !job->takes_abandoned && !job->before &&
+            !job->after_rollback) {
+            job->takes_abandoned = true;
+            job->last = (candidate){.commit = WP_MAX_COMMIT + 1};
+            continue;
+        }
+        WP_TRY(item ? weigh_line(job, item, &fits, error) : WP_OK);
+        if (item && !fits) {
+            continue;
+        }
         /* A damaged manifest does not say what it follows, and is passed over as damage. */
         if (!item || (job->after_rollback && item->found.summary.file_count &&
                       !follows_rollback(job->run, &item->found.summary))) {
@@ -265,6 +295,10 @@ static wp_status choose_next(search *job, wp_error *error) {
         wp_status status =
             in_folder ? WP_OK : wp_mirror_fetch(job->run->config.mirror, item, &in_folder, error);
         WP_TRY(status == WP_CORRUPT ? add_damage(job, error) : status);
+    }
+    /* The journal cannot be replaced once the run has it open. */
+    if (job->run->config.mirror && !job->live && !job->run->config.options.no_journal) {
+        wp_mirror_fetch_journal(job->run->config.mirror, job->last.commit, &job->io);
     }
     return WP_OK;
 }
@@ -316,11 +350,25 @@ static wp_status search_back(search *job, bool *found, wp_error *error) {
     return WP_OK;
 }
 
-static wp_status go_back(wp_run *run, const int64_t *step, bool live, bool after_rollback,
+/* The line is that of the live state, which an earlier rollback may have changed with no save. */
+static wp_status start_on_line(search *job, wp_error *error) {
+    wp_run *run = job->run;
+    const wp_parent *parent = &run->folder->parent;
+    const wp_checkpoint line = {.abandons = parent->abandoned.items,
+                                .abandon_count = parent->abandoned.count};
+    wp_status status = wp_abandoned_add(&job->abandoned, &line, error);
+    status =
+        status == WP_OK ? wp_abandoned_add_after(&job->abandoned, parent->commit, error) : status;
+    return wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error);
+}
+
+static wp_status go_back(wp_run *run, const wp_rollback *goal, bool live, bool after_rollback,
                          bool *found, wp_error *error) {
+    const int64_t *step = goal->has_step && !goal->before ? &goal->step : NULL;
     search job = {run,
                   live ? WP_CALL_RESTORE : WP_CALL_RESUME,
                   step,
+                  goal->before ? &goal->step : NULL,
                   live,
                   .folder.run = *WP_LOCAL(run->config.directory),
                   .io = {sizeof(wp_io), run->config.io.threads, .context = &job,
@@ -330,7 +378,8 @@ static wp_status go_back(wp_run *run, const int64_t *step, bool live, bool after
                   .after_rollback = after_rollback};
     wp_path unused;
     *found = false;
-    wp_status status = search_back(&job, found, error);
+    wp_status status = goal->before ? start_on_line(&job, error) : WP_OK;
+    status = status == WP_OK ? search_back(&job, found, error) : status;
     const char *damage = wp_buffer_string(&job.damage);
     if (status == WP_CORRUPT && after_rollback) {
         status = WP_OK;
@@ -352,20 +401,22 @@ static wp_status go_back(wp_run *run, const int64_t *step, bool live, bool after
             wp_inbox_post(&run->inbox, WP_DAMAGE, "%.6000sResuming from step %" PRId64 " instead.",
                           damage, run->step);
         }
-        wp_inbox_post(&run->inbox, WP_INFO, "Resumed from step %" PRId64 " (%s).", run->step,
+        wp_inbox_post(&run->inbox, WP_NOTICE, "%s step %" PRId64 " (%s).",
+                      live ? "Rolled back to" : "Resumed from", run->step,
                       run->folder->parent.files.folder);
+        wp_run_remark_on_nan(run);
     }
     if (status != WP_OK && job.overwrote) {
         wp_error_append(error, WP_OVERWRITTEN);
     }
     wp_inventory_free(&job.folder);
     wp_buffer_free(&job.damage);
+    wp_abandoned_free(&job.abandoned);
     return status;
 }
 
-wp_status wp_run_go_back(wp_run *run, const int64_t *step, bool live, bool *found,
-                         wp_error *error) {
-    return go_back(run, step, live, false, found, error);
+wp_status wp_run_go_back(wp_run *run, const wp_rollback *rollback, bool *found, wp_error *error) {
+    return go_back(run, rollback, true, false, found, error);
 }
 
 /* Other tools' training checkpoints keep the step under one of these names. */
@@ -422,15 +473,10 @@ wp_status wp_run_restore_at_opening(wp_run *run, wp_error *error) {
         wp_status status = wp_ranks_lead(&run->ranks) ? refuse_checkpoints(run, error) : WP_OK;
         WP_TRY(wp_ranks_agree(&run->ranks, WP_CALL_RESUME, run->step, status, NULL, error));
     } else {
-        const int64_t *step = options->resume == WP_RESUME_STEP ? &options->resume_step : NULL;
-        WP_TRY(step ? go_back(run, NULL, false, true, &found, error) : WP_OK);
-        WP_TRY(found ? WP_OK : wp_run_go_back(run, step, false, &found, error));
+        const wp_rollback goal = {.has_step = options->resume == WP_RESUME_STEP,
+                                  .step = options->resume_step};
+        WP_TRY(goal.has_step ? go_back(run, &(wp_rollback){0}, false, true, &found, error) : WP_OK);
+        WP_TRY(found ? WP_OK : go_back(run, &goal, false, false, &found, error));
     }
-    if (!found && options->start_from) {
-        WP_TRY(start_from(run, options->start_from, error));
-    }
-    if (found && run->config.mirror) {
-        wp_mirror_submit(run->config.mirror, wp_path_name(run->folder->parent.files.folder));
-    }
-    return WP_OK;
+    return !found && options->start_from ? start_from(run, options->start_from, error) : WP_OK;
 }

@@ -4,6 +4,8 @@
 #include "base/error.h"
 #include "run/mirror_wait.h"
 
+#include <inttypes.h>
+
 static wp_status check_usable(const wp_run *run, bool resumed, wp_error *error) {
     if (!run) {
         return WP_FAIL(error, WP_INVALID, "The run is not open.");
@@ -44,7 +46,9 @@ static wp_status begin_training(wp_run *run, wp_call call, wp_error *error) {
     WP_TRY(wp_ranks_agree(&run->ranks, call, run->step, status, &agreement, error));
     run->keeps_best = agreement.leader[0];
     wp_step_metrics_restart(&run->metrics, wp_run_restored(run));
-    wp_schedule_restart(&run->schedule, wp_config_steady_ns(&run->config));
+    run->training.began_ns = wp_config_steady_ns(&run->config);
+    wp_schedule_restart(&run->schedule, run->training.began_ns);
+    wp_deadline_begin_step(&run->deadline, run->training.began_ns);
     return WP_OK;
 }
 
@@ -52,6 +56,10 @@ static wp_status resume(wp_run *run, const void *argument, wp_error *error) {
     (void)argument;
     WP_TRY(wp_run_restore_at_opening(run, error));
     WP_TRY(begin_training(run, WP_CALL_RESUME, error));
+    WP_TRY(wp_recording_begin(run, error));
+    if (wp_run_restored(run) && run->config.mirror) {
+        wp_mirror_submit(run->config.mirror, wp_path_name(run->folder->parent.files.folder));
+    }
     run->training.saved_commit = run->folder->parent.commit;
     run->resumed = true;
     return WP_OK;
@@ -66,8 +74,10 @@ wp_status wp_run_metric(wp_run *run, const char *name, double value, wp_error *e
     return wp_step_metrics_set(&run->metrics, name, value, error);
 }
 
-static wp_status advance(wp_run *run, const void *argument, wp_error *error) {
-    (void)argument;
+static wp_status advance(wp_run *run, const void *given, wp_error *error) {
+    wp_step_record record;
+    WP_TRY(wp_options_copy(&record, sizeof record, given, "wp_step_record", error));
+    WP_TRY(wp_recording_step(run, &record, error));
     return wp_run_end_step(run, error);
 }
 
@@ -75,9 +85,14 @@ wp_status wp_run_advance(wp_run *run, wp_error *error) {
     return enter(run, true, advance, NULL, error);
 }
 
+wp_status wp_run_advance_with(wp_run *run, const wp_step_record *record, wp_error *error) {
+    return enter(run, true, advance, record, error);
+}
+
 static wp_status save(wp_run *run, const void *argument, wp_error *error) {
     wp_save_request request = {WP_CALL_SAVE, "on request", run->config.options.blocking, false};
     (void)argument;
+    wp_recording_metrics_of_save(run);
     WP_TRY(wp_run_collect_save(run, WP_CALL_SAVE, error));
     return wp_run_start_save(run, &request, error);
 }
@@ -110,7 +125,7 @@ static wp_status stop(wp_run *run, const void *argument, wp_error *error) {
     WP_TRY(wp_run_collect_save(run, WP_CALL_SAVE, error));
     bool saved = run->folder->parent.commit && run->folder->parent.step == run->step;
     WP_TRY(run->training.steps_taken && !saved ? wp_run_start_save(run, &request, error) : WP_OK);
-    wp_signals_answer(&run->signals, wp_signal_received());
+    wp_signals_answer(&run->signals, wp_signals_stop_cause());
     return WP_OK;
 }
 
@@ -118,20 +133,38 @@ wp_status wp_run_stop(wp_run *run, wp_error *error) {
     return enter(run, true, stop, NULL, error);
 }
 
-static wp_status restore(wp_run *run, const void *step, wp_error *error) {
+static wp_status go_back(wp_run *run, const wp_rollback *rollback, wp_error *error) {
     bool found = false;
-    WP_TRY(wp_run_collect_save(run, WP_CALL_RESTORE, error));
-    wp_status status = wp_run_go_back(run, step, true, &found, error);
-    if (status == WP_OK && !found) {
-        return WP_FAIL(error, WP_NOT_FOUND, "%s holds no checkpoint to restore.",
-                       run->config.directory);
+    wp_status status = wp_registry_keep(&run->registry, rollback, error);
+    WP_TRY(wp_ranks_agree(&run->ranks, WP_CALL_RESTORE, run->step, status, NULL, error));
+    WP_TRY(wp_run_go_back(run, rollback, &found, error));
+    if (!found && rollback->before) {
+        return WP_FAIL(error, WP_NOT_FOUND,
+                       "%s holds no checkpoint from before step %" PRId64 " on its live line.",
+                       run->config.directory, rollback->step);
     }
-    WP_TRY(status);
+    return found ? WP_OK
+                 : WP_FAIL(error, WP_NOT_FOUND, "%s holds no checkpoint to restore.",
+                           run->config.directory);
+}
+
+static wp_status roll_back(wp_run *run, const void *given, wp_error *error) {
+    wp_rollback rollback;
+    WP_TRY(wp_options_copy(&rollback, sizeof rollback, given, "wp_rollback", error));
+    WP_TRY(wp_run_collect_save(run, WP_CALL_RESTORE, error));
+    WP_TRY(go_back(run, &rollback, error));
+    wp_recording_rollback(run, wp_rollback_words(&rollback).text);
+    run->training.is_mixed = rollback.keep_count > 0;
     return begin_training(run, WP_CALL_RESTORE, error);
 }
 
+wp_status wp_run_roll_back(wp_run *run, const wp_rollback *rollback, wp_error *error) {
+    return enter(run, true, roll_back, rollback, error);
+}
+
 wp_status wp_run_restore(wp_run *run, const int64_t *step, wp_error *error) {
-    return enter(run, true, restore, step, error);
+    const wp_rollback rollback = {sizeof rollback, step != NULL, .step = step ? *step : 0};
+    return wp_run_roll_back(run, &rollback, error);
 }
 
 void wp_run_request_save(wp_run *run) {
@@ -146,10 +179,6 @@ int64_t wp_run_saved_step(const wp_run *run) {
     return run->training.saved_step;
 }
 
-const wp_checkpoint *wp_run_restored(const wp_run *run) {
-    return run->restored.count ? run->restored.items[0] : NULL;
-}
-
 /* The first failure is the one returned. */
 static wp_status shut_down(wp_run *run, bool orderly, wp_status status, wp_error *error) {
     wp_error later;
@@ -161,6 +190,11 @@ static wp_status shut_down(wp_run *run, bool orderly, wp_status status, wp_error
         run->save.job->control.cancelled = true;
     }
     later.status = wp_run_abandon_save(run, &later);
+    if (run->resumed) {
+        wp_recording_end(run, status != WP_OK && status != WP_STOPPED ? error->message
+                              : orderly                               ? ""
+                                        : "It ended with no last save.");
+    }
     if (!interrupted && later.status != WP_CANCELLED) {
         /* If the last save failed, the commit before it is the one to resume from. */
         wp_error upload;

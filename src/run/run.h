@@ -6,6 +6,7 @@
 #include "policy/decision.h"
 #include "ranks/agreement.h"
 #include "run/metrics.h"
+#include "run/recording.h"
 #include "run/registry.h"
 #include "run/save_job.h"
 
@@ -15,7 +16,8 @@ typedef struct wp_save_in_progress {
     wp_job_launched launched;
     uint64_t commit; /* if the ranks have settled it, else 0 */
     int64_t pause_ns;
-    bool ranks_met; /* they have told each other that their parts are done */
+    int64_t step_ns; /* the mean of the steps before it */
+    bool ranks_met;  /* they have told each other that their parts are done */
 } wp_save_in_progress;
 
 /* Where training stands, against what is saved. */
@@ -25,6 +27,8 @@ typedef struct wp_training {
     uint64_t saved_commit; /* the last that was made or resumed from; a rollback leaves it */
     int64_t saved_step;    /* see wp_run_saved_step */
     bool save_again;       /* the last save links to a file that could not be healed */
+    bool is_mixed;         /* a rollback has kept entries, so no checkpoint holds the state */
+    int64_t began_ns;      /* at the last resume or restore */
     bool warned_unchanged;
 } wp_training;
 
@@ -46,6 +50,8 @@ struct wp_run {
     wp_schedule schedule;
     wp_due voted_for; /* the reason behind rank 0's open vote */
     atomic_bool save_requested;
+    wp_deadline deadline;
+    wp_recording recording;
 
     wp_samples samples;
     wp_staging staging;    /* a save in progress has the use of it */
@@ -81,14 +87,21 @@ wp_status wp_run_survey_values(wp_run *run, wp_error *error);
 /* Refuses a state that cannot be saved, and gets the staging area ready for it. */
 wp_status wp_run_prepare(wp_run *run, wp_error *error);
 
+/* ---- Remarks to the user, on rank 0, in remarks.c -------------------------------------------- */
+
+/* If the checkpoint that was restored holds a NaN, says so and where to go back to. */
+void wp_run_remark_on_nan(wp_run *run);
+/* After the first save of a run that keeps everything. */
+void wp_run_remark_on_disk(wp_run *run, uint64_t size_bytes, int64_t step_ns);
+
 /* ---- What follows is collective, and needs an `error` ---------------------------------------- */
 
 /* heal.c. Needs no save in progress. Damage that it cannot heal is no failure. */
 wp_status wp_run_heal(wp_run *run, wp_call call, const char *folder, bool *healed, wp_error *error);
 
-/* resume.c. Restores the newest good checkpoint, or exactly `*step`. `live` state is not
- * overwritten until a checkpoint is verified. `found` is false if the run holds none. */
-wp_status wp_run_go_back(wp_run *run, const int64_t *step, bool live, bool *found, wp_error *error);
+/* resume.c. The live state is not overwritten until a checkpoint is verified. `found` is false if
+ * the run holds none that will do. */
+wp_status wp_run_go_back(wp_run *run, const wp_rollback *rollback, bool *found, wp_error *error);
 /* Restores as the options say. */
 wp_status wp_run_restore_at_opening(wp_run *run, wp_error *error);
 

@@ -24,9 +24,10 @@ typedef enum wp_job_state {
 } wp_job_state;
 
 typedef struct wp_save_result {
-    wp_error error;  /* its status is WP_OK until something fails */
-    bool committed;  /* only rank 0 knows */
-    bool found_rot;  /* in a file that it linked, or was about to */
+    wp_error error; /* its status is WP_OK until something fails */
+    bool committed; /* only rank 0 knows */
+    bool found_rot; /* in a file that it linked, or was about to */
+    int64_t duration_ns;
     wp_parent saved; /* the next save's parent, if this one commits */
 } wp_save_result;
 

@@ -2,6 +2,7 @@
  * its result. */
 #include "base/error.h"
 #include "os/limits.h"
+#include "policy/retention.h"
 #include "run/run.h"
 
 #include <inttypes.h>
@@ -95,14 +96,18 @@ wp_status wp_run_start_save(wp_run *run, const wp_save_request *request, wp_erro
         return status;
     }
     wp_save_in_progress *save = &run->save;
-    *save = (wp_save_in_progress){job, .commit = job->summary.about.commit};
+    *save = (wp_save_in_progress){job, .commit = job->summary.about.commit,
+                                  .step_ns = (began_ns - run->training.began_ns) /
+                                             (int64_t)wp_max(run->training.steps_taken, 1)};
+    wp_recording_save(run, &job->summary, request->reason);
     run->folder = NULL;
-    run->training.save_again = false;
+    run->training.save_again = run->training.is_mixed = false;
     run->training.saved_step = run->step;
     save->launched = wp_job_launch(job, request->blocking, run->training.has_begun);
     int64_t now_ns = wp_config_steady_ns(&run->config);
     save->pause_ns = now_ns - began_ns;
     wp_schedule_restart(&run->schedule, now_ns);
+    wp_deadline_begin_step(&run->deadline, now_ns);
     bool over =
         (save->launched.failed || !save->launched.threaded) && run->ranks.group.world_size == 1;
     return request->blocking || over ? wp_run_collect_save(run, request->call, error) : WP_OK;
@@ -132,6 +137,10 @@ static wp_status join(wp_run *run, wp_error *error) {
     }
     run->folder = job->folder;
     run->save.job = NULL;
+    wp_event event = wp_event_at(WP_EVENT_COLLECTED, &job->summary,
+                                 job->result.error.status ? job->result.error.message : "");
+    event.pause_ns = run->save.pause_ns;
+    wp_journal_event(run->config.journal, &event);
     if (job->result.error.status == WP_OK) {
         return WP_OK;
     }
@@ -214,6 +223,7 @@ wp_status wp_run_collect_save(wp_run *run, wp_call call, wp_error *error) {
                               .highest = any_tensor_changed(&result->saved.files),
                               .sum = result->found_rot};
     status = wp_ranks_agree(&run->ranks, call, run->step, status, &agreement, error);
+    bool is_first = result->committed && !run->folder->parent.commit;
     if (agreement.leader[0]) {
         adopt(run, &result->saved, agreement.highest || status != WP_OK);
     }
@@ -222,6 +232,11 @@ wp_status wp_run_collect_save(wp_run *run, wp_call call, wp_error *error) {
     wp_schedule_charge(&run->schedule,
                        run->save.pause_ns +
                            (counts ? job->progress.processor_ns / wp_cpus_usable() : 0));
+    wp_deadline_note_save(&run->deadline, (int64_t)wp_max(run->save.pause_ns, result->duration_ns));
+    if (is_first && !wp_keep_has_rule(&run->config.keep)) {
+        wp_run_remark_on_disk(run, job->summary.about.size_bytes,
+                              run->save.step_ns > 0 ? run->save.step_ns : 0);
+    }
     wp_job_free(job);
     return status == WP_OK && agreement.sum ? heal_rot(run, call, error) : status;
 }

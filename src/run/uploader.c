@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "checkpoint/copy.h"
 #include "policy/retention.h"
+#include "run/journal_copy.h"
 #include "run/mirror.h"
 #include "s3/http.h"
 
@@ -20,6 +21,8 @@ struct wp_uploader {
     atomic_bool closing;
     atomic_uint_fast64_t done_bytes;
     atomic_uint_fast64_t total_bytes;
+    atomic_int_fast64_t turn_began_ns; /* 0 between turns */
+    atomic_int_fast64_t longest_turn_ns;
 
     /* The thread's own. */
     wp_io io;
@@ -27,6 +30,7 @@ struct wp_uploader {
     wp_inventory remote;
     uint64_t known_commit;
     wp_buffer arrived_seals; /* of all that it saw whole in the bucket */
+    uint64_t journal_bytes;  /* that were sent */
     wp_error last_warning;
     wp_path state_path; /* empty unless other ranks read it */
     uint64_t settled_commit;
@@ -140,6 +144,10 @@ static wp_status upload(wp_uploader *uploader, const char *name, wp_mirrored *re
     WP_TRY(wp_inventory_check_identity(remote, summary->run, uploader->directory, error));
     WP_TRY(check_sole_writer(uploader, error));
     WP_TRY(summary->file_count ? claim(uploader, summary->seal, error) : WP_OK);
+    if (wp_journal_upload(uploader->directory, &remote->run, &uploader->journal_bytes, error) !=
+        WP_OK) {
+        warn_once(uploader, error, "The journal in the mirror may lack steps.");
+    }
     WP_TRY(wp_copy_if_missing(item, remote, result, error));
     if (!result->was_present) {
         wp_inventory_say(remote, WP_INFO, "Mirrored %s to %s (%s sent).", name, remote->run.path,
@@ -230,6 +238,12 @@ static bool may_pass(wp_status status) {
            status == WP_NO_MEMORY;
 }
 
+int64_t wp_uploader_longest_ns(const wp_uploader *uploader) {
+    int64_t began_ns = uploader->turn_began_ns;
+    return (int64_t)wp_max(uploader->longest_turn_ns,
+                           began_ns ? wp_clock_steady_ns() - began_ns : 0);
+}
+
 /* Takes the queued checkpoint. It is called, and returns, with the lock held. */
 static void take_turn(wp_uploader *uploader) {
     wp_name name = uploader->queued;
@@ -239,7 +253,11 @@ static void take_turn(wp_uploader *uploader) {
     pthread_mutex_unlock(&uploader->lock);
 
     wp_error outcome;
+    uploader->turn_began_ns = wp_clock_steady_ns();
     wp_status status = serve(uploader, name.text, &outcome);
+    uploader->longest_turn_ns =
+        status == WP_OK ? wp_uploader_longest_ns(uploader) : uploader->longest_turn_ns;
+    uploader->turn_began_ns = 0;
     if (status != WP_OK) {
         warn_once(uploader, &outcome,
                   may_pass(status) ? "Training goes on, and the upload will be tried again."
@@ -296,6 +314,7 @@ wp_status wp_uploader_start(const wp_inventory *remote, const char *directory, c
     }
     uploader->directory = directory;
     uploader->keep = keep;
+    uploader->journal_bytes = WP_NOTHING_SENT;
     uploader->known_commit = known_commit;
     uploader->local.run = *WP_LOCAL(directory);
     uploader->remote =

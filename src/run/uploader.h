@@ -20,6 +20,7 @@ wp_status wp_uploader_sent(wp_uploader *uploader, const wp_inventory *local,
 
 /* As their namesakes in run/mirror.h. */
 void wp_uploader_publish_state(wp_uploader *uploader);
+int64_t wp_uploader_longest_ns(const wp_uploader *uploader);
 bool wp_uploader_holds(wp_uploader *uploader, const char *name);
 wp_status wp_uploader_wait(wp_uploader *uploader, const wp_io *io, wp_error *error);
 void wp_uploader_close(wp_uploader *uploader);

@@ -139,6 +139,16 @@ static wp_status replace(const wp_store_folder *folder, const char *name, wp_com
     return status;
 }
 
+static wp_status put_small(const wp_store_folder *run, const char *name, const wp_buffer *content,
+                           wp_error *error) {
+    return wp_s3_put(client_of(run), name, content, false, run->progress, error);
+}
+
+static wp_status get_small(const wp_store_folder *run, const char *name, wp_buffer *out,
+                           wp_error *error) {
+    return wp_s3_get(client_of(run), name, run->progress, out, error);
+}
+
 static wp_status delete_data(void *context, size_t index, void *scratch, wp_error *error) {
     (void)scratch;
     const wp_store_folder *folder = context;
@@ -274,6 +284,8 @@ wp_status wp_bucket_open(const char *url, wp_say_fn say, void *context, wp_store
                         .load = load,
                         .read = read_range,
                         .replace = replace,
+                        .put_small = put_small,
+                        .get_small = get_small,
                         .put = put,
                         .commit = commit,
                         .remove = remove_folder,

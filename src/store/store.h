@@ -61,6 +61,13 @@ struct wp_store {
     wp_status (*replace)(const wp_store_folder *folder, const char *name, wp_compose_fn compose,
                          const void *context, wp_error *error);
 
+    /* Small files of the run itself, which no listing shows. NULL where the run's own folder is
+     * the only one. A missing file gives WP_NOT_FOUND. */
+    wp_status (*put_small)(const wp_store_folder *run, const char *name, const wp_buffer *content,
+                           wp_error *error);
+    wp_status (*get_small)(const wp_store_folder *run, const char *name, wp_buffer *out,
+                           wp_error *error);
+
     /* Begins the checkpoint `to` with its data files, and counts them as progress. `moved_bytes`
      * leaves out what the store copied from `earlier` by itself. Once it has set `draft`, even if
      * it then fails, that is to be committed or discarded. */

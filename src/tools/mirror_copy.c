@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "checkpoint/catalog.h"
 #include "checkpoint/copy.h"
+#include "run/journal_copy.h"
 
 #include <inttypes.h>
 
@@ -148,6 +149,11 @@ static wp_status push(copying *job, const char *url, wp_error *error) {
     WP_TRY(wp_copy_notes(job->local.items, job->local.count, remote, error));
     const wp_inventory_item *newest = wp_inventory_newest(remote);
     wp_status status = newest ? wp_inventory_sweep(remote, newest->entry->commit, &problem) : WP_OK;
+    /* A mirror that is ahead has the longer journal. */
+    if (newest && job->local.entries.last_commit >= newest->entry->commit) {
+        WP_TRY(wp_journal_upload(job->directory.text, &remote->run, &(uint64_t){WP_NOTHING_SENT},
+                                 error));
+    }
     if (status != WP_OK && status != WP_CANCELLED) {
         wp_inventory_say(remote, WP_WARNING, "%s", problem.message);
     }
@@ -182,7 +188,11 @@ static wp_status pull(copying *job, wp_error *error) {
     WP_TRY(wp_inventory_refresh(&job->remote, error));
     /* A mistyped URL should leave no empty run behind. */
     WP_TRY(wp_inventory_newest(&job->remote) ? take_target(job, error) : WP_OK);
-    return copy_chosen(job, &job->remote, &job->local, error);
+    WP_TRY(copy_chosen(job, &job->remote, &job->local, error));
+    const wp_inventory_item *newest = wp_inventory_newest(&job->local);
+    return newest ? wp_journal_download(&job->remote.run, job->directory.text,
+                                        newest->entry->commit, error)
+                  : WP_OK;
 }
 
 wp_status wp_mirror_pull(const char *url, const char *directory, const wp_mirror_options *options,

@@ -96,6 +96,34 @@ static void check_restored(bool succeeded) {
     assert_int_equal(job_resumed_step(), 2);
 }
 
+/* The journal holds a step that the resume repeats. */
+static void prepare_journal(void) {
+    job.options.no_journal = false;
+    job.options.blocking = true;
+    job_train_to(1);
+    job.options.every_steps = 5;
+    assert_ok(job_open());
+    assert_ok(job_step());
+    assert_ok(job_abandon());
+}
+
+static void check_journal(bool succeeded) {
+    wp_history *history = NULL;
+    assert_ok(wp_history_open("run", &history, &test_error));
+    wp_history_free(history);
+    check_saved(succeeded);
+}
+
+static wp_status roll_back_from_outside(void) {
+    wp_rollback rollback = {sizeof rollback, true, 1, .keep = &(const char *){"adam"}, 1};
+    return wp_roll_back("run", &rollback, &job.io, &(wp_answer){0}, &test_error);
+}
+
+static void check_rolled_back(bool succeeded) {
+    assert_ok(job_verify_all());
+    assert_string_equal(job_steps(), succeeded ? "1 2 3 1" : "1 2 3");
+}
+
 static bool pin_acknowledged;
 
 static wp_status pin_and_prune(void) {
@@ -195,6 +223,8 @@ static const work works[] = {
     {"blocking save with a link", prepare_linked, resume_and_save, check_saved},
     {"heal and spare", prepare_rotted, heal_and_save, check_healed},
     {"fall-back and rollback", prepare_damaged, fall_back_and_roll_back, check_restored},
+    {"resume with a journal", prepare_journal, resume_and_save, check_journal},
+    {"rollback from outside", prepare_three_steps, roll_back_from_outside, check_rolled_back},
     {"pin and prune", prepare_three_steps, pin_and_prune, check_pruned},
     {"one-shot save", prepare_saved, save_over, check_saved_over},
     {"convert to safetensors", prepare_to_safetensors, convert_over, check_converted},
@@ -285,11 +315,22 @@ static void check_error(wp_status status) {
     }
 }
 
+static int copy_file(const char *from, const char *to) {
+    char bytes[4096];
+    FILE *in = fopen(from, "rb");
+    FILE *out = fopen(to, "wb");
+    assert_true(in && out);
+    (void)fwrite(bytes, 1, fread(bytes, 1, sizeof bytes, in), out);
+    return fclose(in) | fclose(out);
+}
+
 /* Committed files never change, so every trial can start from links to the same ones. */
 static int link_into_run(const char *path, const struct stat *facts, int kind) {
     const char *copy = text_of("run%s", path + strlen("prepared"));
     (void)facts;
-    return kind == FTW_D ? mkdir(copy, 0777) : link(path, copy);
+    return kind == FTW_D             ? mkdir(copy, 0777)
+           : strstr(path, "journal") ? copy_file(path, copy)
+                                     : link(path, copy);
 }
 
 static void try_one(void) {
@@ -324,6 +365,7 @@ static void strike_each_in_turn(fault one) {
     for (size_t i = 0; i < sizeof works / sizeof *works; i++) {
         current_work = &works[i];
         job_reset();
+        job.options.no_journal = true;
         remove_tree("run");
         remove_tree("prepared");
         current_work->prepare();

@@ -23,6 +23,7 @@ typedef struct saved {
     double loss;
     bool pinned;
     harm harm;
+    bool unreadable;          /* its manifest, which alone tells what line it is on */
     int64_t healthy[TENSORS]; /* the commit from before that tensor's NaN, or -1 if it has none */
     int64_t resume_step;      /* of the job that saved it, or -1 */
 } saved;
@@ -34,6 +35,8 @@ static wp_random dice;
 static int64_t versions;
 static saved current; /* what the open run last saved or resumed from */
 
+static uint64_t parents[2 * MAX_SAVED]; /* by commit, also of those that are gone */
+static bool only_live;
 static size_t strays;
 
 static size_t roll(size_t sides) {
@@ -46,20 +49,37 @@ static bool is_newly_poisoned(const saved *one) {
     return one->healthy[0] == (int64_t)one->parent || one->healthy[1] == (int64_t)one->parent;
 }
 
+static bool is_abandoned(const saved *one) {
+    const saved *tip = &list[count - 1];
+    while (tip > one && (tip->unreadable || tip->commit == INT32_MAX)) {
+        tip--;
+    }
+    uint64_t commit = tip->commit;
+    while (commit > one->commit) {
+        commit = parents[commit];
+    }
+    return commit != one->commit;
+}
+
 static bool is_replaced(const saved *one) {
     for (const saved *heir = one + 1; heir < list + count; heir++) {
         if (heir->parent == one->commit && heir->step == one->step && heir->harm != KNOWN &&
-            !is_newly_poisoned(heir) && (heir->pinned || !one->pinned)) {
+            is_abandoned(heir) == is_abandoned(one) && !is_newly_poisoned(heir) &&
+            (heir->pinned || !one->pinned)) {
             return true;
         }
     }
     return false;
 }
 
+static bool counts(const saved *one) {
+    return one->harm != KNOWN && !is_replaced(one) && !(only_live && is_abandoned(one));
+}
+
 static const saved *latest_up_to(int64_t commit) {
     const saved *latest = NULL;
     for (const saved *one = list; one < list + count && (int64_t)one->commit <= commit; one++) {
-        latest = one->harm == KNOWN || is_replaced(one) ? latest : one;
+        latest = counts(one) ? one : latest;
     }
     return latest;
 }
@@ -69,7 +89,7 @@ static bool is_last_healthy(const saved *one) {
     return one == latest_up_to(newest->healthy[0]) || one == latest_up_to(newest->healthy[1]);
 }
 
-static bool is_kept(const saved *one) {
+static bool is_chosen(const saved *one) {
     if (one->harm == KNOWN || is_replaced(one)) {
         return one->harm == KNOWN;
     }
@@ -79,7 +99,7 @@ static bool is_kept(const saved *one) {
     size_t newer = 0;
     size_t better = 0;
     for (const saved *other = list; other < list + count; other++) {
-        if (other->harm == KNOWN || is_replaced(other)) {
+        if (!counts(other)) {
             continue;
         }
         newer += other > one && !other->pinned;
@@ -91,6 +111,16 @@ static bool is_kept(const saved *one) {
     bool among_best = job.keep.best_count && isfinite(one->loss) && better < best.count;
     return one->pinned || newer < job.keep.last || among_best || opens_period || last_finite ||
            is_last_healthy(one);
+}
+
+static bool is_kept(const saved *one) {
+    only_live = true;
+    const saved *tip = latest_up_to(INT64_MAX);
+    only_live = tip && !is_abandoned(one);
+    bool kept = is_chosen(one) &&
+                (!tip || only_live || one->step > tip->step || one->pinned || one->harm == KNOWN);
+    only_live = false;
+    return kept;
 }
 
 static void change_harm(harm from, harm to) {
@@ -135,17 +165,19 @@ static saved *latest_of(int64_t step) {
 static void expect_resume(void) {
     const saved *newest = NULL;
     bool requeued = true;
-    for (size_t i = count; i-- > 0 && !newest;) {
-        newest = list[i].harm == WHOLE ? &list[i] : NULL;
-        requeued &= list[i].resume_step == resume_step();
+    for (int abandoned = 0; abandoned < 2; abandoned++) {
+        for (size_t i = count; i-- > 0 && !newest;) {
+            if (is_abandoned(&list[i]) == abandoned) {
+                newest = list[i].harm == WHOLE ? &list[i] : NULL;
+                list[i].harm = list[i].harm == HIDDEN ? SEEN : list[i].harm;
+                requeued &= !abandoned && list[i].resume_step == resume_step();
+            }
+        }
     }
     const saved *target = latest_of(resume_step());
     bool rolls_back = !requeued && target && target->harm == WHOLE && newest == &list[count - 1];
     job.options.resume = requeued || rolls_back ? job.options.resume : WP_RESUME_NEWEST;
     current = rolls_back ? *target : newest ? *newest : (saved){.healthy = {-1, -1}};
-    for (saved *one = list + count; one-- > list && one != newest;) {
-        one->harm = one->harm == HIDDEN ? SEEN : one->harm;
-    }
 }
 
 static saved plan_save(int64_t steps) {
@@ -186,6 +218,7 @@ static bool adopt_if_committed(saved next) {
     if (next.commit <= (count ? list[count - 1].commit : 0)) {
         return false;
     }
+    parents[next.commit] = next.parent;
     current = list[count++] = next;
     return true;
 }
@@ -198,6 +231,7 @@ static void compare(void) {
         assert_int_equal(found->commit, list[i].commit);
         assert_int_equal(found->step, list[i].step);
         assert_int_equal(found->damage != NULL, list[i].harm == KNOWN);
+        assert_int_equal(found->abandoned, is_abandoned(&list[i]));
         if (!found->damage) {
             assert_int_equal(found->poisoned, list[i].healthy[0] >= 0 || list[i].healthy[1] >= 0);
             assert_int_equal(found->pinned, list[i].pinned);
@@ -376,6 +410,7 @@ static void damage(void) {
     }
     if (one->harm == WHOLE && whole > 1) {
         one->harm = roll(3) ? HIDDEN : KNOWN;
+        one->unreadable = one->harm == KNOWN;
         const char *file = one->harm == HIDDEN ? job_data_file(path_of(one), false)
                                                : text_of("%s/manifest.json", path_of(one));
         flip_bits(file, -1 - (off_t)roll(100), 1U << roll(8));

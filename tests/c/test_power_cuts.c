@@ -148,6 +148,7 @@ enum { SCENARIOS = sizeof scenarios / sizeof *scenarios };
 
 static void record(const scenario *one) {
     job_reset();
+    job.options.no_journal = true; /* test_journal.c cuts that */
     remove_tree("live");
     assert_ok(job_save_to("source-1", 1));
     assert_ok(job_save_to("source-2", 2));

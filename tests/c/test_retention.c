@@ -114,7 +114,7 @@ static void a_save_after_a_rollback_is_the_newest(void **state) {
     save(600, 0);
     save(700, 0);
     save(550, 0)->parent_commit = 1;
-    assert_string_equal(prune((wp_keep){.last = 2}), "700 550");
+    assert_string_equal(prune((wp_keep){.last = 2}), "500 700 550");
     assert_string_equal(prune((wp_keep){.last = 1}), "550");
 }
 

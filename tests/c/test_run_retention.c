@@ -122,7 +122,7 @@ static void a_save_after_a_rollback_is_the_newest(void **state) {
     assert_true(job_holds(550));
     assert_int_equal(wp_run_restored(job.run)->parent_commit, 5);
     assert_ok(job_close());
-    assert_string_equal(job_steps(), "600 700 550");
+    assert_string_equal(job_steps(), "500 600 700 550");
 }
 
 static void the_best_stay_while_the_metric_gets_worse(void **state) {

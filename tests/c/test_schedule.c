@@ -89,7 +89,7 @@ static void the_most_urgent_fact_decides(void **state) {
         {{3, true, .now_ns = 50}, WP_SAVE, WP_DUE_BUDGET},
         {{.step = 3, .new_best = true}, WP_SAVE, WP_DUE_BEST},
         {{.step = 3, .voted.action = WP_SAVE}, WP_SAVE, WP_DUE_REQUEST},
-        {{.step = 10, .signal = 15}, WP_STOP, WP_NOT_DUE},
+        {{.step = 10, .stop = 15}, WP_STOP, WP_NOT_DUE},
     };
     wp_schedule schedule;
     assert_ok(wp_schedule_init(&schedule, 10, 100, 0.5, &test_error));
@@ -98,7 +98,7 @@ static void the_most_urgent_fact_decides(void **state) {
         decision = wp_decision_of_vote(wp_decision_vote(decision), decision.due);
         assert_int_equal(decision.action, cases[i].action);
         assert_int_equal(decision.due, cases[i].due);
-        assert_int_equal(decision.signal, cases[i].facts.signal);
+        assert_int_equal(decision.stop, cases[i].facts.stop);
     }
 }
 

@@ -15,7 +15,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 FENCE = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 SLOW_IMPORT = re.compile(
     r"\b(import|from) +(waypost\.)?"
-    r"(tensorflow|jax|flax|optax|keras|lightning|transformers|mxnet|peft|orbax)\b"
+    r"(tensorflow|jax|flax|optax|keras|lightning|transformers|mxnet|peft|orbax|torch.utils.tensorboard)\b"
 )
 
 # A page's Python blocks share the main module, as if a reader had pasted them into one script.

@@ -1,6 +1,7 @@
 """With default settings, the checkpoints that people will want are saved and stay."""
 
 import shutil
+import threading
 
 import numpy as np
 import pytest
@@ -122,12 +123,13 @@ def test_a_score_is_measured_against_those_from_before_the_restart(tmp_path):
     assert [each.step for each in run.checkpoints()] == [15, 20, 22]
 
 
-def test_a_value_that_is_new_at_every_step_is_read_only_at_saves(tmp_path):
+def test_a_value_that_is_new_at_every_step_is_waited_for_only_at_saves(tmp_path):
     reads = []
 
     class OnDevice:
         def item(self):
-            reads.append(run.step)
+            if threading.current_thread() is threading.main_thread():
+                reads.append(run.step)
             return -run.step
 
     state = dict(weights=np.zeros(1))

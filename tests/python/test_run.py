@@ -191,7 +191,7 @@ def test_resume_picks_a_step_or_insists_on_a_fresh_start(tmp_path):
         assert (run.step, state["count"]) == (1, 1)
 
 
-def test_metrics_are_read_only_at_a_save_and_may_have_any_name(tmp_path):
+def test_with_no_journal_metrics_are_read_only_at_a_save_and_may_have_any_name(tmp_path):
     class Loss:
         reads = 0
 
@@ -200,7 +200,7 @@ def test_metrics_are_read_only_at_a_save_and_may_have_any_name(tmp_path):
             return 0.5
 
     state = new_state()
-    with waypost.Run(tmp_path, state, every_steps=5) as run:
+    with waypost.Run(tmp_path, state, every_steps=5, journal=False) as run:
         take_steps(run, state, 5, loss=Loss(), self=1, metrics=2)
         assert Loss.reads == 1
         run.save({"val/loss": 3}, step=4)
@@ -277,7 +277,7 @@ def test_a_save_after_a_rollback_is_the_newest(tmp_path):
         take_steps(run, state, 700)
         run.restore(500)
         take_steps(run, state, 50)
-    assert [c.step for c in make_run(tmp_path, 0, keep_last=1)] == [600, 700, 550]
+    assert [c.step for c in make_run(tmp_path, 0, keep_last=1)] == [500, 600, 700, 550]
     assert waypost.load(tmp_path)["count"] == 550
 
 

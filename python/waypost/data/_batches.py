@@ -41,6 +41,7 @@ class Batches:
     def __init__(self, cursor: "Cursor") -> None:
         self._cursor = cursor
         self._began = self._ended = self._is_held = self._is_cycled = False
+        self._skips_past_end = 0
         self._failure: tuple[Place, Place | None] | None = None
         self._zipped_with: weakref.WeakSet[Batches] = weakref.WeakSet()
         _new.add(self)
@@ -68,7 +69,7 @@ class Batches:
             raise StopIteration
         start = cursor._place
         try:
-            batch = cursor._take()
+            batch = cursor._take() if cursor._loop.skips_past_end == self._skips_past_end else END
         except Exception:
             self._failure = cursor._place, cursor._source.attempted
             raise
@@ -79,12 +80,14 @@ class Batches:
         self._end()
         for other in list(self._zipped_with):
             if other._cursor is not cursor and not other._is_held:
-                other._cursor.set_epoch(other._cursor.epoch + 1)
+                other._cursor._go_to(other._cursor._place.epoch + 1)
                 other._end()
         raise StopIteration
 
     def _begin(self) -> None:
         cursor, self._began = self._cursor, True
+        cursor._loop.begin_pass(cursor._place.epoch)
+        self._skips_past_end = cursor._loop.skips_past_end
         must_be_exact = cursor._is_listed and not cursor._source.plan.inexact
         if self in _new and (len(_new) > 1 or (must_be_exact and not cursor.batches_taken)):
             _find_holders()

@@ -1,6 +1,7 @@
 """The position of a loader in its data: what the NumPy and the torch loader share."""
 
 import copy
+import gc
 import itertools
 import operator
 import traceback
@@ -14,6 +15,7 @@ from .. import _native
 from .._errors import MismatchError, UsageError
 from ._batches import Batches
 from ._changes import checksum
+from ._epochs import EpochLoop
 from ._seeding import OTHER_LOADER, seeds_for
 from ._source import END, Place, Source, refuse_change
 
@@ -22,6 +24,10 @@ _HISTORY = 16
 
 # The loaders that have a default seed and have not been used, each with where that came from.
 _unused: "weakref.WeakKeyDictionary[Cursor, Any]" = weakref.WeakKeyDictionary()
+
+
+def _unused_seeds(generator: Any) -> set[int]:
+    return {each.seed for each, of in list(_unused.items()) if of is generator}
 
 
 def whole_number(name: str, value: Any, least: int | None = None) -> int:
@@ -60,13 +66,15 @@ class Cursor(ABC):
 
     def _begin(self, source: Source[Any], seed: int | None, generator: Any = None) -> None:
         """With no ``seed``, the plan has the default one, which follows ``generator``."""
-        self._source = source
+        self._source, self._loop = source, EpochLoop()
         self._seed_is_given = self._seed_is_fixed = seed is not None
         if seed is not None:
             source.plan.seed = whole_number("seed", seed) % 2**64
         elif source.plan.world_size == 1:
             # Loaders that are made one after the other find the generator in the same state.
-            self._avoid_seeds({each.seed for each, of in list(_unused.items()) if of is generator})
+            if source.plan.seed in _unused_seeds(generator):
+                gc.collect()  # the order must not depend on when a dropped loader is found
+                self._avoid_seeds(_unused_seeds(generator))
             _unused[self] = generator
         self._move(source.start(0))
         self._restart_count()
@@ -112,6 +120,7 @@ class Cursor(ABC):
     @property
     def epoch(self) -> int:
         """The epoch in progress, from 0. It moves on when an iterator ends."""
+        self._loop.note_question()
         return self._place.epoch
 
     @property
@@ -134,13 +143,32 @@ class Cursor(ABC):
     def set_epoch(self, epoch: int) -> None:
         """Moves to the start of another epoch. Does nothing for the current one."""
         epoch = whole_number("epoch", epoch, 0)
-        if epoch == self.epoch + 1 and self.batch_index:
-            self._move(self._source.leave(self._place))
-        elif epoch != self.epoch:
-            self._move(self._source.start(epoch))
+        if epoch != self._place.epoch:
+            self._loop.check(self._place.epoch)
+            self._go_to(epoch)
+        self._loop.note_question()
+
+    def _go_to(self, epoch: int) -> None:
+        is_next = epoch == self._place.epoch + 1 and self.batch_index
+        self._move(self._source.leave(self._place) if is_next else self._source.start(epoch))
+        self._loop.is_unfinished = False
+
+    def epochs(self, n: int) -> Iterator[int]:
+        """The epochs from the one in progress up to ``n``, following a resume and a rollback."""
+        return self._epochs(whole_number("The number of epochs", n, 0))
+
+    def _epochs(self, end: int) -> Iterator[int]:
+        while self.epoch < end:
+            self._loop.is_unfinished = True
+            yield self.epoch
+            if self._loop.is_unfinished:
+                self._go_to(self.epoch + 1)
 
     def skip(self, batches: int) -> None:
-        """Moves on by some batches, into later epochs if need be. Only a stream loads them."""
+        """Moves on by some batches, into later epochs if need be. Only a stream loads them.
+
+        A loop over the loader goes on from there, or ends if its epoch has.
+        """
         left = whole_number("batches", batches, 0)
         while left:
             self._update_plan()
@@ -151,7 +179,8 @@ class Cursor(ABC):
             if left:
                 if not self.batch_index:
                     raise UsageError("There is no batch to skip: the loader is empty.")
-                self.set_epoch(self.epoch + 1)
+                self._go_to(self._place.epoch + 1)
+                self._loop.skips_past_end += 1
 
     def cycle(self) -> Iterator[Any]:
         """The batches from the current position on, epoch after epoch, for ever."""
@@ -211,6 +240,7 @@ class Cursor(ABC):
         _unused.pop(self, None)
         self._move(place)
         self._restart_count()
+        self._loop.is_unfinished = False
 
     def __len__(self) -> int:
         """The batches that this rank gets in a whole epoch."""
@@ -262,6 +292,7 @@ class Cursor(ABC):
         if not self._ahead:
             self._load()
         batch, self._place = self._ahead.popleft()
+        self._loop.note_take(was_batch=batch is not END)
         if batch is not END:
             self._taken += 1
             self._history.append(self._place)

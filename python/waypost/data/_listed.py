@@ -42,9 +42,10 @@ def _loaders_in(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
             yield from _loaders_in(item, f"{path}/{key}", depth - 1)
 
 
-def enlist(entries: Mapping[Any, Any], inexact: Inexact) -> None:
+def enlist(entries: Mapping[Any, Any], inexact: Inexact) -> dict[str, Cursor]:
     """Before a run resumes or trains. Refuses a loader that could not be exact."""
     seeds: set[int] = set()
+    cursors: dict[str, Cursor] = {}
     listed = [pair for name in entries for pair in _loaders_in(entries[name], f"{name}", _DEPTH)]
     for path, loader in {id(pair[1]): pair for pair in listed}.values():
         cursor = _foreign().take_over(loader) if _foreign() else loader
@@ -52,6 +53,8 @@ def enlist(entries: Mapping[Any, Any], inexact: Inexact) -> None:
         doubt = cursor._enlist(seeds, inexact=inexact.covers(path)) if is_ours else cursor
         if doubt and not inexact.covers(path):
             raise UsageError(f"{path} cannot resume exactly: {doubt}, or pass inexact={[path]}.")
+        cursors |= {path: cursor} if is_ours else {}
+    return cursors
 
 
 def _encode(loader: Any, walk: Encoder) -> Node:

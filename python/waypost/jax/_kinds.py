@@ -1,10 +1,11 @@
 """JAX's kinds of state."""
 
 from collections import OrderedDict, defaultdict
+from typing import Any
 
 import jax
 
-from .._kinds import Framework, Kind, Role
+from .._kinds import Framework, Kind, Reading, Role
 from . import _arrays, _trees
 
 _PYTHON_CONTAINERS = (dict, list, tuple, OrderedDict, defaultdict, type(None))
@@ -30,4 +31,16 @@ def kind_of(cls: type) -> Kind | None:
     return Kind(_trees.encode, _trees.restore, Role.DATA) if _is_registered(cls) else None
 
 
-FRAMEWORK = Framework(kind_of, {"jax": _arrays.build, "jax.key": _arrays.build})
+def _take_scalar(value: Any) -> float | Reading:
+    def read() -> float:
+        return float(value.item())
+
+    on_host = all(device.platform == "cpu" for device in value.devices())
+    return read() if on_host and value.is_ready() else read
+
+
+FRAMEWORK = Framework(
+    kind_of,
+    {"jax": _arrays.build, "jax.key": _arrays.build},
+    scalar_reader=lambda cls: _take_scalar if issubclass(cls, jax.Array) else None,
+)

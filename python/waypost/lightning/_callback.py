@@ -1,6 +1,6 @@
 """``WaypostCheckpoint``."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -61,6 +61,12 @@ class WaypostCheckpoint(*classes("callbacks", "Checkpoint")):  # type: ignore[mi
         if self._fit:
             self.run = self._fit.open(self.directory)
             self._fit.take_over()
+
+    def on_train_batch_end(
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if self._fit:
+            self._fit.loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         for loader in _own_loaders(trainer, trainer.val_dataloaders):

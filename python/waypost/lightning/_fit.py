@@ -47,6 +47,7 @@ class Fit:
         # The trainer's step when the run last counted one.
         self.counted = 0
         self.metrics: dict[str, Any] = {}
+        self.loss: Any = None
         # The settings of optimizers that the hooks for the start of training change.
         self.set_at_start: set[str] = set()
         # What is still to be put back once Lightning has reached the place of the save.
@@ -244,7 +245,7 @@ class Fit:
         ranked = any(rule.metric in new for rule in self.options["keep_best"])
         due = self.save_due or (self.scored and ranked)
         self.scored = self.save_due = False
-        self.driver.settle(new, stepped=True, must_save=due)
+        self.driver.settle(new, stepped=True, must_save=due, loss=self.loss)
 
     def _begin_epoch(self, method: Method) -> None:
         if self.resuming:

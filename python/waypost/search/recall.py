@@ -400,6 +400,7 @@ class Recall:
             more = f" and {len(told) - _SHOWN_EDITS} more" * (len(told) > _SHOWN_EDITS)
             shown = ", ".join(told[:_SHOWN_EDITS])
             logger.warning("The script has changed %s%s. Training goes on with that.", shown, more)
+            self.stock.changes.append(f"The script has changed {shown}{more}.")
 
 
 def _put(

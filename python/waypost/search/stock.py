@@ -201,6 +201,8 @@ class Stock:
         self.digests: dict[Any, dict[bytes, tuple[str, str]]] = {}
         """For each entry, three bytes for all the numbers of one name, that name, and a text."""
         self.late: list[tuple[Searched, Place, Keys]] = []
+        self.changes: list[str] = []
+        """What the script has changed on purpose since the checkpoint, until the run takes it."""
         self._known: dict[int, object] = {}
         self._fixed: dict[int, Place] = {}
         self._waiting: list[tuple[Owner, Any]] = []

@@ -17,6 +17,7 @@ from . import (
     _attributes,
     _gradients,
     _internals,
+    _journal,
     _modules,
     _optimizers,
     _overlap,
@@ -166,4 +167,8 @@ FRAMEWORK = Framework(
     settle_edits=_schedules.settle_edits,
     pin=_tensors.pin,
     install_fence=_overlap.install_fence,
+    scalar_reader=_journal.scalar_reader,
+    global_probes=_journal.GLOBAL_PROBES,
+    probes_of=_journal.probes_of,
+    uses_accelerator=torch.cuda.is_initialized,
 )

@@ -100,6 +100,7 @@ def _hooks(trainer: Any, training: "Training") -> Iterator[str]:
             get_train_dataloader=training.get_train_dataloader,
             set_initial_training_values=training.set_initial_training_values,
             get_batch_samples=training.get_batch_samples,
+            training_step=training.saves.training_step,
             _maybe_log_save_evaluate=training.log_save_evaluate,
             _evaluate=training.evaluate,
             _save_checkpoint=training.saves.save_checkpoint,

@@ -24,6 +24,8 @@ class Saves:
         self.metrics: dict[str, Any] = {}
         self.metrics_to_keep: list[str] = []
         self.due = False
+        self.loss: Any = None
+        """Of the step in progress, summed over its batches."""
         self._on_save = trainer.callback_handler.on_save
 
     @property
@@ -40,6 +42,11 @@ class Saves:
         control.should_save = False
         return control
 
+    def training_step(self, base: Callable[..., Any], *args: Any, **named: Any) -> Any:
+        loss = base(*args, **named)
+        self.loss = loss.detach() + (0 if self.loss is None else self.loss)
+        return loss
+
     def note(self, logs: Mapping[str, Any]) -> None:
         self.metrics |= {name: value for name, value in logs.items() if isinstance(value, Real)}
 
@@ -49,8 +56,9 @@ class Saves:
         # By itself, a run overlooks a score that comes at every step, or after the step.
         is_best = self.best and metrics.get(self.best.metric) == self.trainer.state.best_metric
         scored = (is_best or not stepped) and not metrics.keys().isdisjoint(self.metrics_to_keep)
-        saved = self.driver.settle(metrics, stepped=stepped, must_save=self.due or last or scored)
-        self.metrics, self.due = {}, False
+        must_save = self.due or last or scored
+        saved = self.driver.settle(metrics, stepped=stepped, must_save=must_save, loss=self.loss)
+        self.metrics, self.due, self.loss = {}, False, None
         if saved:
             self._tell_callbacks()
 

@@ -226,8 +226,9 @@ static size_t count_in_run(const char *pattern) {
 size_t job_litter(void) {
     size_t all = count_in_run("*") + count_in_run(".[!.]*") + count_in_run("[!.]*/*") +
                  count_in_run("[!.]*/.[!.]*");
-    return all - count_in_run(".*lock") - 2 * count_in_run("[0-9]*/manifest.json") -
-           count_in_run("[0-9]*/data-*.safetensors") - count_in_run("[0-9]*/notes.json");
+    return all - count_in_run(".*lock") - count_in_run(".*journal") -
+           2 * count_in_run("[0-9]*/manifest.json") - count_in_run("[0-9]*/data-*.safetensors") -
+           count_in_run("[0-9]*/notes.json");
 }
 
 /* ---- One-shot checkpoints -------------------------------------------------------------------- */

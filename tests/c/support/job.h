@@ -77,7 +77,7 @@ const char *job_data_file(const char *checkpoint, bool frozen);
 /* Reads every byte of one checkpoint, or of all in the run. */
 wp_status job_verify(const char *path);
 wp_status job_verify_all(void);
-/* What the run holds besides its checkpoints and its lock. */
+/* What the run holds besides its checkpoints, its lock and its journal. */
 size_t job_litter(void);
 
 /* The same state as one checkpoint outside a run, and the version that one holds whole, or -1. */

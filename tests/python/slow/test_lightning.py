@@ -330,3 +330,9 @@ def test_the_example_trains_and_resumes(jobs, tmp_path):
 
     short = last_line("resumed", "1")
     assert last_line("resumed", "2") == last_line("straight", "2") != short
+
+
+@pytest.mark.parametrize("options", [{}, {"data": "plain", "accumulate_grad_batches": 2}, DDP])
+def test_the_repeated_steps_prove_the_resume(jobs, tmp_path, options):
+    resume = jobs.resume_after_a_late_kill(tmp_path, "run", **options)
+    assert resume["verdict"] == "exact", resume

@@ -338,3 +338,11 @@ def test_the_example_fine_tunes_the_whole_pretrained_model(jobs, tmp_path):
     jobs.run(tmp_path, script=[str(EXAMPLE), "tuned", "--steps", "2"])
     assert steps_saved(tmp_path / "tuned") == [2]
     assert (tmp_path / "tuned" / "adapter_model.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    "options", [{"eval_strategy": "steps", "eval_steps": 3}, {"gradient_accumulation_steps": 2}]
+)
+def test_the_repeated_steps_prove_the_resume(jobs, tmp_path, options):
+    resume = jobs.resume_after_a_late_kill(tmp_path, "waypost", **options)
+    assert resume["verdict"] == "exact", resume

@@ -17,6 +17,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import waypost
+from command_support import report
+
 
 @dataclass
 class Outcome:
@@ -67,6 +70,15 @@ class Jobs:
         for step in steps:
             work += self.killed(folder / "job", step, **options).work[:-1]
         return work + self.run(folder / "job", **options).work
+
+    def resume_after_a_late_kill(self, folder, run_folder, **options):
+        """The resume's event in the log, where the job repeats steps 5 to 7."""
+        options["run"] = {"every_steps": 4}
+        self.killed(folder, 7, **options)
+        self.run(folder, **options)
+        assert all("loss" in row for row in waypost.history(folder / run_folder))
+        events = report("log", folder / run_folder)["events"]
+        return next(each for each in events if each["event"] == "resume")
 
 
 @contextmanager

@@ -362,3 +362,18 @@ def test_the_example_runs_and_then_has_nothing_left_to_do(folder):
     assert finished[-1].metrics["val_loss"] < 0.2
     run_example("keras_regression.py", folder)
     assert waypost.checkpoints(folder) == finished
+
+
+def test_the_repeated_steps_prove_the_resume(folder):
+    class LateCrash(keras.callbacks.Callback):
+        def on_train_batch_begin(self, batch, logs=None):
+            if crashes and saver.run.step == 7:
+                raise KeyboardInterrupt
+
+    for crashes in (True, False):
+        model = plain_model()
+        saver = Callback(folder, model, every_steps=5)
+        with pytest.raises(KeyboardInterrupt) if crashes else contextlib.nullcontext():
+            fit_rows(model, LateCrash(), saver, epochs=3)
+    assert saver.run.proof.verdict == "exact"
+    assert [row["step"] for row in waypost.history(folder) if "loss" in row] == list(range(1, 13))

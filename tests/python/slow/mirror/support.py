@@ -28,7 +28,8 @@ class Bucket:
     def names(self):
         pages = self.s3.get_paginator("list_objects_v2").paginate(Bucket=self.name)
         keys = [item["Key"] for page in pages for item in page.get("Contents", [])]
-        return [key.removeprefix(self.prefix) for key in keys if key.startswith(self.prefix)]
+        names = [key.removeprefix(self.prefix) for key in keys if key.startswith(self.prefix)]
+        return [name for name in names if not name.startswith(".waypost.journal-")]
 
     def steps(self):
         whole = [key.split("/")[0] for key in self.names() if key.endswith("/manifest.json")]

@@ -410,3 +410,19 @@ def test_ctrl_c_gets_through_while_a_download_hangs(bucket, proxy, monkeypatch):
             script.kill()
     assert reached
     assert not list(Path("run").glob("0*"))
+
+
+def test_the_journal_follows_the_run_to_a_new_machine(bucket):
+    def job(folder, last):
+        state = {"weights": np.zeros(1)}
+        with waypost.Run(folder, state, every_steps=30_000, mirror=bucket.url) as run:
+            while run.step < last:
+                state["weights"] += 1
+                run.advance(loss=1 / (run.step + 1))
+        return run.id
+
+    assert job("first", 70_000) == job("second", 70_005) == job("first", 70_010)
+    assert Path("first/.waypost.journal").stat().st_size > MIB
+    command("pull", bucket.url, "pulled")
+    expected = [{"step": step, "loss": 1 / step} for step in range(1, 70_011)]
+    assert waypost.history("first") == waypost.history("pulled") == expected

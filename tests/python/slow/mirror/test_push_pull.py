@@ -58,7 +58,7 @@ def test_the_manifest_is_written_last(bucket, proxy):
     command("pin", "run")
     command("push", "run", bucket.url)
     written = [Path(request.path).name for request in proxy.requests if request.method == "PUT"]
-    assert written[-2:] == ["notes.json", "manifest.json"]
+    assert written[-3:] == ["notes.json", "manifest.json", ".waypost.journal-000000"]
 
 
 def test_only_what_is_missing_is_copied(bucket, proxy):

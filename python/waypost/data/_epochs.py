@@ -1,0 +1,55 @@
+"""The script's loop over epochs, as far as a loader can see it."""
+
+from .._errors import UsageError
+from .._log import logger
+
+_ADVICE = "Write the loop as `for epoch in loader.epochs(n)`, which follows a rollback."
+
+
+class EpochLoop:
+    """A pass is one ``for`` over the loader. A rollback moves the loader, but not a ``range``
+    around it. Such a loop goes on to its next pass without asking where the loader is."""
+
+    def __init__(self) -> None:
+        self.is_unfinished = False
+        """Whether the last thing that happened was a batch, as after a ``break``."""
+        self.skips_past_end = 0
+        self._next_epoch = 0  # which a loop that counts for itself takes to come next
+        self._asked = self._goes_by_epochs = self._rolled_back = self._ran_out = False
+
+    def note_question(self) -> None:
+        self._asked = True
+
+    def note_take(self, *, was_batch: bool) -> None:
+        self.is_unfinished, self._ran_out, self._asked = was_batch, not was_batch, False
+
+    def note_rollback(self, epoch: int) -> None:
+        self._rolled_back = True
+        self.is_unfinished = self._asked = self._ran_out = False
+        if epoch + 1 < self._next_epoch and not self._goes_by_epochs:
+            logger.warning(
+                "The rollback takes the data back to epoch %d. A loop that counts epochs by itself "
+                "now ends early. %s",
+                epoch,
+                _ADVICE,
+            )
+
+    def begin_pass(self, epoch: int) -> None:
+        self.check(epoch)
+        self._goes_by_epochs |= self._asked
+        self._next_epoch = epoch + 1
+
+    def check(self, epoch: int) -> None:
+        """Call it as the script's loop moves on."""
+        rolled_back, self._rolled_back = self._rolled_back, False
+        if rolled_back and self._goes_by_epochs and not self._asked and epoch < self._next_epoch:
+            raise UsageError(
+                f"A rollback took the data back, and it is now in epoch {epoch}, but the loop has "
+                f"counted on to epoch {self._next_epoch} and would end early. {_ADVICE} Then start "
+                "the job again."
+            )
+
+    def check_at_close(self, epoch: int) -> None:
+        """A rollback with no pass after it may be to the best weights, once training is over."""
+        if self._ran_out:
+            self.check(epoch)
