@@ -92,8 +92,12 @@ class Framework(NamedTuple):
     capture_globals: Callable[[], dict[str, Node]] = dict
     """The states of its global generators, under names that no other framework uses."""
     restore_globals: Callable[[dict[str, Node]], None] = _nothing
+    unsaved_globals: Callable[[], dict[str, str]] = dict
+    """Why it cannot capture others that training has used, by the names that ``inexact`` takes."""
     watch_steps: Callable[[], None] = _nothing
-    """Called as a run opens, to learn from then on which gradients a step has used."""
+    """Called as a run opens, to learn from then on what the steps use, such as gradients."""
+    end_step: Callable[[], None] | None = None
+    """Called as a step is counted, before any save."""
     settle_edits: "Callable[[Recall], None]" = _nothing
     """Works out the settings that both the script and training have changed."""
     pin: Callable[[int, int, bool], None] = _nothing

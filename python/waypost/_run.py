@@ -183,6 +183,8 @@ class Run:
 
     def _advance(self, values: dict[str, Any], recorded: dict[str, Any]) -> None:
         self._state.metrics.values = values
+        for end_step in self._state.step_ends:
+            end_step()
         if self._scores:
             for name, score in self._scores.readable(values):
                 self._engine.metric(name, score)

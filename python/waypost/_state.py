@@ -18,6 +18,7 @@ from ._nodes import Node, Tagged, holds_tensor, untag
 from ._rename import Renames, rename_saved
 from ._restore import Restorer, Turn
 from ._rules import Rename, Steps, select
+from ._variables import refuse_below
 from .data._listed import enlist
 from .search import ATTRIBUTES_KEY
 from .search.encoder import RunEncoder
@@ -97,6 +98,7 @@ class State:
             self.once["rename"] = self.renames.lines
         for framework in frameworks_in_use():
             framework.watch_steps()
+        self.step_ends = [each.end_step for each in frameworks_in_use() if each.end_step]
         with _collector.paused():
             self._loaders = enlist(entries, inexact)
             self.stock = Stock(entries, inexact)
@@ -114,6 +116,9 @@ class State:
             if records := recorder.record(tree):
                 tree[ATTRIBUTES_KEY] = records
             tree[GENERATORS] = capture_globals()
+            for framework in frameworks_in_use():
+                for name, cause in framework.unsaved_globals().items():
+                    refuse_below(name, cause, walk)
         self._refuse(list(recorder.refusals()))
         self.deferring = walk if walk.checks else None
         return Tagged("run", tree, self.once) if self.once else tree

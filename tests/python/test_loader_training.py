@@ -156,3 +156,33 @@ def test_under_a_fork_server_workers_outlast_a_groups_signal_but_not_the_job(pac
         os.killpg(process.pid, signal.SIGTERM)
         # The output ends only when the worker and its server, which inherited it, are gone too.
         assert process.communicate("\n", 120)[0].split() == [worker, "0"]
+
+
+def test_a_validation_loader_with_persistent_workers_leaves_the_draws_exact(tmp_path):
+    def draws(folder, until):
+        torch.manual_seed(0)
+        validation = data.DataLoader(range(2), num_workers=1, persistent_workers=True)
+        with waypost.Run(folder, state := {"w": torch.ones(1), "drawn": []}) as run:
+            while run.step < until:
+                list(validation)
+                state["drawn"].append(torch.rand(()).item())
+                run.advance()
+        return state["drawn"]
+
+    draws(tmp_path / "a", 1)
+    assert draws(tmp_path / "a", 3) == draws(tmp_path / "b", 3)
+
+
+@pytest.mark.parametrize("wrap", [lambda part: part, lambda part: data.ConcatDataset([part])])
+def test_another_split_of_the_same_length_is_refused(tmp_path, wrap):
+    def resume(seed, **options):
+        part, _ = data.random_split(range(20), [16, 4], torch.Generator().manual_seed(seed))
+        state = {"w": torch.ones(1), "data": DataLoader(wrap(part), 4)}
+        with waypost.Run(tmp_path, state, **options) as run:
+            run.advance()
+        return run.step
+
+    assert [resume(0), resume(0)] == [1, 2]
+    with pytest.raises(waypost.MismatchError, match="other rows, as when random_split"):
+        resume(1)
+    assert [resume(1, fresh="data"), resume(2, inexact="data")] == [3, 4]

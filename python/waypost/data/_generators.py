@@ -6,11 +6,12 @@ import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from ._reach import Part
+from ._reach import Part, is_library_code, reach
 
 
 def generators_among(parts: Iterable[Part]) -> list[Part]:
@@ -26,6 +27,18 @@ def generators_among(parts: Iterable[Part]) -> list[Part]:
         and not isinstance(part.value, random.SystemRandom)
         and not any(part.value is generator for generator in shared)
     ]
+
+
+def generators_in_code(objects: Iterable[Any]) -> SimpleNamespace:
+    """Those that the script's classes of these objects draw from through a global or a closure."""
+    classes = [cls for cls in dict.fromkeys(map(type, objects)) if not is_library_code(cls)]
+    found = {
+        id(part.value): (part.path.replace(".", "/"), part.value)
+        for cls in reversed(classes)
+        for part in generators_among(reach(cls, cls.__name__))
+        if isinstance(part.holder, FunctionType | type) and not is_library_code(part.holder)
+    }
+    return SimpleNamespace(**dict(found.values()))
 
 
 def seed_generator(generator: Any, seed: int) -> None:

@@ -10,6 +10,7 @@ from .. import _native
 from ._generators import OwnGenerators
 from ._seeding import COLLATE, SAMPLE, seeds_for
 from ._source import END, Fetcher, Place, Plan, Runner, Source, refuse_change
+from ._split import split_marks
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,8 @@ class IndexedSource(Source[Position]):
         self.shuffle = shuffle
         self.order = "shuffled" if shuffle else "sequential"
         self.size = plan.batch_size or 1
+        # Of the dataset as the script made it, since training may change it.
+        self._split = split_marks(fetcher.dataset)
 
     def start(self, epoch: int) -> Position:
         return Position(epoch)
@@ -135,9 +138,15 @@ class IndexedSource(Source[Position]):
         return len(dataset) if isinstance(dataset, Sized) else None
 
     def describe(self, place: Position) -> dict[str, Any]:
-        return {"position": place.position, "length": self._length()}
+        split = {"split": dict(self._split)} if self._split else {}
+        return {"position": place.position, "length": self._length()} | split
 
     def recall(self, state: Mapping[str, Any]) -> Position:
         if state["length"] != self._length():
             refuse_change(f"the dataset's length was {state['length']} and is {self._length()}")
+        for name, mark in state.get("split", {}).items():
+            if self._split.get(name, mark) != mark and not self.plan.inexact:
+                refuse_change(
+                    f"{name} holds other rows, as when random_split or train_test_split has no seed"
+                )
         return Position(state["epoch"], state["position"])

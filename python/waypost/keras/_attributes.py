@@ -93,6 +93,16 @@ class _Own(Group):
             super().write_one(one, name, value)
 
 
+def _carried(layer: Any) -> dict[str, Any]:
+    """What a stateful RNN takes from batch to batch. Keras leaves it out of ``variables``."""
+    states = layer.states if isinstance(layer, keras.layers.RNN) and layer.stateful else None
+    return {f"state {number}": each for number, each in enumerate(leaves(states))}
+
+
+def _host(variable: Any) -> Any:
+    return np.asarray(keras.ops.convert_to_numpy(variable))
+
+
 class _Layers(_Own):
     _FLAGS = ("trainable", "weights with another flag")
 
@@ -104,10 +114,15 @@ class _Layers(_Own):
         return dict(zip(self._FLAGS, _internals.trainable_flags(layer), strict=True))
 
     def read_one(self, one: Any) -> dict[str, Any]:
-        return super().read_one(one) | self._flags(one)
+        carried = {name: _host(each).tobytes() for name, each in _carried(one).items()}
+        return super().read_one(one) | self._flags(one) | carried
 
     def write_one(self, one: Any, name: str, value: Any) -> None:
-        if name not in self._FLAGS:
+        if (state := _carried(one).get(name)) is not None:
+            like = _host(state)
+            if isinstance(value, bytes) and len(value) == like.nbytes:  # the same batch size
+                state.assign(np.frombuffer(value, like.dtype).reshape(like.shape).copy())
+        elif name not in self._FLAGS:
             super().write_one(one, name, value)
         elif value is not ABSENT:
             _internals.set_trainable_flags(one, *(self._flags(one) | {name: value}).values())

@@ -82,9 +82,8 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
         self._ended = False
 
     def _open(self, rules: list[Best]) -> Run:
-        self._driver = Driver(
-            self._state, inexact=self._inexact.patterns, keep_best=rules, **self._options
-        )
+        inexact = [*self._inexact.patterns, *["random_ops"] * self._inexact.covers(_RANDOM_OPS)]
+        self._driver = Driver(self._state, inexact=inexact, keep_best=rules, **self._options)
         self._generators = torch_generators()
         return self._driver.run
 

@@ -13,7 +13,7 @@ from ..torch import DataLoader
 from . import _state
 from ._fit import Fit
 from ._internals import Loops
-from ._packages import classes, flatten
+from ._packages import callbacks, classes, flatten
 
 
 class WaypostCheckpoint(*classes("callbacks", "Checkpoint")):  # type: ignore[misc]
@@ -44,6 +44,9 @@ class WaypostCheckpoint(*classes("callbacks", "Checkpoint")):  # type: ignore[mi
                 "A trainer can resume from only one WaypostCheckpoint. Give it all the rules: "
                 "they combine."
             )
+        if not self.options.get("keep_best") and callbacks(trainer, "ModelCheckpoint"):
+            # Scripts read the first one's best_model_path, as trainer.checkpoint_callback's.
+            trainer.callbacks = sorted(trainer.callbacks, key=lambda each: each is self)
         self._let_go()
         self._loops = Loops(trainer)
         if stage != "fit":

@@ -13,6 +13,7 @@ from .._inexact import Inexact
 from .._options import PathLike, names
 from .._reruns import Job
 from .._run import Run
+from ..data._split import split_marks
 from . import _searched, _settings, _state
 from ._internals import BuiltinCallbacks, Loops
 from ._loaders import Loaders
@@ -69,7 +70,9 @@ class Fit:
         # A checkpoint of the first release has none of these.
         optional = names("optional", self.options.get("optional"))
         self.options["optional"] = [*optional, *_searched.NAMES]
+        split = split_marks(trainer.datamodule)
         self.driver = Driver(state | searched, directory=directory, **self.options)
+        self.loaders.follows_hooks |= split != split_marks(trainer.datamodule)
         self.run = self.driver.run
         self.resuming, self.generators = progress.saved, get_generators()
         return self.run

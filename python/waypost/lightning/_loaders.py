@@ -53,6 +53,8 @@ class Loaders:
         self.making = Making(loops, inexact)
         self.feeds: list[Feed] = []
         self.reloads = bool(self.trainer.reload_dataloaders_every_n_epochs)
+        # Whether training chose the rows, so that a resume may make a loader from later ones.
+        self.follows_hooks = self.reloads
         # A run keeps the order that it began with, on any number of ranks.
         self.distributed = loops.adds_samplers
         self.in_pass = False
@@ -203,7 +205,9 @@ class Loaders:
             logger.info("The data has no saved position, so a new pass over it begins.")
             return False
         for feed, position in pairs:
-            if position is not None:
+            if feed.is_exact and self.follows_hooks:
+                feed.loader.load_state_dict(position | {"split": {}})
+            elif position is not None:
                 feed.loader.load_state_dict(position)
         for feed in self._exact_feeds:
             feed.epoch = feed.loader.epoch

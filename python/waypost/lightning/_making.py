@@ -9,11 +9,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import Dataset
 
 from .._driver import get_generators, set_generators
 from .._errors import UnsupportedError
 from .._inexact import Inexact
+from ..data._reach import reach
 from ._internals import STAGES, Loops
+from ._packages import flatten
 
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 
@@ -24,6 +27,8 @@ class Making:
         # For each stage, what its last call may have depended on.
         self.calls: dict[str, Any] = {}
         self._first_values: dict[str, dict[str, Any]] = {}
+        # Those that the source of the training loaders held after its last call.
+        self._datasets: Mapping[str, Any] | None = None
         self._first_limits = self._limits()
         for stage in STAGES:
             loops.wrap(f"ask for {stage}", partial(self._ask, stage))
@@ -50,7 +55,26 @@ class Making:
             if stage == "train" and not self.inexact.covers("data"):
                 for layer in filter(_trains, self.loops.trainer.lightning_module.modules()):
                     hooks.enter_context(layer.register_forward_pre_hook(_refuse_use_of_weights))
-            return method()
+            before, loaders = _datasets(source), method()
+        if stage == "train" and not self.inexact.covers("data"):
+            self._refuse_replaced(before, loaders)
+            self._datasets = _datasets(source)
+        return loaders
+
+    def _refuse_replaced(self, datasets: Mapping[str, Any], loaders: Any) -> None:
+        """A dataset is not saved, so a resume would have the one that the script starts with."""
+        last = datasets if self._datasets is None else self._datasets
+        if replaced := {
+            id(new): name for name, new in datasets.items() if new is not last.get(name)
+        }:
+            used = [getattr(each, "dataset", None) for each in flatten(self.loops.trainer, loaders)]
+            for part in reach(used, "", code=False):
+                if name := replaced.get(id(part.value)):
+                    raise UnsupportedError(
+                        f"A hook has replaced the dataset {name}, and a resume would not have the "
+                        "new one. Keep what it is made from, such as its indices, in an attribute "
+                        'and make it in train_dataloader, or pass inexact="data".'
+                    )
 
     def repeat(self, calls: Mapping[str, Any]) -> None:
         loops, counters = self.loops, self.loops.counters()
@@ -70,6 +94,11 @@ def _lent(owner: Any, values: Mapping[str, Any]) -> Iterator[None]:
     attributes.update(copy.deepcopy(values))
     yield
     attributes.update(before)
+
+
+def _datasets(source: Any) -> dict[str, Any]:
+    held = getattr(source, "__dict__", {})
+    return {name: value for name, value in held.items() if isinstance(value, Dataset)}
 
 
 def _trains(layer: torch.nn.Module) -> bool:

@@ -8,9 +8,11 @@ from typing import Any
 from torch.utils.data import IterableDataset
 
 from .._attributes import Searched
+from ..data._generators import generators_among, generators_in_code
+from ..data._reach import reach
 from ._packages import is_lightnings
 
-NAMES = ("callbacks", "datamodule", "datasets")
+NAMES = ("callbacks", "datamodule", "datasets", "globals")
 
 # Those of the trainer that hooks are known to set.
 _SETTINGS = (
@@ -24,7 +26,7 @@ _SETTINGS = (
 
 
 class Datasets:
-    """Filled once the loaders are made. A stream's attributes are its loader's to restore."""
+    """Filled once the loaders are made. A training stream is its loader's to restore."""
 
     def fill(self, stage: str, loaders: list[Any]) -> None:
         for index, loader in enumerate(loaders):
@@ -32,6 +34,9 @@ class Datasets:
                 part = getattr(loader, name, None)
                 if not isinstance(part, IterableDataset):
                     setattr(self, f"{stage}_{name}_{index}", part)
+                elif stage == "val":
+                    found = generators_among(reach(part, name, code=False))
+                    setattr(self, f"val_generators_{index}", [each.value for each in found])
 
 
 def entries(saver: Any, trainer: Any, datasets: Datasets) -> dict[str, Any]:
@@ -45,6 +50,8 @@ def entries(saver: Any, trainer: Any, datasets: Datasets) -> dict[str, Any]:
                 name += "'"
             callbacks[name] = Searched(callback, _set_by(kind), late=True)
     found = {"callbacks": callbacks, "datasets": Searched(datasets, late=True, data=True)}
+    code = [*trainer.lightning_module.modules(), *trainer.callbacks, trainer.datamodule]
+    found["globals"] = Searched(generators_in_code(code), late=True)
     if (module := trainer.datamodule) is not None:
         streams = [name for name, part in vars(module).items() if isinstance(part, IterableDataset)]
         found["datamodule"] = Searched(module, [*streams, "trainer"], data=True)

@@ -23,12 +23,6 @@ def named_blocks(owner: Any, path: str = "") -> dict[str, Any]:
     return named
 
 
-def drops_out(block: Any) -> bool:
-    is_dropout = isinstance(block, mx.gluon.nn.Dropout | mx.gluon.rnn.DropoutCell)
-    names = ["_rate"] if is_dropout else ["_dropout", "zoneout_outputs", "zoneout_states"]
-    return any(isinstance(rate := getattr(block, name, 0), float) and rate for name in names)
-
-
 def is_sparse(parameter: Any) -> bool:
     return bool(parameter._stype != "default")
 

@@ -12,17 +12,13 @@ from .._encode import Encoder
 from .._kinds import Framework, Kind, Later, Role
 from .._nodes import Node, Stored, Tagged, untag
 from .._restore import Restorer, Turn, describe
-from .._variables import refuse_below, scale_rates
+from .._variables import scale_rates
 from ..search.recall import Recall
-from . import _internals
+from . import _internals, _seeding
 from ._attributes import PARAMETERS, RATES, TRAINER
 
 _DEFERRED = "mxnet.deferred"
 _TRAINER = "mxnet.Trainer"
-_RANDOM = (
-    "it draws from MXNet's generator, whose state cannot be read. To make it exact, call "
-    "mx.random.seed(run.step) before each step, and name it in inexact="
-)
 
 
 def _encode_array(array: Any, walk: Encoder) -> Node:
@@ -105,9 +101,6 @@ def _restore_parameter(live: Any, saved: Node, plan: Restorer) -> Later:
 
 
 def _encode_owner(owner: Any, walk: Encoder) -> Node:
-    for path, block in _internals.named_blocks(owner).items():
-        if _internals.drops_out(block):
-            refuse_below(path or "dropout", _RANDOM, walk)
     return walk.items(_internals.named_parameters(owner).items())
 
 
@@ -121,8 +114,6 @@ def _restore_owner(live: Any, saved: Node, plan: Restorer) -> Later:
 def _encode_trainer(trainer: Any, walk: Encoder) -> Node:
     if _internals.is_distributed(trainer):
         walk.refuse("its state is on parameter servers", "Use a local kvstore.")
-    if isinstance(trainer.optimizer, mx.optimizer.SGLD):
-        refuse_below("noise", _RANDOM, walk)
     indices = list(_internals.trained_by(trainer))
 
     def in_order(by_index: dict[int, Any]) -> dict[int, Any]:
@@ -185,4 +176,12 @@ def kind_of(cls: type) -> Kind | None:
     return next((kind for bases, kind in table if issubclass(cls, bases)), None)
 
 
-FRAMEWORK = Framework(kind_of, {"mxnet": _build_array}, settle_edits=settle_edits)
+FRAMEWORK = Framework(
+    kind_of,
+    {"mxnet": _build_array},
+    capture_globals=_seeding.capture_globals,
+    restore_globals=_seeding.restore_globals,
+    watch_steps=_seeding.forget_seed,
+    end_step=_seeding.end_step,
+    settle_edits=settle_edits,
+)

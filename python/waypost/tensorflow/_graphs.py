@@ -44,6 +44,20 @@ def hidden_state(graph: Any, variables: Collection[Any] = ()) -> dict[str, str]:
     return {name: kind for name, node in nodes.items() if (kind := _kind(node))}
 
 
+def random_op_in(name: str, definition_of: Callable[[str], Any]) -> str | None:
+    """The first stateful one in a traced function, or in those that it calls."""
+    names = [name]
+    for each in names:
+        for node in definition_of(each).node_def:
+            if _kind(node) is RANDOM:
+                return str(node.name)
+            called = {
+                f.name for value in node.attr.values() for f in (value.func, *value.list.func)
+            }
+            names += called - {"", *names}
+    return None
+
+
 def random_ops(function: Callable[[], object]) -> list[str]:
     """The stateful ones that a function would run. It is traced, and not run."""
     graph = tf.function(function).get_concrete_function().graph

@@ -14,7 +14,7 @@ from .._nodes import Node, Stored, Tagged, untag
 from .._restore import Restorer, Turn, describe
 from .._variables import plan_assignment
 from . import _session
-from ._internals import capture_globals, restore_globals
+from ._internals import capture_globals, restore_globals, unsaved_globals, watch_steps
 from ._session import STRINGS, encode_value
 
 _GENERATOR = "tensorflow.Generator"
@@ -174,4 +174,6 @@ FRAMEWORK = Framework(
     },
     capture_globals=capture_globals,
     restore_globals=restore_globals,
+    unsaved_globals=unsaved_globals,
+    watch_steps=watch_steps,
 )

@@ -4,12 +4,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.optim import Optimizer
+from torch.utils.data import dataloader
 
 from .._versions import release
 
@@ -136,3 +138,18 @@ def store_of(group: Any) -> Any:
 
 def store_under(prefix: str, store: Any) -> Any:
     return torch._C._distributed_c10d.PrefixStore(prefix, store)
+
+
+@cache
+def draw_in_every_pass() -> None:
+    """A torch loader draws a seed from the global generator for each pass, but with persistent
+    workers only for its first. A resumed run would make that draw twice, and so shift dropout."""
+    iterator: Any = dataloader._MultiProcessingDataLoaderIter
+    reset = iterator._reset
+
+    def draw_and_reset(batches: Any, loader: Any, first_iter: bool = False) -> None:
+        if not first_iter and loader.generator is None:
+            torch.empty((), dtype=torch.int64).random_()
+        reset(batches, loader, first_iter)
+
+    iterator._reset = draw_and_reset

@@ -148,6 +148,11 @@ def restore_globals(states: dict[str, Node]) -> None:
             torch.cuda.set_rng_state(_from_bytes(state), device)
 
 
+def _watch_steps() -> None:
+    _gradients.watch_steps()
+    _internals.draw_in_every_pass()
+
+
 FRAMEWORK = Framework(
     kind_of,
     {
@@ -163,7 +168,7 @@ FRAMEWORK = Framework(
     },
     capture_globals=capture_globals,
     restore_globals=restore_globals,
-    watch_steps=_gradients.watch_steps,
+    watch_steps=_watch_steps,
     settle_edits=_schedules.settle_edits,
     pin=_tensors.pin,
     install_fence=_overlap.install_fence,

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import transformers
 
+from ._loader import with_new_workers
+
 if TYPE_CHECKING:
     from ._training import Training
 
@@ -98,6 +100,7 @@ def _hooks(trainer: Any, training: "Training") -> Iterator[str]:
         methods = replaced(
             trainer,
             get_train_dataloader=training.get_train_dataloader,
+            get_eval_dataloader=with_new_workers,
             set_initial_training_values=training.set_initial_training_values,
             get_batch_samples=training.get_batch_samples,
             training_step=training.saves.training_step,

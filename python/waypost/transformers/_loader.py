@@ -46,6 +46,15 @@ def global_masking(collator: Any) -> Iterator[None]:
             setattr(collator, name, value)
 
 
+def with_new_workers(make: Callable[..., Any], *args: Any, **named: Any) -> Any:
+    """Persistent workers would mask each evaluation by draws that no checkpoint holds."""
+    loader = make(*args, **named)
+    inner = getattr(loader, "base_dataloader", loader)
+    if isinstance(inner, data.DataLoader) and not isinstance(inner, DataLoader):
+        vars(inner)["persistent_workers"] = False
+    return loader
+
+
 def _from_torch(given: Any, trainer: Any, seed: int) -> TrainerLoader:
     args, options = trainer.args, _foreign.exact_options(given, seed)
     if options["group"] is None or options.get("world_size") == 1:

@@ -9,7 +9,7 @@ from .._driver import KEEP_RULES, SCHEDULES, lacks
 from .._inexact import Inexact
 from .._options import Best, names, with_directions
 
-_SEARCHED = ("attributes", "callbacks", "datasets")
+_SEARCHED = ("attributes", "callbacks", "datasets", "globals")
 
 
 def best_rule(args: Any) -> Best | None:

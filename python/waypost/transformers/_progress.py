@@ -8,6 +8,7 @@ from torch.utils.data import Dataset, IterableDataset
 from transformers.trainer_callback import ExportableState
 
 from .._attributes import Searched
+from ..data._generators import generators_in_code
 from . import _internals
 
 # The fields of TrainerState that training changes. The others follow the present arguments.
@@ -53,7 +54,9 @@ def searched_entries(trainer: Any) -> dict[str, Any]:
     dataset = trainer.train_dataset
     is_indexed = isinstance(dataset, Dataset) and not isinstance(dataset, IterableDataset)
     data = SimpleNamespace(collator=trainer.data_collator, train=dataset if is_indexed else None)
+    code = [trainer, *trainer.model.modules(), *trainer.callback_handler.callbacks]
     return {
+        "globals": Searched(generators_in_code(code), late=True),
         "attributes": Searched(trainer, _internals.NOT_SEARCHED, late=True),
         "callbacks": callbacks,
         "datasets": Searched(data, late=True, data=True),

@@ -46,6 +46,14 @@ class Stream(torch.utils.data.IterableDataset):
         return (Noisy(self.size)[index] for index in range(self.size))
 
 
+class Sampled(Stream):
+    def __init__(self):
+        self.choices = random.Random(0)
+
+    def __iter__(self):
+        return (Noisy(20)[self.choices.randrange(20)] for _ in range(8))
+
+
 class OwnLoader:
     def __iter__(self):
         return iter(DataLoader(Noisy(20), 4))
@@ -82,6 +90,7 @@ class Data(pl.LightningDataModule):
         self.kind, self.batch_size = kind, batch_size
         self.workers = {"num_workers": workers, "persistent_workers": workers > 0}
         self.calls, self.weight = 0, 1.0
+        self.part = torch.utils.data.Subset(Noisy(99), list(range(20)))
 
     def train_dataloader(self):
         self.calls += 1
@@ -102,6 +111,7 @@ class Data(pl.LightningDataModule):
             "stateful": stateful_loader,
             "own class": OwnLoader,
             "counting": CountingLoader,
+            "rotated": lambda: DataLoader(self.part, size),
             "mined": self.mined,
             "growing": self.growing,
         }[self.kind]()
@@ -115,6 +125,8 @@ class Data(pl.LightningDataModule):
         return DataLoader(torch.utils.data.Subset(Noisy(99), torch.randperm(size).tolist()), 4)
 
     def val_dataloader(self):
+        if self.kind == "rotated":
+            return DataLoader(Sampled(), 4)
         if self.kind == "stream":
             return waypost.torch.DataLoader(Noisy(12), 4)
         indices = torch.randperm(20)[:12].tolist() if self.kind == "growing" else range(12)
@@ -351,7 +363,22 @@ class LaterRateFinder(callbacks.LearningRateFinder):
             self.lr_find(trainer, pl_module)
 
 
+NOISE = np.random.default_rng(0)
+
+
+class Rotates(pl.Callback):
+    def on_train_epoch_end(self, trainer, module):
+        trainer.datamodule.part.indices = NOISE.permutation(99)[:20].tolist()
+
+
+class Swaps(pl.Callback):
+    def on_train_epoch_end(self, trainer, module):
+        trainer.datamodule.part = Noisy(24)
+
+
 EXTRAS = {
+    "swaps": Swaps,
+    "rotates": Rotates,
     "average": lambda: callbacks.EMAWeightAveraging(decay=0.9),
     "accumulation": lambda: callbacks.GradientAccumulationScheduler({1: 2}),
     "early stop": lambda: callbacks.EarlyStopping("distance", patience=2),
@@ -471,6 +498,7 @@ def job(
         pl.tuner.Tuner(trainer).lr_find(module, data, min_lr=1e-4, max_lr=0.01, num_training=15)
     trainer.fit(module, data, ckpt_path=ckpt_path)
     record("metrics", {name: value.item() for name, value in trainer.callback_metrics.items()})
+    record("best path", getattr(trainer.checkpoint_callback, "best_model_path", None))
     if validate_best:
         record("best", trainer.validate(module, data, ckpt_path="best"))
     if not saves:

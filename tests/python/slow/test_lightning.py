@@ -76,6 +76,7 @@ def steps_saved(folder):
         ),
         pytest.param([2, 5, 7, 9], {"model": "Hooked", "data": "plain"}, id="attributes"),
         pytest.param([2, 6], {"model": "Hooked", RELOAD: 1}, id="attributes of reloaded data"),
+        pytest.param([5, 7, 10], {"data": "rotated", "extra": "rotates"}, id="own generators"),
         pytest.param([5, 7], {"data": "counting"}, id="loader with a state_dict"),
         pytest.param([2, 5, 7], {"extra": "teacher"}, id="attributes of a callback"),
         pytest.param([4, 5, 7, 10, 15], {"model": "Tuned", "extra": "swa"}, id="swa"),
@@ -229,6 +230,17 @@ def test_the_run_follows_what_other_callbacks_were_told(jobs, tmp_path, extra, r
 def test_ckpt_path_best_is_the_best_checkpoint(jobs, tmp_path, extra):
     best = jobs.run(tmp_path, extra=extra, run={"keep_best": "distance"}, validate_best=True)
     assert best.of("weights") == jobs.straight(tmp_path, extra=extra, max_epochs=2).of("weights")
+
+
+def test_a_model_checkpoint_stays_the_trainers_checkpoint_callback(jobs, tmp_path):
+    [(_, path)] = jobs.run(tmp_path, extra="top two").of("best path")
+    assert path.endswith("step=10.ckpt")
+
+
+def test_a_dataset_that_a_hook_replaces_is_refused_unless_named(jobs, tmp_path):
+    options = {"data": "rotated", "extra": "swaps", RELOAD: 1}
+    assert "replaced the dataset part" in jobs.run(tmp_path / "a", 1, **options).output
+    jobs.run(tmp_path / "b", run={"inexact": "data"}, **options)
 
 
 def test_an_optimizer_that_a_hook_replaces_is_refused_unless_named(jobs, tmp_path):

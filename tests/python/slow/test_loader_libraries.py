@@ -195,3 +195,15 @@ def test_albumentations_is_seeded_through_a_global_and_through_a_closure(folder)
     events = assert_resumes(make, remake=lambda: make(num_workers=2), epochs=2, stops=[2])
     assert len({str(event[2]) for event in events if isinstance(event, tuple)}) == 6
     assert_resumes(stream, epochs=2, stops=[2, 7])
+
+
+def test_another_split_of_a_table_is_refused_but_not_moved_files():
+    def loader(seed, folder):
+        rows = {"id": range(100), "path": [f"/{folder}/{n}.png" for n in range(100)]}
+        split = datasets.Dataset.from_dict(rows).train_test_split(0.2, seed=seed)["train"]
+        return DataLoader(split.map(lambda row: {"id": row["id"] + 1}), 4)
+
+    saved = loader(0, "here").state_dict()
+    loader(0, "there").load_state_dict(saved)
+    with pytest.raises(waypost.MismatchError, match=r"dataset\['id'\] holds other rows"):
+        loader(1, "here").load_state_dict(saved)

@@ -66,6 +66,12 @@ def samples_in(outcome):
             [5, 7], {"callbacks": ["SetsUp"], "eval_on_start": True}, id="work at the start"
         ),
         pytest.param([5, 7], {"callbacks": ["Averages"]}, id="a callback with state"),
+        pytest.param([7], {"callbacks": ["DrawsFromAGlobal"]}, id="a generator in a global"),
+        pytest.param(
+            [7],
+            {"dataloader_num_workers": 1, "dataloader_persistent_workers": True},
+            id="persistent workers",
+        ),
         pytest.param([7], {"callbacks": ["Saved"]}, id="on_save draws"),
         pytest.param([3, 4], {"model": "plain", "ddp_backend": "gloo"}, id="two ranks"),
         pytest.param(

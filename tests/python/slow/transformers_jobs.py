@@ -231,6 +231,14 @@ class Averages(Callback):
         self.record("epoch end", self.epochs, self.steps, digest(self.average))
 
 
+NOISE = torch.Generator().manual_seed(0)
+
+
+class DrawsFromAGlobal(Callback):
+    def on_epoch_end(self, args, state, control, **_):
+        self.record("epoch end", torch.rand((), generator=NOISE).item())
+
+
 class Saved(Callback):
     def on_save(self, args, state, control, **_):
         self.record("saved", state.global_step, self.trainer.run.checkpoints()[-1].step)

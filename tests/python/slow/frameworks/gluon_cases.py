@@ -9,7 +9,8 @@ from mxnet import gluon
 
 import waypost
 
-from .jobs import assert_survives_kills, loop
+from .forks import KILLED, in_new_process
+from .jobs import assert_survives_kills, loop, options
 
 
 def make_net(*middle):
@@ -54,9 +55,9 @@ def test_two_devices_survive_kills(folder):
     assert_survives_kills(functools.partial(job, "adam", 2), folder)
 
 
-def train(folder, until, rate=0.1, middle=(), each_step=lambda *_: None, **options):
+def train(folder, until, rate=0.1, each_step=lambda *_: None, **options):
     mx.random.seed(0)
-    net = make_net(*middle)
+    net = make_net()
     net.initialize()
     trainer = gluon.Trainer(net.collect_params(), "adagrad", {"learning_rate": rate})
     with waypost.Run(folder, {"net": net, "trainer": trainer}, **options) as run:
@@ -78,15 +79,37 @@ def test_what_training_changed_comes_back_and_a_new_rate_counts(folder):
     assert train(folder / "a", 5, rate=0.5)[1].learning_rate == 0.25
 
 
-def test_dropout_is_refused_with_advice_that_works(folder):
-    def attempt(name, until, **options):
-        return bits(train(folder / name, until, middle=[gluon.nn.Dropout(0.5)], **options)[0])
+def noisy_job(folder, optimizer, kill_after=None):
+    mx.random.seed(0)
+    net = make_net(gluon.nn.Dropout(0.5))
+    net.initialize()
+    trainer = gluon.Trainer(net.collect_params(), optimizer)
+    state = {"net": net, "trainer": trainer, "drawn": []}
+    with waypost.Run(folder, state, **options(kill_after) if kill_after else {}) as run:
+        while run.step < 5:
+            x = mx.nd.random.normal(shape=(4, 4))
+            state["drawn"].append(float(x.sum().asscalar()))
+            step(net, trainer, x, np.ones((4, 1), np.float32))
+            run.advance()
+    assert len(set(state["drawn"])) == 5
+    return bits(net)
 
-    with pytest.raises(waypost.UsageError, match=r"net/2 .*mx\.random\.seed\(run\.step\)"):
-        attempt("a", 2)
-    advised = {"inexact": ["net/2"], "each_step": lambda number, *_: mx.random.seed(number)}
-    attempt("a", 2, **advised)
-    assert attempt("a", 5, **advised) == attempt("b", 5, **advised)
+
+def test_dropout_noise_and_the_scripts_own_draws_survive_a_kill(folder):
+    for name in "adam", "sgld":
+        assert in_new_process(noisy_job, folder / name, name, 2) == KILLED
+        resumed = in_new_process(noisy_job, folder / name, name)
+        assert resumed == in_new_process(noisy_job, folder / f"{name}-unbroken", name)
+
+
+def test_draws_before_a_save_of_the_scripts_own_do_not_move_what_follows(folder):
+    with waypost.Run(folder, {"w": mx.nd.ones(1)}) as run:
+        run.advance()
+        mx.nd.random.normal()
+        run.save()
+        expected = mx.nd.random.normal().asscalar()
+        run.restore()
+        assert mx.nd.random.normal().asscalar() == expected
 
 
 def test_another_optimizer_or_shape_is_refused(folder):

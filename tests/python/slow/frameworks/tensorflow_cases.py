@@ -140,6 +140,23 @@ def test_eager_random_ops_go_on_where_they_were(folder):
     assert bits([tf.random.normal([2])]) == expected
 
 
+def test_a_loop_is_refused_for_the_random_ops_that_it_runs(folder):
+    def train(name, draw, **settings):
+        with waypost.Run(folder / name, {"w": tf.Variable(0.0)}, **settings) as run:
+            for _ in range(2):
+                draw()
+                run.advance()
+
+    traced = tf.function(lambda: tf.nn.dropout(tf.ones(4), 0.5))
+    nested = tf.function(lambda: tf.cond(tf.reduce_sum(tf.ones(1)) > 0, traced, traced))
+    for name, draw in enumerate([traced, nested, lambda: tf.random.normal([2], seed=1)]):
+        with pytest.raises(waypost.UsageError, match=r"tf\.random\.Generator.*'random_ops'"):
+            train(f"{name}", draw)
+        assert waypost.checkpoints(folder / f"{name}")[-1].step == 2
+        train(f"{name}-allowed", draw, inexact=["random_ops"])
+    train("eager", lambda: tf.random.normal([2]))
+
+
 class OwnStep(keras.Sequential):
     """It has a training step of its own, which builds its metric, and no working test step."""
 
@@ -194,3 +211,18 @@ def test_fit_takes_text(folder):
         return [model]
 
     assert_survives_a_crash(folder, make, tf.constant([["a b"], ["b"]] * 12), LABELS)
+
+
+def fit_stateful(folder, kill_after=None):
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.layers.SimpleRNN(2, stateful=True)])
+    model.build((2, 1, 1))
+    model.compile("sgd", "mse", run_eagerly=True)
+    x, saver = np.arange(8.0).reshape(8, 1, 1), Callback(folder, model, **options(kill_after))
+    model.fit(x, np.ones((8, 2)), batch_size=2, shuffle=False, callbacks=[saver], verbose=0)
+    return [each.tobytes() for each in model.get_weights()]
+
+
+def test_the_states_of_a_stateful_rnn_survive_a_kill(folder):
+    assert in_new_process(fit_stateful, folder / "a", 2) == KILLED
+    assert in_new_process(fit_stateful, folder / "a") == in_new_process(fit_stateful, folder / "b")
