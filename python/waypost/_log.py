@@ -38,4 +38,11 @@ def engine_message(level: int, text: str) -> None:
     elif level != _DIVERGENCE or logger.hasHandlers():
         logger.log(logging.INFO if level == _INFO else logging.WARNING, "%s", text)
     if level in (_DAMAGE, _DIVERGENCE):
-        warnings.warn(printable_message(text), WaypostWarning, stacklevel=3)
+        warnings.warn(printable_message(text), WaypostWarning, stacklevel=_depth_of_script())
+
+
+def _depth_of_script() -> int:
+    depth, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        depth, frame = depth + 1, frame.f_back
+    return depth

@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from . import _native, _options
+from ._counting import is_asked_for_range
 from ._ending import Ending
 from ._errors import UsageError
 from ._inexact import Inexact
@@ -43,6 +44,11 @@ class Run:
     """The checkpoint that was last resumed or restored from, or None."""
     id: str
     """Text that stays the same across restarts, for trackers."""
+
+    _has_stepped = False
+    """Since the run opened or went back."""
+    _counts_by_range = False
+    _steps_taken_back = 0
 
     def __init__(
         self,
@@ -152,6 +158,8 @@ class Run:
     @property
     def step(self) -> int:
         """Steps done so far."""
+        if not self._has_stepped and is_asked_for_range():
+            self._counts_by_range, self._steps_taken_back = True, 0
         return self._engine.step()
 
     @property
@@ -182,6 +190,8 @@ class Run:
         self._advance(values, values)
 
     def _advance(self, values: dict[str, Any], recorded: dict[str, Any]) -> None:
+        if not self._has_stepped:
+            self._note_first_step()
         self._state.metrics.values = values
         for end_step in self._state.step_ends:
             end_step()
@@ -197,6 +207,16 @@ class Run:
             self._state.refusal = self._ranks.share(self._state.refusal)
         if self._state.refusal:
             self._raise_refusal()
+
+    def _note_first_step(self) -> None:
+        self._has_stepped = True
+        lost, self._steps_taken_back = self._steps_taken_back, 0
+        if lost > 0 and not self._state.rank:
+            logger.warning(
+                "A loop over range(run.step, n) cannot follow the rollback, and now ends %d steps "
+                "early. Write it as `while run.step < n`.",
+                lost,
+            )
 
     def save(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Saves now, with these metrics and the last step's. Returns once the state is copied."""
@@ -245,13 +265,15 @@ class Run:
         goal = -1 if goal is None else _options.count(name, goal, 0)
         self._state.keep(_options.names("keep", keep))
         self._recorder.catch_up()
+        left_at = self.step
         try:
             kept = printable_message(", ".join(map(str, self._state.kept)))
             self._engine.roll_back(goal, before is not None, kept)
             self._state.tell_loaders_of_rollback()
         finally:
             self._state.kept = []
-        self._may_be_finished = False
+        self._may_be_finished = self._has_stepped = False
+        self._steps_taken_back += left_at - self.step if self._counts_by_range else 0
         self._begin()
 
     def _note_changes(self) -> None:

@@ -187,9 +187,11 @@ class State:
         self.kept = select(patterns, known)
 
     def tell_loaders_of_rollback(self) -> None:
+        loops = [loader._loop for loader in self._loaders.values()]
         for path, loader in self._loaders.items():
+            loader._loop.is_unfinished = False  # a break now is to go on, not to end the epoch
             if not any(f"{path}/".startswith(f"{name}/") for name in self.kept):
-                loader._loop.note_rollback(loader._place.epoch)
+                loader._loop.note_rollback(loader._place.epoch, loops)
 
     def check_loops_at_close(self) -> None:
         for loader in self._loaders.values():

@@ -8,10 +8,11 @@
 #include <string.h>
 
 static const char measurement_words[] =
-    " clock cpu dt duration elapsed eta flops fps gb gflops gib gpu hfu hours hrs ips latency mb"
-    " mem memory mfu mib millis mins minutes ms msec perf ram rss runtime sec second seconds"
-    " secs speed sps tflops throughput time timer times timestamp timing took tps util utilization"
-    " vram wall wallclock walltime watts wps ";
+    " allocated clock cpu dt dur duration elapsed eta flops fps gb gflops gib gpu hfu hour hours"
+    " hrs hz ips latency mb mem memory mfu mib millis mins minute minutes ms msec now perf qps"
+    " ram reserved rss runtime sec second seconds secs speed sps tflops throughput time timer"
+    " times timestamp timing took tps ts util utilization vram wait wall wallclock walltime watts"
+    " wps ";
 
 /* "time_loss" and "speed_error" come from training, whatever else they say. */
 static const char outcome_words[] = " acc accuracy err error loss mae mse reward ";
@@ -39,7 +40,7 @@ wp_clue wp_clue_of(const char *name) {
     }
     if (!wp_name_has_word(last, outcome_words) &&
         (wp_name_has_word(name, measurement_words) || ends_with(name, "/s") ||
-         ends_with(name, "_s"))) {
+         ends_with(name, "_s") || ends_with(name, "time"))) {
         return WP_CLUE_MEASUREMENT;
     }
     if (has_part(name, "data") || has_part(name, "position") || strstr(name, "loader") ||

@@ -17,10 +17,13 @@ typedef struct wp_series {
     const char *name;
     wp_clue clue;
     bool is_ignored;
-    bool is_count;  /* one changed prediction moves it by far more than rounding */
-    double scale;   /* the largest size that it has had */
-    double opening; /* its first value */
-    bool varies;    /* the first time */
+    bool is_count;    /* one changed prediction moves it by far more than rounding */
+    bool is_progress; /* by its name, if its values are whole */
+    double scale;     /* the largest size that it has had */
+    /* Of the first time: */
+    double latest;
+    size_t samples;
+    size_t changes;
 } series;
 
 typedef struct wp_expected {
@@ -28,6 +31,7 @@ typedef struct wp_expected {
     size_t order;
     size_t series;
     bool is_fingerprint;
+    bool is_outcome; /* it depends on the weights */
     bool was_repeated;
     double first;
     double second;
@@ -53,8 +57,18 @@ static wp_status find_series(wp_comparison *comparison, const char *name, size_t
     comparison->series[comparison->series_count++] = (series){
         name, wp_clue_of(name),
         .is_ignored = comparison->is_inexact && comparison->is_inexact(comparison->context, name),
-        .is_count = wp_metric_prefers_high(name) || wp_name_has_word(name, " cer err error wer ")};
+        .is_count = wp_metric_prefers_high(name) || wp_name_has_word(name, " cer err error wer "),
+        .is_progress =
+            wp_name_has_word(name, " batch batches epoch examples frames i idx it iter "
+                                   "iteration samples seen step steps tokens updates ") &&
+            !wp_name_has_word(name, " correct loss reward ")};
     return wp_table_add(&comparison->by_name, name, strlen(name), *index, NULL, error);
+}
+
+static bool is_outcome(const wp_step_value *value, const series *named) {
+    return !value->is_fingerprint && named->clue != WP_CLUE_RATE &&
+           strcmp(named->name, "epoch") != 0 &&
+           !(named->is_progress && value->value == floor(value->value));
 }
 
 wp_status wp_comparison_expect(wp_comparison *comparison, const wp_record *record, bool *full,
@@ -74,18 +88,22 @@ wp_status wp_comparison_expect(wp_comparison *comparison, const wp_record *recor
     for (size_t i = 0; i < record->value_count; i++) {
         const wp_step_value *value = &record->values[i];
         size_t index = 0;
-        size_t known = comparison->series_count;
         WP_TRY(find_series(comparison, value->name, &index, error));
         series *named = &comparison->series[index];
-        named->opening = index == known ? value->value : named->opening;
-        named->varies |= named->opening != value->value;
+        named->changes += named->samples++ && named->latest != value->value;
+        named->latest = value->value;
         if (named->is_ignored || (named->clue == WP_CLUE_MEASUREMENT && !value->is_fingerprint)) {
             continue;
         }
         size_t order = comparison->value_count;
         WP_TRY(WP_RESERVE(comparison->values, comparison->value_capacity, order + 1, error));
-        comparison->values[comparison->value_count++] =
-            (expected){step, order, index, value->is_fingerprint, .first = value->value};
+        comparison->values[comparison->value_count++] = (expected){step,
+                                                                   order,
+                                                                   index,
+                                                                   value->is_fingerprint,
+                                                                   is_outcome(value, named),
+                                                                   .first = value->value};
+        comparison->has_outcome |= comparison->values[order].is_outcome;
         comparison->steps[step].count++;
         comparison->steps[step].has_fingerprint |= value->is_fingerprint;
     }
@@ -183,6 +201,13 @@ static bool is_generator(const expected *value, const series *named) {
     return value->is_fingerprint && wp_name_has_word(named->name, " prng random rng ");
 }
 
+/* A global generator that few steps draw from may serve only a validation loader or a tracker. Then
+ * the metrics decide. */
+static bool is_bystander(const wp_comparison *comparison, const series *named) {
+    return wp_generator_title(named->name) &&
+           (comparison->has_outcome ? named->changes * 2 <= named->samples : !named->changes);
+}
+
 static void note_difference(findings *found, const expected *value, const series *named) {
     wp_evidence *evidence = &found->evidence;
     if (!found->telling || (found->telling->is_fingerprint && !value->is_fingerprint)) {
@@ -233,9 +258,7 @@ static void judge(wp_comparison *comparison, const wp_repeat *step) {
         }
         named->scale =
             isfinite(value->first) ? fmax(named->scale, fabs(value->first)) : named->scale;
-        comparison->saw_outcome |= !value->is_fingerprint && named->clue != WP_CLUE_RATE &&
-                                   strcmp(named->name, "epoch") != 0 &&
-                                   strcmp(named->name, "step") != 0;
+        comparison->saw_outcome |= value->is_outcome;
         if (is_same(value)) {
             continue;
         }
@@ -243,9 +266,8 @@ static void judge(wp_comparison *comparison, const wp_repeat *step) {
             wp_comparison_settle(comparison, "The batch size has changed.");
             return;
         }
-        /* One that training leaves alone may serve a tracker or a library that is starting up. */
-        if (is_generator(value, named) && !named->varies) {
-            if (comparison->step_count == 1) {
+        if (is_bystander(comparison, named)) {
+            if (named->changes || !proof->steps) {
                 found.evidence.generator = generator_title(named->name);
             }
             continue;
@@ -266,6 +288,9 @@ static void judge(wp_comparison *comparison, const wp_repeat *step) {
     } else if (!comparison->saw_outcome) {
         set_cause(comparison, "The repeated steps have no metric to compare. Record the loss at "
                               "every step.");
+    } else if (comparison->repeats_resume) {
+        set_cause(comparison, "The steps agree with an earlier resume from this checkpoint, which "
+                              "would have had the same faults. No other job took them.");
     } else if (comparison->noisy_steps) {
         proof->verdict = WP_CLOSE;
         set_cause(comparison, "The differences began at the size of rounding errors, as from "

@@ -36,9 +36,11 @@ typedef struct wp_comparison {
     wp_table by_name;
     wp_arena arena;
 
-    bool saw_outcome; /* a metric that depends on the weights was compared */
-    double noise;     /* the largest relative difference so far */
-    int noisy_steps;  /* since the first that differed */
+    bool repeats_resume; /* the first time was itself a resume from the checkpoint */
+    bool has_outcome;    /* it has a metric that depends on the weights */
+    bool saw_outcome;    /* such a metric was compared */
+    double noise;        /* the largest relative difference so far */
+    int noisy_steps;     /* since the first that differed */
 } wp_comparison;
 
 /* Takes a record of the first time. `*full` says that no later one can be of use. */

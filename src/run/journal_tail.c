@@ -91,8 +91,10 @@ static wp_status take_record(search *job, const wp_record *record, wp_error *err
         job->follows = false;
         job->done = job->comparison->step_count > 0;
     }
-    if (event->kind == WP_EVENT_SAVE || event->kind == WP_EVENT_RESUME) {
-        job->follows = job->follows || wp_event_same_checkpoint(event, job->checkpoint);
+    if ((event->kind == WP_EVENT_SAVE || event->kind == WP_EVENT_RESUME) && !job->done &&
+        wp_event_same_checkpoint(event, job->checkpoint)) {
+        job->follows = true;
+        job->comparison->repeats_resume = event->kind == WP_EVENT_RESUME;
     }
     return WP_OK;
 }

@@ -1,4 +1,5 @@
 /* What a user should hear of without having asked. */
+#include "policy/words.h"
 #include "run/run.h"
 
 #include <inttypes.h>
@@ -7,10 +8,13 @@
 
 #define DAY_NS (24.0 * 3600 * (double)WP_SECOND_NS)
 
+/* A validation loss may be NaN for "none yet". */
 static const wp_metric *nan_metric(const wp_checkpoint *checkpoint) {
     for (size_t i = 0; i < checkpoint->metric_count; i++) {
         if (isnan(checkpoint->metrics[i].value) &&
-            strcasestr(checkpoint->metrics[i].name, "loss")) {
+            strcasestr(checkpoint->metrics[i].name, "loss") &&
+            !wp_name_has_word(checkpoint->metrics[i].name,
+                              " best dev eval test val valid validation ")) {
             return &checkpoint->metrics[i];
         }
     }

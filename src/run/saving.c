@@ -165,9 +165,11 @@ static void adopt(wp_run *run, wp_parent *saved, bool changed) {
         run->training.warned_unchanged = true;
         wp_inbox_post(&run->inbox, WP_WARNING,
                       "No tensor of the state changed between steps %" PRId64 " and %" PRId64
-                      ", so these checkpoints may not hold what is being trained. If the loop "
-                      "rebinds a local variable, put the new value back into the state.",
-                      parent_step, saved->step);
+                      ", so these checkpoints may not hold what is being trained. %s",
+                      parent_step, saved->step,
+                      saved->poisons.count ? "Some have become NaN or infinite: see `waypost ls`."
+                                           : "If the loop rebinds a local variable, put the new "
+                                             "value back into the state.");
     }
     run->training.saved_commit = saved->commit;
     wp_run_folder_adopt(run->folder, saved);

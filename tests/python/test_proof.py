@@ -131,9 +131,43 @@ def test_rounding_noise_is_close_and_a_named_metric_need_not_repeat(tmp_path):
         assert count(tmp_path, 9, noisy, inexact="load").proof.verdict == "close"
 
 
-def test_steps_with_no_metric_prove_nothing(tmp_path):
-    count(tmp_path, 9, lambda step: {})
-    assert count(tmp_path, 9, lambda step: {}).proof.verdict == "unproven"
+@pytest.mark.parametrize("metrics", [lambda n: {}, lambda n: dict(it=n, tokens_seen=64 * n)])
+def test_steps_with_no_metric_of_the_weights_prove_nothing(tmp_path, metrics):
+    count(tmp_path, 9, metrics)
+    assert count(tmp_path, 9, metrics).proof.verdict == "unproven"
+
+
+def test_two_resumes_that_are_wrong_alike_do_not_prove_each_other(tmp_path):
+    for dies_at in (14, 18, 23):
+        run, _ = train(tmp_path, dies_at=dies_at, leaves_out=["scheduler"])
+    assert (run.proof.verdict, run.proof.steps) == ("unproven", 4)
+    assert "earlier resume" in run.proof.cause
+    assert train(tmp_path, leaves_out=["scheduler"])[0].proof.verdict == "diverged"
+
+
+def test_a_generator_that_only_validation_draws_from_is_not_blamed(tmp_path):
+    def job():
+        torch.manual_seed(0)
+        state, held_out = dict(w=np.ones(1)), torch.utils.data.DataLoader([0])
+        run = waypost.Run(tmp_path, state, every_steps=10, keep_last=1)
+        list(held_out)
+        while run.step < 18:
+            state["w"] *= 0.9
+            run.advance(loss=state["w"][0], steptime=time.time(), data_wait=time.time())
+            if run.step % 4 == 0:
+                list(held_out)
+        run.abandon()
+        return run.proof
+
+    job()
+    assert job() == waypost.Proof("exact", 8, None, None)
+
+
+def test_the_warning_points_at_the_script(tmp_path):
+    count(tmp_path, 9, lambda step: {"loss": 1})
+    with pytest.warns(waypost.WaypostWarning) as caught:
+        count(tmp_path, 9, lambda step: {"loss": 2})
+    assert [each.filename for each in caught] == [__file__]
 
 
 def test_a_device_s_scalars_are_read_late_and_never_by_the_step(tmp_path):

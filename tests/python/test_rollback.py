@@ -38,6 +38,17 @@ def by_range(loader):
     return range(loader.epoch, 3)
 
 
+def by_range_with_a_log(loader):
+    for epoch in range(loader.epoch, 3):
+        yield epoch
+        print(f"Now in epoch {loader.epoch}.")
+
+
+def by_new_ranges(loader):
+    while epochs := range(loader.epoch, 3):
+        yield epochs[0]
+
+
 def by_asking(loader):
     while loader.epoch < 3:
         yield
@@ -70,7 +81,7 @@ def straight(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("epochs", [by_epochs, by_asking])
+@pytest.mark.parametrize("epochs", [by_epochs, by_asking, by_new_ranges])
 @pytest.mark.parametrize(("at", "before"), [(14, 14), (14, 12), (29, 5), (20, 20)])
 def test_a_rollback_repeats_the_unbroken_run(tmp_path, straight, epochs, at, before):
     train(tmp_path, {at: lambda run, _: run.restore(before=before)}, epochs)
@@ -80,11 +91,40 @@ def test_a_rollback_repeats_the_unbroken_run(tmp_path, straight, epochs, at, bef
 
 
 @pytest.mark.parametrize("at", [14, 25])
-def test_a_loop_that_counts_for_itself_is_refused_and_the_advice_works(tmp_path, straight, at):
+@pytest.mark.parametrize("epochs", [by_range, by_range_with_a_log])
+def test_a_loop_that_counts_for_itself_is_refused_with_good_advice(tmp_path, straight, epochs, at):
     with pytest.raises(waypost.UsageError, match=r"loader\.epochs\(n\)"):
-        train(tmp_path, {at: lambda run, _: run.restore(8)}, by_range)
+        train(tmp_path, {at: lambda run, _: run.restore(8)}, epochs)
     train(tmp_path)
     assert waypost.history(tmp_path) == waypost.history(straight)
+
+
+def test_a_range_over_steps_is_told_that_it_ends_early(tmp_path, caplog):
+    state = dict(w=np.zeros(1))
+    with waypost.Run(tmp_path, state, every_steps=4) as run:
+        for index in range(run.step, 20):
+            if index == 11:
+                run.restore(before=8)
+            state["w"] += 1
+            run.advance()
+        (line,) = [text for text in caplog.messages if "early" in text]
+        assert f"ends {20 - run.step} steps early" in line and "while run.step < n" in line
+
+
+def test_a_loop_by_epochs_may_break_validate_and_pass_once_more(tmp_path, caplog):
+    state, spikes = build() | dict(held_out=DataLoader([0])), {14}
+    with waypost.Run(tmp_path, state, every_steps=4) as run:
+        for _ in state["data"].epochs(3):
+            for x in state["data"]:
+                if run.step in spikes:
+                    run.restore(before=spikes.pop() - 2, keep="data")
+                    break
+                step(run, state, x)
+            list(state["held_out"])
+        assert run.step == 8 + 15
+        run.restore(4)
+        assert len(list(state["data"])) == 6
+    assert "early" not in caplog.text
 
 
 def test_a_skip_and_a_lower_rate_survive_a_requeue(tmp_path, straight):
@@ -191,8 +231,16 @@ def test_a_resume_from_nan_names_a_command_that_works(tmp_path, caplog):
         return state["w"][0]
 
     job(10, nan_at=4)
+    assert "have become NaN" in caplog.text and "rebinds" not in caplog.text
     job(10)
     (line,) = [text for text in caplog.messages if "holds NaN in w" in text]
     assert "of step 4" in line
     command(*shlex.split(line.partition("run: ")[2])[1:])
     assert job(10) == 10
+
+
+def test_a_validation_loss_that_is_not_known_yet_is_no_alarm(tmp_path, caplog):
+    for _ in range(2):
+        with waypost.Run(tmp_path, dict(w=np.zeros(2))) as run:
+            run.advance(loss=1.0, val_loss=np.nan)
+    assert "holds NaN" not in caplog.text

@@ -15,7 +15,7 @@ from .. import _native
 from .._errors import MismatchError, UsageError
 from ._batches import Batches
 from ._changes import checksum
-from ._epochs import EpochLoop
+from ._epochs import EpochLoop, Style
 from ._seeding import OTHER_LOADER, seeds_for
 from ._source import END, Place, Source, refuse_change
 
@@ -159,7 +159,7 @@ class Cursor(ABC):
 
     def _epochs(self, end: int) -> Iterator[int]:
         while self.epoch < end:
-            self._loop.is_unfinished = True
+            self._loop.style, self._loop.is_unfinished = Style.EPOCHS, True
             yield self.epoch
             if self._loop.is_unfinished:
                 self._go_to(self.epoch + 1)

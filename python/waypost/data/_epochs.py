@@ -1,9 +1,20 @@
 """The script's loop over epochs, as far as a loader can see it."""
 
+from collections.abc import Collection
+from enum import Enum, auto
+
+from .._counting import is_asked_for_range
 from .._errors import UsageError
 from .._log import logger
 
 _ADVICE = "Write the loop as `for epoch in loader.epochs(n)`, which follows a rollback."
+
+
+class Style(Enum):
+    UNSEEN = auto()  # nothing asked for the epoch before a pass, as with a validation loader
+    ASKING = auto()  # it follows a rollback if it asks again, as `while loader.epoch < n` does
+    RANGE = auto()  # `range(loader.epoch, n)`, whose later questions are only for a log
+    EPOCHS = auto()
 
 
 class EpochLoop:
@@ -11,22 +22,26 @@ class EpochLoop:
     around it. Such a loop goes on to its next pass without asking where the loader is."""
 
     def __init__(self) -> None:
+        self.style = Style.UNSEEN
         self.is_unfinished = False
         """Whether the last thing that happened was a batch, as after a ``break``."""
         self.skips_past_end = 0
         self._next_epoch = 0  # which a loop that counts for itself takes to come next
-        self._asked = self._goes_by_epochs = self._rolled_back = self._ran_out = False
+        self._asked = self._rolled_back = self._ran_out = False
 
     def note_question(self) -> None:
         self._asked = True
+        if (self._rolled_back or not self._next_epoch) and is_asked_for_range(depth=2):
+            self.style, self._rolled_back = Style.RANGE, False
 
     def note_take(self, *, was_batch: bool) -> None:
         self.is_unfinished, self._ran_out, self._asked = was_batch, not was_batch, False
 
-    def note_rollback(self, epoch: int) -> None:
+    def note_rollback(self, epoch: int, loops: Collection["EpochLoop"]) -> None:
+        """``loops`` are those of all the run's loaders, of which one counts the job's epochs."""
         self._rolled_back = True
-        self.is_unfinished = self._asked = self._ran_out = False
-        if epoch + 1 < self._next_epoch and not self._goes_by_epochs:
+        self._asked = self._ran_out = False
+        if epoch + 1 < self._next_epoch and all(each.style is Style.UNSEEN for each in loops):
             logger.warning(
                 "The rollback takes the data back to epoch %d. A loop that counts epochs by itself "
                 "now ends early. %s",
@@ -36,13 +51,15 @@ class EpochLoop:
 
     def begin_pass(self, epoch: int) -> None:
         self.check(epoch)
-        self._goes_by_epochs |= self._asked
+        if self._asked and self.style is Style.UNSEEN:
+            self.style = Style.ASKING
         self._next_epoch = epoch + 1
 
     def check(self, epoch: int) -> None:
         """Call it as the script's loop moves on."""
         rolled_back, self._rolled_back = self._rolled_back, False
-        if rolled_back and self._goes_by_epochs and not self._asked and epoch < self._next_epoch:
+        counts = self.style is Style.RANGE or (self.style is Style.ASKING and not self._asked)
+        if rolled_back and counts and epoch < self._next_epoch:
             raise UsageError(
                 f"A rollback took the data back, and it is now in epoch {epoch}, but the loop has "
                 f"counted on to epoch {self._next_epoch} and would end early. {_ADVICE} Then start "
