@@ -10,9 +10,9 @@
 static const char measurement_words[] =
     " allocated clock cpu dt dur duration elapsed eta flops fps gb gflops gib gpu hfu hour hours"
     " hrs hz ips latency mb mem memory mfu mib millis mins minute minutes ms msec now perf qps"
-    " ram reserved rss runtime sec second seconds secs speed sps tflops throughput time timer"
-    " times timestamp timing took tps ts util utilization vram wait wall wallclock walltime watts"
-    " wps ";
+    " ram reserved rss runtime sec second seconds secs speed sps started tflops throughput time"
+    " timer times timestamp timing took tps ts util utilization vram wait wall wallclock walltime"
+    " watts wps ";
 
 /* "time_loss" and "speed_error" come from training, whatever else they say. */
 static const char outcome_words[] = " acc accuracy err error loss mae mse reward ";

@@ -21,6 +21,10 @@ void wp_deadline_begin_step(wp_deadline *deadline, int64_t now_ns) {
     deadline->step_began_ns = now_ns;
 }
 
+void wp_deadline_leave_out(wp_deadline *deadline, int64_t pause_ns) {
+    deadline->step_began_ns += pause_ns;
+}
+
 void wp_deadline_note_save(wp_deadline *deadline, int64_t duration_ns) {
     deadline->has_saved = true;
     deadline->save_ns = duration_ns > deadline->save_ns ? duration_ns : deadline->save_ns;

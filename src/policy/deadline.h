@@ -22,8 +22,10 @@ typedef struct wp_deadline {
 /* A step has ended, and the next begins. The first may compile, so it counts only until the second.
  */
 void wp_deadline_end_step(wp_deadline *deadline, int64_t now_ns);
-/* The time since the last step went on something else, such as a save or a restore. */
+/* The time since the last step went on something else, such as a restore. */
 void wp_deadline_begin_step(wp_deadline *deadline, int64_t now_ns);
+/* A save's pause is no part of the step, but an evaluation before it is. */
+void wp_deadline_leave_out(wp_deadline *deadline, int64_t pause_ns);
 void wp_deadline_note_save(wp_deadline *deadline, int64_t duration_ns);
 
 /* Whether going on would leave too little time. */

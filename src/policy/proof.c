@@ -12,6 +12,8 @@
 #define LONGEST_JUMP 100.0
 /* A rate is worked out on the host, in doubles. */
 #define RATE_ROUNDING 1e-9
+/* A metric so near to the time of its record, in seconds since 1970, was read from the clock. */
+#define CLOCK_SECONDS 3600.0
 
 typedef struct wp_series {
     const char *name;
@@ -92,7 +94,9 @@ wp_status wp_comparison_expect(wp_comparison *comparison, const wp_record *recor
         series *named = &comparison->series[index];
         named->changes += named->samples++ && named->latest != value->value;
         named->latest = value->value;
-        if (named->is_ignored || (named->clue == WP_CLUE_MEASUREMENT && !value->is_fingerprint)) {
+        bool is_clock = fabs(value->value - (double)record->time_ns / 1e9) < CLOCK_SECONDS;
+        if (named->is_ignored ||
+            ((is_clock || named->clue == WP_CLUE_MEASUREMENT) && !value->is_fingerprint)) {
             continue;
         }
         size_t order = comparison->value_count;

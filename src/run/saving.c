@@ -107,7 +107,7 @@ wp_status wp_run_start_save(wp_run *run, const wp_save_request *request, wp_erro
     int64_t now_ns = wp_config_steady_ns(&run->config);
     save->pause_ns = now_ns - began_ns;
     wp_schedule_restart(&run->schedule, now_ns);
-    wp_deadline_begin_step(&run->deadline, now_ns);
+    wp_deadline_leave_out(&run->deadline, save->pause_ns);
     bool over =
         (save->launched.failed || !save->launched.threaded) && run->ranks.group.world_size == 1;
     return request->blocking || over ? wp_run_collect_save(run, request->call, error) : WP_OK;

@@ -16,6 +16,7 @@ import torch
 from torch import nn
 
 import waypost
+from rank_support import on_ranks
 from waypost.torch import DataLoader, _journal
 
 
@@ -153,7 +154,7 @@ def test_a_generator_that_only_validation_draws_from_is_not_blamed(tmp_path):
         list(held_out)
         while run.step < 18:
             state["w"] *= 0.9
-            run.advance(loss=state["w"][0], steptime=time.time(), data_wait=time.time())
+            run.advance(loss=state["w"][0], t=time.time(), steptime=time.monotonic())
             if run.step % 4 == 0:
                 list(held_out)
         run.abandon()
@@ -161,6 +162,21 @@ def test_a_generator_that_only_validation_draws_from_is_not_blamed(tmp_path):
 
     job()
     assert job() == waypost.Proof("exact", 8, None, None)
+
+
+def resume_on_rank(rank, folder):
+    def job(slope):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            proof = count(folder, 9, lambda step: {"loss": slope * step + rank}).proof
+        return proof and (proof.verdict, proof.steps, len(caught))
+
+    return [job(slope) for slope in (0.5, 0.5, 0.25)]
+
+
+def test_all_ranks_learn_the_verdict_and_one_warns(tmp_path):
+    assert on_ranks(2, resume_on_rank, tmp_path) == [
+        [None, ("exact", 4, 0), ("diverged", 1, warned)] for warned in (1, 0)
+    ]
 
 
 def test_the_warning_points_at_the_script(tmp_path):

@@ -42,6 +42,20 @@ def test_a_job_leaves_before_its_limit(tmp_path, monkeypatch, limit):
     assert run_until_stopped(tmp_path, limit) == (75, 59)
 
 
+def test_an_evaluation_that_ends_in_a_save_counts_for_the_margin(tmp_path):
+    now, state = [0.0], dict(w=np.zeros(1))
+    run = waypost.Run(tmp_path, state, keep_last=1, stop_after=2900, clock=lambda: now[0])
+    with pytest.raises(SystemExit), run:
+        while True:
+            now[0] += 10
+            state["w"] += 1
+            run.advance()
+            if run.step % 5 == 0:
+                now[0] += 700
+                run.save(val=1.0)
+    assert 1450 < now[0] < 2900
+
+
 def test_a_limit_that_has_passed_allows_one_step(tmp_path):
     assert run_until_stopped(tmp_path, datetime.fromtimestamp(NOW - 5)) == (75, 1)
 
