@@ -257,13 +257,14 @@ wp_status wp_folder_free_bytes(const char *path, uint64_t *free_bytes, wp_error 
     return WP_OK;
 }
 
-static wp_status add_names(wp_folder_names *out, const char *records, size_t size,
+static wp_status add_names(wp_folder_names *out, const char *records, size_t size, uint64_t lowest,
                            wp_error *error) {
     for (size_t at = 0; at < size;) {
         const struct dirent64 *record = (const void *)(records + at);
         const char *name = records + at + offsetof(struct dirent64, d_name);
         at += record->d_reclen;
-        if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0) {
+        if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0 &&
+            (!lowest || strtoull(name, NULL, 10) >= lowest)) {
             WP_TRY(WP_RESERVE(out->names, out->capacity, out->count + 1, error));
             WP_TRY(wp_arena_keep(&out->arena, name, &out->names[out->count], error));
             out->count++;
@@ -273,6 +274,11 @@ static wp_status add_names(wp_folder_names *out, const char *records, size_t siz
 }
 
 wp_status wp_folder_list(const char *path, wp_folder_names *out, wp_error *error) {
+    return wp_folder_list_from(path, 0, out, error);
+}
+
+wp_status wp_folder_list_from(const char *path, uint64_t lowest, wp_folder_names *out,
+                              wp_error *error) {
     alignas(struct dirent64) char records[32 * WP_KIB];
     int fd = -1;
     ssize_t size = 0;
@@ -282,7 +288,7 @@ wp_status wp_folder_list(const char *path, wp_folder_names *out, wp_error *error
     do {
         size = WP_RETRY(wp_sys->read_folder(fd, records, sizeof records));
         status = size < 0 ? WP_FAIL_SYSTEM(error, errno, "list", path)
-                          : add_names(out, records, (size_t)size, error);
+                          : add_names(out, records, (size_t)size, lowest, error);
     } while (status == WP_OK && size > 0);
     wp_sys->close(fd);
     if (status == WP_OK && out->count) {

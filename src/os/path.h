@@ -74,6 +74,9 @@ typedef struct wp_folder_names {
 
 /* Free `out` whatever the result. */
 wp_status wp_folder_list(const char *path, wp_folder_names *out, wp_error *error);
+/* The same for the names that start with a number of at least `lowest`. 0 takes every name. */
+wp_status wp_folder_list_from(const char *path, uint64_t lowest, wp_folder_names *out,
+                              wp_error *error);
 void wp_folder_names_free(wp_folder_names *names);
 
 /* Who may use a file or folder: its mode, owner, group and access control list. What replaces one

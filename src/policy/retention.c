@@ -481,7 +481,7 @@ bool wp_retention_is_new_best(const wp_best *best, double score, wp_checkpoint *
     for (size_t i = 0; i < count; i++) {
         const wp_checkpoint *one = checkpoints[i];
         bool counted = false;
-        for (size_t k = 0; k < i && !counted; k++) {
+        for (size_t k = 0; one->repeat_count && k < i && !counted; k++) {
             counted = !checkpoints[k]->abandoned && repeats(best, one, checkpoints[k]);
         }
         as_good += !counted && !one->damage && !one->abandoned && !is_newly_poisoned(one) &&

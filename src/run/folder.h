@@ -33,6 +33,8 @@ typedef struct wp_run_folder {
 
     wp_catalog found_damaged;  /* by a resume; the next commit writes it into their notes */
     bool retention_owed;       /* an earlier round, or process, may have left something to delete */
+    bool retention_put_off;    /* by wp_run_folder_prune_when_due */
+    uint64_t reads_to_earn;    /* before the next round is due */
     uint64_t unsupplied_links; /* of the last commit; see wp_summary */
     const char *unseen_metric; /* of a best rule that no checkpoint has a score for */
     wp_hash last_warning;
@@ -57,6 +59,8 @@ wp_status wp_run_folder_confirm(wp_run_folder *folder, wp_error *error);
 wp_status wp_run_folder_list(wp_run_folder *folder, wp_catalog *catalog, wp_error *error);
 /* Applies the rules after a commit. A failure becomes a warning. */
 void wp_run_folder_prune(wp_run_folder *folder);
+/* The same after a commit that wrote so much, unless a long run has had a round too recently. */
+void wp_run_folder_prune_when_due(wp_run_folder *folder, uint64_t new_bytes);
 /* The same before a save of `step` that lacks so much room. The newest good checkpoint stays. */
 void wp_run_folder_make_room(wp_run_folder *folder, int64_t step, uint64_t lacking_bytes);
 /* On any rank: makes room if need be and allowed, and fails if there still is none. */

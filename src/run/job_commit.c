@@ -131,12 +131,14 @@ static wp_status follow_up(wp_save_job *job, wp_error *error) {
         wp_mirror_submit(job->config->mirror, wp_path_name(about->path));
     }
     /* The hook may have been the upload that makes the older checkpoints dispensable. */
+    job->folder->retention_put_off &= status == WP_OK;
     WP_TRY(status);
     WP_TRY(wp_probe_committed(job->config->probe, about->path, error));
-    if (job->folder->retention_owed || job->folder->found_damaged.count ||
-        wp_keep_has_rule(&job->config->keep) || replaces_parent(job) ||
-        job->summary.unsupplied_links != job->folder->unsupplied_links) {
+    if (job->folder->found_damaged.count || replaces_parent(job)) {
         wp_run_folder_prune(job->folder);
+    } else if (job->folder->retention_owed || wp_keep_has_rule(&job->config->keep) ||
+               job->summary.unsupplied_links != job->folder->unsupplied_links) {
+        wp_run_folder_prune_when_due(job->folder, about->new_bytes);
     }
     job->folder->unsupplied_links = job->summary.unsupplied_links;
     wp_run_folder_check_space(job->folder, about->new_bytes);

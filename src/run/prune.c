@@ -151,11 +151,15 @@ void wp_run_folder_prune(wp_run_folder *folder) {
     wp_status status = WP_OK;
     wp_catalog catalog = {0};
     wp_error error;
-    folder->retention_owed = false;
+    folder->retention_owed = folder->retention_put_off = false;
+    folder->reads_to_earn = 0;
     WP_CHECK(wp_run_folder_list(folder, &catalog, &error));
     check_metrics_appear(folder, &catalog);
     WP_CHECK(decide(folder, &catalog, folder->last_commit, &error));
     WP_CHECK(wp_run_folder_confirm(folder, &error));
+    for (size_t i = 0; i < catalog.count; i++) {
+        folder->reads_to_earn += catalog.items[i]->keep != 0;
+    }
     if (wp_keep_spares(&catalog, folder->config->directory, &(wp_progress){0}, &error) != WP_OK) {
         folder->retention_owed = true;
         warn_once(folder, "Tensors that no longer change are on disk only once for now.", &error);
@@ -165,6 +169,20 @@ done:
     end_round(folder, &catalog, status, &error);
     if (status == WP_OK) {
         wp_catalog_free(&folder->found_damaged);
+    }
+}
+
+/* A round reads every checkpoint afresh, as anyone may have pinned, deleted or damaged one. So its
+ * cost is spread over the commits: each earns some reads, and a large one more. The rules choose
+ * the same whenever they run, so a late round only deletes later. */
+void wp_run_folder_prune_when_due(wp_run_folder *folder, uint64_t new_bytes) {
+    enum { READS_PER_COMMIT = 64, BYTES_PER_READ = 256 << 10 };
+    uint64_t earned = READS_PER_COMMIT + new_bytes / BYTES_PER_READ;
+    if (earned >= folder->reads_to_earn) {
+        wp_run_folder_prune(folder);
+    } else {
+        folder->reads_to_earn -= earned;
+        folder->retention_owed = folder->retention_put_off = true;
     }
 }
 

@@ -202,8 +202,9 @@ static wp_status shut_down(wp_run *run, bool orderly, wp_status status, wp_error
         if (later.status == WP_OK && upload.status != WP_OK) {
             wp_error_copy(&later, &upload);
         }
-        if (run->config.mirror && run->folder->retention_owed && run->folder->commits &&
-            later.status == WP_OK && status == WP_OK) {
+        bool owed = run->folder->retention_put_off ||
+                    (run->config.mirror && run->folder->retention_owed && run->folder->commits);
+        if (owed && later.status == WP_OK && status == WP_OK) {
             wp_run_folder_prune(run->folder);
         }
     }

@@ -19,7 +19,7 @@ static wp_status try_claim(const char *directory, uint64_t commit, wp_path *fold
     WP_TRY(wp_path_join(folder, directory, wp_name_unfinished(commit).text, error));
     WP_TRY(wp_folder_create(folder->text, error));
     /* Invariant 7: the number may belong to a commit that has left its unfinished name already. */
-    wp_status status = wp_run_entries_list(directory, &entries, error);
+    wp_status status = wp_run_entries_list_from(directory, commit, &entries, error);
     *last_commit = wp_max(entries.last_commit, commit);
     if (status == WP_OK &&
         (entries.last_commit > commit ||

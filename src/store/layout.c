@@ -92,10 +92,15 @@ void wp_run_entries_sort(wp_run_entries *entries) {
 }
 
 wp_status wp_run_entries_list(const char *directory, wp_run_entries *out, wp_error *error) {
+    return wp_run_entries_list_from(directory, 0, out, error);
+}
+
+wp_status wp_run_entries_list_from(const char *directory, uint64_t commit, wp_run_entries *out,
+                                   wp_error *error) {
     wp_status status = WP_OK;
     wp_folder_names names;
     *out = (wp_run_entries){0};
-    WP_CHECK(wp_folder_list(directory, &names, error));
+    WP_CHECK(wp_folder_list_from(directory, commit, &names, error));
     out->items = calloc(names.count + 1, sizeof *out->items);
     if (!out->items) {
         WP_CHECK(WP_OUT_OF_MEMORY(error));

@@ -66,6 +66,9 @@ typedef struct wp_run_entries {
 
 /* One listing of the folder, and no other I/O. Free `out` whatever the result. */
 wp_status wp_run_entries_list(const char *directory, wp_run_entries *out, wp_error *error);
+/* The same as if the folder held only the entries from `commit` on. */
+wp_status wp_run_entries_list_from(const char *directory, uint64_t commit, wp_run_entries *out,
+                                   wp_error *error);
 /* Sorts the items, and sets `last_commit`. */
 void wp_run_entries_sort(wp_run_entries *entries);
 void wp_run_entries_free(wp_run_entries *entries);

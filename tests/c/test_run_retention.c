@@ -2,6 +2,7 @@
 #include "support/job.h"
 
 #include <math.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -231,6 +232,55 @@ static void pruning_by_hand_does_not_let_damage_push_out_a_good_checkpoint(void 
     }
 }
 
+static atomic_long manifests_opened;
+
+static int count_manifests(disk_call *call) {
+    manifests_opened += call->kind == DISK_OPEN && strstr(call->path, "manifest.json");
+    return 0;
+}
+
+static void step_to(int64_t step) {
+    while (wp_run_step(job.run) < step) {
+        assert_ok(job_step_and_wait());
+    }
+}
+
+static long manifests_opened_up_to(int64_t step) {
+    step_to(step - 100);
+    manifests_opened = 0;
+    disk_set_rule(count_manifests);
+    step_to(step);
+    disk_reset();
+    return manifests_opened;
+}
+
+static void a_commit_reads_no_more_in_a_long_run(void **state) {
+    (void)state;
+    job.keep.every_steps = 1;
+    assert_ok(job_open());
+    long early = manifests_opened_up_to(200);
+    assert_in_range(manifests_opened_up_to(700), 1, 3 * early / 2);
+    assert_ok(job_close());
+}
+
+static void a_long_run_sees_what_others_did_between_its_rounds(void **state) {
+    (void)state;
+    job.keep.last = 200;
+    assert_ok(job_open());
+    for (int64_t step = 200; step < 210; step++) {
+        step_to(step);
+        assert_in_range(count_matches("run/*-step-*"), 200, 203);
+    }
+    assert_ok(wp_checkpoint_pin(job_checkpoint(10), true, &test_error));
+    remove_tree(job_checkpoint(100));
+    flip_bits(job_file(150, "manifest.json"), 200, 1);
+    step_to(214);
+    assert_ok(job_close());
+    /* Two of the last 200 no longer count, so two older ones stay. */
+    assert_true(strncmp(job_steps(), "10 13 14 15 ", 12) == 0);
+    assert_int_equal(count_matches("run/*-step-*"), 202);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         job_test(with_no_rule_or_a_wide_one_everything_stays),
@@ -244,6 +294,8 @@ int main(void) {
         job_test(a_metric_that_never_appears_gets_a_warning),
         job_test(a_diverged_loss_does_not_push_out_the_last_finite_checkpoint),
         job_test(damaged_pinned_and_foreign_things_neither_count_nor_go),
+        job_test(a_commit_reads_no_more_in_a_long_run),
+        job_test(a_long_run_sees_what_others_did_between_its_rounds),
         job_test(a_users_file_inside_a_checkpoint_outlives_it),
         job_test(pruning_by_hand_does_not_let_damage_push_out_a_good_checkpoint),
     };
