@@ -13,42 +13,19 @@
 static const char *const event_names[] = {"",       "start", "resume", "rollback",
                                           "change", "save",  "stop",   "end"};
 
-static const wp_metric *metric_of(const wp_history_step *step, const char *name) {
-    for (size_t i = 0; i < step->metric_count; i++) {
-        if (strcmp(step->metrics[i].name, name) == 0) {
-            return &step->metrics[i];
-        }
-    }
-    return NULL;
-}
-
-/* In order of appearance, as the keys of an object. The step has its own column. */
-static json_t *metric_names(const wp_history *history) {
-    json_t *names = json_object();
+/* The step has its own column. */
+static cli_series_list series_of(const wp_history *history) {
+    cli_series_list all = {0};
     for (size_t i = 0; i < wp_history_count(history); i++) {
         const wp_history_step *step = wp_history_get(history, i);
-        for (size_t k = 0; k < step->metric_count; k++) {
-            if (json_object_get(names, step->metrics[k].name) == NULL) {
-                cli_json_add(names, step->metrics[k].name, json_null());
+        for (const wp_metric *one = step->metrics; one < step->metrics + step->metric_count;
+             one++) {
+            if (strcmp(one->name, "step") != 0) {
+                cli_series_add(cli_series_named(&all, one->name), step->step, one->value);
             }
         }
     }
-    json_object_del(names, "step");
-    return names;
-}
-
-static cli_series series_of(const wp_history *history, const char *name) {
-    size_t steps = wp_history_count(history);
-    cli_series series = {name, cli_allocate(steps, sizeof(double)),
-                         cli_allocate(steps, sizeof(int64_t)), 0};
-    for (size_t i = 0; i < steps; i++) {
-        const wp_metric *metric = metric_of(wp_history_get(history, i), name);
-        if (metric != NULL) {
-            series.steps[series.count] = wp_history_get(history, i)->step;
-            series.values[series.count++] = metric->value;
-        }
-    }
-    return series;
+    return all;
 }
 
 /* ---- For programs ---------------------------------------------------------------------------- */
@@ -67,27 +44,34 @@ static void print_csv_name(const char *name) {
     free(shown);
 }
 
-static void print_csv(const wp_history *history, json_t *names) {
-    const char *name = NULL;
-    json_t *unused = NULL;
+static void print_csv_value(double value) {
+    char text[32] = "";
+    for (int digits = 15; digits <= 17; digits++) {
+        snprintf(text, sizeof text, isnan(value) ? "nan" : "%.*g", digits, value);
+        digits = strtod(text, NULL) == value ? 17 : digits;
+    }
+    printf("%s", text);
+}
+
+static void print_csv(const wp_history *history, const cli_series_list *all) {
+    size_t *printed = cli_allocate(all->count, sizeof *printed);
     printf("step");
-    json_object_foreach(names, name, unused) {
-        print_csv_name(name);
+    for (size_t k = 0; k < all->count; k++) {
+        print_csv_name(all->items[k].name);
     }
     for (size_t i = 0; i < wp_history_count(history); i++) {
-        printf("\n%" PRId64, wp_history_get(history, i)->step);
-        json_object_foreach(names, name, unused) {
-            const wp_metric *metric = metric_of(wp_history_get(history, i), name);
-            char text[32] = "";
-            for (int digits = 15; metric != NULL && digits <= 17; digits++) {
-                snprintf(text, sizeof text, isnan(metric->value) ? "nan" : "%.*g", digits,
-                         metric->value);
-                digits = strtod(text, NULL) == metric->value ? 17 : digits;
+        int64_t step = wp_history_get(history, i)->step;
+        printf("\n%" PRId64, step);
+        for (size_t k = 0; k < all->count; k++) {
+            const cli_series *series = &all->items[k];
+            printf(",");
+            if (printed[k] < series->count && series->steps[printed[k]] == step) {
+                print_csv_value(series->values[printed[k]++]);
             }
-            printf(",%s", text);
         }
     }
     printf("\n");
+    free(printed);
 }
 
 static json_t *event_json(const wp_event *event) {
@@ -220,43 +204,34 @@ static void print_events(const wp_history *history) {
     }
 }
 
-static void print_plot(const wp_history *history, const char *name) {
-    cli_series series = series_of(history, name);
-    cli_plot(&series);
-    cli_series_free(&series);
-}
-
-static void print_text(const char *path, const wp_history *history, json_t *names) {
-    const char *name = NULL;
-    json_t *unused = NULL;
+static void print_text(const char *path, const wp_history *history, const cli_series_list *all) {
     cli_table sparks = {0};
     if (wp_history_event(history, 0) == NULL && wp_history_count(history) == 0) {
         cli_line(CLI_PLAIN, "%s has no journal.", path);
         return;
     }
     print_events(history);
-    json_object_foreach(names, name, unused) {
-        cli_series series = series_of(history, name);
-        cli_spark_add_row(&sparks, &series);
-        cli_series_free(&series);
+    for (size_t i = 0; i < all->count; i++) {
+        cli_spark_add_row(&sparks, &all->items[i]);
     }
-    if (json_object_size(names) > 0) {
+    if (all->count > 0) {
+        const cli_series *loss = cli_series_find(all, "loss");
         cli_newline();
         cli_table_print(&sparks);
         cli_newline();
-        name = json_object_iter_key(json_object_iter(names));
-        print_plot(history, json_object_get(names, "loss") != NULL ? "loss" : name);
+        cli_plot(loss != NULL ? loss : all->items);
     }
 }
 
-static cli_exit refuse_metric(const char *path, const char *wanted, json_t *names) {
-    const char *name = NULL;
-    json_t *unused = NULL;
-    char *list = cli_format("%s", "");
-    json_object_foreach(names, name, unused) {
-        char *longer = cli_format("%s%s%s", list, *list != '\0' ? ", " : "", name);
-        free(list);
-        list = longer;
+static cli_exit refuse_metric(const char *path, const char *wanted, const cli_series_list *all) {
+    size_t size = 1;
+    for (size_t i = 0; i < all->count; i++) {
+        size += strlen(", ") + strlen(all->items[i].name);
+    }
+    char *list = cli_allocate(size, 1);
+    char *end = list;
+    for (size_t i = 0; i < all->count; i++) {
+        end = stpcpy(stpcpy(end, i > 0 ? ", " : ""), all->items[i].name);
     }
     cli_exit status = cli_refuse(CLI_USAGE, "%s has no metric %s. It has %s.", path, wanted,
                                  *list != '\0' ? list : "none");
@@ -266,24 +241,25 @@ static cli_exit refuse_metric(const char *path, const char *wanted, json_t *name
 
 static cli_exit report(const cli_call *call, const char *path, const wp_history *history) {
     const char *plotted = cli_text(call, "--plot");
-    json_t *names = metric_names(history);
+    cli_series_list all = series_of(history);
+    const cli_series *series = plotted != NULL ? cli_series_find(&all, plotted) : NULL;
     cli_exit status = CLI_FINE;
     if (cli_has(call, "--json")) {
         print_json(path, history);
     } else if (cli_has(call, "--csv")) {
-        print_csv(history, names);
+        print_csv(history, &all);
     } else if (plotted == NULL) {
-        print_text(path, history, names);
-    } else if (json_object_get(names, plotted) != NULL) {
-        print_plot(history, plotted);
+        print_text(path, history, &all);
+    } else if (series != NULL) {
+        cli_plot(series);
     } else {
-        status = refuse_metric(path, plotted, names);
+        status = refuse_metric(path, plotted, &all);
     }
     if (wp_history_unreadable_bytes(history) > 0) {
         cli_note("%" PRIu64 " bytes of the journal are torn or damaged, and were passed over.",
                  wp_history_unreadable_bytes(history));
     }
-    json_decref(names);
+    cli_series_list_free(&all);
     return status;
 }
 

@@ -65,17 +65,18 @@ static void add_row(cli_table *table, const wp_checkpoint *checkpoint, bool mixe
     cli_table_row(table);
 }
 
-static void add_spark(cli_table *table, const wp_listing *listing, const char *name) {
-    cli_series series = {name, .values = cli_allocate(wp_listing_count(listing), sizeof(double))};
+static cli_series_list series_of(const wp_listing *listing) {
+    cli_series_list all = {0};
     for (size_t i = 0; i < wp_listing_count(listing); i++) {
         const wp_checkpoint *checkpoint = wp_listing_get(listing, i);
-        const wp_metric *metric = cli_checkpoint_metric(checkpoint, name);
-        if (metric != NULL && !checkpoint->abandoned) {
-            series.values[series.count++] = metric->value;
+        for (size_t k = 0; k < checkpoint->metric_count; k++) {
+            cli_series *series = cli_series_named(&all, checkpoint->metrics[k].name);
+            if (!checkpoint->abandoned) {
+                cli_series_add(series, checkpoint->step, checkpoint->metrics[k].value);
+            }
         }
     }
-    cli_spark_add_row(table, &series);
-    cli_series_free(&series);
+    return all;
 }
 
 /* Names the tensor that went first, in the newest checkpoint that is poisoned. */
@@ -136,21 +137,22 @@ static void print_total(const wp_listing *listing, const wp_holder *holder) {
 }
 
 static void print_text(const wp_listing *listing, const wp_holder *holder) {
-    json_t *names = cli_metric_names(listing);
+    cli_series_list all = series_of(listing);
     size_t reserved = 0;
-    for (void *at = json_object_iter(names); at != NULL; at = json_object_iter_next(names, at)) {
-        reserved += decides_best(listing, json_object_iter_key(at));
+    for (size_t i = 0; i < all.count; i++) {
+        reserved += decides_best(listing, all.items[i].name);
     }
     const char *columns[METRIC_COLUMNS];
     size_t column_count = 0;
     cli_table sparks = {0};
-    for (void *at = json_object_iter(names); at != NULL; at = json_object_iter_next(names, at)) {
-        reserved -= decides_best(listing, json_object_iter_key(at));
-        if (column_count < METRIC_COLUMNS && (column_count + reserved < METRIC_COLUMNS ||
-                                              decides_best(listing, json_object_iter_key(at)))) {
-            columns[column_count++] = json_object_iter_key(at);
+    for (size_t i = 0; i < all.count; i++) {
+        bool decides = decides_best(listing, all.items[i].name);
+        reserved -= decides;
+        if (column_count < METRIC_COLUMNS &&
+            (column_count + reserved < METRIC_COLUMNS || decides)) {
+            columns[column_count++] = all.items[i].name;
         }
-        add_spark(&sparks, listing, json_object_iter_key(at));
+        cli_spark_add_row(&sparks, &all.items[i]);
     }
 
     cli_table table = {0};
@@ -165,7 +167,7 @@ static void print_text(const wp_listing *listing, const wp_holder *holder) {
         cli_newline();
     }
     cli_table_print(&sparks);
-    json_decref(names);
+    cli_series_list_free(&all);
 
     print_total(listing, holder);
     print_poison(listing);

@@ -10,9 +10,38 @@
 
 enum { SPARK_COLUMNS = 40, PLOT_COLUMNS = 66, PLOT_ROWS = 12, LABEL_COLUMNS = 11 };
 
-void cli_series_free(cli_series *series) {
-    free(series->values);
-    free(series->steps);
+const cli_series *cli_series_find(const cli_series_list *list, const char *name) {
+    const json_t *place = json_object_get(list->places, name);
+    return place != NULL ? &list->items[json_integer_value(place)] : NULL;
+}
+
+cli_series *cli_series_named(cli_series_list *list, const char *name) {
+    const json_t *place = json_object_get(list->places, name);
+    if (place != NULL) {
+        return &list->items[json_integer_value(place)];
+    }
+    list->places = list->places != NULL ? list->places : json_object();
+    /* Unchecked, since a name that was mended would not be found again. */
+    json_object_set_new_nocheck(list->places, name, json_integer((json_int_t)list->count));
+    list->items = cli_grow(list->items, list->count, sizeof *list->items);
+    list->items[list->count] = (cli_series){.name = name};
+    return &list->items[list->count++];
+}
+
+void cli_series_add(cli_series *series, int64_t step, double value) {
+    series->steps = cli_grow(series->steps, series->count, sizeof *series->steps);
+    series->values = cli_grow(series->values, series->count, sizeof *series->values);
+    series->steps[series->count] = step;
+    series->values[series->count++] = value;
+}
+
+void cli_series_list_free(cli_series_list *list) {
+    for (size_t i = 0; i < list->count; i++) {
+        free(list->items[i].values);
+        free(list->items[i].steps);
+    }
+    free(list->items);
+    json_decref(list->places);
 }
 
 /* Each column shows the mean of its share of the values, or "!" if one of them is not finite. */

@@ -296,12 +296,14 @@ class State:
             name for name in {**self.entries, **saved} if (name in saved) != (name in self.entries)
         ]
         optional = select(self.optional, {**self.entries, **saved})
-        refused = [name for name in odd if name not in optional and name not in fresh]
+        left_alone = set(fresh)
+        allowed = left_alone.union(optional)
+        refused = [name for name in odd if name not in allowed]
         for name in odd:
             side = "only in the checkpoint" if name in saved else "not in the checkpoint"
-            if name in refused:
+            if name not in allowed:
                 plan.problem(f"is {side}", name)
-            elif name not in fresh:
+            elif name not in left_alone:
                 logger.info("The optional entry %s is %s, so it is not restored.", name, side)
         laters = {
             name: plan.child(name, self.entries[name], saved[name]) for name in recall.restored

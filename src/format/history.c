@@ -206,13 +206,15 @@ static wp_status fill_steps(wp_history *history, size_t total, wp_error *error) 
         for (size_t i = 0; step && i < record.value_count; i++) {
             const wp_step_value *value = &record.values[i];
             if (!value->is_fingerprint) {
-                const wp_metric *earlier =
-                    wp_metric_find(step->metrics, step->metric_count, value->name);
-                earlier = earlier ? earlier : step->metrics + step->metric_count++;
-                history->metrics[earlier - history->metrics] =
+                history->metrics[step->metrics - history->metrics + step->metric_count++] =
                     (wp_metric){value->name, value->value};
             }
         }
+    }
+    for (size_t i = 0; i < history->step_count; i++) {
+        wp_history_step *step = &history->steps[i];
+        WP_TRY(wp_metrics_fold(history->metrics + (step->metrics - history->metrics),
+                               &step->metric_count, error));
     }
     return WP_OK;
 }

@@ -1,6 +1,7 @@
 #include "format/notes.h"
 
 #include "base/error.h"
+#include "base/table.h"
 #include "format/json.h"
 
 wp_status wp_notes_read(const char *text, size_t size, const char *label, wp_arena *arena,
@@ -48,25 +49,36 @@ const wp_metric *wp_metric_find(const wp_metric *metrics, size_t count, const ch
     return NULL;
 }
 
+wp_status wp_metrics_fold(wp_metric *metrics, size_t *count, wp_error *error) {
+    wp_status status = WP_OK;
+    wp_table places = {0};
+    size_t kept = 0;
+    for (size_t i = 0; i < *count; i++) {
+        size_t earlier = WP_ABSENT;
+        const char *name = metrics[i].name;
+        WP_CHECK(wp_table_add(&places, name, strlen(name), kept, &earlier, error));
+        metrics[earlier == WP_ABSENT ? kept++ : earlier] = metrics[i];
+    }
+    *count = kept;
+done:
+    wp_table_free(&places);
+    return status;
+}
+
 wp_status wp_metrics_merge(const wp_metric **metrics, size_t *count, const wp_metric *later,
                            size_t later_count, wp_arena *arena, wp_error *error) {
     if (later_count == 0) {
         return WP_OK;
     }
     wp_metric *merged;
-    WP_TRY(WP_ALLOCATE(arena, merged, *count + later_count, error));
-    for (size_t i = 0; i < *count; i++) {
-        merged[i] = (*metrics)[i];
+    size_t total = *count + later_count;
+    WP_TRY(WP_ALLOCATE(arena, merged, total, error));
+    for (size_t i = 0; i < total; i++) {
+        merged[i] = i < *count ? (*metrics)[i] : later[i - *count];
     }
-    for (size_t i = 0; i < later_count; i++) {
-        size_t at = 0;
-        while (at < *count && strcmp(merged[at].name, later[i].name) != 0) {
-            at++;
-        }
-        merged[at] = later[i];
-        *count += at == *count;
-    }
+    WP_TRY(wp_metrics_fold(merged, &total, error));
     *metrics = merged;
+    *count = total;
     return WP_OK;
 }
 

@@ -25,6 +25,8 @@ wp_status wp_notes_apply(wp_checkpoint *checkpoint, const wp_notes *notes, wp_ar
 
 /* NULL if none has that name. */
 const wp_metric *wp_metric_find(const wp_metric *metrics, size_t count, const char *name);
+/* Leaves each name once, in its first place and with its last value. */
+wp_status wp_metrics_fold(wp_metric *metrics, size_t *count, wp_error *error);
 /* Adds `later` to a list of metrics. On equal names the later value wins. */
 wp_status wp_metrics_merge(const wp_metric **metrics, size_t *count, const wp_metric *later,
                            size_t later_count, wp_arena *arena, wp_error *error);

@@ -12,6 +12,7 @@ wp_status wp_step_metrics_init(wp_step_metrics *metrics, const wp_keep *keep, wp
 }
 
 static void clear(wp_step_metrics *metrics) {
+    wp_table_free(&metrics->places);
     while (metrics->count > 0) {
         free(metrics->items[--metrics->count].name);
     }
@@ -40,11 +41,13 @@ void wp_step_metrics_restart(wp_step_metrics *metrics, const wp_checkpoint *rest
 wp_status wp_step_metrics_set(wp_step_metrics *metrics, const char *name, double value,
                               wp_error *error) {
     WP_TRY(wp_metrics_check(&(wp_metric){name, value}, 1, error));
-    size_t at = 0;
-    while (at < metrics->count && strcmp(metrics->items[at].name, name) != 0) {
-        at++;
+    for (size_t i = metrics->places.count; i < metrics->count; i++) {
+        const char *known = metrics->items[i].name;
+        WP_TRY(wp_table_add(&metrics->places, known, strlen(known), i, NULL, error));
     }
-    if (at == metrics->count) {
+    size_t at = wp_table_get(&metrics->places, name, strlen(name));
+    if (at == WP_ABSENT) {
+        at = metrics->count;
         WP_TRY(WP_RESERVE(metrics->items, metrics->capacity, at + 1, error));
         metrics->items[at].name = strdup(name);
         WP_TRY(metrics->items[at].name ? WP_OK : WP_OUT_OF_MEMORY(error));
@@ -65,6 +68,9 @@ static void drop_spent(wp_step_metrics *metrics) {
             metrics->items[kept] = metrics->items[i];
             metrics->items[kept++].spent = true;
         }
+    }
+    if (kept < metrics->count) {
+        wp_table_free(&metrics->places);
     }
     metrics->count = kept;
 }

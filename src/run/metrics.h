@@ -2,7 +2,7 @@
 #ifndef WP_RUN_METRICS_H
 #define WP_RUN_METRICS_H
 
-#include "base/buffer.h"
+#include "base/table.h"
 
 typedef struct wp_step_metric {
     char *name;
@@ -24,6 +24,7 @@ typedef struct wp_step_metrics {
     wp_step_metric *items;
     size_t count;
     size_t capacity;
+    wp_table places; /* of the first items by name; a lookup adds the rest */
 } wp_step_metrics;
 
 /* Free `metrics` whatever the result. */
