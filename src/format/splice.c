@@ -9,6 +9,7 @@ typedef struct splicing {
     void *context;
     json_t *const *tensors;
     bool numbers_objects[2]; /* each save numbers them in its own way */
+    bool out_of_memory;
 } splicing;
 
 /* The [key, value] pairs of a dict, tagged or not. */
@@ -31,31 +32,31 @@ static json_t *find(const json_t *pairs, const char *key) {
     return NULL;
 }
 
-/* `names` may be NULL. A name that memory had no room for shows as a missing tensor later. */
-static size_t list_tensors(const json_t *node, json_t *names) {
+/* `names` may be NULL, and then `failed` too. */
+static size_t list_tensors(const json_t *node, json_t *names, bool *failed) {
     const char *name = json_string_value(json_object_get(node, "tensor"));
     const char *key = NULL;
     json_t *member = NULL;
     size_t count = name != NULL;
     if (name && names) {
-        (void)json_object_set_new_nocheck(names, name, json_null());
+        *failed |= json_object_set_new_nocheck(names, name, json_null()) != 0;
     }
     json_object_foreach((json_t *)node, key, member) {
-        count += list_tensors(member, names);
+        count += list_tensors(member, names, failed);
     }
     for (size_t i = 0; i < json_array_size(node); i++) {
-        count += list_tensors(json_array_get(node, i), names);
+        count += list_tensors(json_array_get(node, i), names, failed);
     }
     return count;
 }
 
 size_t wp_tree_count_tensors(const json_t *tree) {
-    return list_tensors(tree, NULL);
+    return list_tensors(tree, NULL, NULL);
 }
 
 static void note(splicing *job, const json_t *pair, int side, bool is_record) {
     const json_t *record = json_array_get(pair, 1);
-    list_tensors(record, job->tensors[side]);
+    list_tensors(record, job->tensors[side], &job->out_of_memory);
     job->numbers_objects[side] |=
         is_record && (find(pairs_of(record), "made") ||
                       find(pairs_of(json_object_get(record, "detail")), "marks"));
@@ -100,6 +101,7 @@ wp_status wp_tree_splice(json_t *tree, json_t *other, wp_takes_fn takes, void *c
     }
     WP_TRY(splice_pairs(&job, pairs_of(json_array_get(find(pairs, WP_ATTRIBUTES_KEY), 1)),
                         pairs_of(json_array_get(other_records, 1)), true, error));
+    WP_TRY(job.out_of_memory ? WP_OUT_OF_MEMORY(error) : WP_OK);
     const char *name = NULL;
     json_t *unused = NULL;
     json_object_foreach(tensors[1], name, unused) {
