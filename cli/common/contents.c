@@ -59,6 +59,11 @@ static bool is_record(const wp_node *node) {
            wp_node_kind(node) == WP_DICT;
 }
 
+/* Even with nothing in it, this is no value: its detail only says how to restore. */
+static bool lists_changes(const wp_node *node) {
+    return wp_node_tag(node) != NULL && strcmp(wp_node_tag(node), "changes") == 0;
+}
+
 static void collect(const wp_reader *reader, const wp_node *node, cli_leaves *leaves) {
     if (is_record(node)) {
         char *path = path_of(node);
@@ -66,7 +71,7 @@ static void collect(const wp_reader *reader, const wp_node *node, cli_leaves *le
         free(path);
         add_leaf(leaves, (cli_leaf){.name = name, .node = wp_node_detail(node)});
     }
-    if (is_record(node) || is_branch(node)) {
+    if (is_record(node) || lists_changes(node) || is_branch(node)) {
         for (size_t i = 0; i < wp_node_count(node); i++) {
             collect(reader, wp_node_child(node, i), leaves);
         }
