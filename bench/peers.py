@@ -7,10 +7,13 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+import psutil
 from savers import Saver, Waypost, WaypostOverlap, make_savers
 from workload import Workload, arguments, cache, evict, spread, timed
 
 MEASURES = ["Pause", "Until durable", "Restore, cold", "Restore, warm"]
+PROCESSOR = "Processor, for a save"
+COLUMNS = [*MEASURES, PROCESSOR]
 RAW = "The machine: memcpy, direct write, direct read"
 
 Times = dict[str, dict[str, list[float]]]
@@ -25,7 +28,7 @@ class Machine:
         self.size, self.path = ctypes.c_size_t(size), os.fsencode(folder / "raw")
         self.source, self.target = (ctypes.c_void_p(self.raw.raw_allocate(self.size)) for _ in "ab")
 
-    def measure(self) -> list[float]:
+    def measure(self) -> dict[str, float]:
         times = [
             self.raw.raw_copy(self.target, self.source, self.size),
             self.raw.raw_write(self.path, self.source, self.size, 8),
@@ -33,17 +36,24 @@ class Machine:
         ]
         os.unlink(self.path)
         os.sync()
-        return times
+        return dict(zip(MEASURES, times, strict=False))
 
 
-def measure(saver: Saver, work: Workload) -> list[float]:
+def processor_seconds() -> float:
+    """Of this process and its children, since a peer may write in one of those."""
+    own = psutil.Process()
+    return sum(sum(each.cpu_times()[:2]) for each in (own, *own.children(recursive=True)))
+
+
+def measure(saver: Saver, work: Workload) -> dict[str, float]:
     work.change()
-    expected = work.checksum()
+    expected, used = work.checksum(), -processor_seconds()
     start = time.perf_counter()
     saver.save()
     times = [time.perf_counter() - start]
     saver.finish()
     times.append(time.perf_counter() - start)
+    used += processor_seconds()
     for prepare in () if isinstance(saver, WaypostOverlap) else (evict, cache):
         work.change()
         prepare(saver.folder)
@@ -51,15 +61,15 @@ def measure(saver: Saver, work: Workload) -> list[float]:
         if work.checksum() != expected:
             raise SystemExit(f"{saver.name} restored other values.")
     saver.discard()
-    return times
+    return dict(zip(MEASURES, times, strict=False)) | {PROCESSOR: used}
 
 
 def report(times: Times, savers: list[Saver]) -> None:
-    print(f"| Seconds | {' | '.join(MEASURES)} |\n|---|---|---|---|---|")
+    print(f"| Seconds | {' | '.join(COLUMNS)} |\n|---|---|---|---|---|---|")
     for name, row in times.items():
-        print(f"| {name} | {' | '.join(spread(row[measured], 3) for measured in MEASURES)} |")
+        print(f"| {name} | {' | '.join(spread(row[measured], 3) for measured in COLUMNS)} |")
     cells = []
-    for name in MEASURES:
+    for name in COLUMNS:
         rivals = [
             s for s in savers if s.family == "PyTorch" or (s.family == "JAX" and name != "Pause")
         ]
@@ -102,7 +112,7 @@ def main() -> None:
             rows = {RAW: machine.measure()}
             rows |= {saver.name: measure(saver, work) for saver in savers[first:] + savers[:first]}
             for name, row in rows.items():
-                for measured, value in zip(MEASURES, row, strict=False):
+                for measured, value in row.items():
                     times[name][measured].append(value)
         for saver in savers:
             saver.close()

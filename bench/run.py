@@ -8,6 +8,7 @@ HERE = Path(__file__).parent
 BENCHMARKS = [
     ["peers.py", "--chart", HERE.parent / "build" / "performance.svg"],
     ["costs.py"],
+    ["buffers.py"],
     ["search.py"],
     ["journal.py"],
     ["loader.py"],
