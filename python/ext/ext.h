@@ -36,16 +36,18 @@ PyObject *wp_py_checkpoint(const wp_checkpoint *about);
 /* Holds the memory of tensors for as long as C uses it. Starts as {0}. Needs the GIL. */
 typedef struct wp_py_holds {
     struct wp_py_hold *first;
+    int64_t manifest_bytes; /* of the bytes values that did not become tensors */
 } wp_py_holds;
 
 void wp_py_holds_release(wp_py_holds *holds);
 
 /* Each returns 0, or -1 with an exception set. */
 int wp_py_tensor(PyObject *view, bool writable, wp_py_holds *holds, wp_tensor *out);
+/* `holds` is NULL for a part of the tree in which the format allows no tensor. */
 int wp_py_to_node(PyObject *encoded, wp_py_holds *holds, wp_node **out);
 
-/* `node` is part of the reader's tree. */
-PyObject *wp_py_from_node(const wp_reader *reader, const wp_node *node);
+/* `node` is part of the reader's tree. Bytes that lie in a data file are read. */
+PyObject *wp_py_from_node(wp_reader *reader, const wp_node *node);
 PyObject *wp_py_entry(const wp_reader *reader, size_t index);
 
 /* Carries an exception from a callback, through C, back to the caller. Starts as {0}. */

@@ -111,11 +111,11 @@ static PyObject *selects(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return status == WP_OK ? PyBool_FromLong(selected) : wp_py_raise(&error);
 }
 
-static PyObject *node_or_none(const wp_reader *reader, const wp_node *node) {
+static PyObject *node_or_none(wp_reader *reader, const wp_node *node) {
     return node ? wp_py_from_node(reader, node) : Py_NewRef(Py_None);
 }
 
-static PyObject *to_pair(const wp_pair *pair, const wp_reader *source, const wp_reader *target) {
+static PyObject *to_pair(const wp_pair *pair, wp_reader *source, wp_reader *target) {
     const wp_pair *filler = pair->tied_to ? pair->tied_to : pair;
     bool loads = pair->outcome == WP_LOADED;
     return Py_BuildValue(
@@ -126,7 +126,7 @@ static PyObject *to_pair(const wp_pair *pair, const wp_reader *source, const wp_
         PyBool_FromLong(filler->cast));
 }
 
-static PyObject *to_pairs(const wp_match *found, const wp_reader *source, const wp_reader *target) {
+static PyObject *to_pairs(const wp_match *found, wp_reader *source, wp_reader *target) {
     PyObject *list = PyList_New(0);
     for (size_t i = 0; list && i < wp_match_count(found); i++) {
         wp_py_append(&list, to_pair(wp_match_pair(found, i), source, target));
@@ -156,7 +156,7 @@ static PyObject *to_refusal(const wp_match *found, bool strict) {
     return status == WP_MISMATCH ? wp_py_text(error.message) : wp_py_raise(&error);
 }
 
-static PyObject *describe(const wp_match *found, const wp_reader *source, const wp_reader *target,
+static PyObject *describe(const wp_match *found, wp_reader *source, wp_reader *target,
                           PyObject *strict) {
     wp_error error;
     wp_rules *rules = NULL;

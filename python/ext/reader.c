@@ -150,7 +150,7 @@ static PyObject *reader_describe(PyObject *self, PyObject *Py_UNUSED(unused)) {
 }
 
 static PyObject *reader_tree(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    const wp_reader *reader = wp_py_reader_get(self);
+    wp_reader *reader = wp_py_reader_get(self);
     return reader ? wp_py_from_node(reader, wp_reader_tree(reader)) : NULL;
 }
 

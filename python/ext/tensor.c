@@ -38,6 +38,7 @@ void wp_py_holds_release(wp_py_holds *holds) {
         Py_DECREF(hold->view);
         PyMem_Free(hold);
     }
+    holds->manifest_bytes = 0;
 }
 
 static int refuse(const char *problem) {

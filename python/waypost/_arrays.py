@@ -54,13 +54,13 @@ def _encode_array(array: NDArray[Any], walk: Encoder) -> Node:
     detail = dtype_to_descr(dtype) if dtype.names or _is_swapped(dtype) else None
     if _is_swapped(dtype):
         array = array.astype(dtype.newbyteorder())
-    elif not _is_decoded(dtype):
+    elif not is_decoded(dtype):
         array = np.asarray(array, order="C")
     return Tagged("numpy", view_of(array, 0, walk.placement), detail)
 
 
 @cache
-def _is_decoded(dtype: np.dtype[Any]) -> bool:
+def is_decoded(dtype: np.dtype[Any]) -> bool:
     return dtype.isnative and _native.is_dtype(dtype.name)
 
 
@@ -112,7 +112,7 @@ def _restore_array(live: NDArray[Any], saved: Node, plan: "Restorer") -> Later:
         return plan.build(saved)
     if not (fits and plan.in_place and live.flags.writeable):
         return build(saved if type(saved) is Tagged else Tagged("numpy", stored), plan)
-    if _is_decoded(live.dtype):
+    if is_decoded(live.dtype):
         plan.reads.append((stored.index, view_of(live)))
         plan.filled.setdefault(("numpy", stored.stored_as), live)
         return lambda: live
@@ -125,12 +125,15 @@ def _restore_array(live: NDArray[Any], saved: Node, plan: "Restorer") -> Later:
     return copy
 
 
+def block_of(array: NDArray[Any]) -> NDArray[Any]:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
 def _memory(array: NDArray[Any]) -> Memory:
-    block = array
-    while isinstance(block.base, np.ndarray):
-        block = block.base
     layout = (array.__array_interface__["data"][0], array.shape, array.strides, array.dtype.str)
-    return Memory(block, layout, array.nbytes * array.flags.c_contiguous)
+    return Memory(block_of(array), layout, array.nbytes * array.flags.c_contiguous)
 
 
 def _part(whole: NDArray[Any], offset: int, shape: Shape, strides: Shape, dtype: str) -> Any:

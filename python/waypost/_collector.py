@@ -1,7 +1,7 @@
-"""Keeps Python's cycle collector out of a save's pause.
+"""Keeps Python's cycle collector out of saves and restores.
 
-Encoding makes a few objects for each tensor and no cycles. Left on, the collector would walk the
-program's whole heap again and again while they pile up.
+Each makes a few objects for each tensor, and keeps them to its end. Left on, the collector would
+walk the program's whole heap again and again while they pile up.
 """
 
 import gc

@@ -8,11 +8,13 @@ import argparse
 import copy
 import dataclasses
 import logging
-from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Mapping, MutableMapping
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+from . import _rows
 from ._attributes import ATTRIBUTES
 from ._encode import Encoder
 from ._kinds import Framework, Kind, Later, Role, class_name, role_of
@@ -41,6 +43,10 @@ def _refills(live: object, plan: Restorer, replaced_before: int) -> bool:
 
 def _seen_containers(plan: object) -> set[int]:
     return set()
+
+
+def _is_mapping(saved: Node) -> bool:
+    return type(untag(saved)) is dict and not _rows.is_table(saved)
 
 
 def _other_kind(live: object, saved: Node, plan: Restorer) -> Later:
@@ -98,7 +104,7 @@ def _encode_mapping(mapping: Mapping[Any, Any], walk: Encoder) -> Node:
 
 
 def _restore_mapping(live: Mapping[Any, Any], saved: Node, plan: Restorer) -> Later:
-    if type(untag(saved)) is not dict or not (live or plan.in_place):
+    if not _is_mapping(saved) or not (live or plan.in_place):
         return _other_kind(live, saved, plan)
     replaced = plan.replaced_arrays
     laters = _plan_items(live, saved, plan)
@@ -135,6 +141,8 @@ def _build_defaultdict(saved: Tagged, plan: Restorer) -> Later:
 
 
 def _encode_sequence(values: Any, walk: Encoder) -> Node:
+    if table := _rows.encode(values, walk):
+        return table
     nodes = walk.sequence(values)
     if isinstance(values, deque):
         return Tagged("deque", nodes, values.maxlen)
@@ -142,19 +150,24 @@ def _encode_sequence(values: Any, walk: Encoder) -> Node:
 
 
 def _restore_sequence(live: Any, saved: Node, plan: Restorer) -> Later:
-    nodes = untag(saved)
-    if type(nodes) not in (list, tuple):
+    nodes, is_table = untag(saved), _rows.is_table(saved)
+    if not is_table and type(nodes) not in (list, tuple):
         return _other_kind(live, saved, plan)
-    aligned = len(live) == len(nodes) or (plan.in_place and plan.may_resize(saved))
+    count = saved.detail["count"] if is_table else len(nodes)
+    aligned = len(live) == count or (plan.in_place and plan.may_resize(saved))
     if plan.in_place and not aligned and _has_tensor(live):
-        plan.problem(f"has {len(nodes)} items in the checkpoint, but {len(live)} here")
+        plan.problem(f"has {count} items in the checkpoint, but {len(live)} here")
     replaced = plan.replaced_arrays
-    lives = dict(enumerate(live)) if aligned else {}
-    laters = [plan.child(index, lives.get(index), node) for index, node in enumerate(nodes)]
+    if is_table:
+        items = _rows.plan_rows(live, saved, plan)
+    else:
+        lives = dict(enumerate(live)) if aligned else {}
+        laters = [plan.child(index, lives.get(index), node) for index, node in enumerate(nodes)]
+        items = partial(_resolve, laters)
     refills = _refills(live, plan, replaced)
 
     def finish() -> object:
-        values = [later() for later in laters]
+        values = items()
         if isinstance(live, tuple):
             return type(live)(values)
         target = live if refills else copy.copy(live)
@@ -165,13 +178,17 @@ def _restore_sequence(live: Any, saved: Node, plan: Restorer) -> Later:
     return finish
 
 
+def _resolve(laters: list[Later]) -> list[Any]:
+    return [later() for later in laters]
+
+
 def _build_deque(saved: Tagged, plan: Restorer) -> Later:
     later = plan.build(saved.value)
     return lambda: deque(later(), saved.detail)
 
 
-def _is_namedtuple(cls: type | None) -> bool:
-    return cls is not None and issubclass(cls, tuple) and hasattr(cls, "_fields")
+def _is_namedtuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_fields")
 
 
 def _fields(record: Any) -> dict[str, Any]:
@@ -188,7 +205,7 @@ def _encode_record(record: Any, walk: Encoder) -> Node:
 
 
 def _restore_record(live: Any, saved: Node, plan: Restorer) -> Later:
-    if type(untag(saved)) is not dict:
+    if not _is_mapping(saved):
         return _other_kind(live, saved, plan)
     fields = _fields(live)
     fixed = isinstance(live, tuple) or dataclasses.is_dataclass(live)
@@ -215,12 +232,7 @@ def _restore_record(live: Any, saved: Node, plan: Restorer) -> Later:
 
 
 def _build_namedtuple(saved: Tagged, plan: Restorer) -> Later:
-    later, names = plan.build(saved.value), tuple(saved.value)
-    cls: Any = plan.find_class(saved.detail)
-    if not _is_namedtuple(cls) or cls._fields != names:
-        name = str(saved.detail).replace(":", ".").rpartition(".")[2]
-        make: Any = namedtuple
-        cls = make(name if name.isidentifier() else "Record", names, rename=True)
+    later, cls = plan.build(saved.value), plan.namedtuple_class(saved.detail, tuple(saved.value))
     return lambda: tuple.__new__(cls, later().values())
 
 
@@ -270,6 +282,7 @@ FRAMEWORK = Framework(
         "defaultdict": _build_defaultdict,
         "Counter": converter(Counter),
         "deque": _build_deque,
+        _rows.ROWS: _rows.build,
         "namedtuple": _build_namedtuple,
         "record": _build_record,
     },

@@ -77,6 +77,9 @@ class Encoder(Walk):
     def sequence(self, values: Iterable[object]) -> list[Node]:
         return [self.child(index, value) for index, value in enumerate(values)]
 
+    def note_stacked(self, arrays: list[Any], node: Node) -> None:
+        """Is told of the arrays that were stacked into a node, and so never walked."""
+
     def refuse_later(self, cause: str) -> None:
         """For what can be saved but cannot resume exactly. Only a run minds, unless ``inexact``
         covers it, and it refuses as it opens or once the save has been taken."""

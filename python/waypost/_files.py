@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from . import _arrays, _native
+from . import _arrays, _collector, _native
 from ._encode import Encoder
 from ._ending import flush_journals
 from ._errors import UnsupportedError, UsageError
@@ -48,7 +48,8 @@ def save(
     """Writes one checkpoint folder, atomically. It replaces a checkpoint, and nothing else."""
     if not isinstance(path, str | bytes | os.PathLike):
         raise UsageError("The path comes first: waypost.save(path, tree).")
-    encoded = Encoder(tree).encode(tree)
+    with _collector.paused():
+        encoded = Encoder(tree).encode(tree)
     _native.save(
         os.path.expanduser(path), encoded, count("step", step, 0), metric_pairs(metrics or {})
     )
@@ -60,7 +61,7 @@ def load(path: PathLike, *, step: int | None = None, rank: int = 0) -> Any:
     Tensors come back on the CPU, in memory of their own, verified. A model or an optimizer comes
     back as its state. A run's global generators and records of attributes are left out.
     """
-    with closing(open_reader(path, step, rank)) as reader:
+    with closing(open_reader(path, step, rank)) as reader, _collector.paused():
         tree = reader.tree()
         about = reader.describe()[2]
         if about and about.commit and isinstance(untag(tree), dict):

@@ -5,9 +5,10 @@ from typing import Any
 
 from . import _native
 from ._nodes import INDIRECT, KEEP, Node, Tagged, View, holds_tensor, untag
+from ._rows import ROWS
 
 # What these hold depends on what they have seen, so they take whatever was saved under their name.
-_OPEN_TAGS = ("torch.optimizer", "torch.lazy", "torch.sparse", "mxnet.deferred")
+_OPEN_TAGS = ("torch.optimizer", "torch.lazy", "torch.sparse", "mxnet.deferred", ROWS)
 _MAPPING_TAGS = ("OrderedDict", "record", "namedtuple")
 
 

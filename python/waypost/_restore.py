@@ -5,6 +5,7 @@ nothing. Then all tensors are read in one call. Only then do values and state_di
 """
 
 import math
+from collections import namedtuple
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,7 +13,7 @@ from enum import IntEnum
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from . import _arrays, _native
+from . import _arrays, _native, _rows
 from ._encode import Walk
 from ._errors import MismatchError
 from ._kinds import Later, builder_of, find_class, kind_of
@@ -125,6 +126,20 @@ class Restorer(Walk):
         key = (saved.tag, saved.value.stored_as)
         return lambda: self.filled[key] if key in self.filled else later()
 
+    def place_stacked(self, live: object, saved: Tagged, made: Later) -> Later:
+        """The arrays of a table's rows: those that ``made`` gives, or live ones in their place."""
+        own = _rows.like_arrays(live, saved) if self.in_place else []
+        return lambda: _rows.fill_own(made(), enumerate(own))
+
+    def namedtuple_class(self, name: object, fields: tuple[str, ...]) -> Any:
+        """The program's own, or else one like it."""
+        cls = self.find_class(name)
+        if cls and issubclass(cls, tuple) and getattr(cls, "_fields", None) == fields:
+            return cls
+        short = str(name).replace(":", ".").rpartition(".")[2]
+        make: Any = namedtuple
+        return make(short if short.isidentifier() else "Record", fields, rename=True)
+
     def value(self, saved: Node) -> Any:
         """A node with no tensors, at once."""
         return saved if type(saved) is str else self.build(saved)()
@@ -132,7 +147,7 @@ class Restorer(Walk):
     def mapping(self, saved: Node) -> dict[Any, Node] | None:
         """A dict node's items under their own keys. Notes a problem if it is something else."""
         items = untag(saved)
-        if type(items) is dict:
+        if type(items) is dict and not _rows.is_table(saved):
             return {self.value(key): value for key, value in items.items()}
         self.problem(f"is {describe(saved)} in the checkpoint, which does not fit the live object")
         return None
@@ -217,4 +232,6 @@ def describe(saved: Node) -> str:
     node = untag(saved)
     if isinstance(node, Stored):
         return f"{node.dtype}{list(node.shape)}"
+    if _rows.is_table(saved):
+        return f"a sequence of {saved.detail['count']} rows"
     return f"a {saved.tag if isinstance(saved, Tagged) else type(node).__name__}"

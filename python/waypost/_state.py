@@ -197,6 +197,7 @@ class State:
         for loader in self._loaders.values():
             loader._loop.check_at_close(loader._place.epoch)
 
+    @_collector.paused()
     def restore(self, reader: _native.Reader, resuming: bool) -> None:
         path, _, checkpoint = reader.describe()
         root = reader.tree()

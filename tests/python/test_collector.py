@@ -1,4 +1,4 @@
-"""A save pauses Python's cycle collector, and leaves it as the program had it."""
+"""A save or a restore pauses Python's cycle collector, and leaves it as the program had it."""
 
 import gc
 import os
@@ -36,6 +36,16 @@ def test_the_collector_is_off_in_a_save_and_as_it_was_afterwards(tmp_path, enabl
         assert gc.isenabled() == enabled
     finally:
         gc.enable()
+
+
+def test_the_collector_is_off_in_a_restore(tmp_path):
+    probe = Probe(list)
+    save(tmp_path, probe)
+    probe.load_state_dict = lambda state: seen.append(gc.isenabled())
+    seen = []
+    waypost.Run(tmp_path, {"probe": probe}).close()
+    assert seen == [False]
+    assert gc.isenabled()
 
 
 def test_the_collector_runs_again_after_a_failed_save(tmp_path):

@@ -116,6 +116,10 @@ class RunEncoder(Encoder):
         finally:
             self.within = before
 
+    def note_stacked(self, arrays: list[Any], node: Node) -> None:
+        if self.within is not Within.KIND:
+            self.marker.note_stacked(arrays, node, tuple(self.path))
+
     def _is_inexact(self) -> bool:
         return bool(self.inexact.patterns) and self.inexact.covers(self.where())
 

@@ -1,12 +1,17 @@
 """Facts about the nodes of a tree, which are stored beside it so that the tree stays plain."""
 
-from collections import defaultdict
+import zlib
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
+import numpy as np
+
+from .._arrays import block_of
 from .._containers import items_of
 from .._kinds import Memory, Role, role_of
-from .._nodes import PLAIN, Node, untag
+from .._nodes import PLAIN, Node, Tagged, untag
 from .origins import Keys, Origins, form_of, memory_of
 
 Facts = dict[str, Any]
@@ -19,6 +24,18 @@ SAME = "same"  # the very object that has this home
 VIEW = "view"  # a part of the array that has this home, with its layout there
 MADE = "made"  # an object that training made, with its number among those saved whole
 SUBCLASS = "subclass"  # a dict or a list that training made, with its class and attributes
+STAYED = "stayed"  # which stacked arrays are the script's: see ``pack_pairs``
+STACKED = "stacked"  # the facts about stacked arrays, by their numbers
+
+
+def pack_pairs(pairs: list[tuple[int, int]]) -> bytes:
+    """Both numbers of a pair mostly count up, so their differences take next to no room."""
+    steps = np.diff(np.array(pairs, "<i8").reshape(-1, 2), axis=0, prepend=0)
+    return zlib.compress(steps.tobytes(), 1)
+
+
+def unpack_pairs(data: bytes) -> Any:
+    return np.frombuffer(zlib.decompress(data), "<i8").reshape(-1, 2).cumsum(axis=0).tolist()
 
 
 class Marker:
@@ -33,6 +50,7 @@ class Marker:
         self._blocks: dict[int, list[tuple[Node, bool, Memory]]] = defaultdict(list)
         self._leaves: set[int] = set()
         self._displaced: list[tuple[Node, int]] = []
+        self._stacked: list[tuple[Node, list[Any], list[tuple[int, int]]]] = []
         self.has_new = False
         """Whether it has seen an array that the script did not put there."""
 
@@ -71,7 +89,30 @@ class Marker:
         if is_container and origin.keys != frozenset(items_of(value)):
             self.mark(node, RESIZED)
 
+    def note_stacked(self, arrays: list[Any], node: Node, path: Keys) -> None:
+        origin = self._origins.get(path)
+        stayed = origin.find_arrays(arrays) if origin else []
+        self.mark(node, STAYED, pack_pairs(stayed))
+        self._stacked.append((node, arrays, stayed))
+        self.has_new = True
+
+    def _single_out(self) -> list[tuple[Node, int, Node]]:
+        """Gives a node to each stacked array that lies in one block with some other array."""
+        blocks = [
+            [id(each if each.base is None else block_of(each)) for each in arrays]
+            for _, arrays, _ in self._stacked
+        ]
+        sightings, singled = Counter(chain(self._blocks, *blocks)), []
+        for (table, arrays, stayed), addresses in zip(self._stacked, blocks, strict=True):
+            numbers = [n for n, address in enumerate(addresses) if sightings[address] > 1]
+            own = dict(stayed) if numbers else {}
+            for number in numbers:
+                singled.append((table, number, node := Tagged("memory", None)))
+                self.note_memory(arrays[number], node, number in own)
+        return singled
+
     def finish(self) -> None:
+        singled = self._single_out() if self._stacked else []
         for node, address in self._displaced:
             if address in self._objects:
                 self.mark(node, NEW)
@@ -82,6 +123,9 @@ class Marker:
         for arrays in self._blocks.values():
             if len(arrays) > 1:
                 self._nest(arrays, next(homes))
+        for table, number, node in singled:
+            if facts := self.facts_of(node):
+                self._facts[id(table)].setdefault(STACKED, {})[number] = facts
 
     def _join(self, sightings: list[tuple[Node, bool, Any]], home: int) -> None:
         first, *others = sorted(sightings, key=lambda sighting: not sighting[1])

@@ -43,7 +43,7 @@ def form_of(value: object) -> tuple[object, ...]:
 
 
 class Origin:
-    __slots__ = ("_block", "_container", "_layout", "address", "form", "inner", "keys")
+    __slots__ = ("_arrays", "_block", "_container", "_layout", "address", "form", "inner", "keys")
 
     _container: object
 
@@ -52,6 +52,7 @@ class Origin:
         self.address, self.form, self.inner, self.keys = id(value), form_of(value), inner, keys
         self._block = memory and weakref.ref(memory.block)
         self._layout = memory and memory.layout
+        self._arrays: dict[int, tuple[int, Origin]] | None = None
         # Holding any other would keep its tensors alive.
         is_light = keys is not None and all(each._container is not None for each in inner)
         self._container = value if is_light else None
@@ -63,6 +64,24 @@ class Origin:
             return id(value) == self.address
         memory = memory_of(value)
         return bool(memory and memory.block is self._block() and memory.layout == self._layout)
+
+    def find_arrays(self, arrays: list[Any]) -> list[tuple[int, int]]:
+        """Those that the script put into this container: the position of each among ``arrays``,
+        and among the script's."""
+        if self._arrays is None:
+            self._arrays = {each.address: (n, each) for n, each in enumerate(self._leaves())}
+        known = self._arrays
+        return [
+            (position, found[0])
+            for position, array in enumerate(arrays if known else ())
+            if (found := known.get(id(array))) and found[1]._is(array)
+        ]
+
+    def _is(self, array: object) -> bool:
+        return (self._block is not None and self._block() is array) or self.holds(array)
+
+    def _leaves(self) -> "list[Origin]":
+        return [self] if self._block else [leaf for each in self.inner for leaf in each._leaves()]
 
     def memory(self) -> Memory | None:
         """Where the array lay, if that memory is still there."""

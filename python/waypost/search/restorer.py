@@ -2,10 +2,10 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-from .. import _native
+from .. import _native, _rows
 from .._attributes import ATTRIBUTES, Attributes, Searched
 from .._kinds import Later, Role, class_name, kind_of, role_of
 from .._nodes import Node, Tagged
@@ -163,6 +163,34 @@ class RunRestorer(Restorer):
             self._homes[facts[marks.HOME]] = data
         return (lambda: self._view(data, *facts[marks.VIEW])) if marks.VIEW in facts else None
 
+    def place_stacked(self, live: object, saved: Tagged, made: Later) -> Later:
+        facts = self._facts(saved)
+        if marks.STAYED not in facts:
+            return super().place_stacked(live, saved, made)
+        own = self._script_arrays(live, marks.unpack_pairs(facts[marks.STAYED]))
+        pool = cache(lambda: _rows.fill_own(made(), own))
+        views = {
+            number: self.share(partial(_item, pool, number), each)
+            for number, each in facts.get(marks.STACKED, {}).items()
+        }
+
+        def finish() -> _rows.Pool:
+            arrays = list(pool())
+            for number, view in views.items():
+                arrays[number] = view() if view else arrays[number]
+            return arrays
+
+        return finish
+
+    def _script_arrays(self, live: Any, stayed: list[list[int]]) -> list[tuple[int, Any]]:
+        """The live arrays that the script made and the saved rows still had, with their numbers."""
+        origin = self.stock.origins.get(tuple(self.path))
+        if not (stayed and origin and live):
+            return []
+        arrays = list(_rows.arrays_in(live))
+        here = {first: arrays[position] for position, first in origin.find_arrays(arrays)}
+        return [(number, here[first]) for number, first in stayed if first in here]
+
     def _view(self, own: Later, home: int, *layout: Any) -> Any:
         whole = (self._homes.get(home) or ready(None))()
         memory, arrays = memory_of(whole), arrays_of(whole)
@@ -232,6 +260,10 @@ def _is_unsaved(live: object, saved: Node) -> bool:
         searched = all(isinstance(each, Searched) for each in live.values())
         return searched and all(_is_unsaved(None, each) for each in saved.values())
     return type(saved) is Tagged and saved.tag == "unsaved"
+
+
+def _item(items: Later, index: int) -> Any:
+    return items()[index]
 
 
 def _adopted(walk: object) -> set[int]:
