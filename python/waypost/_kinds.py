@@ -94,6 +94,12 @@ class Framework(NamedTuple):
     restore_globals: Callable[[dict[str, Node]], None] = _nothing
     unsaved_globals: Callable[[], dict[str, str]] = dict
     """Why it cannot capture others that training has used, by the names that ``inexact`` takes."""
+    note_devices: "Callable[[Encoder], dict[str, Node]]" = lambda walk: {}
+    """Where a run's entries lie. It is saved beside the global generators."""
+    follow_devices: "Callable[[Node, Restorer], Node]" = lambda generators, plan: generators
+    """Gives those generators as they are to be restored, now that the entries lie where they do."""
+    between_steps: Callable[[], None] | None = None
+    """Puts what no checkpoint can hold into the state that a resume leaves it in."""
     watch_steps: Callable[[], None] = _nothing
     """Called as a run opens, to learn from then on what the steps use, such as gradients."""
     end_step: Callable[[], None] | None = None

@@ -118,6 +118,7 @@ class Run:
             overlap=overlap,
             rank=ranks.rank if ranks else 0,
         )
+        self._between_steps = [f.between_steps for f in frameworks_in_use() if f.between_steps]
         self._engine = _native.open_run(
             state=self._state,
             group=ranks,
@@ -192,6 +193,8 @@ class Run:
     def _advance(self, values: dict[str, Any], recorded: dict[str, Any]) -> None:
         if not self._has_stepped:
             self._note_first_step()
+        for settle in self._between_steps:
+            settle()
         self._state.metrics.values = values
         for end_step in self._state.step_ends:
             end_step()
@@ -225,6 +228,8 @@ class Run:
 
     def _save(self, values: dict[str, Any], recorded: Iterable[str]) -> None:
         self._may_be_finished = False
+        for settle in self._between_steps:
+            settle()
         self._state.metrics.values |= values
         self._engine.save()
         read = self._state.metrics.values

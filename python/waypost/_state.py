@@ -119,6 +119,7 @@ class State:
             for framework in frameworks_in_use():
                 for name, cause in framework.unsaved_globals().items():
                     refuse_below(name, cause, walk)
+                tree[GENERATORS] |= framework.note_devices(walk)
         self._refuse(list(recorder.refusals()))
         self.deferring = walk if walk.checks else None
         return Tagged("run", tree, self.once) if self.once else tree
@@ -208,6 +209,8 @@ class State:
             raise MismatchError(f"{path} holds no dict of entries. Read it with load_into.")
         saved = plan.mapping(root) or {}
         generators = saved.pop(GENERATORS, None)
+        for framework in frameworks_in_use() if generators and checkpoint else ():
+            generators = framework.follow_devices(generators, plan)
         records = plan.take_records(saved)
         habits = self._foreign_habits(saved) if checkpoint is None else {}
         if steps := self.renames.pending(done.get("rename", [])):

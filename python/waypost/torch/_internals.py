@@ -1,7 +1,8 @@
 """Every private name of torch that Waypost uses. Tested with 2.4 and 2.13."""
 
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
@@ -30,6 +31,24 @@ PARAMETER_NOTES = ("_dynamo", "_is_")
 HAS_STEPPED = "_opt_called"
 OPTIMIZER_NOTES = (HAS_STEPPED, "_warned_capturable_if_run_uncaptured")
 SCHEDULER_NOTES = ("_get_lr_called_within_step", "_is_initial")
+
+# Loading code that takes just what ``state_dict`` gives, and leaves the values alone: that of
+# activation checkpointing, FSDP2, PEFT and Fabric.
+_PASSES_ON = re.compile(
+    r"torch\.distributed\..*:ActivationWrapper\._pre_load_state_dict_hook"
+    r"|torch\.distributed\..*:FSDPParamGroup\..*\.(to_sharded_hook|_raise_not_implemented_if_2d)"
+    r"|peft\.tuners\.lora\.layer:MultiheadAttention\._load_from_state_dict"
+    r"|lightning.fabric\.wrappers:_FabricModule\.load_state_dict"
+)
+# Loading code that acts only on the names of an older release.
+_RENAMES = re.compile(
+    r"torch\.nn\.utils\.parametrizations:weight_norm\..*\._weight_norm_compat_hook"
+    r"|torch\.nn\.utils\.spectral_norm:SpectralNormLoadStateDictPreHook"
+    r"|transformers\.models\..*:(Mamba|Mamba2|Esm)Model\.load_hook"
+    r"|transformers\.models\..*:TimmWrapperPreTrainedModel\.load_state_dict"
+)
+# Those wrappers leave their child's name out of the keys.
+_KEYLESS_CHILD = re.compile(r"(?<![^.])_(checkpoint_wrapped|forward|original)_module\.")
 
 
 def version(tensor: torch.Tensor) -> int:
@@ -86,13 +105,27 @@ def compiled_name_in(cls: type) -> str | None:
     return "_orig_mod" if compiler and issubclass(cls, compiler.OptimizedModule) else None
 
 
-def loads_by_hand(module: nn.Module) -> bool:
-    """Whether code of the module's own sees the state before it is copied in."""
+def _loading_code(module: nn.Module) -> set[str]:
+    """The full names of all that sees the state before it is copied in, less nn.Module's own."""
     cls = type(module)
-    return bool(module._load_state_dict_pre_hooks) or not (
-        cls._load_from_state_dict.__module__.startswith("torch.nn.modules.")
-        and cls.load_state_dict is nn.Module.load_state_dict
-    )
+    found = [getattr(hook, "hook", hook) for hook in module._load_state_dict_pre_hooks.values()]
+    if not cls._load_from_state_dict.__module__.startswith("torch.nn.modules."):
+        found.append(cls._load_from_state_dict)
+    if cls.load_state_dict is not nn.Module.load_state_dict:
+        found.append(cls.load_state_dict)
+    named = (each if hasattr(each, "__qualname__") else type(each) for each in found)
+    return {f"{each.__module__}:{each.__qualname__}" for each in named}
+
+
+def loads_by_hand(module: nn.Module, has_own_names: Callable[[], bool]) -> bool:
+    """Whether code of the module's own may change the state before it is copied in."""
+    code = [name for name in _loading_code(module) if not _PASSES_ON.fullmatch(name)]
+    return bool(code) and not (all(map(_RENAMES.fullmatch, code)) and has_own_names())
+
+
+def key_prefix(path: str) -> str:
+    """How the keys of the module at this path begin."""
+    return _KEYLESS_CHILD.sub("", path)
 
 
 def ran_constructor(optimizer: Optimizer) -> bool:

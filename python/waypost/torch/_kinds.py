@@ -15,6 +15,7 @@ from .._restore import Restorer, Turn
 from .._values import converter
 from . import (
     _attributes,
+    _devices,
     _gradients,
     _internals,
     _journal,
@@ -26,28 +27,21 @@ from . import (
     _tensors,
     _zero,
 )
+from ._devices import from_bytes, to_bytes
 from ._gradients import Gradients
 
 _logger = logging.getLogger("waypost")
 
 
-def _to_bytes(state: torch.Tensor) -> bytes:
-    return state.numpy().tobytes()
-
-
-def _from_bytes(data: bytes) -> torch.Tensor:
-    return torch.frombuffer(bytearray(data), dtype=torch.uint8)
-
-
 def _put_generator(generator: torch.Generator, state: Node) -> None:
-    generator.set_state(_from_bytes(state["state"]))
+    generator.set_state(from_bytes(state["state"]))
 
 
 _GENERATOR, _build_generator = generator_kind(
     "torch.Generator",
     lambda generator: {
         "bit_generator": generator.device.type,
-        "state": _to_bytes(generator.get_state()),
+        "state": to_bytes(generator.get_state()),
     },
     _put_generator,
     lambda state: torch.Generator(state["bit_generator"]),
@@ -56,7 +50,8 @@ _GENERATOR, _build_generator = generator_kind(
 
 def _build_any_generator(saved: Tagged, plan: Restorer) -> Later:
     """A GPU's generator has no counterpart on a machine with none, and stays a plain dict."""
-    if saved.value["bit_generator"] == "cpu" or torch.cuda.is_available():
+    device = saved.value["bit_generator"]
+    if device == "cpu" or _devices.is_available(device):
         return _build_generator(saved, plan)
     return plan.build(saved.value)
 
@@ -132,20 +127,13 @@ def _device(name: str) -> Any:
 
 
 def capture_globals() -> dict[str, Node]:
-    states: dict[str, Node] = {"torch": _to_bytes(torch.get_rng_state())}
-    if torch.cuda.is_initialized():
-        states["cuda"] = [_to_bytes(state) for state in torch.cuda.get_rng_state_all()]
-    return states
+    return {"torch": to_bytes(torch.get_rng_state()), **_devices.capture_generators()}
 
 
 def restore_globals(states: dict[str, Node]) -> None:
     if "torch" in states:
-        torch.set_rng_state(_from_bytes(states["torch"]))
-    if "cuda" in states and torch.cuda.is_available():
-        # Until CUDA is up, torch queues calls, and would run an earlier manual_seed after these.
-        torch.cuda.init()
-        for device, state in enumerate(states["cuda"][: torch.cuda.device_count()]):
-            torch.cuda.set_rng_state(_from_bytes(state), device)
+        torch.set_rng_state(from_bytes(states["torch"]))
+    _devices.restore_generators(states)
 
 
 def _watch_steps() -> None:
@@ -169,11 +157,14 @@ FRAMEWORK = Framework(
     capture_globals=capture_globals,
     restore_globals=restore_globals,
     watch_steps=_watch_steps,
+    note_devices=_devices.note_devices,
+    follow_devices=_devices.follow_devices,
+    between_steps=_devices.reseed_rnn_dropout,
     settle_edits=_schedules.settle_edits,
     pin=_tensors.pin,
     install_fence=_overlap.install_fence,
     scalar_reader=_journal.scalar_reader,
     global_probes=_journal.GLOBAL_PROBES,
     probes_of=_journal.probes_of,
-    uses_accelerator=torch.cuda.is_initialized,
+    uses_accelerator=_devices.is_started,
 )

@@ -164,11 +164,24 @@ def replaced_parameters(walk: object) -> dict[torch.Tensor, torch.Tensor]:
     return {}
 
 
+def _loaded_by_hand(names: Names, odd_keys: set[Any]) -> tuple[str, ...]:
+    """The prefixes of those keys. ``odd_keys`` are the ones that only one side has."""
+
+    def has_own_names(path: str) -> bool:
+        return not any(str(key).startswith(_internals.key_prefix(path)) for key in odd_keys)
+
+    return tuple(
+        _internals.key_prefix(path)
+        for child, path, _ in names.modules
+        if _internals.loads_by_hand(child, partial(has_own_names, path))
+    )
+
+
 def _gives_more_than_it_takes(
     names: Names, state: dict[str, Any], by_hand: tuple[str, ...]
 ) -> bool:
     """As a quantized layer does, with keys below a parameter's. Reading in place fills them."""
-    owners = {prefix for _, prefix, _ in names.modules}
+    owners = {_internals.key_prefix(path) for _, path, _ in names.modules}
     keys = (str(key) for key in state if not str(key).startswith(by_hand))
     return any(key[: key.rfind(".") + 1] not in owners for key in keys)
 
@@ -201,7 +214,7 @@ def restore(wrapped: nn.Module, saved: Node, plan: Restorer) -> Later:
     if items is None:
         return lambda: wrapped
     items = {names.live(key): node for key, node in _strip_wrappers(items, state).items()}
-    by_hand = tuple(live for child, live, _ in names.modules if _internals.loads_by_hand(child))
+    by_hand = _loaded_by_hand(names, state.keys() ^ items.keys())
     # A safetensors file holds a tied tensor under one of its names only.
     parameters = list(module.named_parameters(remove_duplicate=False))
     loaded = {id(each) for key, each in parameters if key in items}

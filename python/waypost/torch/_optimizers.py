@@ -1,7 +1,7 @@
 """Optimizers, with their state under the parameters' names rather than their positions."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -12,20 +12,11 @@ from torch.optim import Optimizer
 from .._encode import Encoder, Walk
 from .._kinds import Later
 from .._nodes import AUTO, DEFERRED, REPLICATED, Node, Stored, Tagged, untag
-from .._objects import PerRank, refuses_pickled, restore_stateful
+from .._objects import refuses_pickled, restore_stateful
 from .._outline import retag
 from .._restore import Origin, Restorer, Turn
 from . import _internals, _modules, _shards, _subclasses, _tensors
-
-
-def _find(value: object, path: tuple[object, ...] = ()) -> Iterator[tuple[str, object]]:
-    if isinstance(value, nn.Module | Optimizer | torch.Tensor):
-        yield "/".join(map(str, path)), value
-    elif isinstance(value, PerRank):
-        yield from _find(value.value, path)
-    elif isinstance(value, Mapping | list | tuple) and len(path) < 8:
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _find(item, (*path, key))
+from ._listed import find
 
 
 class Catalog:
@@ -36,7 +27,7 @@ class Catalog:
         self.replicated: set[int] = set()
         self.owners: dict[str, dict[int, list[str]]] = {}
         self.loose: dict[int, list[str]] = defaultdict(list)
-        for path, value in sorted(_find(walk.root), key=lambda pair: pair[0]):
+        for path, value in sorted(find(walk.root), key=lambda pair: pair[0]):
             if isinstance(value, nn.Module):
                 self._add_module(path, value)
             elif isinstance(value, Optimizer):
@@ -146,6 +137,10 @@ def encode(optimizer: Optimizer, walk: Encoder) -> Node:
     return Tagged("torch.optimizer", rest | {"state": state}, type(optimizer).__name__)
 
 
+def _counts_on_device(group: Mapping[Any, Any]) -> bool:
+    return bool(group.get("fused") or group.get("capturable"))
+
+
 def _plan_slot(
     key: object,
     live: object,
@@ -157,10 +152,12 @@ def _plan_slot(
     stored = untag(saved)
     if type(stored) is not Stored or (type(saved) is Tagged and saved.tag == "numpy"):
         return plan.like(_pattern(saved, parameter), saved)
-    if key == "step" and not (group.get("fused") or group.get("capturable")):
+    was_on_device = type(saved) is Tagged and saved.tag == "torch" and saved.detail
+    if key == "step" and not (_counts_on_device(group) or was_on_device):
         return _tensors.build(saved, plan, "cpu")
     if (
         isinstance(live, torch.Tensor)
+        and (key != "step" or live.device == parameter.device)
         and _is_same_layout(live, stored)
         and _is_own(live, stored, parameter, plan)
     ):
@@ -288,13 +285,16 @@ def restore(listed: Optimizer, saved: Node, plan: Restorer) -> Later:
     )
     if packed is None or positions is None:
         return lambda: listed
+    pairs = list(zip(optimizer.param_groups, untag(packed.pop("param_groups")), strict=True))
     groups = [
-        plan.like({k: v for k, v in live.items() if k != "params"}, group)
-        for live, group in zip(
-            optimizer.param_groups, untag(packed.pop("param_groups")), strict=True
-        )
+        plan.like({k: v for k, v in live.items() if k != "params"}, group) for live, group in pairs
     ]
-    owners = [(p, group) for group in optimizer.param_groups for p in group["params"]]
+    # Either side's flag may be the one that counts in the end.
+    flags = [
+        {key: live.get(key) or untag(group).get(key) for key in ("fused", "capturable")}
+        for live, group in pairs
+    ]
+    owners = [(p, own) for (live, _), own in zip(pairs, flags, strict=True) for p in live["params"]]
     aliases = plan.shared(Catalog).names(_parameters(optimizer)) if plan.origins else None
     state: dict[Any, Later] = {}
     for name, slots in (plan.mapping(packed.pop("state")) or {}).items():
@@ -323,7 +323,17 @@ def restore(listed: Optimizer, saved: Node, plan: Restorer) -> Later:
             vars(each)[_internals.HAS_STEPPED] = True
 
     plan.then(Turn.OPTIMIZERS, load)
+    plan.then(Turn.SCHEDULES, partial(_recall_steps, optimizer, flags))
     return lambda: listed
+
+
+def _recall_steps(optimizer: Optimizer, planned: list[dict[str, Any]]) -> None:
+    """Counts go back to the CPU in the groups that have ended up with neither flag."""
+    for group, flags in zip(optimizer.param_groups, planned, strict=False):
+        if _counts_on_device(flags) and not _counts_on_device(group):
+            for slots in map(optimizer.state.get, group["params"]):
+                if type(slots) is dict and isinstance(slots.get("step"), torch.Tensor):
+                    slots["step"] = slots["step"].cpu()
 
 
 def _resolve(laters: dict[Any, Later]) -> dict[Any, Any]:

@@ -8,6 +8,7 @@ from .._encode import Encoder
 from .._kinds import Later, class_name
 from .._nodes import Node, Tagged, View, holds_tensor
 from .._restore import Restorer
+from . import _devices
 
 PARTS, VALUES = "torch.parts", "torch.subclass"
 
@@ -30,7 +31,8 @@ def encode_parts(tensor: torch.Tensor, walk: Encoder) -> Node:
 def encode_values(tensor: torch.Tensor, view: View, walk: Encoder) -> Node:
     if holds_tensor(attributes := walk.encode(vars(tensor))):
         walk.refuse("it is a tensor that holds others", "Give its class __tensor_flatten__.")
-    return Tagged(VALUES, view, (class_name(type(tensor)), attributes))
+    device = _devices.label(tensor.device, walk)
+    return Tagged(VALUES, view, (class_name(type(tensor)), attributes, *filter(None, [device])))
 
 
 def is_in_parts(saved: Node) -> bool:

@@ -13,7 +13,7 @@ from .._encode import Encoder, Walk
 from .._kinds import Later, Memory
 from .._nodes import DEFERRED, FRESH, INDIRECT, OWN, Node, Shape, Stored, Tagged, View, untag
 from .._restore import Restorer, Turn
-from . import _internals, _shards, _subclasses
+from . import _devices, _internals, _shards, _subclasses
 from ._overlap import Deferred
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -128,7 +128,9 @@ def encode(tensor: torch.Tensor, walk: Encoder, flags: int = 0, placement: int =
     if flags & DEFERRED and not view.flags & INDIRECT and not tensor.is_inference():
         local = _internals.local_part(tensor)
         walk.shared(Deferred).add(tensor, local.data_ptr(), tuple(walk.path))
-    return Tagged("torch", view, "cuda" if view.flags & INDIRECT and tensor.is_cuda else None)
+    return Tagged(
+        "torch", view, _devices.label(tensor.device, walk) if view.flags & INDIRECT else None
+    )
 
 
 def _is_subclass(tensor: torch.Tensor) -> bool:
@@ -184,9 +186,10 @@ def read_into(tensor: torch.Tensor, stored: Stored, plan: Restorer, flags: int =
 
 
 def _home_device(saved: Node, plan: Restorer) -> str:
-    """A run puts a GPU's tensor back on one. ``load`` has no live state, and stays on the CPU."""
-    from_gpu = type(saved) is Tagged and saved.detail == "cuda"
-    return "cuda" if from_gpu and plan.root is not None and torch.cuda.is_available() else "cpu"
+    label = saved.detail if type(saved) is Tagged else None
+    if label and saved.tag == _subclasses.VALUES:
+        label = label[2] if label[2:] else None
+    return _devices.labelled(label, plan) if isinstance(label, str) else "cpu"
 
 
 def build(saved: Node, plan: Restorer, device: torch.device | str | None = None) -> Later:
