@@ -146,13 +146,13 @@ static void print_resume(const wp_event *event, bool after_kill) {
 }
 
 /* Saves in a row share a line. Returns the index of the event after them. */
-static size_t print_saves(const wp_history *history, size_t index) {
-    const wp_event *first = wp_history_event(history, index);
+static size_t print_saves(const wp_history *history, size_t index, const wp_event *first) {
     const wp_event *last = first;
     size_t count = 0;
     double pause_ns = 0;
     double duration_ns = 0;
-    for (const wp_event *one = first; one != NULL && one->kind == WP_EVENT_SAVE && one->commit != 0;
+    for (const wp_event *one = wp_history_event(history, index);
+         one != NULL && one->kind == WP_EVENT_SAVE && one->commit != 0;
          one = wp_history_event(history, index + ++count)) {
         last = one;
         pause_ns = fmax(pause_ns, (double)one->pause_ns);
@@ -179,7 +179,7 @@ static void print_events(const wp_history *history) {
     for (size_t i = 0; wp_history_event(history, i) != NULL;) {
         const wp_event *event = wp_history_event(history, i);
         if (event->kind == WP_EVENT_SAVE) {
-            i = print_saves(history, i);
+            i = print_saves(history, i, event);
             continue;
         }
         begin_event(event->kind == WP_EVENT_ROLLBACK ? CLI_WARN : CLI_BOLD, event);

@@ -39,11 +39,14 @@ void wp_file_gather(const wp_data_file *file, uint64_t begin, uint64_t end, char
     }
 }
 
-static wp_status add_transfers(wp_copier *copier, struct wp_copy copy, wp_error *error) {
+/* A box counts from the start of what the token stands for: a rank's shard, or all of a cut tensor.
+ */
+static wp_status add_transfers(wp_copier *copier, struct wp_copy copy, bool is_cut,
+                               wp_error *error) {
     size_t item_bytes = wp_dtype_bytes(copy.tensor->dtype);
     wp_tensor local = *copy.tensor;
     wp_box whole;
-    local.placement = WP_AUTO;
+    local.placement = is_cut ? WP_SHARDED : WP_AUTO;
     wp_box_of(&local, &whole);
     for (uint64_t done = 0; done < copy.size;) {
         wp_box part;
@@ -84,7 +87,8 @@ wp_status wp_copier_add(wp_copier *copier, const wp_data_file *file, uint64_t be
         struct wp_copy copy = {tensor, begin - piece->offset,
                                wp_min(end, piece->offset + piece->size_bytes) - begin, target};
         if (pick == WP_PICK_ALL || (pick == WP_PICK_DEFERRED) == wp_is_deferred(tensor)) {
-            WP_TRY((tensor->flags & WP_INDIRECT ? add_transfers : add_copies)(copier, copy, error));
+            WP_TRY(tensor->flags & WP_INDIRECT ? add_transfers(copier, copy, piece->is_cut, error)
+                                               : add_copies(copier, copy, error));
         }
         target += copy.size;
         begin += copy.size;

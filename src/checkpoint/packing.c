@@ -1,11 +1,14 @@
 #include "checkpoint/packing.h"
 
 #include "base/error.h"
+#include "checkpoint/cutting.h"
 #include "format/safetensors.h"
 #include "format/tensor.h"
 #include "os/file.h"
 #include "store/layout.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 /* A file is the unit of linking, and of staging under a limit. */
@@ -21,6 +24,8 @@ typedef enum outlook { CHANGING, LOOKS_STEADY, FROZEN, OUTLOOKS } outlook;
 typedef struct member {
     const wp_leaf *leaf;
     uint64_t size_bytes;
+    bool is_cut;
+    uint64_t first_byte;
     outlook outlook;
     size_t group;
     size_t file; /* WP_ABSENT until it is placed */
@@ -32,6 +37,7 @@ typedef struct packer {
     const wp_previous_files *previous_files;
     member *members;
     size_t count;
+    size_t capacity;
     size_t *member_of_leaf;
 } packer;
 
@@ -44,6 +50,7 @@ wp_status wp_packing_begin(wp_packing *packing, wp_node *tree, const wp_io *io, 
                        "Add the model to the state.");
     }
     WP_TRY(WP_ALLOCATE(&packing->arena, packing->shares, packing->leaves.count, error));
+    WP_TRY(WP_ALLOCATE(&packing->arena, packing->cuts, packing->leaves.count, error));
     for (size_t i = 0; i < packing->leaves.count; i++) {
         const wp_leaf *leaf = &packing->leaves.items[i];
         const wp_tensor *tensor = leaf->node->tensor;
@@ -60,11 +67,40 @@ wp_status wp_packing_begin(wp_packing *packing, wp_node *tree, const wp_io *io, 
     return WP_OK;
 }
 
+/* What was saved of a leaf that may be cut, or NULL. Slices are stored as shards, which all ranks
+ * see, so it must have this one writer. */
+static const wp_past_piece *past_if_cuttable(const wp_packing *packing, size_t index,
+                                             const wp_previous_files *previous_files) {
+    const wp_leaf *leaf = &packing->leaves.items[index];
+    uint64_t size = wp_tensor_bytes(leaf->node->tensor);
+    bool cuttable = size >= WP_CUT_FROM_BYTES && packing->shares[index] == WP_REPLICATED &&
+                    leaf->node->tensor->dtype != WP_OPAQUE;
+    return cuttable ? wp_previous_tensor(previous_files, leaf->name, size) : NULL;
+}
+
+wp_status wp_packing_find_cuts(wp_packing *packing, const wp_previous_files *previous_files,
+                               const wp_io *io, wp_error *error) {
+    for (size_t i = 0; i < packing->leaves.count; i++) {
+        const wp_tensor *tensor = packing->leaves.items[i].node->tensor;
+        const wp_past_piece *past = past_if_cuttable(packing, i, previous_files);
+        if (!past || past->is_cut) {
+            continue;
+        }
+        packing->cuts[i] = past->changes_in_part;
+        /* With no two saves to go by, a look now spares writing it whole once more. */
+        if (past->trend == WP_TREND_UNKNOWN && !(tensor->flags & (WP_FROZEN | WP_INDIRECT))) {
+            WP_TRY(wp_cut_pays_for_live(tensor, past->hashes, io, &packing->cuts[i], error));
+        }
+    }
+    return WP_OK;
+}
+
 static outlook outlook_of(const member *item, const wp_previous_files *previous_files,
                           const wp_samples *samples) {
     const wp_tensor *tensor = item->leaf->node->tensor;
-    const wp_past_piece *past =
-        wp_previous_piece(previous_files, item->leaf->name, item->size_bytes);
+    const wp_piece piece = {item->leaf->name, .size_bytes = item->size_bytes,
+                            .is_cut = item->is_cut, .first_byte = item->first_byte};
+    const wp_past_piece *past = wp_previous_piece(previous_files, &piece);
     wp_trend trend = past ? past->trend : WP_TREND_UNKNOWN;
     if (trend == WP_TREND_CHANGED) {
         return CHANGING;
@@ -72,7 +108,8 @@ static outlook outlook_of(const member *item, const wp_previous_files *previous_
     if (tensor->flags & WP_FROZEN) {
         return FROZEN;
     }
-    return trend == WP_TREND_SAME || wp_samples_match(samples, item->leaf->name, tensor)
+    return trend == WP_TREND_SAME ||
+                   (!item->is_cut && wp_samples_match(samples, item->leaf->name, tensor))
                ? LOOKS_STEADY
                : CHANGING;
 }
@@ -181,15 +218,52 @@ static void place_members(packer *job) {
     qsort(job->members, job->count, sizeof *job->members, by_file);
 }
 
+/* Each slice gets a file, after all the others. */
+static wp_status add_slices(packer *job, const wp_leaf *leaf, wp_error *error) {
+    wp_box box;
+    for (uint64_t at = 0; at < wp_tensor_bytes(leaf->node->tensor);) {
+        WP_TRY(WP_RESERVE(job->members, job->capacity, job->count + 1, error));
+        member *item = &job->members[job->count++];
+        *item = (member){leaf, wp_cut_slice(leaf->node->tensor, at, &box), true, at,
+                         .file = job->packing->file_count++};
+        item->outlook = outlook_of(item, job->previous_files, NULL);
+        at += item->size_bytes;
+    }
+    return WP_OK;
+}
+
+/* Narrows a piece from the whole tensor to its slice. A device's keeps the whole's token. */
+static wp_status narrow(wp_piece *piece, wp_arena *arena, wp_error *error) {
+    wp_tensor *tensor = &piece->tensor;
+    size_t dims_bytes = (size_t)tensor->ndim * sizeof(int64_t);
+    wp_box whole;
+    wp_box slice;
+    wp_box_of(tensor, &whole);
+    wp_cut_slice(tensor, piece->first_byte, &slice);
+    if (!(tensor->flags & WP_INDIRECT)) {
+        tensor->data = (char *)tensor->data +
+                       (tensor->strides_bytes ? wp_box_offset(&whole, &slice, tensor->strides_bytes)
+                                              : (int64_t)piece->first_byte);
+    }
+    tensor->placement = WP_SHARDED;
+    tensor->full_shape = tensor->shape;
+    tensor->shape = wp_arena_copy(arena, slice.shape, dims_bytes);
+    tensor->start = wp_arena_copy(arena, slice.start, dims_bytes);
+    return tensor->shape && tensor->start ? WP_OK : WP_OUT_OF_MEMORY(error);
+}
+
 static wp_status add_piece(wp_packing *packing, wp_packed_file *packed, const member *item,
                            wp_error *error) {
     const wp_tensor *tensor = item->leaf->node->tensor;
     wp_data_file *file = packed->data;
     wp_piece *piece = &file->pieces[file->piece_count++];
     uint8_t order[WP_MAX_DIMS];
-    *piece = (wp_piece){item->leaf->name, *tensor, .offset = file->size_bytes,
-                        .size_bytes = item->size_bytes};
+    *piece = (wp_piece){item->leaf->name,           *tensor,
+                        .offset = file->size_bytes, .size_bytes = item->size_bytes,
+                        .is_cut = item->is_cut,     .first_byte = item->first_byte};
     piece->tensor.placement = packing->shares[item->leaf - packing->leaves.items];
+    WP_TRY(piece->is_cut ? narrow(piece, &packing->arena, error) : WP_OK);
+    packing->any_sharded = packing->any_sharded || piece->is_cut;
     piece->hashes = wp_arena_allocate(
         &packing->arena, wp_chunk_count(piece->size_bytes, WP_CHUNK_BYTES), sizeof(wp_hash));
     if (!piece->hashes ||
@@ -208,7 +282,14 @@ static wp_status add_piece(wp_packing *packing, wp_packed_file *packed, const me
 }
 
 wp_status wp_data_file_header(const wp_data_file *file, wp_buffer *header, wp_error *error) {
-    wp_safetensors_begin(header, "{\"writer\":\"waypost\"}");
+    char metadata[64] = "{\"writer\":\"waypost\"}";
+    /* Files are told apart by their headers, and slices have the same name and shape. */
+    if (file->piece_count && file->pieces->is_cut) {
+        (void)snprintf(metadata, sizeof metadata,
+                       "{\"writer\":\"waypost\",\"first_byte\":\"%" PRIu64 "\"}",
+                       file->pieces->first_byte);
+    }
+    wp_safetensors_begin(header, metadata);
     for (size_t i = 0; i < file->piece_count; i++) {
         const wp_piece *piece = &file->pieces[i];
         wp_safetensors_add(header, piece->name, &piece->tensor, piece->offset - file->header_bytes);
@@ -260,23 +341,29 @@ wp_status wp_packing_fill(wp_packing *packing, const wp_previous_files *previous
                           const wp_samples *samples, int rank, int world_size, wp_error *error) {
     wp_status status = WP_OK;
     size_t leaves = packing->leaves.count;
-    packer job = {packing, previous_files, calloc(leaves, sizeof(member)), 0,
-                  calloc(leaves, sizeof(size_t))};
+    packer job = {packing, previous_files, calloc(leaves, sizeof(member)),
+                  0,       leaves,         calloc(leaves, sizeof(size_t))};
     WP_CHECK(job.members && job.member_of_leaf ? WP_OK : WP_OUT_OF_MEMORY(error));
     for (size_t i = 0; i < leaves; i++) {
         const wp_leaf *leaf = &packing->leaves.items[i];
-        job.member_of_leaf[i] = packing->shares[i] == WP_AUTO ? WP_ABSENT : job.count;
-        if (packing->shares[i] != WP_AUTO) {
+        const wp_past_piece *past = past_if_cuttable(packing, i, previous_files);
+        packing->cuts[i] = packing->cuts[i] || (past && past->is_cut);
+        job.member_of_leaf[i] =
+            packing->shares[i] == WP_AUTO || packing->cuts[i] ? WP_ABSENT : job.count;
+        if (job.member_of_leaf[i] != WP_ABSENT) {
             member *item = &job.members[job.count++];
             *item =
                 (member){leaf, wp_tensor_bytes(leaf->node->tensor), .file = WP_ABSENT, .rank = i};
             item->outlook = outlook_of(item, previous_files, samples);
         }
     }
-    packing->piece_count = job.count;
     keep_past_files(&job);
     WP_CHECK(group_members(&job, error));
     place_members(&job);
+    for (size_t i = 0; i < leaves; i++) {
+        WP_CHECK(packing->cuts[i] ? add_slices(&job, &packing->leaves.items[i], error) : WP_OK);
+    }
+    packing->piece_count = job.count;
     status = lay_out_files(&job, rank, world_size, error);
 done:
     free(job.members);

@@ -1,18 +1,37 @@
 #include "checkpoint/previous_files.h"
 
 #include "base/error.h"
+#include "checkpoint/cutting.h"
 #include "format/tensor.h"
 
-const wp_past_piece *wp_previous_namesake(const wp_previous_files *previous_files,
-                                          const char *name) {
+static const wp_past_piece *namesake(const wp_previous_files *previous_files, const char *name) {
     size_t at = wp_table_get(&previous_files->pieces_by_name, name, strlen(name));
     return at == WP_ABSENT ? NULL : &previous_files->pieces[at];
 }
 
-const wp_past_piece *wp_previous_piece(const wp_previous_files *previous_files, const char *name,
-                                       uint64_t size_bytes) {
-    const wp_past_piece *past = wp_previous_namesake(previous_files, name);
-    return past && past->size_bytes == size_bytes ? past : NULL;
+const wp_past_piece *wp_previous_tensor(const wp_previous_files *previous_files, const char *name,
+                                        uint64_t size_bytes) {
+    const wp_past_piece *past = namesake(previous_files, name);
+    return past && past->whole_bytes == size_bytes ? past : NULL;
+}
+
+const wp_past_piece *wp_previous_piece(const wp_previous_files *previous_files,
+                                       const wp_piece *piece) {
+    const wp_past_piece *past = namesake(previous_files, piece->name);
+    while (past && past->first_byte != piece->first_byte) {
+        past = past->next_slice;
+    }
+    return past && past->size_bytes == piece->size_bytes && past->is_cut == piece->is_cut ? past
+                                                                                          : NULL;
+}
+
+bool wp_previous_worst(const wp_previous_files *previous_files, const char *name, unsigned *holds) {
+    const wp_past_piece *first = namesake(previous_files, name);
+    *holds = WP_FINITE;
+    for (const wp_past_piece *past = first; past; past = past->next_slice) {
+        *holds |= past->holds;
+    }
+    return first;
 }
 
 static size_t hash_bytes(const wp_piece *piece) {
@@ -20,7 +39,7 @@ static size_t hash_bytes(const wp_piece *piece) {
 }
 
 bool wp_previous_files_hold(const wp_previous_files *previous_files, const wp_piece *piece) {
-    const wp_past_piece *past = wp_previous_piece(previous_files, piece->name, piece->size_bytes);
+    const wp_past_piece *past = wp_previous_piece(previous_files, piece);
     return past && memcmp(past->hashes, piece->hashes, hash_bytes(piece)) == 0;
 }
 
@@ -32,17 +51,34 @@ wp_past_file *wp_previous_file(const wp_previous_files *previous_files, wp_hash 
 static wp_status record_piece(const wp_piece *piece, const wp_previous_files *before,
                               wp_previous_files *out, wp_error *error) {
     wp_past_piece *past = &out->pieces[out->piece_count];
-    *past = (wp_past_piece){wp_arena_text(&out->arena, piece->name), piece->size_bytes,
-                            wp_arena_copy(&out->arena, piece->hashes, hash_bytes(piece)),
-                            WP_TREND_UNKNOWN, piece->holds};
+    const wp_past_piece *earlier = wp_previous_piece(before, piece);
+    wp_tensor whole = piece->tensor;
+    size_t first = WP_ABSENT;
+    whole.shape = piece->is_cut ? whole.full_shape : whole.shape;
+    *past = (wp_past_piece){.name = wp_arena_text(&out->arena, piece->name),
+                            .size_bytes = piece->size_bytes,
+                            .hashes = wp_arena_copy(&out->arena, piece->hashes, hash_bytes(piece)),
+                            .holds = piece->holds,
+                            .is_cut = piece->is_cut,
+                            .first_byte = piece->first_byte,
+                            .whole_bytes = wp_tensor_bytes(&whole)};
     if (!past->name || !past->hashes) {
         return WP_OUT_OF_MEMORY(error);
     }
-    if (wp_previous_piece(before, piece->name, piece->size_bytes)) {
-        past->trend = wp_previous_files_hold(before, piece) ? WP_TREND_SAME : WP_TREND_CHANGED;
+    if (earlier && wp_previous_files_hold(before, piece)) {
+        past->trend = WP_TREND_SAME;
+        past->changes_in_part = earlier->changes_in_part;
+    } else if (earlier) {
+        past->trend = WP_TREND_CHANGED;
+        past->changes_in_part = wp_cut_pays(piece->size_bytes, earlier->hashes, piece->hashes);
     }
-    return wp_table_add(&out->pieces_by_name, past->name, strlen(past->name), out->piece_count++,
-                        NULL, error);
+    WP_TRY(wp_table_add(&out->pieces_by_name, past->name, strlen(past->name), out->piece_count++,
+                        &first, error));
+    if (first != WP_ABSENT) {
+        past->next_slice = out->pieces[first].next_slice;
+        out->pieces[first].next_slice = past;
+    }
+    return WP_OK;
 }
 
 static wp_status record_file(const wp_data_file *file, const wp_previous_files *before,

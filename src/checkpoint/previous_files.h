@@ -14,7 +14,12 @@ typedef struct wp_past_piece {
     uint64_t size_bytes;
     const wp_hash *hashes;
     wp_trend trend;
-    unsigned holds; /* as in wp_piece */
+    unsigned holds; /* as in wp_piece, like the next two */
+    bool is_cut;
+    uint64_t first_byte;
+    uint64_t whole_bytes; /* of the tensor as its rank held it */
+    bool changes_in_part; /* so that cutting it would pay */
+    struct wp_past_piece *next_slice;
 } wp_past_piece;
 
 typedef struct wp_past_file {
@@ -38,7 +43,7 @@ typedef struct wp_previous_files {
     size_t file_count;
     wp_past_piece *pieces; /* of all files, in order */
     size_t piece_count;
-    wp_table pieces_by_name;
+    wp_table pieces_by_name; /* the first of each */
     wp_table files_by_header;
 } wp_previous_files;
 
@@ -50,13 +55,15 @@ wp_status wp_previous_files_record(const wp_data_file *files, size_t count,
                                    const char *folder, wp_previous_files *out, wp_error *error);
 void wp_previous_files_free(wp_previous_files *previous_files);
 
-/* NULL if there was no tensor of that name and size. */
-const wp_past_piece *wp_previous_piece(const wp_previous_files *previous_files, const char *name,
-                                       uint64_t size_bytes);
-/* NULL if there was no tensor of that name, whatever its size. */
-const wp_past_piece *wp_previous_namesake(const wp_previous_files *previous_files,
-                                          const char *name);
-/* Whether the tensor had these very bytes. */
+/* The first piece of the tensor of that name and size, or NULL. */
+const wp_past_piece *wp_previous_tensor(const wp_previous_files *previous_files, const char *name,
+                                        uint64_t size_bytes);
+/* The same stretch of the tensor of that name, or NULL. */
+const wp_past_piece *wp_previous_piece(const wp_previous_files *previous_files,
+                                       const wp_piece *piece);
+/* The worst that the tensor of that name held, whatever its size. False if there was none. */
+bool wp_previous_worst(const wp_previous_files *previous_files, const char *name, unsigned *holds);
+/* Whether the piece had these very bytes. */
 bool wp_previous_files_hold(const wp_previous_files *previous_files, const wp_piece *piece);
 /* The file with the same header, and so the same tensors, or NULL. */
 wp_past_file *wp_previous_file(const wp_previous_files *previous_files, wp_hash header_hash);

@@ -39,14 +39,21 @@ static wp_status read_from_live(const rebuilding *job, const wp_piece *piece, ui
                                 uint64_t size, wp_error *error) {
     const wp_leaves *live = job->sources->live;
     size_t leaf = live ? wp_table_get(&live->by_name, piece->name, strlen(piece->name)) : WP_ABSENT;
-    if (leaf == WP_ABSENT || wp_tensor_bytes(live->items[leaf].node->tensor) != piece->size_bytes) {
+    if (leaf == WP_ABSENT) {
         return lost(job, piece->name, error);
     }
-    wp_piece whole = {piece->name, *live->items[leaf].node->tensor,
-                      .size_bytes = piece->size_bytes};
+    const wp_tensor *tensor = live->items[leaf].node->tensor;
+    wp_piece whole = {piece->name, *tensor, .size_bytes = wp_tensor_bytes(tensor)};
+    uint64_t from = piece->first_byte + at;
+    bool fits = piece->is_cut ? tensor->dtype == piece->tensor.dtype &&
+                                    wp_within(from, size, whole.size_bytes)
+                              : whole.size_bytes == piece->size_bytes;
+    if (!fits) {
+        return lost(job, piece->name, error);
+    }
     wp_copier copier = {0};
     wp_status status = wp_copier_add(&copier, &(wp_data_file){.pieces = &whole, .piece_count = 1},
-                                     at, at + size, WP_PICK_ALL, job->bytes, error);
+                                     from, from + size, WP_PICK_ALL, job->bytes, error);
     WP_TRY(wp_copier_run(&copier, status, job->progress, error));
     return wp_hash_equal(wp_hash_bytes(job->bytes, size), piece->hashes[at / WP_CHUNK_BYTES])
                ? WP_OK

@@ -81,8 +81,7 @@ static wp_status compare_unit(void *context, size_t index, void *scratch, wp_err
             hash_chunk(piece, at, end, bytes);
             continue;
         }
-        const wp_past_piece *past =
-            wp_previous_piece(job->previous_files, piece->name, piece->size_bytes);
+        const wp_past_piece *past = wp_previous_piece(job->previous_files, piece);
         size_t chunk = (at - piece->offset) / WP_CHUNK_BYTES;
         piece->hashes[chunk] = wp_hash_bytes(bytes, end - at);
         if (!past || !wp_hash_equal(piece->hashes[chunk], past->hashes[chunk])) {
@@ -233,7 +232,7 @@ bool wp_writer_sees_change(const wp_packed_file *packed, const wp_previous_files
     if (piece->tensor.flags & WP_INDIRECT || !wp_tensor_is_contiguous(&piece->tensor)) {
         return false;
     }
-    const wp_past_piece *past = wp_previous_piece(previous_files, piece->name, piece->size_bytes);
+    const wp_past_piece *past = wp_previous_piece(previous_files, piece);
     wp_hash hash = wp_hash_bytes(piece->tensor.data, wp_min(piece->size_bytes, WP_CHUNK_BYTES));
     return !past || !wp_hash_equal(hash, past->hashes[0]);
 }

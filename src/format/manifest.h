@@ -39,16 +39,18 @@ typedef struct wp_summary {
     wp_hash seal; /* the envelope's hash, when read */
 } wp_summary;
 
-/* One tensor, or one rank's shard of it, in a data file. */
+/* One tensor, or a slice of it, in a data file. */
 typedef struct wp_piece {
     const char *name;
     wp_tensor tensor;     /* its dtype, shape and placement */
     const uint8_t *order; /* as in wp_entry */
     uint64_t offset;      /* in the file */
     uint64_t size_bytes;
-    wp_hash *hashes; /* one for each chunk */
-    unsigned holds;  /* WP_FINITE, WP_HAS_INFINITY or WP_HAS_NAN */
-    bool worsened;   /* not stored: it held better values at the save before */
+    wp_hash *hashes;     /* one for each chunk */
+    unsigned holds;      /* WP_FINITE, WP_HAS_INFINITY or WP_HAS_NAN */
+    bool worsened;       /* not stored: it held better values at the save before */
+    bool is_cut;         /* a slice, stored as a shard, of a tensor that its rank holds whole */
+    uint64_t first_byte; /* of such a slice, in the whole's C order */
 } wp_piece;
 
 typedef struct wp_data_file {

@@ -261,6 +261,11 @@ static wp_status read_tensor(const parser *in, const json_t *value, wp_piece *pi
     if (wp_tensor_check(tensor, NULL) != WP_OK || wp_tensor_bytes(tensor) != piece->size_bytes) {
         return malformed(in, "shape");
     }
+    piece->is_cut = tensor->placement == WP_SHARDED && json_is_true(json_object_get(value, "cut"));
+    for (int d = 0; piece->is_cut && d < tensor->ndim; d++) {
+        piece->first_byte = piece->first_byte * (uint64_t)tensor->full_shape[d] +
+                            (uint64_t)tensor->start[d] * wp_dtype_bytes(tensor->dtype);
+    }
     return json_object_get(value, "order") ? read_order(in, value, piece) : WP_OK;
 }
 

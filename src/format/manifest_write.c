@@ -34,6 +34,7 @@ static void write_piece(const wp_piece *piece, wp_buffer *out) {
         wp_json_write_dims(out, tensor->ndim, tensor->full_shape);
         wp_buffer_text(out, ",\"start\":");
         wp_json_write_dims(out, tensor->ndim, tensor->start);
+        wp_buffer_text(out, piece->is_cut ? ",\"cut\":true" : "");
     }
     if (piece->holds) {
         wp_buffer_printf(out, ",\"holds\":\"%s\"", piece->holds == WP_HAS_NAN ? "nan" : "infinity");

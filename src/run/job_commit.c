@@ -20,12 +20,14 @@ static void judge_files(wp_save_job *job) {
     for (wp_data_file *file = packing->files; file < packing->files + packing->file_count; file++) {
         file->supplied = true;
         for (wp_piece *piece = file->pieces; piece < file->pieces + file->piece_count; piece++) {
-            const wp_past_piece *past =
-                wp_previous_namesake(&job->folder->parent.files, piece->name);
-            past = past ? past : wp_previous_namesake(&job->folder->initial, piece->name);
+            const wp_previous_files *parent = &job->folder->parent.files;
+            const wp_past_piece *past = wp_previous_piece(parent, piece);
+            unsigned worst = WP_FINITE;
+            bool known = wp_previous_worst(parent, piece->name, &worst) ||
+                         wp_previous_worst(&job->folder->initial, piece->name, &worst);
             piece->holds = file->linked && past ? past->holds : piece->holds;
-            piece->worsened = past && piece->holds > past->holds &&
-                              !wp_previous_files_hold(&job->folder->parent.files, piece);
+            piece->worsened =
+                known && piece->holds > worst && !wp_previous_files_hold(parent, piece);
             file->supplied = file->supplied && wp_previous_files_hold(&job->folder->initial, piece);
         }
     }

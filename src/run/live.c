@@ -66,8 +66,7 @@ wp_status wp_run_survey_values(wp_run *run, wp_error *error) {
     wp_previous_files now = {0};
     wp_status status = survey(run, NULL, &now, error);
     for (size_t i = 0; i < initial->piece_count; i++) {
-        const wp_past_piece *loaded = wp_previous_namesake(&now, initial->pieces[i].name);
-        initial->pieces[i].holds = loaded ? loaded->holds : WP_FINITE;
+        (void)wp_previous_worst(&now, initial->pieces[i].name, &initial->pieces[i].holds);
     }
     wp_previous_files_free(&now);
     return status;
@@ -89,7 +88,7 @@ wp_status wp_run_prepare(wp_run *run, wp_error *error) {
         const wp_tensor *tensor = leaf->node->tensor;
         uint64_t bytes = packing->shares[i] == WP_AUTO ? 0 : wp_tensor_bytes(tensor);
         if (!(tensor->flags & WP_FROZEN) || run->config.options.never_link ||
-            !wp_previous_piece(&run->folder->parent.files, leaf->name, bytes)) {
+            !wp_previous_tensor(&run->folder->parent.files, leaf->name, bytes)) {
             size += bytes / (tensor->placement == WP_REPLICATED ? run->ranks.group.world_size : 1);
         }
         indirect = indirect || tensor->flags & WP_INDIRECT;

@@ -90,6 +90,10 @@ wp_status wp_job_capture(wp_save_job *job, wp_error *error) {
 
 wp_status wp_job_pack(wp_save_job *job, const wp_samples *samples, wp_error *error) {
     wp_packing *packing = &job->packing;
+    /* A second save of one step keeps the layout, by which it finds that nothing has changed. */
+    if (!job->config->options.never_link && job->summary.about.step != job->folder->parent.step) {
+        WP_TRY(wp_packing_find_cuts(packing, &job->folder->parent.files, &job->config->io, error));
+    }
     WP_TRY(wp_packing_fill(packing, &job->folder->parent.files, samples, job->config->group.rank,
                            job->config->group.world_size, error));
     job->chosen = wp_arena_allocate(&packing->arena, packing->file_count, sizeof *job->chosen);

@@ -29,7 +29,8 @@ static wp_storage_facts describe_stored(const wp_source *source, const wp_tensor
     const wp_shard *shard = ((const wp_stored *)tensor->data)->shards;
     const wp_piece *piece = shard->piece;
     uint64_t chunk_bytes = checkpoint_of(source)->manifest.summary.chunk_bytes;
-    return (wp_storage_facts){piece->tensor.placement, shard->next != NULL, piece->hashes,
+    wp_placement placement = piece->is_cut ? WP_REPLICATED : piece->tensor.placement;
+    return (wp_storage_facts){placement, shard->next != NULL, piece->hashes,
                               shard->next ? 0 : wp_chunk_count(piece->size_bytes, chunk_bytes)};
 }
 

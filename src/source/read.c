@@ -204,11 +204,40 @@ static bool same_view(const wp_read *a, const wp_read *b) {
     return wp_shape_equal(x->ndim, x->strides_bytes, y->strides_bytes);
 }
 
-static bool known_to_differ(const wp_reader *reader, const wp_entry *a, const wp_entry *b) {
+static wp_status compare_bytes(wp_reader *reader, size_t a, size_t b, bool *differ,
+                               wp_error *error) {
+    enum { STRETCH_BYTES = 8 << 20 };
+    wp_status status = WP_OK;
+    uint64_t total = reader->entries[a].size_bytes;
+    char *room = malloc(2 * (size_t)STRETCH_BYTES);
+    WP_CHECK(room ? WP_OK : WP_OUT_OF_MEMORY(error));
+    for (uint64_t at = 0; at < total && !*differ; at += STRETCH_BYTES) {
+        size_t size = wp_min(STRETCH_BYTES, total - at);
+        WP_CHECK(wp_reader_read_bytes(reader, a, at, room, size, error));
+        WP_CHECK(wp_reader_read_bytes(reader, b, at, room + size, size, error));
+        *differ = memcmp(room, room + size, size) != 0;
+    }
+done:
+    free(room);
+    return status;
+}
+
+/* By their hashes. A tensor that was cut has none for the whole, and is read. */
+static wp_status find_difference(wp_reader *reader, size_t first, size_t second, bool *differ,
+                                 wp_error *error) {
+    const wp_entry *a = &reader->entries[first];
+    const wp_entry *b = &reader->entries[second];
     wp_storage_facts x = wp_source_describe(reader->source, a->node->tensor);
     wp_storage_facts y = wp_source_describe(reader->source, b->node->tensor);
-    return x.hash_count && y.hash_count && a->size_bytes == b->size_bytes &&
-           memcmp(x.hashes, y.hashes, x.hash_count * sizeof(wp_hash)) != 0;
+    if (a->size_bytes != b->size_bytes || a->stored_as == b->stored_as) {
+        return WP_OK;
+    }
+    if ((x.in_pieces || y.in_pieces) && x.placement != WP_SHARDED && y.placement != WP_SHARDED) {
+        return compare_bytes(reader, first, second, differ, error);
+    }
+    *differ = x.hash_count && y.hash_count &&
+              memcmp(x.hashes, y.hashes, x.hash_count * sizeof(wp_hash)) != 0;
+    return WP_OK;
 }
 
 /* Tied targets are filled once, so that no two threads write the same bytes. */
@@ -227,8 +256,11 @@ static wp_status check_reads(reading *job, const wp_read *reads, size_t count, b
         repeated[i] = first != WP_ABSENT && same_view(&reads[first], &reads[i]);
         job->progress->total_bytes += repeated[i] ? 0 : size;
         const wp_entry *entries = job->reader->entries;
-        if (repeated[i] &&
-            known_to_differ(job->reader, &entries[reads[first].entry], &entries[reads[i].entry])) {
+        bool differ = false;
+        WP_CHECK(repeated[i] ? find_difference(job->reader, reads[first].entry, reads[i].entry,
+                                               &differ, error)
+                             : WP_OK);
+        if (differ) {
             WP_CHECK(WP_FAIL(error, WP_MISMATCH,
                              "%s: %s and %s differ, but their targets are tied to one tensor. "
                              "If one only starts out as the other, make it a copy.",
