@@ -187,6 +187,20 @@ typedef struct wp_io {
     wp_transfer_fn transfer;
     /* Called every few megabytes. Returning false ends the work with WP_CANCELLED. */
     bool (*progress)(void *context, uint64_t done_bytes, uint64_t total_bytes);
+
+    /* The rest is optional, and makes WP_INDIRECT tensors faster. */
+
+    /* Like `transfer`, but may return while the copies are under way. `finish_transfer` follows,
+     * even after a failure, and waits for any that are. With both, copies overlap with hashing and
+     * I/O, and those of WP_DEFERRED tensors are finished only at the fence. */
+    wp_transfer_fn start_transfer;
+    wp_status (*finish_transfer)(void *context, wp_error *error);
+    /* As in wp_state, for the memory that tensors pass through when they are not staged. */
+    void (*pin)(void *context, void *area, size_t size_bytes, bool pinned);
+    /* Hashes all of a WP_FROZEN tensor where it lies, and sets `known` if it could. A run takes a
+     * tensor with the same digest as at its last save to be unchanged, and does not copy it. */
+    wp_status (*fingerprint)(void *context, void *token, uint8_t digest[16], bool *known,
+                             wp_error *error);
 } wp_io;
 
 /* ---- Trees ----------------------------------------------------------------------------------- */

@@ -117,7 +117,9 @@ static wp_status transfer(void *context, const wp_transfer *items, size_t count,
 }
 
 wp_io wp_py_io(wp_py_call *call) {
-    return (wp_io){sizeof(wp_io), 0, call, transfer, poll_signals};
+    wp_io io = {sizeof io, .context = call, .transfer = transfer, .progress = poll_signals};
+    wp_py_add_fast_path(&io);
+    return io;
 }
 
 PyObject *wp_py_run_call(PyObject *object, run_call function, const void *argument) {

@@ -4,6 +4,7 @@ An encoded tree is made of None, bool, int, float, str, bytes, list, tuple and d
 classes here. A tensor is a ``View`` on its way to a file, and a ``Stored`` on its way back.
 """
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
@@ -37,8 +38,20 @@ class Members(tuple[Node, ...]):
     __slots__ = ()
 
 
+class Lane(Protocol):
+    """Where a device copies while the host goes on."""
+
+    def queueing(self) -> AbstractContextManager[None]:
+        """The copies that begin in here come after all that the device has been given so far."""
+
+    def wait(self) -> None: ...
+
+
 class Mover(Protocol):
-    """Copies boxes of a tensor that C cannot address. ``host`` holds the box in C order."""
+    """Copies boxes of a tensor that C cannot address. ``host`` holds the box in C order.
+
+    It may also have a ``lane`` and a ``fingerprint``, for ``waypost._transfers``.
+    """
 
     def fetch(self, start: Shape, shape: Shape, host: memoryview) -> None: ...
 

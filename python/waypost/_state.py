@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
-from . import _collector, _native
+from . import _collector, _native, _transfers
 from ._encode import Encoder
 from ._errors import Error, MismatchError, UsageError
 from ._generators import capture_globals, restore_globals
@@ -171,10 +171,7 @@ class State:
         """A refusal never costs a save: the run raises it once the save has been taken."""
         self.refusal = self.refusal or error
 
-    def pin(self, address: int, size: int, pinned: bool) -> None:
-        for framework in frameworks_in_use():
-            framework.pin(address, size, pinned)
-
+    pin = staticmethod(_transfers.pin)
     message = staticmethod(engine_message)
 
     def is_inexact(self, name: str) -> bool:

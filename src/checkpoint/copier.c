@@ -79,6 +79,13 @@ static wp_status add_copies(wp_copier *copier, struct wp_copy copy, wp_error *er
     return WP_OK;
 }
 
+wp_pick wp_pick_of(const wp_tensor *tensor) {
+    if (wp_is_deferred(tensor)) {
+        return WP_PICK_DEFERRED;
+    }
+    return tensor->flags & WP_DEFERRED ? WP_PICK_DEFERRED_ON_DEVICE : WP_PICK_IMMEDIATE;
+}
+
 wp_status wp_copier_add(wp_copier *copier, const wp_data_file *file, uint64_t begin, uint64_t end,
                         wp_pick pick, char *target, wp_error *error) {
     for (const wp_piece *piece = file->pieces + wp_file_piece_at(file, begin); begin < end;
@@ -86,7 +93,7 @@ wp_status wp_copier_add(wp_copier *copier, const wp_data_file *file, uint64_t be
         const wp_tensor *tensor = &piece->tensor;
         struct wp_copy copy = {tensor, begin - piece->offset,
                                wp_min(end, piece->offset + piece->size_bytes) - begin, target};
-        if (pick == WP_PICK_ALL || (pick == WP_PICK_DEFERRED) == wp_is_deferred(tensor)) {
+        if ((unsigned)pick & (unsigned)wp_pick_of(tensor)) {
             WP_TRY(tensor->flags & WP_INDIRECT ? add_transfers(copier, copy, piece->is_cut, error)
                                                : add_copies(copier, copy, error));
         }
@@ -104,6 +111,14 @@ static wp_status copy_one(void *context, size_t index, void *scratch, wp_error *
     return WP_OK;
 }
 
+static wp_status run_transfers(const wp_copier *copier, const wp_io *io, wp_error *error) {
+    if (copier->windows) {
+        return wp_windows_start(copier->windows, copier->transfers, copier->transfer_count, error);
+    }
+    wp_transfer_fn transfer = copier->only_start ? io->start_transfer : io->transfer;
+    return transfer(io->context, copier->transfers, copier->transfer_count, error);
+}
+
 wp_status wp_copier_run(wp_copier *copier, wp_status status, wp_progress *progress,
                         wp_error *error) {
     const wp_io *io = progress->io;
@@ -112,7 +127,7 @@ wp_status wp_copier_run(wp_copier *copier, wp_status status, wp_progress *progre
     int threads = (int)wp_min(wp_threads_for_memory(io), copier->copy_bytes / COPY_BYTES + 1);
     wp_work work = {copy_one, copier->copies, copier->copy_count, threads, 0, &unwatched};
     if (status == WP_OK && copier->transfer_count) {
-        status = io->transfer(io->context, copier->transfers, copier->transfer_count, error);
+        status = run_transfers(copier, io, error);
     }
     if (status == WP_OK) {
         status = wp_parallel(&work, error);

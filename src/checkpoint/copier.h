@@ -4,9 +4,19 @@
 #define WP_CHECKPOINT_COPIER_H
 
 #include "checkpoint/packing.h"
+#include "checkpoint/windows.h"
 #include "os/parallel.h"
 
-typedef enum wp_pick { WP_PICK_ALL, WP_PICK_IMMEDIATE, WP_PICK_DEFERRED } wp_pick;
+/* Which tensors to copy. */
+typedef enum wp_pick {
+    WP_PICK_IMMEDIATE = 1,
+    WP_PICK_DEFERRED = 2,           /* as wp_is_deferred has it */
+    WP_PICK_DEFERRED_ON_DEVICE = 4, /* those that are also WP_INDIRECT */
+    WP_PICK_UNDEFERRED = WP_PICK_IMMEDIATE | WP_PICK_DEFERRED_ON_DEVICE,
+    WP_PICK_ALL = WP_PICK_UNDEFERRED | WP_PICK_DEFERRED
+} wp_pick;
+
+wp_pick wp_pick_of(const wp_tensor *tensor);
 
 /* Starts as {0}. */
 typedef struct wp_copier {
@@ -18,6 +28,9 @@ typedef struct wp_copier {
     size_t transfer_count;
     size_t transfer_capacity;
     wp_arena arena;
+    /* With either of these the transfers are only started, and are the caller's to finish. */
+    wp_windows *windows;
+    bool only_start;
 } wp_copier;
 
 /* Queues the file's bytes from `begin` to `end`, which lie past its header, to go to `target`. */

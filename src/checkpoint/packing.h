@@ -17,6 +17,7 @@ typedef struct wp_packed_file {
     bool deferred;          /* every tensor is WP_DEFERRED */
     char *staged;           /* room for its tensors in the staging area, or NULL */
     wp_gate *filling;       /* its level is the address up to which that area is filled */
+    wp_device_fingerprint fingerprint;
     bool compared;
     atomic_bool differs; /* from the last checkpoint, once compared */
     bool done;           /* written and synced, or linked */

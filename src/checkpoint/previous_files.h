@@ -22,6 +22,12 @@ typedef struct wp_past_piece {
     struct wp_past_piece *next_slice;
 } wp_past_piece;
 
+/* A hash that a device took of a file's tensors. It lives only in the process that saved them. */
+typedef struct wp_device_fingerprint {
+    bool known;
+    wp_hash hash;
+} wp_device_fingerprint;
+
 typedef struct wp_past_file {
     const char *name;
     wp_hash header_hash;
@@ -32,6 +38,7 @@ typedef struct wp_past_file {
     unsigned unchecked_links;
     bool rotted;
     bool supplied; /* as in wp_data_file */
+    wp_device_fingerprint fingerprint;
 } wp_past_file;
 
 /* Starts as {0}, which remembers nothing. */

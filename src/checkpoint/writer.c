@@ -31,7 +31,7 @@ typedef struct pass {
     size_t capacity;
     size_t running; /* the count when the threads started */
     bool needs_scratch;
-    char *window;
+    wp_windows windows;
 } pass;
 
 static uint64_t block_before(uint64_t offset) {
@@ -154,15 +154,23 @@ static wp_status run_units(pass *job, wp_error *error) {
     return wp_parallel(&work, error);
 }
 
+/* The end of so many units from `at`, or of the file. */
+static uint64_t units_end(const wp_data_file *data, uint64_t at, size_t units) {
+    const wp_piece *piece = data->pieces + wp_file_piece_at(data, at);
+    for (size_t i = 0; i < units; i++) {
+        uint64_t begin = at;
+        while (at < data->size_bytes && chunk_end(&piece, at) - begin <= UNIT_BYTES) {
+            at = chunk_end(&piece, at);
+        }
+    }
+    return at;
+}
+
 /* Adds the unit that begins at `*at`, and moves that past it. */
 static wp_status add_unit(pass *job, wp_packed_file *packed, const wp_file *file, uint64_t *at,
                           wp_error *error) {
     const wp_data_file *data = packed->data;
-    const wp_piece *piece = data->pieces + wp_file_piece_at(data, *at);
-    unit item = {packed, file, *at, *at, NULL, false};
-    while (item.end < data->size_bytes && chunk_end(&piece, item.end) - *at <= UNIT_BYTES) {
-        item.end = chunk_end(&piece, item.end);
-    }
+    unit item = {packed, file, *at, units_end(data, *at, 1), NULL, false};
     if (packed->staged) {
         item.blocks = packed->staged + (block_before(*at) - data->header_bytes);
     }
@@ -173,35 +181,45 @@ static wp_status add_unit(pass *job, wp_packed_file *packed, const wp_file *file
     return WP_OK;
 }
 
+static wp_status start_fetch(pass *job, const wp_data_file *data, uint64_t begin, uint64_t end,
+                             char *window, wp_error *error) {
+    wp_copier copier = {.windows = &job->windows};
+    wp_status status = wp_copier_add(&copier, data, begin, end, WP_PICK_ALL,
+                                     window + (begin - block_before(begin)), error);
+    return wp_copier_run(&copier, status, job->progress, error);
+}
+
 /* Only the calling thread may fetch WP_INDIRECT tensors, so it fills a window for the others. Each
  * byte is fetched once and in order, which is all that a compressed source can do cheaply. */
 static wp_status run_windows(pass *job, wp_packed_file *packed, const wp_file *file,
                              wp_error *error) {
     const wp_data_file *data = packed->data;
-    if (!job->window && !(job->window = wp_io_memory_allocate(WINDOW_UNITS * UNIT_ROOM_BYTES))) {
-        return WP_OUT_OF_MEMORY(error);
-    }
-    for (uint64_t at = data->header_bytes; at < data->size_bytes;) {
-        uint64_t begin = at;
-        uint64_t base = block_before(begin);
-        /* A comparison mostly ends in its first unit. */
-        size_t units = job->previous_files && begin == data->header_bytes ? 1 : WINDOW_UNITS;
-        if (job->previous_files && packed->differs) {
-            break;
-        }
-        while (at < data->size_bytes && job->count < units) {
-            char *blocks = job->window + (block_before(at) - base);
+    wp_windows *windows = &job->windows;
+    WP_TRY(wp_windows_open(windows, job->progress->io, WINDOW_UNITS * UNIT_ROOM_BYTES, error));
+    uint64_t at = data->header_bytes;
+    /* A comparison mostly ends in its first unit. */
+    bool is_trial = job->previous_files != NULL;
+    bool started = false;
+    for (; at < data->size_bytes && !(job->previous_files && packed->differs); is_trial = false) {
+        uint64_t base = block_before(at);
+        uint64_t end = units_end(data, at, is_trial ? 1 : WINDOW_UNITS);
+        WP_TRY(started ? WP_OK : start_fetch(job, data, at, end, windows->current, error));
+        WP_TRY(wp_windows_finish(windows, error));
+        started = windows->other != windows->current && !is_trial;
+        WP_TRY(started ? start_fetch(job, data, end, units_end(data, end, WINDOW_UNITS),
+                                     windows->other, error)
+                       : WP_OK);
+        while (at < end) {
+            char *blocks = windows->current + (block_before(at) - base);
             WP_TRY(add_unit(job, packed, file, &at, error));
             job->units[job->count - 1].blocks = blocks;
         }
-        wp_copier copier = {0};
-        wp_status status = wp_copier_add(&copier, data, begin, at, WP_PICK_ALL,
-                                         job->window + (begin - base), error);
-        WP_TRY(wp_copier_run(&copier, status, job->progress, error));
         WP_TRY(run_units(job, error));
-        memmove(job->window, job->window + (block_before(at) - base), at - block_before(at));
+        memmove(windows->other, windows->current + (block_before(at) - base),
+                at - block_before(at));
+        wp_windows_swap(windows);
     }
-    return WP_OK;
+    return wp_windows_finish(windows, error);
 }
 
 /* `files` is NULL to compare. */
@@ -249,7 +267,7 @@ wp_status wp_writer_compare(wp_packed_file *const *packed_files, size_t count,
         packed_files[i]->compared = status == WP_OK;
     }
     free(job.units);
-    free(job.window);
+    wp_windows_free(&job.windows);
     return status;
 }
 
@@ -308,6 +326,6 @@ wp_status wp_writer_write(wp_packed_file *const *packed_files, size_t count, con
             write_some(&job, packed_files + i, wp_min(count - i, FILES_AT_ONCE), folder, error);
     }
     free(job.units);
-    free(job.window);
+    wp_windows_free(&job.windows);
     return status;
 }

@@ -44,6 +44,9 @@ static wp_status seal_part(wp_save_job *job, wp_error *error) {
     WP_TRY(wp_previous_files_record(job->packing.files, job->packing.file_count,
                                     &job->folder->parent.files, job->unfinished.text,
                                     job->final.text, &job->result.saved.files, error));
+    for (size_t i = 0; i < job->packing.file_count; i++) {
+        job->result.saved.files.files[i].fingerprint = job->packing.packed_files[i].fingerprint;
+    }
     job->result.saved.commit = job->summary.about.commit;
     job->result.saved.step = job->summary.about.step;
     job->result.saved.files.tree_hash = wp_hash_bytes(text->data, text->size);

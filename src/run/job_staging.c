@@ -75,7 +75,7 @@ static wp_status link_steady(wp_save_job *job, bool deferred, wp_error *error) {
 static wp_status copy_range(const wp_packing *packing, uintptr_t from, uintptr_t to, wp_pick pick,
                             wp_progress *progress, wp_error *error) {
     wp_status status = WP_OK;
-    wp_copier copier = {0};
+    wp_copier copier = {.only_start = pick == WP_PICK_DEFERRED_ON_DEVICE};
     for (size_t i = 0; status == WP_OK && i < packing->file_count; i++) {
         const wp_packed_file *packed = &packing->packed_files[i];
         uintptr_t base = (uintptr_t)packed->staged;
@@ -101,11 +101,45 @@ wp_status wp_job_fill_staging(wp_save_job *job, wp_error *error) {
     uintptr_t end = at + staging->size_bytes;
     uint64_t stretch = job->packing.any_deferred ? staging->size_bytes : FIRST_STRETCH_BYTES;
     for (; status == WP_OK && at < end; at += stretch, stretch *= 4) {
-        status = copy_range(&job->packing, at, at + stretch, WP_PICK_IMMEDIATE, &progress, error);
+        status = copy_range(&job->packing, at, at + stretch, WP_PICK_UNDEFERRED, &progress, error);
         wp_gate_raise(&job->control.filling, at + stretch);
     }
     wp_gate_raise(&job->control.filling, WP_GATE_OPEN);
     return status;
+}
+
+bool wp_job_can_defer_transfers(const wp_save_job *job) {
+    for (size_t i = 0; wp_io_can_start(&job->config->io) && i < job->packing.file_count; i++) {
+        const wp_packed_file *packed = &job->packing.packed_files[i];
+        for (size_t p = 0; packed->staged && p < packed->data->piece_count; p++) {
+            if (wp_pick_of(&packed->data->pieces[p].tensor) == WP_PICK_DEFERRED_ON_DEVICE) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+wp_status wp_job_start_transfers(wp_save_job *job, wp_error *error) {
+    wp_progress progress = {.io = &job->config->io};
+    job->control.transfers_under_way = true;
+    WP_TRY(copy_range(&job->packing, 0, UINTPTR_MAX, WP_PICK_IMMEDIATE, &progress, error));
+    return copy_range(&job->packing, 0, UINTPTR_MAX, WP_PICK_DEFERRED_ON_DEVICE, &progress, error);
+}
+
+void wp_job_finish_transfers(wp_save_job *job) {
+    const wp_io *io = &job->config->io;
+    wp_job_control *control = &job->control;
+    wp_error problem;
+    if (!control->transfers_under_way) {
+        return;
+    }
+    control->transfers_under_way = false;
+    problem.status = io->finish_transfer(io->context, &problem);
+    if (problem.status != WP_OK && control->verdict.status == WP_OK) {
+        control->verdict = problem;
+    }
+    wp_gate_raise(&control->filling, WP_GATE_OPEN);
 }
 
 /* Links or writes all that will not be staged. */

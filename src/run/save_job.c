@@ -100,7 +100,7 @@ wp_status wp_job_pack(wp_save_job *job, const wp_samples *samples, wp_error *err
     for (size_t i = 0; job->config->options.never_link && i < packing->file_count; i++) {
         packing->packed_files[i].previous = NULL;
     }
-    return job->chosen ? WP_OK : WP_OUT_OF_MEMORY(error);
+    return job->chosen ? wp_job_compare_on_device(job, error) : WP_OUT_OF_MEMORY(error);
 }
 
 wp_status wp_job_find_change(wp_save_job *job, bool *changed, wp_error *error) {
@@ -118,7 +118,9 @@ wp_status wp_job_find_change(wp_save_job *job, bool *changed, wp_error *error) {
     }
     for (size_t i = 0; !*changed && i < packing->file_count; i++) {
         wp_packed_file *packed = &packing->packed_files[i];
-        WP_TRY(wp_writer_compare(&packed, 1, previous_files, &job->progress, error));
+        WP_TRY(packed->compared
+                   ? WP_OK
+                   : wp_writer_compare(&packed, 1, previous_files, &job->progress, error));
         *changed = packed->differs || (packed->previous && packed->previous->rotted);
     }
     return WP_OK;
@@ -127,6 +129,7 @@ wp_status wp_job_find_change(wp_save_job *job, bool *changed, wp_error *error) {
 void wp_job_release(wp_save_job *job, bool late) {
     const wp_state *state = &job->config->state;
     wp_error problem;
+    wp_job_finish_transfers(job);
     problem.status = state->release ? state->release(state->context, &problem) : WP_OK;
     if (late && !state->release) {
         wp_error_set(&problem, WP_INVALID,
@@ -175,8 +178,8 @@ static bool is_not_cancelled(void *context, uint64_t done_bytes, uint64_t total_
 }
 
 static bool start_writer(wp_save_job *job, pthread_t *thread) {
-    job->io =
-        (wp_io){sizeof(wp_io), job->config->io.threads, &job->control, NULL, is_not_cancelled};
+    job->io = (wp_io){sizeof(wp_io), job->config->io.threads, &job->control,
+                      .progress = is_not_cancelled};
     if (wp_thread_start(thread, writer_main, job)) {
         return true;
     }
@@ -185,8 +188,9 @@ static bool start_writer(wp_save_job *job, pthread_t *thread) {
 }
 
 /* With deferred tensors the staging area has gaps, so the writer cannot follow the copy. */
-static void launch_deferring(wp_save_job *job, wp_job_launched *launched) {
-    job->control.verdict.status = wp_job_fill_staging(job, &job->control.verdict);
+static void launch_deferring(wp_save_job *job, bool on_device, wp_job_launched *launched) {
+    job->control.verdict.status =
+        (on_device ? wp_job_start_transfers : wp_job_fill_staging)(job, &job->control.verdict);
     move_to(job, WP_JOB_DEFERRING);
     launched->threaded = start_writer(job, &launched->thread);
     if (!launched->threaded) {
@@ -216,8 +220,9 @@ wp_job_launched wp_job_launch(wp_save_job *job, bool blocking, bool peak_known) 
         status == WP_OK ? wp_job_store_unstaged(job, blocking, peak_known, error) : status;
     job->progress.processor_ns = 0; /* so far it is part of the pause */
     wp_job_launched launched = {.failed = error->status != WP_OK};
-    if (!blocking && !launched.failed && job->packing.any_deferred) {
-        launch_deferring(job, &launched);
+    bool on_device = wp_job_can_defer_transfers(job);
+    if (!blocking && !launched.failed && (on_device || job->packing.any_deferred)) {
+        launch_deferring(job, on_device, &launched);
     } else {
         launch_copying(job, blocking, &launched);
     }

@@ -38,8 +38,9 @@ typedef struct wp_job_control {
     _Atomic wp_job_state state;
     wp_error verdict; /* the caller's, on the copy; the writer reads it once the job is released */
     atomic_bool cancelled;
-    atomic_bool failing; /* see wp_timeouts */
-    wp_gate filling;     /* the address up to which the staging area is filled */
+    atomic_bool failing;      /* see wp_timeouts */
+    wp_gate filling;          /* the address up to which the staging area is filled */
+    bool transfers_under_way; /* the caller's; `filling` stays closed until it has finished them */
 } wp_job_control;
 
 typedef struct wp_save_job {
@@ -108,9 +109,17 @@ uint64_t wp_job_bytes_to_write(const wp_save_job *job, bool unless_steady);
 /* Links or writes the files that are not done: the staged ones, or the others. */
 wp_status wp_job_store(wp_save_job *job, bool staged, wp_error *error);
 
+/* job_fingerprints.c. Marks as compared the files that a device says are unchanged. */
+wp_status wp_job_compare_on_device(wp_save_job *job, wp_error *error);
+
 /* job_staging.c */
 wp_status wp_job_store_unstaged(wp_save_job *job, bool blocking, bool peak_known, wp_error *error);
 wp_status wp_job_fill_staging(wp_save_job *job, wp_error *error);
+/* Instead, where a device can copy deferred tensors by itself: the caller's thread starts that,
+ * and finishes it at the fence. */
+bool wp_job_can_defer_transfers(const wp_save_job *job);
+wp_status wp_job_start_transfers(wp_save_job *job, wp_error *error);
+void wp_job_finish_transfers(wp_save_job *job);
 wp_status wp_job_copy_deferred(wp_save_job *job, wp_error *error);
 
 /* job_commit.c. Commits, or cleans up after the result's error. */

@@ -1,5 +1,6 @@
 /* Turning callers' reads into read requests, for any kind of reader. */
 #include "base/error.h"
+#include "checkpoint/windows.h"
 #include "source/reader.h"
 
 #include <stdlib.h>
@@ -17,7 +18,7 @@ typedef struct reading {
     wp_transfer *transfers;
     size_t transfer_count;
     size_t transfer_capacity;
-    char *window;
+    wp_windows windows;
     uint64_t window_used;
 } reading;
 
@@ -25,15 +26,15 @@ static void reading_free(reading *job) {
     wp_arena_free(&job->arena);
     free(job->requests);
     free(job->transfers);
-    free(job->window);
+    wp_windows_free(&job->windows);
 }
 
 static wp_status flush(reading *job, wp_error *error) {
     wp_source *source = job->reader->source;
     WP_TRY(source->read(source, job->requests, job->request_count, job->progress, error));
     if (job->transfer_count) {
-        WP_TRY(job->progress->io->transfer(job->progress->io->context, job->transfers,
-                                           job->transfer_count, error));
+        WP_TRY(wp_windows_start(&job->windows, job->transfers, job->transfer_count, error));
+        wp_windows_swap(&job->windows);
     }
     job->request_count = job->transfer_count = 0;
     job->window_used = 0;
@@ -89,9 +90,7 @@ static wp_status add_indirect(reading *job, const wp_read *read, wp_error *error
     wp_box whole;
     local.placement = WP_AUTO;
     wp_box_of(&local, &whole);
-    if (!job->window && !(job->window = wp_io_memory_allocate(WINDOW_BYTES))) {
-        return WP_OUT_OF_MEMORY(error);
-    }
+    WP_TRY(wp_windows_open(&job->windows, job->progress->io, WINDOW_BYTES, error));
     for (uint64_t done = 0, count = wp_box_elements(&whole); done < count;) {
         wp_box part;
         if (job->window_used == WINDOW_BYTES) {
@@ -103,7 +102,7 @@ static wp_status add_indirect(reading *job, const wp_read *read, wp_error *error
                             part.ndim,
                             keep_dims(job, part.ndim, part.start),
                             keep_dims(job, part.ndim, part.shape),
-                            job->window + job->window_used,
+                            job->windows.current + job->window_used,
                             taken * item_bytes};
         WP_TRY(item.start && item.shape ? WP_OK : WP_OUT_OF_MEMORY(error));
         WP_TRY(WP_RESERVE(job->transfers, job->transfer_capacity, job->transfer_count + 1, error));
@@ -281,7 +280,8 @@ static wp_status fill_targets(reading *job, const wp_read *reads, size_t count,
             WP_TRY((indirect ? add_indirect : add_direct)(job, &reads[i], error));
         }
     }
-    return flush(job, error);
+    WP_TRY(flush(job, error));
+    return wp_windows_finish(&job->windows, error);
 }
 
 void wp_reader_note_overwritten(const wp_reader *reader, wp_error *error) {

@@ -13,6 +13,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from waypost.torch import _fingerprint, _streams
+
 LATE = (torch.Tensor.add_, torch.Tensor.mul_, torch.Tensor.zero_)
 # These read no values, and so wait for nothing.
 ASKING = {"__get__", "__set__", "__hash__", "detach", "narrow", "view", "permute", "data_ptr"}
@@ -67,14 +69,12 @@ class Gpus(TorchFunctionMode):
         self.streams = [Stream(self, index) for index in range(count)]
         self.all_streams = list(self.streams)
         self.storages, self.pinned = {}, {}
+        self.copies_under_way = 0
         self.moved = Counter()
         """Bytes by direction, "out" or "in", and by whether the host's memory was pinned."""
 
     def honours(self, wait):
         return wait != self.dropped
-
-    def under_way(self):
-        return sum(len(stream.queue) for stream in self.all_streams)
 
     def _index(self, device):
         index = device if isinstance(device, int) else torch.device(device or "cuda").index
@@ -122,6 +122,8 @@ class Gpus(TorchFunctionMode):
 
     def __exit__(self, *details):
         vars(torch.cuda).update(self.real)
+        _streams.side_stream.cache_clear()
+        _fingerprint._keys.cache_clear()
         super().__exit__(*details)
 
     def _where(self, tensor):
@@ -151,9 +153,15 @@ class Gpus(TorchFunctionMode):
 
         late = not crosses or (non_blocking and is_pinned())
         self.moved["out" if leaves else "in", is_pinned()] += host.nbytes * crosses
-        # Memory that is no longer pinned may have been freed.
         into, values = target.data, source.data
-        stream.queue.append(lambda: (late and crosses and not is_pinned()) or into.copy_(values))
+
+        def copy():
+            self.copies_under_way -= 1
+            if not (late and crosses) or is_pinned():  # else that memory may have been freed
+                into.copy_(values)
+
+        self.copies_under_way += 1
+        stream.queue.append(copy)
         if not late:
             stream.mark()()
         return target

@@ -48,7 +48,7 @@ class Deferred:
         return next(("/".join(map(str, path)) for path in changed), None)
 
     def reads(self, storage: torch.UntypedStorage) -> bool:
-        if self.process != os.getpid() or storage.device.type != "cpu":
+        if self.process != os.getpid() or storage.device.type not in ("cpu", "cuda"):
             return False
         span = range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
         return any(address in span for _, _, address, _ in self.tensors)

@@ -1,8 +1,7 @@
 """Tensors: dense ones on the CPU by address, and all others through a mover."""
 
-import contextlib
-import logging
-from functools import cache, partial
+import os
+from functools import cache, cached_property, partial
 from typing import Any
 
 import torch
@@ -11,9 +10,21 @@ from torch.utils.dlpack import to_dlpack
 from .. import _arrays, _native
 from .._encode import Encoder, Walk
 from .._kinds import Later, Memory
-from .._nodes import DEFERRED, FRESH, INDIRECT, OWN, Node, Shape, Stored, Tagged, View, untag
+from .._nodes import (
+    DEFERRED,
+    FRESH,
+    FROZEN,
+    INDIRECT,
+    OWN,
+    Node,
+    Shape,
+    Stored,
+    Tagged,
+    View,
+    untag,
+)
 from .._restore import Restorer, Turn
-from . import _devices, _internals, _shards, _subclasses
+from . import _devices, _fingerprint, _internals, _shards, _streams, _subclasses
 from ._overlap import Deferred
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -70,6 +81,24 @@ class TensorMover:
             torch.cuda.current_stream(self.tensor.device).synchronize()
             self.pending = False
 
+    @property
+    def lane(self) -> _streams.SideStream | None:
+        return _streams.side_stream(self.tensor.device) if self.tensor.is_cuda else None
+
+    @cached_property
+    def fingerprint(self) -> bytes | None:
+        """A mover lives for one save, in which each slice of its tensor may ask."""
+        is_hashed = self.tensor.is_cuda and _is_plain(self.tensor) and self.tensor.numel()
+        return _fingerprint.fingerprint(self.tensor) if is_hashed else None
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    return type(tensor) is torch.Tensor and not (tensor.is_conj() or tensor.is_neg())
+
+
+def _has_fast_path(walk: Walk) -> bool:
+    return os.environ.get("WAYPOST_FAST_GPU") == "1"
+
 
 def _movers(walk: Walk) -> dict[object, TensorMover]:
     return {}
@@ -84,7 +113,7 @@ def view_of(tensor: torch.Tensor, walk: Walk, flags: int = 0, placement: int = 0
     if not _is_decoded(tensor.dtype):
         data = tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
         return View(data, name, shape, None, flags, placement)
-    plain = type(tensor) is torch.Tensor and not (tensor.is_conj() or tensor.is_neg())
+    plain = _is_plain(tensor)
     if plain and tensor.is_cpu and tensor.is_contiguous():
         exported = (
             tensor if tensor.dtype is torch.float32 else tensor.view(_SAME_WIDTH[tensor.itemsize])
@@ -92,6 +121,10 @@ def view_of(tensor: torch.Tensor, walk: Walk, flags: int = 0, placement: int = 0
         return View(to_dlpack(exported), name, shape, strides, flags, placement)
     address = (tensor.data_ptr(), tensor.device, name, shape, strides) if plain else object()
     mover = walk.shared(_movers).setdefault(address, TensorMover(tensor))
+    # A frozen tensor has a fingerprint instead, which must be of the very bytes that are saved.
+    may_defer = plain and tensor.is_cuda and not (flags & FROZEN or tensor.is_inference())
+    if not (may_defer and walk.shared(_has_fast_path)):
+        flags &= ~DEFERRED
     return View(mover, name, shape, strides, flags | INDIRECT, placement)
 
 
@@ -125,7 +158,7 @@ def encode(tensor: torch.Tensor, walk: Encoder, flags: int = 0, placement: int =
         view = view_of(tensor, walk, flags, placement)
         if _is_subclass(tensor):
             return _subclasses.encode_values(tensor, view, walk)
-    if flags & DEFERRED and not view.flags & INDIRECT and not tensor.is_inference():
+    if view.flags & DEFERRED and not tensor.is_inference():
         local = _internals.local_part(tensor)
         walk.shared(Deferred).add(tensor, local.data_ptr(), tuple(walk.path))
     return Tagged(
@@ -262,30 +295,3 @@ def restore(live: torch.Tensor, saved: Node, plan: Restorer) -> Later:
     if not live.is_inference():
         plan.then(Turn.MODULES, partial(torch.autograd.graph.increment_version, live))
     return lambda: live
-
-
-_pinned: set[int] = set()
-
-
-def pin(address: int, size: int, pinned: bool) -> None:
-    """Pins the staging area, so that copies from a GPU are direct and need not wait in turn."""
-    if not torch.cuda.is_initialized():
-        return
-    runtime: Any = torch.cuda.cudart()
-    portable = 1
-    if pinned and int(runtime.cudaHostRegister(address, size, portable)) == 0:
-        _pinned.add(address)
-    elif pinned:
-        _clear_cuda_error()
-        logging.getLogger("waypost").warning(
-            "The staging area could not be pinned; saves pause longer."
-        )
-    elif address in _pinned:
-        _pinned.remove(address)
-        runtime.cudaHostUnregister(address)
-
-
-def _clear_cuda_error() -> None:
-    """CUDA keeps a failed call's error for the next kernel launch to report."""
-    with contextlib.suppress(RuntimeError):
-        torch.zeros(1, device="cuda").add_(1)
