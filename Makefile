@@ -1,9 +1,9 @@
-# A front for CMake and scripts/. Every target first installs what it needs, and says so.
+# A front for CMake and scripts/. Every target but `gpu` first installs what it needs, and says so.
 PREFIX ?= /usr/local
 FUZZ_SECONDS ?= 300
 KILLS ?= 1000
 
-.PHONY: build develop demo test test-slow lint sanitize fuzz soak bench install wheel clean
+.PHONY: build develop demo test test-slow lint sanitize fuzz soak bench gpu gpu-wheels install wheel clean
 .NOTPARALLEL:
 
 build: # The libraries and the command, in build/
@@ -42,6 +42,12 @@ bench: develop
 	build/bench/bench_engine
 	build/bench/bench_parts
 	PYTHONPATH=python .venv/bin/python bench/run.py
+
+gpu-wheels: # What `make gpu` needs, in dist/gpu
+	@scripts/gpu.sh pack
+
+gpu: # The GPU tests and benchmark, from those wheels. It needs only Python and torch.
+	@scripts/gpu.sh
 
 install: build
 	@scripts/install.sh "$(PREFIX)"

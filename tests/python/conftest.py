@@ -7,9 +7,10 @@ import corpus
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("WAYPOST_BUILD", ROOT / "build"))
+PACKAGES = os.environ.get("WAYPOST_PACKAGES", str(ROOT / "python"))
 
 os.environ["PATH"] = os.pathsep.join([str(BUILD), os.environ["PATH"]])
-os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT / "python"), str(ROOT / "tests" / "python")])
+os.environ["PYTHONPATH"] = os.pathsep.join([PACKAGES, str(ROOT / "tests" / "python")])
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 

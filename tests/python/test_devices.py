@@ -1,13 +1,14 @@
 """Tensors that C cannot address. Strided CPU tensors take the same path as a GPU's."""
 
 import os
+from functools import partial
 
 import pytest
 import torch
 from torch import nn
 
 import waypost
-from exactness import assert_resumes_exactly, bits, run_script
+from exactness import assert_resumes_exactly, bits, run_script, train
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, needs_gpu])]
@@ -48,6 +49,38 @@ def test_training_with_dropout_resumes_on_the_device(tmp_path, device):
     for parameter, slots in optimizer.state.items():
         assert slots["exp_avg"].device == parameter.device
         assert slots["exp_avg"].stride() == parameter.stride()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_lstm_with_dropout_resumes_as_the_uninterrupted_run(tmp_path, device):
+    def make():
+        model = nn.LSTM(8, 8, num_layers=2, dropout=0.5).to(device)
+        return {"model": model, "optimizer": torch.optim.SGD(model.parameters(), 0.1)}
+
+    def step(state, number):
+        state["optimizer"].zero_grad()
+        state["model"](torch.randn(5, 4, 8, device=device))[0].square().mean().backward()
+        state["optimizer"].step()
+
+    expected = bits(train(make, step, 6, tmp_path / "whole"))
+    train(make, step, 3, tmp_path / "cut")
+    assert bits(train(make, step, 6, tmp_path / "cut", seed=99)) == expected
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("fused", [True, False])
+def test_an_optimizer_steps_after_its_script_turned_fused_on_or_off(tmp_path, device, fused):
+    def make(fused):
+        model = nn.Linear(4, 4).to(device)
+        return {"model": model, "optimizer": torch.optim.AdamW(model.parameters(), fused=fused)}
+
+    def step(state, number):
+        state["model"](torch.ones(4, device=device)).sum().backward()
+        state["optimizer"].step()
+
+    train(partial(make, not fused), step, 2, tmp_path)
+    for slots in train(partial(make, fused), step, 4, tmp_path)["optimizer"].state.values():
+        assert (slots["step"].item(), slots["step"].device.type) == (4, device if fused else "cpu")
 
 
 @pytest.mark.gpu
