@@ -22,6 +22,11 @@ ASKING |= {"untyped_storage", "stride", "storage_offset", "dim", "numel", "size"
 raw = torch._C.DisableTorchFunction
 
 
+def forget_devices():
+    _streams.side_stream.cache_clear()
+    _fingerprint._keys.cache_clear()
+
+
 class Stream:
     def __init__(self, gpus, index):
         self.gpus, self.index, self.queue, self.completed = gpus, index, deque(), 0
@@ -118,12 +123,12 @@ class Gpus(TorchFunctionMode):
         }
         self.real = {name: getattr(torch.cuda, name) for name in played}
         vars(torch.cuda).update(played)
+        forget_devices()
         return super().__enter__()
 
     def __exit__(self, *details):
         vars(torch.cuda).update(self.real)
-        _streams.side_stream.cache_clear()
-        _fingerprint._keys.cache_clear()
+        forget_devices()
         super().__exit__(*details)
 
     def _where(self, tensor):
