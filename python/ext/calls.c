@@ -1,7 +1,5 @@
-/* Errors, interrupts and transfers on their way between Python and the library. */
+/* Errors and calls on their way between Python and the library. */
 #include "run.h"
-
-#include <time.h>
 
 PyObject *wp_py_raise(const wp_error *error) {
     if (PyErr_Occurred()) {
@@ -61,65 +59,6 @@ PyObject *wp_py_finish(wp_py_call *call, wp_status status, const wp_error *error
         return NULL;
     }
     return status == WP_OK ? Py_NewRef(Py_None) : wp_py_raise(error);
-}
-
-/* Taking the GIL can cost a whole switch interval, so it is done only now and then. */
-static bool poll_signals(void *context, uint64_t done_bytes, uint64_t total_bytes) {
-    enum { INTERVAL_NS = 40000000 };
-    wp_py_call *call = context;
-    struct timespec now;
-    (void)done_bytes;
-    (void)total_bytes;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    int64_t now_ns = now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-    if (now_ns - call->polled_ns < INTERVAL_NS) {
-        return true;
-    }
-    call->polled_ns = now_ns;
-    PyGILState_STATE gil = PyGILState_Ensure();
-    bool go_on = PyErr_CheckSignals() == 0;
-    if (!go_on) {
-        wp_py_catch(&call->exception, NULL);
-    }
-    PyGILState_Release(gil);
-    return go_on;
-}
-
-static int move_items(const wp_transfer *items, size_t count, bool writing) {
-    for (size_t i = 0; i < count; i++) {
-        const wp_transfer *item = &items[i];
-        PyObject *result = PyObject_CallMethod(
-            item->token, writing ? "fetch" : "store", "NNN", wp_py_dims(item->ndim, item->start),
-            wp_py_dims(item->ndim, item->shape),
-            PyMemoryView_FromMemory(item->host, (Py_ssize_t)item->size_bytes, PyBUF_WRITE));
-        if (!result) {
-            return -1;
-        }
-        Py_DECREF(result);
-    }
-    return 0;
-}
-
-/* The copies are all queued before any is waited for. Even after a failure they are waited for,
- * since a device must not write to host memory that is about to be freed. */
-static wp_status transfer(void *context, const wp_transfer *items, size_t count, wp_error *error) {
-    wp_py_call *call = context;
-    PyGILState_STATE gil = PyGILState_Ensure();
-    wp_status status =
-        move_items(items, count, call->writing) < 0 ? wp_py_catch(&call->exception, error) : WP_OK;
-    for (size_t i = 0; i < count; i++) {
-        PyObject *result = PyObject_CallMethod(items[i].token, "settle", NULL);
-        status = result ? status : wp_py_catch(&call->exception, error);
-        Py_XDECREF(result);
-    }
-    PyGILState_Release(gil);
-    return status;
-}
-
-wp_io wp_py_io(wp_py_call *call) {
-    wp_io io = {sizeof io, .context = call, .transfer = transfer, .progress = poll_signals};
-    wp_py_add_fast_path(&io);
-    return io;
 }
 
 PyObject *wp_py_run_call(PyObject *object, run_call function, const void *argument) {

@@ -61,8 +61,6 @@ typedef struct wp_py_call {
 /* I/O that lets Ctrl-C through, and moves a WP_INDIRECT tensor by its token's methods. Calls that
  * use it are made with the GIL released. */
 wp_io wp_py_io(wp_py_call *call);
-/* Sets its optional functions, if WAYPOST_FAST_GPU asks for them. */
-void wp_py_add_fast_path(wp_io *io);
 
 /* Takes the current exception. A waypost.Error becomes its status and message. Any other is kept in
  * `*kept` and gives WP_CANCELLED. `error` may be NULL for a callback that cannot fail. */
