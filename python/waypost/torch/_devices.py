@@ -54,7 +54,7 @@ def from_bytes(data: bytes) -> torch.Tensor:
 
 
 def _tensors_in(entry: object) -> Iterator[torch.Tensor | None]:
-    for _, value in find(entry):
+    for _, value in find(entry, limit=64):  # the start of a replay buffer says enough
         if isinstance(value, nn.Module):
             for module in value.modules():
                 yield from _internals.own_parameters(module).values()
