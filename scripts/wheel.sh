@@ -8,7 +8,7 @@ scripts/setup.sh wheel
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-python -m build --outdir "$work" .
+python -m build --outdir "$work" --config-setting cmake.define.WAYPOST_STATIC_EXPAT=ON .
 auditwheel repair --wheel-dir "$work/repaired" "$work"/*.whl
 abi3audit --strict --summary "$work"/repaired/*.whl
 

@@ -370,6 +370,8 @@ class Stock:
             for name, start in owner.start.items():
                 if type(start) is int and abs(start) >= _LEAST_HASH:
                     continue
+                if owner.view.is_data and name == "epoch":  # a trainer sets it as it resumes
+                    continue
                 if type(start) in (bool, int, float) and name not in (HOOKS, *owner.settings):
                     numbers[owner.place[0]][name].add(repr(start))
         self.digests = {

@@ -24,6 +24,7 @@ class Bucket:
         self.prefix = prefix
         self.url = f"s3://{self.name}/{prefix}".rstrip("/")
         s3.create_bucket(Bucket=self.name)
+        self._of_other_buckets = self._all_uploads()  # which MinIO lists too
 
     def names(self):
         pages = self.s3.get_paginator("list_objects_v2").paginate(Bucket=self.name)
@@ -50,9 +51,14 @@ class Bucket:
     def contents(self):
         return {key: self.read(key) for key in self.names()}
 
-    def uploads(self):
+    def _all_uploads(self):
         found = self.s3.list_multipart_uploads(Bucket=self.name).get("Uploads", [])
-        return [upload["Key"] for upload in found]
+        return {upload["UploadId"]: upload["Key"] for upload in found}
+
+    def uploads(self):
+        return [
+            key for id_, key in self._all_uploads().items() if id_ not in self._of_other_buckets
+        ]
 
 
 def flipped(content):
