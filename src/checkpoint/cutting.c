@@ -20,6 +20,14 @@ uint64_t wp_cut_slice(const wp_tensor *whole, uint64_t first_byte, wp_box *slice
     uint64_t most = wp_min(slice_bytes(size), size - first_byte);
     wp_box box;
     wp_box_of(whole, &box);
+    /* One that ends with a chunk has the same hashes as that stretch of the whole. */
+    for (uint64_t even = most; first_byte + most < size && even > most / 2;
+         even -= WP_CHUNK_BYTES) {
+        if (item_bytes * wp_box_part(&box, first_byte / item_bytes, even / item_bytes, slice) ==
+            even) {
+            return even;
+        }
+    }
     return item_bytes * wp_box_part(&box, first_byte / item_bytes, most / item_bytes, slice);
 }
 

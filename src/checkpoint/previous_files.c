@@ -38,9 +38,27 @@ static size_t hash_bytes(const wp_piece *piece) {
     return wp_chunk_count(piece->size_bytes, WP_CHUNK_BYTES) * sizeof(wp_hash);
 }
 
+static uint64_t whole_bytes(const wp_piece *piece) {
+    wp_tensor whole = piece->tensor;
+    whole.shape = piece->is_cut ? whole.full_shape : whole.shape;
+    return wp_tensor_bytes(&whole);
+}
+
+/* A slice's hashes within a tensor that was whole, if its chunks line up with that one's. */
+static const wp_hash *hashes_in_whole(const wp_previous_files *previous_files,
+                                      const wp_piece *slice) {
+    const wp_past_piece *past = wp_previous_tensor(previous_files, slice->name, whole_bytes(slice));
+    return past && !past->is_cut && slice->first_byte % WP_CHUNK_BYTES == 0
+               ? past->hashes + slice->first_byte / WP_CHUNK_BYTES
+               : NULL;
+}
+
 bool wp_previous_files_hold(const wp_previous_files *previous_files, const wp_piece *piece) {
     const wp_past_piece *past = wp_previous_piece(previous_files, piece);
-    return past && memcmp(past->hashes, piece->hashes, hash_bytes(piece)) == 0;
+    const wp_hash *hashes = past            ? past->hashes
+                            : piece->is_cut ? hashes_in_whole(previous_files, piece)
+                                            : NULL;
+    return hashes && memcmp(hashes, piece->hashes, hash_bytes(piece)) == 0;
 }
 
 wp_past_file *wp_previous_file(const wp_previous_files *previous_files, wp_hash header_hash) {
@@ -52,16 +70,14 @@ static wp_status record_piece(const wp_piece *piece, const wp_previous_files *be
                               wp_previous_files *out, wp_error *error) {
     wp_past_piece *past = &out->pieces[out->piece_count];
     const wp_past_piece *earlier = wp_previous_piece(before, piece);
-    wp_tensor whole = piece->tensor;
     size_t first = WP_ABSENT;
-    whole.shape = piece->is_cut ? whole.full_shape : whole.shape;
     *past = (wp_past_piece){.name = wp_arena_text(&out->arena, piece->name),
                             .size_bytes = piece->size_bytes,
                             .hashes = wp_arena_copy(&out->arena, piece->hashes, hash_bytes(piece)),
                             .holds = piece->holds,
                             .is_cut = piece->is_cut,
                             .first_byte = piece->first_byte,
-                            .whole_bytes = wp_tensor_bytes(&whole)};
+                            .whole_bytes = whole_bytes(piece)};
     if (!past->name || !past->hashes) {
         return WP_OUT_OF_MEMORY(error);
     }

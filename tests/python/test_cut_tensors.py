@@ -112,6 +112,21 @@ def test_a_damaged_slice_is_healed_from_the_live_state(tmp_path):
     command("verify", tmp_path)
 
 
+def test_slices_that_the_script_supplies_lie_on_disk_once_and_heal_a_resume(tmp_path):
+    def make():
+        return dict(table=np.arange(22_000 * 768, dtype=np.float32).reshape(-1, 768))
+
+    for last in 3, 4:
+        state = make()
+        newest = train(tmp_path, state, last, keep_last=2)
+        assert data_files(newest)[-2].stat().st_nlink == 2
+    flip_last_byte(data_files(newest)[-2])
+    resumed = make()
+    with pytest.warns(waypost.WaypostWarning, match="was healed"):
+        waypost.Run(tmp_path, resumed).close()
+    assert np.array_equal(resumed["table"], state["table"])
+
+
 def test_a_nan_counts_for_the_whole_tensor(tmp_path):
     state = dict(table=table())
     with waypost.Run(tmp_path, state, every_steps=1, keep_last=1, background=False) as run:
