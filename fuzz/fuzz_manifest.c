@@ -11,14 +11,14 @@ static void show(const wp_node *node) {
     }
 }
 
-static wp_status read_as(const wp_buffer *text, int rank) {
+static wp_status read_as(const wp_buffer *text, int rank, size_t most_files) {
     wp_error error = {0};
     wp_manifest manifest = {0};
     wp_stored_index index = {0};
     wp_node *tree = NULL;
     wp_node *copy = NULL;
-    wp_status status =
-        wp_manifest_read(wp_buffer_string(text), text->size, "manifest", rank, &manifest, &error);
+    wp_status status = wp_manifest_read_for_rank(wp_buffer_string(text), text->size, "manifest",
+                                                 rank, most_files, &manifest, &error);
     if (status == WP_OK) {
         status = wp_stored_index_build(&manifest, rank, "manifest", &index, &error);
     }
@@ -40,9 +40,10 @@ static wp_status read_as(const wp_buffer *text, int rank) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     wp_buffer text = {0};
     fuzz_seal(data, size, &text);
-    if (read_as(&text, 0) == WP_OK) {
-        read_as(&text, 1);
+    if (read_as(&text, 0, SIZE_MAX) == WP_OK) {
+        read_as(&text, 1, SIZE_MAX);
     }
+    read_as(&text, 1, 0);
     wp_buffer_free(&text);
     return 0;
 }

@@ -47,8 +47,8 @@ typedef struct reading {
     bool any_direct;
 } reading;
 
-static wp_status check_header(const char *folder, const wp_data_file *data, const wp_file *file,
-                              wp_error *error) {
+wp_status wp_data_file_check_header(const char *folder, const wp_data_file *data,
+                                    const wp_file *file, wp_error *error) {
     WP_TRY(wp_checkpoint_check_size(folder, data->name, file->size_bytes, data->size_bytes, error));
     char *header = malloc(data->header_bytes + 1);
     if (!header) {
@@ -72,7 +72,7 @@ static wp_status open_data_file(const char *folder, const char *label, const wp_
         return wp_checkpoint_lacks(WP_LOCAL(folder), data->name, error);
     }
     WP_TRY(status);
-    status = check_header(label, data, file, error);
+    status = wp_data_file_check_header(label, data, file, error);
     if (status != WP_OK) {
         wp_file_close(file);
     }

@@ -14,6 +14,9 @@ enum { WP_OPEN_FILES = 128 };
 wp_status wp_data_file_open(const char *folder, const wp_data_file *data, wp_file *file,
                             wp_error *error);
 
+wp_status wp_data_file_check_header(const char *folder, const wp_data_file *data,
+                                    const wp_file *file, wp_error *error);
+
 /* Checks one data file in a folder that need not be committed. */
 wp_status wp_data_file_verify(const char *folder, const wp_data_file *data, wp_progress *progress,
                               wp_error *error);

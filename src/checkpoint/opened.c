@@ -2,17 +2,24 @@
 
 #include "base/error.h"
 #include "checkpoint/catalog.h"
+#include "format/tree.h"
 
 #include <stdlib.h>
 
-static wp_status load(wp_opened_checkpoint *checkpoint, const char *folder, int rank,
+static wp_status load(wp_opened_checkpoint *checkpoint, const char *folder, size_t most_files,
                       wp_error *error) {
+    wp_buffer *text = &checkpoint->text;
+    int rank = checkpoint->rank;
     wp_manifest *manifest = &checkpoint->manifest;
     wp_path label;
     WP_TRY(wp_arena_keep(&checkpoint->arena, folder, &checkpoint->path, error));
     WP_TRY(wp_anchor_hold(&checkpoint->anchor, folder, error));
-    WP_TRY(wp_path_join(&label, folder, WP_MANIFEST_NAME, error));
-    WP_TRY(wp_manifest_open(folder, rank, manifest, error));
+    WP_TRY(wp_manifest_load(WP_LOCAL(folder), &label, text, error));
+    WP_TRY(wp_manifest_read_for_rank(wp_buffer_string(text), text->size, label.text, rank,
+                                     most_files, manifest, error));
+    if (!manifest->is_partial) {
+        wp_buffer_free(text);
+    }
     WP_TRY(WP_ALLOCATE(&checkpoint->arena, checkpoint->files, manifest->file_count, error));
     for (size_t i = 0; manifest->file_count <= WP_OPEN_FILES && i < manifest->file_count; i++) {
         WP_TRY(wp_data_file_open(folder, &manifest->files[i], &checkpoint->files[i], error));
@@ -27,13 +34,57 @@ static wp_status load(wp_opened_checkpoint *checkpoint, const char *folder, int 
 
 wp_status wp_checkpoint_open(const char *folder, int rank, wp_opened_checkpoint **out,
                              wp_error *error) {
-    *out = calloc(1, sizeof **out);
-    wp_status status = *out ? load(*out, folder, rank, error) : WP_OUT_OF_MEMORY(error);
-    if (status != WP_OK) {
-        wp_checkpoint_close(*out);
-        *out = NULL;
+    /* Only the whole manifest can show that a tensor is missing. */
+    for (size_t most_files = WP_OPEN_FILES;; most_files = SIZE_MAX) {
+        WP_TRY((*out = calloc(1, sizeof **out)) ? WP_OK : WP_OUT_OF_MEMORY(error));
+        (*out)->rank = rank;
+        wp_status status = load(*out, folder, most_files, error);
+        bool again = status == WP_CORRUPT && (*out)->manifest.is_partial;
+        if (status != WP_OK) {
+            wp_checkpoint_close(*out);
+            *out = NULL;
+        }
+        if (!again) {
+            return status;
+        }
     }
-    return status;
+}
+
+static void adopt_whole(wp_opened_checkpoint *checkpoint) {
+    for (size_t i = 0; i < checkpoint->stored.by_name.count; i++) {
+        wp_stored *stored = &checkpoint->stored.items[i];
+        const char *name = stored->first->name;
+        size_t at = wp_table_get(&checkpoint->whole_stored.by_name, name, strlen(name));
+        *stored = checkpoint->whole_stored.items[at];
+    }
+    /* A file that was held with no header to go by is left for a read to report. */
+    for (size_t i = 0; i < checkpoint->manifest.file_count; i++) {
+        wp_file *file = &checkpoint->files[i];
+        if (file->path && wp_data_file_check_header(checkpoint->path, &checkpoint->whole.files[i],
+                                                    file, NULL) != WP_OK) {
+            wp_file_close(file);
+        }
+    }
+    checkpoint->manifest.files = checkpoint->whole.files;
+    checkpoint->manifest.is_partial = false;
+    wp_buffer_free(&checkpoint->text);
+}
+
+wp_status wp_checkpoint_parse_all(wp_opened_checkpoint *checkpoint, wp_error *error) {
+    const wp_buffer *text = &checkpoint->text;
+    wp_path label;
+    if (!checkpoint->manifest.is_partial) {
+        return WP_OK;
+    }
+    wp_stored_index_free(&checkpoint->whole_stored);
+    wp_manifest_free(&checkpoint->whole);
+    WP_TRY(wp_path_join(&label, checkpoint->path, WP_MANIFEST_NAME, error));
+    WP_TRY(wp_manifest_read(text->data, text->size, label.text, checkpoint->rank,
+                            &checkpoint->whole, error));
+    WP_TRY(wp_stored_index_build(&checkpoint->whole, checkpoint->rank, label.text,
+                                 &checkpoint->whole_stored, error));
+    adopt_whole(checkpoint);
+    return WP_OK;
 }
 
 void wp_checkpoint_close(wp_opened_checkpoint *checkpoint) {
@@ -47,6 +98,9 @@ void wp_checkpoint_close(wp_opened_checkpoint *checkpoint) {
     wp_anchor_release(&checkpoint->anchor);
     wp_stored_index_free(&checkpoint->stored);
     wp_manifest_free(&checkpoint->manifest);
+    wp_stored_index_free(&checkpoint->whole_stored);
+    wp_manifest_free(&checkpoint->whole);
+    wp_buffer_free(&checkpoint->text);
     wp_arena_free(&checkpoint->arena);
     free(checkpoint);
 }
@@ -74,8 +128,26 @@ static wp_status judge(const wp_opened_checkpoint *checkpoint, wp_status status,
                : status;
 }
 
+static bool is_within_known_shard(const wp_read_request *request) {
+    const wp_stored *stored = request->entry->node->tensor->data;
+    wp_box wanted;
+    wp_box held;
+    wp_box both;
+    if (!stored->is_partial || !request->shape) {
+        return !stored->is_partial;
+    }
+    wp_read_request_box(request, &wanted);
+    wp_box_of(&stored->shards->piece->tensor, &held);
+    return wp_box_intersect(&wanted, &held, &both) &&
+           wp_box_elements(&both) == wp_box_elements(&wanted);
+}
+
 wp_status wp_checkpoint_read(wp_opened_checkpoint *checkpoint, const wp_read_request *requests,
                              size_t count, wp_progress *progress, wp_error *error) {
+    for (size_t i = 0; i < count; i++) {
+        WP_TRY(is_within_known_shard(&requests[i]) ? WP_OK
+                                                   : wp_checkpoint_parse_all(checkpoint, error));
+    }
     wp_status status = wp_chunks_read(checkpoint->path, &checkpoint->manifest, checkpoint->files,
                                       requests, count, progress, error);
     return judge(checkpoint, status, error);
@@ -83,6 +155,7 @@ wp_status wp_checkpoint_read(wp_opened_checkpoint *checkpoint, const wp_read_req
 
 wp_status wp_checkpoint_verify_files(wp_opened_checkpoint *checkpoint, size_t first, size_t stride,
                                      const wp_io *io, wp_error *error) {
+    WP_TRY(wp_checkpoint_parse_all(checkpoint, error));
     wp_status status = wp_chunks_verify(checkpoint->path, checkpoint->path, &checkpoint->manifest,
                                         checkpoint->files, first, stride, io, error);
     return judge(checkpoint, status, error);

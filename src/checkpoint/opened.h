@@ -7,7 +7,8 @@
 #include "os/anchor.h"
 
 /* With up to WP_OPEN_FILES data files it holds them open, and so stays readable if it is replaced
- * or deleted. */
+ * or deleted. With more, from several ranks, it parses the other ranks' parts of the manifest only
+ * when it needs them. */
 typedef struct wp_opened_checkpoint {
     wp_arena arena;
     const char *path;
@@ -16,12 +17,20 @@ typedef struct wp_opened_checkpoint {
     wp_file *files;
     wp_stored_index stored;
     wp_node *tree; /* as wp_stored_tree gives it */
+
+    int rank;
+    wp_buffer text;    /* while the manifest is partial */
+    wp_manifest whole; /* these two lend their content to those above once it no longer is */
+    wp_stored_index whole_stored;
 } wp_opened_checkpoint;
 
 /* `rank` counts modulo the ranks that saved. Closing NULL is safe. */
 wp_status wp_checkpoint_open(const char *folder, int rank, wp_opened_checkpoint **out,
                              wp_error *error);
 void wp_checkpoint_close(wp_opened_checkpoint *checkpoint);
+
+/* Makes a partial manifest whole. Reading and verifying do so by themselves. */
+wp_status wp_checkpoint_parse_all(wp_opened_checkpoint *checkpoint, wp_error *error);
 
 /* For a caller that holds no lock: opens as many more data files as may stay open. WP_NOT_FOUND if
  * the checkpoint is gone. Any other file that cannot be opened is left for a read to report. */

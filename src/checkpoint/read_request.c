@@ -3,7 +3,7 @@
 #include "base/checked.h"
 #include "base/kernels.h"
 
-static void request_box(const wp_read_request *request, wp_box *box) {
+void wp_read_request_box(const wp_read_request *request, wp_box *box) {
     box->ndim = request->entry->ndim;
     for (int d = 0; d < box->ndim; d++) {
         box->start[d] = request->start ? request->start[d] : 0;
@@ -23,7 +23,7 @@ bool wp_read_request_range(const wp_read_request *request, const wp_tensor *piec
     wp_box requested;
     wp_box held;
     wp_box both;
-    request_box(request, &requested);
+    wp_read_request_box(request, &requested);
     wp_box_of(piece, &held);
     if (!wp_box_intersect(&requested, &held, &both)) {
         return false;
@@ -52,7 +52,7 @@ void wp_read_request_fill(const wp_read_request *request, const wp_tensor *piece
     const int64_t *to_strides = request->strides ? request->strides : packed;
     wp_box requested;
     wp_box held;
-    request_box(request, &requested);
+    wp_read_request_box(request, &requested);
     wp_box_of(piece, &held);
     wp_strides_dense(held.ndim, held.shape, NULL, item_bytes, from_strides);
     wp_strides_dense(requested.ndim, requested.shape, NULL, item_bytes, packed);

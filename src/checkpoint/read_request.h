@@ -24,4 +24,7 @@ bool wp_read_request_range(const wp_read_request *request, const wp_tensor *piec
 void wp_read_request_fill(const wp_read_request *request, const wp_tensor *piece, uint64_t offset,
                           const char *bytes, uint64_t size);
 
+/* Of a request that has a shape. */
+void wp_read_request_box(const wp_read_request *request, wp_box *box);
+
 #endif

@@ -70,7 +70,8 @@ typedef struct wp_manifest {
     wp_summary summary;
     wp_data_file *files; /* of all ranks, by rank */
     size_t file_count;
-    json_t *tree; /* as one rank saved it */
+    json_t *tree;    /* as one rank saved it */
+    bool is_partial; /* see wp_manifest_read_for_rank */
 } wp_manifest;
 
 /* Each names the file as `label` in its errors. A manifest that fails its checksum, or that
@@ -80,6 +81,11 @@ wp_status wp_summary_read(const char *text, size_t size, const char *label, wp_a
 /* `rank` counts modulo the ranks that saved. Free `out` whatever the result. */
 wp_status wp_manifest_read(const char *text, size_t size, const char *label, int rank,
                            wp_manifest *out, wp_error *error);
+/* The same, but of a manifest with more than `most_files` files it parses only the rank's own part,
+ * and those with tensors that this part lacks. The other files then have the rank -1, their names
+ * and sizes, and neither a header nor pieces. */
+wp_status wp_manifest_read_for_rank(const char *text, size_t size, const char *label, int rank,
+                                    size_t most_files, wp_manifest *out, wp_error *error);
 void wp_manifest_free(wp_manifest *manifest);
 
 /* Equal for two files exactly when their bytes are. */

@@ -1,7 +1,8 @@
-/* A manifest is validated whole here, so that no later code need distrust it. */
+/* A manifest is validated here, so that no later code need distrust it. */
 #include "format/manifest.h"
 
 #include "base/error.h"
+#include "format/part_search.h"
 #include "format/tensor.h"
 #include "format/tree_json.h"
 
@@ -322,11 +323,22 @@ static wp_status read_file(const parser *in, const json_t *value, wp_manifest *o
     return file->size_bytes == listed->size_bytes ? WP_OK : malformed(in, "list of files");
 }
 
+/* Where a part's files begin in the summary's list, or the end of that. */
+static size_t first_file_of(const json_t *files, const wp_summary *summary) {
+    const char *name = json_string_value(json_object_get(json_array_get(files, 0), "name"));
+    size_t at = name ? 0 : summary->file_count;
+    while (name && at < summary->file_count && strcmp(summary->files[at].name, name) != 0) {
+        at++;
+    }
+    return at;
+}
+
 static wp_status read_part(parser *in, wp_manifest *out, int rank, bool mine) {
     json_t *part = NULL;
     WP_TRY(parse_line(in, "", &part));
     const json_t *files = json_object_get(part, "files");
     wp_status status = json_is_array(files) ? WP_OK : malformed(in, "list of parts");
+    out->file_count = out->is_partial ? first_file_of(files, &out->summary) : out->file_count;
     for (size_t i = 0; status == WP_OK && i < json_array_size(files); i++) {
         status = read_file(in, json_array_get(files, i), out, rank);
     }
@@ -338,8 +350,42 @@ static wp_status read_part(parser *in, wp_manifest *out, int rank, bool mine) {
     return status;
 }
 
-wp_status wp_manifest_read(const char *text, size_t size, const char *label, int rank,
-                           wp_manifest *out, wp_error *error) {
+static wp_status read_needed_parts(parser *in, wp_manifest *out, int rank) {
+    wp_status status = WP_OK;
+    wp_table lacking = {0};
+    const char **lines = NULL;
+    int ranks = out->summary.about.world_size;
+    WP_TRY(ranks <= in->end - in->at ? WP_OK : malformed(in, "list of parts"));
+    WP_TRY(ALLOCATE(in, lines, (size_t)ranks + 1));
+    lines[0] = in->at;
+    for (int r = 0; r < ranks; r++) {
+        const char *end = memchr(lines[r], '\n', (size_t)(in->end - lines[r]));
+        WP_TRY(end ? WP_OK : malformed(in, "list of parts"));
+        lines[r + 1] = end + 1;
+    }
+    for (size_t f = 0; f < out->summary.file_count; f++) {
+        const wp_file_size *listed = &out->summary.files[f];
+        out->files[f] = (wp_data_file){listed->name, -1, listed->size_bytes,
+                                       .header_hash = wp_hash_bytes("", 0)};
+    }
+    in->at = lines[rank];
+    WP_TRY(read_part(in, out, rank, true));
+    WP_CHECK(wp_part_search_begin(out, &lacking, in->error));
+    for (int r = 0; r < ranks; r++) {
+        in->at = lines[r];
+        if (r != rank && wp_part_search_finds(&lacking, lines[r], lines[r + 1])) {
+            WP_CHECK(read_part(in, out, r, false));
+        }
+    }
+    in->at = lines[ranks];
+    out->file_count = out->summary.file_count;
+done:
+    wp_table_free(&lacking);
+    return status;
+}
+
+wp_status wp_manifest_read_for_rank(const char *text, size_t size, const char *label, int rank,
+                                    size_t most_files, wp_manifest *out, wp_error *error) {
     parser in = {text, text + size, label, &out->arena, error};
     *out = (wp_manifest){0};
     WP_TRY(read_summary(&in, &out->summary));
@@ -347,11 +393,18 @@ wp_status wp_manifest_read(const char *text, size_t size, const char *label, int
     WP_TRY(ALLOCATE(&in, out->files, out->summary.file_count));
     int ranks = out->summary.about.world_size;
     WP_TRY(skip(&in, "\"parts\":[\n") ? WP_OK : malformed(&in, "layout"));
-    for (int r = 0; r < ranks; r++) {
+    out->is_partial = ranks > 1 && rank >= 0 && out->summary.file_count > most_files;
+    WP_TRY(out->is_partial ? read_needed_parts(&in, out, rank % ranks) : WP_OK);
+    for (int r = 0; !out->is_partial && r < ranks; r++) {
         WP_TRY(read_part(&in, out, r, r == rank % ranks));
     }
     bool whole = skip(&in, "]") && out->file_count == out->summary.file_count;
     return whole ? WP_OK : malformed(&in, "list of parts");
+}
+
+wp_status wp_manifest_read(const char *text, size_t size, const char *label, int rank,
+                           wp_manifest *out, wp_error *error) {
+    return wp_manifest_read_for_rank(text, size, label, rank, SIZE_MAX, out, error);
 }
 
 void wp_manifest_free(wp_manifest *manifest) {

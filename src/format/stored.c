@@ -49,6 +49,7 @@ typedef struct gathering {
     wp_table first_of_box;
     size_t *last_of_box; /* by the index of the first */
     const char *label;
+    size_t own_names; /* in a partial manifest, so many come from the rank's own part alone */
 } gathering;
 
 static wp_status number_copy(gathering *job, size_t at, wp_error *error) {
@@ -99,12 +100,31 @@ static wp_status join_shards(const gathering *job, wp_error *error) {
         }
     }
     for (size_t i = 0; i < job->index->by_name.count; i++) {
-        const wp_stored *stored = &job->index->items[i];
+        wp_stored *stored = &job->index->items[i];
         const wp_tensor *tensor = &stored->first->tensor;
-        if (tensor->placement == WP_SHARDED &&
-            stored->coverage != wp_tiling_weight(tensor->ndim, NULL, tensor->full_shape)) {
+        stored->is_partial =
+            tensor->placement == WP_SHARDED &&
+            stored->coverage != wp_tiling_weight(tensor->ndim, NULL, tensor->full_shape);
+        if (stored->is_partial && i >= job->own_names) {
             return WP_FAIL(error, WP_CORRUPT, "%s: the shards of %s overlap or leave a gap.",
                            job->label, stored->first->name);
+        }
+    }
+    return WP_OK;
+}
+
+static wp_status add_pieces(gathering *job, const wp_manifest *manifest, int rank, bool own,
+                            bool others, wp_error *error) {
+    for (size_t f = 0; f < manifest->file_count; f++) {
+        const wp_data_file *file = &manifest->files[f];
+        bool mine = file->rank == rank % manifest->summary.about.world_size;
+        for (size_t i = 0; (mine ? own : others) && i < file->piece_count; i++) {
+            const wp_piece *piece = &file->pieces[i];
+            bool settled = job->own_names && wp_table_get(&job->index->by_name, piece->name,
+                                                          strlen(piece->name)) < job->own_names;
+            if (mine || (piece->tensor.placement != WP_OWN && !settled)) {
+                WP_TRY(add_piece(job, piece, f, mine, error));
+            }
         }
     }
     return WP_OK;
@@ -122,14 +142,11 @@ wp_status wp_stored_index_build(const wp_manifest *manifest, int rank, const cha
     WP_TRY(WP_ALLOCATE(&out->arena, out->items, pieces, error));
     WP_TRY(WP_ALLOCATE(&out->arena, job.candidates, pieces, error));
     WP_TRY(WP_ALLOCATE(&out->arena, job.last_of_box, pieces, error));
-    for (size_t f = 0; f < manifest->file_count; f++) {
-        const wp_data_file *file = &manifest->files[f];
-        bool mine = file->rank == rank % manifest->summary.about.world_size;
-        for (size_t i = 0; i < file->piece_count; i++) {
-            if (mine || file->pieces[i].tensor.placement != WP_OWN) {
-                WP_CHECK(add_piece(&job, &file->pieces[i], f, mine, error));
-            }
-        }
+    WP_CHECK(add_pieces(&job, manifest, rank, true, !manifest->is_partial, error));
+    /* Without all the parts, nothing says which copy of a shard another rank's is. */
+    if (manifest->is_partial) {
+        job.own_names = out->by_name.count;
+        WP_CHECK(add_pieces(&job, manifest, rank, false, true, error));
     }
     status = join_shards(&job, error);
 done:

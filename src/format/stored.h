@@ -18,7 +18,8 @@ typedef struct wp_shard {
 } wp_shard;
 
 typedef struct wp_stored {
-    const wp_shard *shards; /* they cover the tensor exactly once */
+    const wp_shard *shards; /* they cover the tensor exactly once, unless `is_partial` */
+    bool is_partial;        /* it has only the rank's own shards, as the manifest is partial */
     const wp_piece *first;
     size_t copy; /* which one is taken, where several ranks wrote the same box */
     uint64_t coverage;

@@ -143,7 +143,7 @@ static wp_status recall_files(const wp_run *run, const wp_opened_checkpoint *ope
     bool usable = manifest->summary.about.world_size == run->ranks.group.world_size &&
                   manifest->summary.chunk_bytes == WP_CHUNK_BYTES;
     for (size_t i = 0; usable && i < manifest->file_count; i++) {
-        first += manifest->files[i].rank < run->ranks.group.rank;
+        first = count ? first : i;
         count += manifest->files[i].rank == run->ranks.group.rank;
     }
     return wp_previous_files_record(manifest->files + first, count, &(wp_previous_files){0},
@@ -187,10 +187,12 @@ static void adopt(wp_run *run, wp_opened_checkpoint *opened, wp_parent *parent) 
 
 /* With fewer ranks than saved, nobody restores what the others had of their own. That is part of
  * the checkpoint too, so each rank checks a share of it. */
-static wp_status verify_orphans(const wp_run *run, const wp_opened_checkpoint *opened,
-                                wp_error *error) {
+static wp_status verify_orphans(const wp_run *run, wp_opened_checkpoint *opened, wp_error *error) {
     const wp_group *group = &run->ranks.group;
     wp_progress progress = {.io = &run->config.io};
+    if (opened->manifest.summary.about.world_size > group->world_size) {
+        WP_TRY(wp_checkpoint_parse_all(opened, error));
+    }
     for (size_t f = 0; f < opened->manifest.file_count; f++) {
         const wp_data_file *file = &opened->manifest.files[f];
         if (file->rank < group->world_size || file->rank % group->world_size != group->rank) {

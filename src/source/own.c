@@ -26,12 +26,14 @@ static wp_status verify_checkpoint(wp_source *source, const wp_entry *entries, s
 }
 
 static wp_storage_facts describe_stored(const wp_source *source, const wp_tensor *tensor) {
-    const wp_shard *shard = ((const wp_stored *)tensor->data)->shards;
+    const wp_stored *stored = tensor->data;
+    const wp_shard *shard = stored->shards;
     const wp_piece *piece = shard->piece;
     uint64_t chunk_bytes = checkpoint_of(source)->manifest.summary.chunk_bytes;
     wp_placement placement = piece->is_cut ? WP_REPLICATED : piece->tensor.placement;
-    return (wp_storage_facts){placement, shard->next != NULL, piece->hashes,
-                              shard->next ? 0 : wp_chunk_count(piece->size_bytes, chunk_bytes)};
+    bool in_pieces = shard->next || stored->is_partial;
+    return (wp_storage_facts){placement, in_pieces, piece->hashes,
+                              in_pieces ? 0 : wp_chunk_count(piece->size_bytes, chunk_bytes)};
 }
 
 static void close_checkpoint(wp_source *source) {
