@@ -17,16 +17,23 @@ static bool is_frozen_on_device(const wp_data_file *file) {
     return true;
 }
 
-static wp_status take_fingerprint(const wp_io *io, wp_packed_file *packed, wp_error *error) {
+/* `last` is that of the tensor before. The slices of a cut tensor follow each other, and share the
+ * whole's. */
+static wp_status take_fingerprint(const wp_io *io, wp_packed_file *packed,
+                                  wp_device_fingerprint *last, wp_error *error) {
     const wp_data_file *file = packed->data;
     wp_hash chain[2] = {file->header_hash};
     for (size_t i = 0; i < file->piece_count; i++) {
-        bool known = false;
-        WP_TRY(io->fingerprint(io->context, file->pieces[i].tensor.data, chain[1].bytes, &known,
-                               error));
-        if (!known) {
+        const wp_piece *piece = &file->pieces[i];
+        if (piece->first_byte == 0) {
+            last->known = false;
+            WP_TRY(io->fingerprint(io->context, piece->tensor.data, last->hash.bytes, &last->known,
+                                   error));
+        }
+        if (!last->known) {
             return WP_OK;
         }
+        chain[1] = last->hash;
         chain[0] = wp_hash_bytes(chain, sizeof chain);
     }
     packed->fingerprint = (wp_device_fingerprint){true, chain[0]};
@@ -49,13 +56,16 @@ static void compare(wp_packed_file *packed) {
 
 wp_status wp_job_compare_on_device(wp_save_job *job, wp_error *error) {
     const wp_io *io = &job->config->io;
+    wp_device_fingerprint last = {0};
     if (!io->fingerprint || job->config->options.never_link) {
         return WP_OK;
     }
     for (size_t i = 0; i < job->packing.file_count; i++) {
         wp_packed_file *packed = &job->packing.packed_files[i];
-        if (packed->data->size_bytes >= WP_LINK_FROM_BYTES && is_frozen_on_device(packed->data)) {
-            WP_TRY(take_fingerprint(io, packed, error));
+        bool worthwhile =
+            packed->data->size_bytes >= WP_LINK_FROM_BYTES || packed->data->pieces->is_cut;
+        if (worthwhile && is_frozen_on_device(packed->data)) {
+            WP_TRY(take_fingerprint(io, packed, &last, error));
             compare(packed);
         }
     }

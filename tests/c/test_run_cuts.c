@@ -1,4 +1,5 @@
 /* A tensor that is cut into slices while it lies on a device, or is copied after the call. */
+#include "base/kernels.h"
 #include "support/job.h"
 
 #include <stdlib.h>
@@ -20,13 +21,24 @@ static wp_status transfer(void *context, const wp_transfer *items, size_t count,
     return WP_OK;
 }
 
+static int fingerprints;
+
+static wp_status fingerprint(void *context, void *tensor, uint8_t digest[16], bool *known,
+                             wp_error *error) {
+    (void)context, (void)tensor, (void)error;
+    memcpy(digest, wp_hash_bytes(matrix, (size_t)ROWS * ROW_BYTES).bytes, 16);
+    *known = true;
+    fingerprints++;
+    return WP_OK;
+}
+
 static void only_a_slice_is_written_with(uint32_t flags) {
     const int64_t shape[] = {ROWS, COLUMNS};
     uint32_t *saved = malloc((size_t)ROWS * ROW_BYTES);
     matrix = calloc(ROWS, ROW_BYTES);
     wp_tensor tensor = {WP_UINT32, 2, shape, flags & WP_INDIRECT ? (void *)&token : matrix,
                         .flags = flags};
-    wp_io io = {sizeof io, .transfer = transfer};
+    wp_io io = {sizeof io, .transfer = transfer, .fingerprint = fingerprint};
     wp_keep keep = {sizeof keep, .last = 1};
     wp_run_options options = {sizeof options, .every_steps = 1, .keep = &keep, .io = &io};
     wp_run *run = NULL;
@@ -58,6 +70,12 @@ static void a_tensor_on_a_device_is_cut(void **state) {
     only_a_slice_is_written_with(WP_INDIRECT);
 }
 
+static void a_cut_tensor_gets_one_fingerprint_for_each_save(void **state) {
+    (void)state;
+    only_a_slice_is_written_with(WP_INDIRECT | WP_FROZEN);
+    assert_in_range(fingerprints, 4, 5); /* the close may look for a change */
+}
+
 static void a_deferred_tensor_is_cut(void **state) {
     (void)state;
     only_a_slice_is_written_with(WP_DEFERRED);
@@ -66,6 +84,7 @@ static void a_deferred_tensor_is_cut(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_scratch(a_tensor_on_a_device_is_cut),
+        test_in_scratch(a_cut_tensor_gets_one_fingerprint_for_each_save),
         test_in_scratch(a_deferred_tensor_is_cut),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
