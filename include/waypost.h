@@ -321,14 +321,14 @@ typedef struct wp_checkpoint {
     uint32_t keep;      /* WP_KEEP_ bits; 0 when the rules let it go */
     const char *reason; /* `keep` in words, such as "last 5, pinned", or why it may go */
     char run_id[33];    /* digits that all checkpoints of a run share; empty if there are none */
+    bool poisoned;      /* one of its `poisons` is a NaN */
+    bool abandoned;     /* a rollback left it off the live line; only a listing knows */
     const wp_poison *poisons;
     size_t poison_count;
-    bool poisoned; /* one of them is a NaN */
     /* Those of its scores for best rules that an earlier step had earned, and this one passed
      * again. */
     const wp_metric *repeats;
     size_t repeat_count;
-    bool abandoned; /* a rollback left it off the live line; only a listing knows */
     /* What the rollbacks before its parent left behind. */
     const wp_commit_range *abandons;
     size_t abandon_count;
