@@ -6,14 +6,16 @@ import os
 import statistics
 import tempfile
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from savers import Dcp, DcpAsync, Saver, Waypost
-from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
+from torch.distributed.checkpoint._state_dict_stager import StateDictStager
 from workload import Workload, evict, files_in, spread, timed
 
 import waypost
@@ -72,11 +74,26 @@ class WaypostWith(Waypost):
         return self.run.checkpoints()[-1].path
 
 
+class PinnedStager:
+    """What DefaultStager does with pinned memory, but 2.11's cannot be used a second time."""
+
+    should_synchronize_after_execute = False
+
+    def __init__(self, work: DeviceWorkload) -> None:
+        self.work, self.on_gpu = work, work.tokens.is_cuda
+        self.inner = StateDictStager(pin_memory=self.on_gpu, share_memory=self.on_gpu)
+        self.close = self.inner.close
+
+    def stage(self, state: dict[str, Any]) -> Any:
+        staged = self.inner.stage(state, non_blocking=self.on_gpu)
+        self.work.wait()
+        return staged
+
+
 class DcpPinned(DcpAsync):
     def __init__(self, work: DeviceWorkload, folder: Path) -> None:
         Dcp.__init__(self, work, folder)
-        on_gpu = work.tokens.is_cuda
-        self.stager = DefaultStager(StagingOptions(on_gpu, on_gpu, False, on_gpu))
+        self.stager = PinnedStager(work)
         self.tensors = work.tensors()
 
 
@@ -113,7 +130,7 @@ def measure(saver: Saver, work: DeviceWorkload) -> dict[str, float]:
     evict(saver.folder)
     times[RESTORE] = timed(lambda: (saver.restore(), work.wait()))
     if work.checksum() != expected:
-        raise SystemExit("A restore gave other values than were saved.")
+        raise RuntimeError("A restore gave other values than were saved.")
     if isinstance(saver, WaypostWith):
         evict(saver.folder)
         times[DISK] = timed(partial(read_directly, saver.newest()))
@@ -130,10 +147,15 @@ def compare(work: DeviceWorkload, folder: Path, rounds: int) -> dict[str, dict[s
     print(f"| Seconds | {' | '.join(COLUMNS)} |\n{'|---' * (len(COLUMNS) + 1)}|")
     medians = {}
     for name, make in makers.items():
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            saver = make(work, Path(scratch, "saves"))
-            taken = [measure(saver, work) for _ in range(rounds + 1)][1:]
-            saver.close()
+        try:
+            with (
+                tempfile.TemporaryDirectory(dir=folder) as scratch,
+                closing(make(work, Path(scratch, "saves"))) as saver,
+            ):
+                taken = [measure(saver, work) for _ in range(rounds + 1)][1:]
+        except Exception:  # time on a GPU is dear, so the other rows are still measured
+            traceback.print_exc()
+            continue
         row = {column: [each[column] for each in taken] for column in taken[0]}
         print(f"| {name} | {' | '.join(spread(row.get(column, []), 3) for column in COLUMNS)} |")
         medians[name] = {column: statistics.median(values) for column, values in row.items()}
@@ -150,14 +172,16 @@ def main() -> None:
     name = torch.cuda.get_device_name() if given.device == "cuda" else "No GPU"
     print(f"{name}, torch {torch.__version__}\n\nGPT-2 with AdamW:\n")
     times = compare(DeviceWorkload(given.layers, given.device, False), given.folder, given.rounds)
+    print("\nWith all but the last norm frozen:\n")
+    frozen = compare(DeviceWorkload(given.layers, given.device, True), given.folder, given.rounds)
+    if min(len(times), len(frozen)) < 1 + 2 * len(WAYS):
+        raise SystemExit("Some rows failed.")
     print("\n| Path | Pause, over DCP's | With `overlap=True` | Restore, of the disk's speed |")
     print("|---|---|---|---|")
     for path in ("Waypost, default", "Waypost, fast"):
         own, overlapped = times[path], times[f"{path}, `overlap=True`"]
         pauses = " | ".join(f"{each[PAUSE] / times[DCP][PAUSE]:.2f}" for each in (own, overlapped))
         print(f"| {path} | {pauses} | {own[DISK] / own[RESTORE]:.2f} |")
-    print("\nWith all but the last norm frozen:\n")
-    compare(DeviceWorkload(given.layers, given.device, True), given.folder, given.rounds)
 
 
 if __name__ == "__main__":

@@ -110,6 +110,7 @@ class Gpus(TorchFunctionMode):
             "is_initialized": lambda: True,
             "is_current_stream_capturing": lambda: False,
             "init": lambda: None,
+            "_sleep": lambda cycles: None,
             "device_count": lambda: self.count,
             "current_device": lambda: self.current,
             "default_generators": self.generators,

@@ -31,8 +31,7 @@ def fast(monkeypatch):
 
 def keep_busy():
     """Makes what follows late on a real GPU too."""
-    if torch.version.cuda:
-        torch.cuda._sleep(200_000_000)
+    torch.cuda._sleep(200_000_000)
 
 
 def numbers(count, device="cuda"):
