@@ -347,7 +347,7 @@ wp_status wp_packing_fill(wp_packing *packing, const wp_previous_files *previous
     for (size_t i = 0; i < leaves; i++) {
         const wp_leaf *leaf = &packing->leaves.items[i];
         const wp_past_piece *past = past_if_cuttable(packing, i, previous_files);
-        packing->cuts[i] = packing->cuts[i] || (past && past->is_cut);
+        packing->cuts[i] = packing->cuts[i] || (past && past->is_cut && !packing->joins_slices);
         job.member_of_leaf[i] =
             packing->shares[i] == WP_AUTO || packing->cuts[i] ? WP_ABSENT : job.count;
         if (job.member_of_leaf[i] != WP_ABSENT) {

@@ -29,7 +29,8 @@ typedef struct wp_packing {
     wp_leaves leaves;
     /* For each leaf: WP_REPLICATED, WP_SHARDED or WP_OWN if this rank writes it, else WP_AUTO. */
     wp_placement *shares;
-    bool *cuts; /* for each leaf: whether it is written as slices */
+    bool *cuts;        /* for each leaf: whether it is written as slices */
+    bool joins_slices; /* a tensor that was cut before is written whole */
     wp_data_file *files;
     wp_packed_file *packed_files;
     size_t file_count;
@@ -42,8 +43,7 @@ typedef struct wp_packing {
  * packing. One with no tensors is refused. */
 wp_status wp_packing_begin(wp_packing *packing, wp_node *tree, const wp_io *io, wp_error *error);
 
-/* Marks the large tensors that change only in part. One that was cut before stays so without this.
- */
+/* Marks the large tensors that change only in part. One that was cut before needs no mark. */
 wp_status wp_packing_find_cuts(wp_packing *packing, const wp_previous_files *previous_files,
                                const wp_io *io, wp_error *error);
 

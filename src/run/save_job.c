@@ -91,7 +91,9 @@ wp_status wp_job_capture(wp_save_job *job, wp_error *error) {
 wp_status wp_job_pack(wp_save_job *job, const wp_samples *samples, wp_error *error) {
     wp_packing *packing = &job->packing;
     /* A second save of one step keeps the layout, by which it finds that nothing has changed. */
-    if (!job->config->options.never_link && job->summary.about.step != job->folder->parent.step) {
+    bool is_new_step = job->summary.about.step != job->folder->parent.step;
+    packing->joins_slices = is_new_step && job->config->options.never_link;
+    if (is_new_step && !job->config->options.never_link) {
         WP_TRY(wp_packing_find_cuts(packing, &job->folder->parent.files, &job->config->io, error));
     }
     WP_TRY(wp_packing_fill(packing, &job->folder->parent.files, samples, job->config->group.rank,

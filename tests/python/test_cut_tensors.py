@@ -97,6 +97,13 @@ def test_a_tensor_that_starts_to_change_in_part_later_is_cut_then(tmp_path):
     assert np.array_equal(waypost.load(tmp_path)["table"], state["table"])
 
 
+def test_a_job_that_does_not_link_writes_a_cut_tensor_whole_again(tmp_path):
+    train(tmp_path, dict(table=table()), 2, keep_last=1)
+    newest = train(tmp_path, dict(table=table()), 3, keep_last=1, link=False)
+    assert len(Checkpoint(newest.path).pieces["table"]) == 1
+    assert np.array_equal(waypost.load(tmp_path)["table"], after(3))
+
+
 def test_a_damaged_slice_is_healed_from_the_live_state(tmp_path):
     state = dict(table=table())
     with waypost.Run(tmp_path, state, every_steps=1, keep_last=3, background=False) as run:
