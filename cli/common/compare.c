@@ -177,7 +177,7 @@ static bool can_vary(const cli_leaf *leaf) {
 static wp_status compare_pair(struct pass *pass, const cli_leaf *a, const cli_leaf *b,
                               wp_error *error) {
     const cli_leaf *either = a != NULL ? a : b;
-    bool is_value = either->entry == NULL;
+    bool is_value = either->entry == NULL || strcmp(either->entry->dtype_name, "bytes") == 0;
     bool alone = a == NULL || b == NULL;
     if (pass->rank > 0 && !can_vary(a) && !can_vary(b)) {
         return WP_OK;

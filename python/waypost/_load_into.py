@@ -13,6 +13,7 @@ from ._nodes import Node, Stored, untag
 from ._options import PathLike
 from ._outline import Outline, retag
 from ._restore import Origin, Restorer
+from ._rows import is_table
 from ._rules import Match, Outcome, Pair, Patterns, Rename, match, rule_steps
 
 
@@ -117,6 +118,11 @@ def load_into(
         raise UsageError(
             f"The target must be a model or a dict, not a {type(target).__name__}. "
             "The arguments are load_into(target, path)."
+        )
+    if is_table(live):
+        raise UsageError(
+            "A buffer of rows is filled only within a dict. Take one that was saved by itself "
+            "from waypost.load(path)."
         )
     label = "the target" if isinstance(target, MutableMapping | list) else "the model"
     with closing(open_reader(path, step, rank)) as reader, closing(Outline(live, label)) as outline:

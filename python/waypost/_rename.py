@@ -16,6 +16,7 @@ from ._errors import MismatchError, UsageError
 from ._nodes import INDIRECT, Node, Stored, Tagged, View, untag
 from ._outline import Outline, children, retag
 from ._restore import Origin, Restorer
+from ._rows import is_table
 from ._rules import Pair, Rename, Steps, is_filter, match, rule_steps
 
 Keys = tuple[Any, ...]
@@ -124,6 +125,11 @@ def _is_optimizer(node: Node) -> bool:
     return type(node) is Tagged and node.tag == "torch.optimizer"
 
 
+def _has_parts(node: Node) -> bool:
+    """A table's columns mean nothing apart, so it moves only as a whole."""
+    return any(True for _ in children(node)) and not is_table(node)
+
+
 def _pack(like: Node, items: dict[Any, Node]) -> Node:
     kind = type(untag(like))
     if kind is dict:
@@ -198,7 +204,7 @@ class _Rearranger:
                 self.plan.renamed[_name(path)] = name
             if type(untag(child)) is Stored:
                 child = self._change(path, child, name)
-            elif any(True for _ in children(child)) and not _is_optimizer(place and place.node):
+            elif _has_parts(child) and not _is_optimizer(place and place.node):
                 child = self.detach(child, path, [*prefixes, f"{name}/"])
             if id(before) in self.plan.marks and child is not _GONE:
                 self.plan.marks[id(child)] = child, self.plan.marks[id(before)][1]

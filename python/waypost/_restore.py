@@ -136,9 +136,7 @@ class Restorer(Walk):
         cls = self.find_class(name)
         if cls and issubclass(cls, tuple) and getattr(cls, "_fields", None) == fields:
             return cls
-        short = str(name).replace(":", ".").rpartition(".")[2]
-        make: Any = namedtuple
-        return make(short if short.isidentifier() else "Record", fields, rename=True)
+        return _stand_in(str(name), fields)
 
     def value(self, saved: Node) -> Any:
         """A node with no tensors, at once."""
@@ -221,6 +219,17 @@ class Restorer(Walk):
         for _, action in sorted(self._actions, key=lambda pair: pair[0]):
             action()
         self._actions = []
+
+
+@cache
+def _stand_in(name: str, fields: tuple[str, ...]) -> Any:
+    """It has the lost class's full name, so that the next save takes it for that class."""
+    module, _, path = name.partition(":") if ":" in name else name.rpartition(".")
+    short = path.rpartition(".")[2]
+    make: Any = namedtuple
+    cls = make(short if short.isidentifier() else "Record", fields, rename=True)
+    cls.__module__, cls.__qualname__ = module, path
+    return cls
 
 
 def _unless(is_void: Callable[[], bool], action: Callable[[], object]) -> None:

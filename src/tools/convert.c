@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "format/json.h"
 #include "format/safetensors.h"
+#include "format/tree.h"
 #include "source/reader.h"
 #include "tools/writers.h"
 
@@ -97,10 +98,40 @@ static wp_status check_fits(const format *to, const wp_move *move, wp_error *err
     return WP_OK;
 }
 
-/* Every checkpoint of TensorFlow 2 has a tensor of strings, which is bookkeeping and no weight. */
+/* Every checkpoint of TensorFlow 2 has a tensor of strings, which is bookkeeping and no weight.
+ * Bytes are a value, also where their size has made them a tensor. */
 static bool is_left_out(const format *to, const wp_move *move) {
     return to->dtype_name && move->pair.outcome == WP_LOADED &&
-           (!move->from || strcmp(move->from->dtype_name, "string") == 0);
+           (!move->from || strcmp(move->from->dtype_name, "string") == 0 ||
+            strcmp(move->from->dtype_name, "bytes") == 0);
+}
+
+/* The sequence, stored by column, that a leaf is a part of, or NULL. */
+static const wp_node *rows_around(const wp_match *match, const wp_node *node) {
+    while (node && node != match->branch) {
+        node = node->parent;
+        if (node && node->tag && strcmp(node->tag, "rows") == 0) {
+            return node;
+        }
+    }
+    return NULL;
+}
+
+/* Some of the columns, under the tag of the whole, would be a checkpoint that cannot be loaded. */
+static wp_status check_rows_stay_whole(const wp_match *match, wp_error *error) {
+    for (size_t i = 1; i < match->count; i++) {
+        const wp_pair *before = &match->moves[i - 1].pair;
+        const wp_pair *pair = &match->moves[i].pair;
+        const wp_node *rows = rows_around(match, pair->source);
+        if (rows && pair->outcome != before->outcome &&
+            rows == rows_around(match, before->source)) {
+            return WP_FAIL(error, WP_MISMATCH,
+                           "Nothing was written: %s and %s are parts of one sequence of rows, and "
+                           "the filters take only one. Take or skip the whole sequence.",
+                           before->source_name, pair->source_name);
+        }
+    }
+    return WP_OK;
 }
 
 static wp_status list_tensors(wp_conversion *job, const format *to, wp_error *error) {
@@ -222,6 +253,7 @@ wp_status wp_convert(wp_reader *source, const char *path, const wp_convert_optio
     WP_TRY(choose_format(&job, &to, error));
     WP_CHECK(wp_piece_reader_open(&job.pieces, source, job.options.io, error));
     WP_CHECK(wp_match_open(source, NULL, job.options.rules, true, &job.match, error));
+    WP_CHECK(to->fill ? WP_OK : check_rows_stay_whole(job.match, error));
     WP_CHECK(list_tensors(&job, to, error));
     WP_CHECK(!to->fill                 ? wp_write_checkpoint(&job, error)
              : job.options.shard_bytes ? wp_output_shards(&job, error)

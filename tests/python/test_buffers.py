@@ -2,13 +2,14 @@
 
 import os
 import random
-import subprocess
 from collections import deque, namedtuple
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 import waypost
+from command_support import command
 from exactness import assert_resumes_exactly, bits, flip_bit, train
 
 ROWS = 1500
@@ -39,6 +40,9 @@ SEQUENCES = {
     "namedtuples": lambda: chained(row=Transition),
     "bare arrays": lambda: deque(observe((2, 3)) for _ in range(ROWS)),
     "views": lambda: [(row, 1) for row in observe((ROWS, 6))[:, ::2]],
+    "repeats": lambda: [
+        (np.full(3, i % 5, "u1"), np.array([0.0, -0.0])[i % 2 :][:1]) for i in range(ROWS)
+    ],
     "mixed": lambda: [
         (
             observe(1 + i % 3),
@@ -141,7 +145,88 @@ def test_a_replay_buffer_resumes_with_what_it_shared(tmp_path, job):
     resumed = train(make, step, 5, tmp_path / "parts", seed=2)
     assert bits([parts(resumed), resumed["weights"]]) == bits([parts(whole), whole["weights"]])
     assert tensor_count(tmp_path / "parts") < 20
-    subprocess.run(["waypost", "diff", tmp_path / "whole", tmp_path / "parts"], check=True)
+    command("diff", tmp_path / "whole", tmp_path / "parts")
+
+
+class Memory:
+    """No name leads to the class of its rows."""
+
+    def __init__(self):
+        self.rows, self.row = deque(maxlen=5000), namedtuple("Experience", "state action")
+
+
+@pytest.mark.parametrize("count", [5, 600])
+def test_rows_of_a_class_that_an_object_made_resume_again_and_again(tmp_path, count):
+    def make():
+        return {"memory": Memory(), "weights": np.zeros(1)}
+
+    def step(state, number):
+        memory = state["memory"]
+        memory.rows.extend(memory.row(observe(), i) for i in range(count))
+
+    whole = train(make, step, 6, tmp_path / "whole")
+    for until in 2, 4, 6:
+        resumed = train(make, step, until, tmp_path / "parts")
+    assert bits(resumed["memory"].rows) == bits(whole["memory"].rows)
+    command("diff", tmp_path / "whole", tmp_path / "parts")
+
+
+def test_equal_rows_give_equal_checkpoints_whichever_arrays_they_share(tmp_path):
+    terminal = np.zeros(4, "f")
+
+    def make():
+        return {"rows": [], "seen": observe((4, 4))}
+
+    def step(state, number):
+        for turn in range(150):
+            seen, state["seen"] = state["seen"], observe((4, 4))
+            state["rows"] += zip(seen, state["seen"] if turn % 9 else [terminal] * 4, strict=True)
+
+    train(make, step, 5, tmp_path / "whole")
+    for until in 3, 5:
+        train(make, step, until, tmp_path / "parts")
+    command("diff", tmp_path / "whole", tmp_path / "parts")
+
+
+def test_equal_arrays_stay_apart_and_shared_ones_stay_one(tmp_path):
+    def make(value):
+        states = [np.full(4, i % 3 + value) for i in range(ROWS + 1)]
+        return {"rows": list(pairwise(states))}
+
+    waypost.save(tmp_path / "c", make(0))
+    target = make(7)
+    first = target["rows"][0][0]
+    waypost.load_into(target, tmp_path / "c")
+    assert target["rows"][0][0] is first
+    for state in target, waypost.load(tmp_path / "c"):
+        assert bits(state) == bits(make(0))
+        assert all(row[1] is after[0] for row, after in pairwise(state["rows"]))
+        assert len({id(row[0]) for row in state["rows"]}) == ROWS
+
+
+def test_rename_rules_leave_the_inside_of_a_buffer_alone(tmp_path):
+    rows = chained()
+    with waypost.Run(tmp_path, {"old": rows, "layers": {"0": np.ones(1)}}) as run:
+        run.save()
+    state = {"new": [], "layers": {"first": np.zeros(1)}}
+    waypost.Run(tmp_path, state, rename={"old": "new", "0": "first"}).close()
+    assert bits(state) == bits({"new": rows, "layers": {"first": np.ones(1)}})
+
+
+@pytest.mark.parametrize("name", ["flat.safetensors", "flat.npz"])
+def test_a_flat_format_leaves_out_large_bytes_like_any_value(tmp_path, name):
+    waypost.save(tmp_path / "c", {"rows": chained(), "blob": bytes(20_000), "w": np.ones(1)})
+    assert "left out" in command("convert", tmp_path / "c", tmp_path / name).stderr
+    assert set(waypost.load(tmp_path / name)) == {"rows/arrays/0", "w"}
+    command("diff", tmp_path / "c", tmp_path / name)
+
+
+def test_convert_takes_a_buffer_whole_or_not_at_all(tmp_path):
+    waypost.save(tmp_path / "c", {"rows": chained(), "w": np.ones(1)})
+    arguments = "convert", tmp_path / "c", tmp_path / "less", "--skip"
+    assert "the whole sequence" in command(*arguments, "*/arrays", status=3).stderr
+    command(*arguments, "rows")
+    assert list(waypost.load(tmp_path / "less")) == ["w"]
 
 
 def test_rows_that_are_views_of_a_listed_array_stay_views(tmp_path):
@@ -190,6 +275,12 @@ def test_load_into_fills_an_empty_buffer_and_a_like_one(tmp_path):
         waypost.load_into({"rows": live}, tmp_path / "c")
         assert bits(live) == bits(rows)
         assert all(row[0] is array for row, array in zip(live, arrays, strict=False))
+
+
+def test_load_into_refuses_a_buffer_by_itself(tmp_path):
+    waypost.save(tmp_path / "c", chained())
+    with pytest.raises(waypost.UsageError, match="only within a dict"):
+        waypost.load_into(chained(), tmp_path / "c")
 
 
 def test_a_buffer_does_not_fit_a_dict_of_arrays(tmp_path):

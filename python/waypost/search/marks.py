@@ -1,6 +1,5 @@
 """Facts about the nodes of a tree, which are stored beside it so that the tree stays plain."""
 
-import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import chain
@@ -12,6 +11,7 @@ from .._arrays import block_of
 from .._containers import items_of
 from .._kinds import Memory, Role, role_of
 from .._nodes import PLAIN, Node, Tagged, untag
+from .._rows import pack
 from .origins import Keys, Origins, form_of, memory_of
 
 Facts = dict[str, Any]
@@ -24,18 +24,8 @@ SAME = "same"  # the very object that has this home
 VIEW = "view"  # a part of the array that has this home, with its layout there
 MADE = "made"  # an object that training made, with its number among those saved whole
 SUBCLASS = "subclass"  # a dict or a list that training made, with its class and attributes
-STAYED = "stayed"  # which stacked arrays are the script's: see ``pack_pairs``
+STAYED = "stayed"  # which stacked arrays are the script's: packed pairs from ``find_arrays``
 STACKED = "stacked"  # the facts about stacked arrays, by their numbers
-
-
-def pack_pairs(pairs: list[tuple[int, int]]) -> bytes:
-    """Both numbers of a pair mostly count up, so their differences take next to no room."""
-    steps = np.diff(np.array(pairs, "<i8").reshape(-1, 2), axis=0, prepend=0)
-    return zlib.compress(steps.tobytes(), 1)
-
-
-def unpack_pairs(data: bytes) -> Any:
-    return np.frombuffer(zlib.decompress(data), "<i8").reshape(-1, 2).cumsum(axis=0).tolist()
 
 
 class Marker:
@@ -92,7 +82,7 @@ class Marker:
     def note_stacked(self, arrays: list[Any], node: Node, path: Keys) -> None:
         origin = self._origins.get(path)
         stayed = origin.find_arrays(arrays) if origin else []
-        self.mark(node, STAYED, pack_pairs(stayed))
+        self.mark(node, STAYED, pack(np.array(stayed, int).reshape(-1, 2)))
         self._stacked.append((node, arrays, stayed))
         self.has_new = True
 

@@ -167,7 +167,7 @@ class RunRestorer(Restorer):
         facts = self._facts(saved)
         if marks.STAYED not in facts:
             return super().place_stacked(live, saved, made)
-        own = self._script_arrays(live, marks.unpack_pairs(facts[marks.STAYED]))
+        own = self._script_arrays(live, _rows.unpack(facts[marks.STAYED], 2).tolist())
         pool = cache(lambda: _rows.fill_own(made(), own))
         views = {
             number: self.share(partial(_item, pool, number), each)
