@@ -17,16 +17,21 @@ static bool is_frozen_on_device(const wp_data_file *file) {
     return true;
 }
 
-/* `last` is that of the tensor before. The slices of a cut tensor follow each other, and share the
- * whole's. */
-static wp_status take_fingerprint(const wp_io *io, wp_packed_file *packed,
-                                  wp_device_fingerprint *last, wp_error *error) {
+/* The tensor that was asked about last. The slices of a cut one share the whole's digest. */
+typedef struct last_digest {
+    const void *token;
+    bool known;
+    wp_hash hash;
+} last_digest;
+
+static wp_status take_fingerprint(const wp_io *io, wp_packed_file *packed, last_digest *last,
+                                  wp_error *error) {
     const wp_data_file *file = packed->data;
     wp_hash chain[2] = {file->header_hash};
     for (size_t i = 0; i < file->piece_count; i++) {
         const wp_piece *piece = &file->pieces[i];
-        if (piece->first_byte == 0) {
-            last->known = false;
+        if (piece->first_byte == 0 || piece->tensor.data != last->token) {
+            *last = (last_digest){.token = piece->tensor.data};
             WP_TRY(io->fingerprint(io->context, piece->tensor.data, last->hash.bytes, &last->known,
                                    error));
         }
@@ -56,7 +61,7 @@ static void compare(wp_packed_file *packed) {
 
 wp_status wp_job_compare_on_device(wp_save_job *job, wp_error *error) {
     const wp_io *io = &job->config->io;
-    wp_device_fingerprint last = {0};
+    last_digest last = {0};
     if (!io->fingerprint || job->config->options.never_link) {
         return WP_OK;
     }
