@@ -69,7 +69,9 @@ static void unlock(void) {
 
 static void reset_in_child(void) {
     memset(users, 0, sizeof users);
-    open_runs = unsaved_runs = received = 0;
+    open_runs = 0;
+    unsaved_runs = 0;
+    received = 0;
     put_back_unused();
     unlock();
 }

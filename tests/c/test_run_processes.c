@@ -330,10 +330,14 @@ static void signal_own_group(void) {
 
 static void train_while_the_group_is_signalled(void) {
     assert_int_equal(setpgid(0, 0), 0);
-    /* No staging thread: TSan never delivers a signal to a child that was forked beside one. */
-    job.options.blocking = true;
+#ifdef __SANITIZE_THREAD__
+    /* TSan never delivers a signal to a child that was forked beside a run's threads. */
+    pid_t worker = child_start(shielded_worker);
+    open_with_signals();
+#else
     open_with_signals();
     pid_t worker = child_start(shielded_worker);
+#endif
     wait_until_stopped(worker);
     assert_int_equal(child_run(signal_own_group), 0);
     kill(worker, SIGCONT);
