@@ -147,6 +147,8 @@ static void a_restart_is_not_refused_while_orphaned_workers_live(void **state) {
     close(lifeline[1]);
 }
 
+/* TSan aborts a child that starts a thread, if it was forked beside one of an open run's. */
+#ifndef __SANITIZE_THREAD__
 static void train_another_run(void) {
     job.folder = "other";
     job_train_to(2);
@@ -166,6 +168,7 @@ static void a_forked_child_can_have_a_run_of_its_own(void **state) {
     job.folder = "other";
     assert_int_equal(job_resumed_step(), 2);
 }
+#endif
 
 /* ---- Readers --------------------------------------------------------------------------------- */
 
@@ -367,7 +370,9 @@ int main(void) {
         job_test(a_second_writer_is_refused_and_told_who_holds_the_run),
         job_test(a_second_writer_in_the_same_process_is_refused),
         job_test(a_restart_is_not_refused_while_orphaned_workers_live),
+#ifndef __SANITIZE_THREAD__
         job_test(a_forked_child_can_have_a_run_of_its_own),
+#endif
         job_test(the_newest_can_be_read_whenever_retention_strikes),
         job_test(a_checkpoint_that_is_being_deleted_is_whole_or_gone_but_not_damaged),
         job_test(a_signal_gives_one_durable_checkpoint_at_the_end_of_the_step),
