@@ -37,8 +37,8 @@ def first_pause(folder: Path, layers: int, rounds: int) -> str:
 
 def restore_memory(folder: Path, layers: int) -> str:
     work = Workload(layers)
-    work.step()
     with waypost.Run(folder, work.state, background=False) as run:
+        work.step()
         run.save()
     work = Workload(layers)
     Path("/proc/self/clear_refs").write_text("5")

@@ -105,6 +105,7 @@ def main() -> None:
         work = Workload(given.layers)
         work.step()
         savers = make_savers(work, given.folder, given.only and [Waypost.name, *given.only])
+        work.step()  # a run saves the gradients until it has seen a step use them
         machine = Machine(sum(tensor.nbytes for tensor in work.tensors().values()), given.folder)
         times: Times = {name: defaultdict(list) for name in [*(s.name for s in savers), RAW]}
         for turn in range(given.rounds):
