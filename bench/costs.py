@@ -69,8 +69,8 @@ def finding_nan(folder: Path, rounds: int) -> str:
     state = {"weights": floats}
     with waypost.Run(folder, state, keep_last=1, link=False) as run:
         run.advance()
-        for _ in range(10 * rounds):
-            for dtype, taken in seconds.items():
+        for turn in range(20 * rounds):
+            for dtype, taken in sorted(seconds.items(), reverse=turn % 2 == 1):
                 state["weights"] = floats.view(dtype)
                 began = time.process_time()
                 run.save()
