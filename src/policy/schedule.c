@@ -76,6 +76,16 @@ double wp_schedule_period_ns(const wp_schedule *schedule, double step_ns) {
     return shortest > step_ns ? shortest : step_ns;
 }
 
+bool wp_schedule_is_near(const wp_schedule *schedule, int64_t step, double elapsed_ns,
+                         double step_ns, double lead_ns) {
+    wp_schedule by_time = *schedule;
+    int64_t every = schedule->every_steps;
+    by_time.every_steps = 0;
+    return (every > 0 && (double)(every - 1 - step % every) * step_ns <= lead_ns) ||
+           (wp_schedule_uses_time(schedule) &&
+            wp_schedule_period_ns(&by_time, step_ns) - elapsed_ns - step_ns <= lead_ns);
+}
+
 const char *wp_schedule_reason(const wp_schedule *schedule, wp_due due, char text[64]) {
     char duration[32];
     if (due == WP_DUE_STEPS && schedule->every_steps == 1) {

@@ -42,6 +42,11 @@ void wp_schedule_charge(wp_schedule *schedule, int64_t cost_ns);
 /* About how far apart the saves will be, if a step takes that long. */
 double wp_schedule_period_ns(const wp_schedule *schedule, double step_ns);
 
+/* Whether a save will come due within `lead_ns` of the next step's end, `elapsed_ns` after the last
+ * one, if a step takes that long. */
+bool wp_schedule_is_near(const wp_schedule *schedule, int64_t step, double elapsed_ns,
+                         double step_ns, double lead_ns);
+
 /* For messages: "every 100 steps". */
 const char *wp_schedule_reason(const wp_schedule *schedule, wp_due due, char text[64]);
 

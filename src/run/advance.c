@@ -129,6 +129,25 @@ static wp_step_facts own_facts(wp_run *run) {
     return facts;
 }
 
+/* The kernel may have taken back the pages of an idle staging area, and faulting them in would
+ * lengthen the pause many times. So that is done in the background, shortly before a save. */
+static void warm_before_save(wp_run *run) {
+    const double lead_ns = 10.0 * WP_SECOND_NS;
+    wp_training *training = &run->training;
+    if (run->save.job || training->warmed || !wp_staging_is_lent_out(&run->staging)) {
+        return;
+    }
+    int64_t now_ns = wp_config_steady_ns(&run->config);
+    double step_ns = (double)(now_ns - training->began_ns) / (double)training->steps_taken;
+    double idle_ns =
+        (double)(now_ns - (training->saved_ns ? training->saved_ns : training->began_ns));
+    if (idle_ns > lead_ns &&
+        wp_schedule_is_near(&run->schedule, run->step, idle_ns, step_ns, lead_ns)) {
+        training->warmed = true;
+        wp_staging_warm(&run->staging);
+    }
+}
+
 /* Adds what every rank knows to `facts`, so that all decide alike. */
 static wp_status act(wp_run *run, wp_step_facts facts, bool evaluated, wp_error *error) {
     char reason[64];
@@ -166,6 +185,7 @@ static wp_status act(wp_run *run, wp_step_facts facts, bool evaluated, wp_error 
         return wp_ranks_agree(&run->ranks, WP_CALL_ADVANCE, run->step, wp_run_prepare(run, error),
                               NULL, error);
     }
+    warm_before_save(run);
     return WP_OK;
 }
 

@@ -29,6 +29,8 @@ typedef struct wp_training {
     bool save_again;       /* the last save links to a file that could not be healed */
     bool is_mixed;         /* a rollback has kept entries, so no checkpoint holds the state */
     int64_t began_ns;      /* at the last resume or restore */
+    int64_t saved_ns;      /* when the last save began, or 0 */
+    bool warmed;           /* the staging area, since then */
     bool warned_unchanged;
 } wp_training;
 

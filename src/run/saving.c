@@ -99,6 +99,8 @@ wp_status wp_run_start_save(wp_run *run, const wp_save_request *request, wp_erro
     *save = (wp_save_in_progress){job, .commit = job->summary.about.commit,
                                   .step_ns = (began_ns - run->training.began_ns) /
                                              (int64_t)wp_max(run->training.steps_taken, 1)};
+    run->training.saved_ns = began_ns;
+    run->training.warmed = false;
     wp_recording_save(run, &job->summary, request->reason);
     run->folder = NULL;
     run->training.save_again = run->training.is_mixed = false;

@@ -31,7 +31,7 @@ static void unpin(wp_staging *staging) {
     staging->pinned_by = NULL;
 }
 
-static bool is_lent_out(const wp_staging *staging) {
+bool wp_staging_is_lent_out(const wp_staging *staging) {
     return staging->tight && staging->area && !staging->pinned_by;
 }
 
@@ -58,7 +58,7 @@ uint64_t wp_staging_allowance(wp_staging *staging, uint64_t needed_bytes, int ra
     wp_memory now = wp_memory_measure();
     uint64_t mapped = headroom(&staging->mapped, now.mapped, staging->size_bytes, false, 1);
     uint64_t resident = headroom(&staging->resident, now.resident, staging->size_bytes,
-                                 is_lent_out(staging), ranks);
+                                 wp_staging_is_lent_out(staging), ranks);
     uint64_t room =
         wp_min(wp_less(mapped, MAPPED_RESERVE_BYTES), wp_less(resident, RESIDENT_RESERVE_BYTES));
     uint64_t allowance = wp_round_down(room / (peak_known ? SHARE : BLIND_SHARE), HUGE_PAGE_BYTES);
@@ -79,7 +79,7 @@ bool wp_staging_allows_thread(wp_staging *staging, bool peak_known) {
 }
 
 void wp_staging_rest(const wp_staging *staging) {
-    if (is_lent_out(staging)) {
+    if (wp_staging_is_lent_out(staging)) {
         (void)madvise(staging->area, staging->size_bytes, MADV_FREE);
     }
 }

@@ -36,6 +36,7 @@ bool wp_staging_allows_thread(wp_staging *staging, bool peak_known);
 
 /* Between saves. Where memory is tight, the kernel may take the pages back rather than kill. */
 void wp_staging_rest(const wp_staging *staging);
+bool wp_staging_is_lent_out(const wp_staging *staging);
 
 /* Grows the area to hold `size_bytes`, or gives most of it back if far less is needed and
  * `may_shrink` is set. Without the memory it stays as it is, so check `size_bytes` afterwards. */

@@ -102,6 +102,19 @@ static void the_most_urgent_fact_decides(void **state) {
     }
 }
 
+static void a_save_is_near_by_whichever_rule_comes_first(void **state) {
+    (void)state;
+    const double second = (double)SECOND;
+    wp_schedule schedule = start(100, 0, 0);
+    assert_false(wp_schedule_is_near(&schedule, 188, 88 * second, second, 10 * second));
+    assert_true(wp_schedule_is_near(&schedule, 189, 89 * second, second, 10 * second));
+    assert_true(wp_schedule_is_near(&schedule, 199, 9900 * second, 100 * second, 10 * second));
+    schedule = start(100, 60 * SECOND, 0);
+    assert_false(wp_schedule_is_near(&schedule, 148, 48 * second, second, 10 * second));
+    assert_true(wp_schedule_is_near(&schedule, 149, 49 * second, second, 10 * second));
+    assert_true(wp_schedule_is_near(&schedule, 195, 20 * second, second, 10 * second));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_most_urgent_fact_decides),
@@ -109,6 +122,7 @@ int main(void) {
         cmocka_unit_test(the_step_rule_alone_ignores_the_time),
         cmocka_unit_test(only_the_step_rule_interrupts_a_busy_writer),
         cmocka_unit_test(the_budget_is_spent_but_not_passed),
+        cmocka_unit_test(a_save_is_near_by_whichever_rule_comes_first),
         cmocka_unit_test(options_that_make_no_sense_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
