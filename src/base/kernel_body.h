@@ -35,10 +35,11 @@ static inline uint64_t sum_words(const char *bytes, size_t size, uint64_t mask, 
     return sums | ((word & mask) + bias);
 }
 
-/* The hash leaves each block in the nearest cache, where a second look costs next to nothing. */
+/* The hash leaves each block in the nearest cache, where a second look costs next to nothing,
+ * as long as the next block is on its way meanwhile. */
 static wp_hash kernel_hash_and_sum(const void *data, size_t size, uint64_t mask, uint64_t bias,
                                    uint64_t *sums) {
-    enum { BLOCK_BYTES = 16 * 1024 };
+    enum { BLOCK_BYTES = 2048, LINE_BYTES = 64 };
     XXH3_state_t state;
     XXH3_INITSTATE(&state);
     XXH3_128bits_reset(&state);
@@ -46,6 +47,10 @@ static wp_hash kernel_hash_and_sum(const void *data, size_t size, uint64_t mask,
         const char *block = (const char *)data + at;
         size_t block_bytes = size - at < BLOCK_BYTES ? size - at : BLOCK_BYTES;
         XXH3_128bits_update(&state, block, block_bytes);
+        size_t next_end = size - at < 2UL * BLOCK_BYTES ? size - at : 2UL * BLOCK_BYTES;
+        for (size_t ahead = BLOCK_BYTES; ahead < next_end; ahead += LINE_BYTES) {
+            __builtin_prefetch(block + ahead);
+        }
         *sums |= sum_words(block, block_bytes, mask, bias);
     }
     return canonical_hash(XXH3_128bits_digest(&state));
