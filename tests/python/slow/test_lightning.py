@@ -183,12 +183,17 @@ def test_a_fit_that_ended_goes_on_as_a_longer_one_would(jobs, tmp_path, shorter,
 
 
 @pytest.mark.parametrize(
-    ("folds", "other"),
-    [([0, 0], None), ([0, 1], "data"), ([3, 4], "data"), ([0, 2], "optimizer settings")],
+    ("folds", "words"),
+    [
+        ([0, 0], "nothing is trained"),
+        ([0, 1], "another fold, give it its own folder."),
+        ([3, 4], "with other data."),
+        ([0, 2], "with other optimizer settings."),
+    ],
 )
-def test_a_second_fit_in_one_folder_is_refused_unless_it_is_the_same(jobs, tmp_path, folds, other):
-    outcome = jobs.run(tmp_path, 1 if other else 0, folds=folds)
-    assert (f"with other {other}." if other else "nothing is trained") in outcome.output
+def test_a_second_fit_in_one_folder_is_refused_unless_it_is_the_same(jobs, tmp_path, folds, words):
+    outcome = jobs.run(tmp_path, 0 if folds == [0, 0] else 1, folds=folds)
+    assert words in outcome.output
     assert steps_saved(tmp_path) == [2]
 
 
