@@ -12,6 +12,7 @@ PACKAGES = os.environ.get("WAYPOST_PACKAGES", str(ROOT / "python"))
 os.environ["PATH"] = os.pathsep.join([str(BUILD), os.environ["PATH"]])
 os.environ["PYTHONPATH"] = os.pathsep.join([PACKAGES, str(ROOT / "tests" / "python")])
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # botocore would ask for this machine's role
 
 
 def pytest_terminal_summary(terminalreporter):
