@@ -82,10 +82,10 @@ static wp_status add_notes(const wp_store_folder *folder, wp_arena *arena, wp_de
     return wp_notes_apply(&found->summary.about, &found->notes, arena, error);
 }
 
-wp_status wp_checkpoint_complete(wp_checkpoint *checkpoint, const char *folder, wp_arena *arena,
-                                 wp_error *error) {
+wp_status wp_checkpoint_complete(wp_checkpoint *checkpoint, const wp_store_folder *folder,
+                                 wp_arena *arena, wp_error *error) {
     wp_description found = {.summary.about = *checkpoint};
-    WP_TRY(add_notes(WP_LOCAL(folder), arena, &found, error));
+    WP_TRY(add_notes(folder, arena, &found, error));
     *checkpoint = found.summary.about;
     return WP_OK;
 }
@@ -248,7 +248,7 @@ static wp_status find_in(const char *directory, const wp_run_entries *entries, c
     return WP_OK;
 }
 
-static wp_status explain_absence(const char *directory, const wp_run_entries *entries,
+wp_status wp_run_explain_absence(const char *directory, const wp_run_entries *entries,
                                  const int64_t *step, wp_error *error) {
     enum { SHOWN = 8 };
     if (!step) {
@@ -278,7 +278,7 @@ wp_status wp_run_find(const char *directory, const int64_t *step, wp_path *out, 
             WP_CHECK(list_again(directory, &entries, &moved, error));
         }
     }
-    status = found ? WP_OK : explain_absence(directory, &entries, step, error);
+    status = found ? WP_OK : wp_run_explain_absence(directory, &entries, step, error);
 done:
     wp_run_entries_free(&entries);
     return status;

@@ -66,6 +66,9 @@ wp_status wp_destination_check(const char *path, bool as_folder, wp_error *error
 /* The folder of a run's newest checkpoint, or of the latest commit of `step` unless that is NULL.
  */
 wp_status wp_run_find(const char *directory, const int64_t *step, wp_path *out, wp_error *error);
+/* WP_NOT_FOUND, for a run with these entries that has no such checkpoint. */
+wp_status wp_run_explain_absence(const char *directory, const wp_run_entries *entries,
+                                 const int64_t *step, wp_error *error);
 
 /* Reads a checkpoint's manifest into an empty buffer and gives its path. A missing one is
  * WP_CORRUPT, or WP_NOT_FOUND if the checkpoint is unfinished or gone. */
@@ -94,8 +97,8 @@ void wp_damage_mark(const char *checkpoint);
 bool wp_damage_take_mark(const char *directory);
 
 /* Completes a summary that was just read: its path, the commit in its name, and its notes. */
-wp_status wp_checkpoint_complete(wp_checkpoint *checkpoint, const char *folder, wp_arena *arena,
-                                 wp_error *error);
+wp_status wp_checkpoint_complete(wp_checkpoint *checkpoint, const wp_store_folder *folder,
+                                 wp_arena *arena, wp_error *error);
 
 /* Copies a caller's rules, names included, and checks them. */
 wp_status wp_keep_copy(const wp_keep *given, wp_arena *arena, wp_keep *out, wp_error *error);

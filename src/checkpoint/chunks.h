@@ -1,4 +1,4 @@
-/* Verified reads from a checkpoint's data files. */
+/* Verified reads from the data files of a checkpoint in a local folder. */
 #ifndef WP_CHECKPOINT_CHUNKS_H
 #define WP_CHECKPOINT_CHUNKS_H
 

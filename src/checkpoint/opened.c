@@ -6,15 +6,21 @@
 
 #include <stdlib.h>
 
-static wp_status load(wp_opened_checkpoint *checkpoint, const char *folder, size_t most_files,
-                      wp_error *error) {
+static bool is_local(const wp_opened_checkpoint *checkpoint) {
+    return checkpoint->folder.store->is_local;
+}
+
+static wp_status load(wp_opened_checkpoint *checkpoint, const wp_store_folder *folder,
+                      size_t most_files, wp_error *error) {
     wp_buffer *text = &checkpoint->text;
     int rank = checkpoint->rank;
     wp_manifest *manifest = &checkpoint->manifest;
     wp_path label;
-    WP_TRY(wp_arena_keep(&checkpoint->arena, folder, &checkpoint->path, error));
-    WP_TRY(wp_anchor_hold(&checkpoint->anchor, folder, error));
-    WP_TRY(wp_manifest_load(WP_LOCAL(folder), &label, text, error));
+    WP_TRY(wp_arena_keep(&checkpoint->arena, folder->path, &checkpoint->path, error));
+    checkpoint->folder =
+        (wp_store_folder){folder->store, checkpoint->path, .listed = folder->listed};
+    WP_TRY(is_local(checkpoint) ? wp_anchor_hold(&checkpoint->anchor, folder->path, error) : WP_OK);
+    WP_TRY(wp_manifest_load(folder, &label, text, error));
     WP_TRY(wp_manifest_read_for_rank(wp_buffer_string(text), text->size, label.text, rank,
                                      most_files, manifest, error));
     if (!manifest->is_partial) {
@@ -22,7 +28,10 @@ static wp_status load(wp_opened_checkpoint *checkpoint, const char *folder, size
     }
     WP_TRY(WP_ALLOCATE(&checkpoint->arena, checkpoint->files, manifest->file_count, error));
     for (size_t i = 0; manifest->file_count <= WP_OPEN_FILES && i < manifest->file_count; i++) {
-        WP_TRY(wp_data_file_open(folder, &manifest->files[i], &checkpoint->files[i], error));
+        const wp_data_file *file = &manifest->files[i];
+        WP_TRY(is_local(checkpoint)
+                   ? wp_data_file_open(folder->path, file, &checkpoint->files[i], error)
+                   : wp_fetch_check_size(folder, file, error));
     }
     WP_TRY(wp_checkpoint_complete(&manifest->summary.about, folder, &checkpoint->arena, error));
     WP_TRY(wp_stored_index_build(manifest, rank, label.text, &checkpoint->stored, error));
@@ -32,8 +41,8 @@ static wp_status load(wp_opened_checkpoint *checkpoint, const char *folder, size
     return WP_OK;
 }
 
-wp_status wp_checkpoint_open(const char *folder, int rank, wp_opened_checkpoint **out,
-                             wp_error *error) {
+wp_status wp_checkpoint_open_in(const wp_store_folder *folder, int rank, wp_opened_checkpoint **out,
+                                wp_error *error) {
     /* Only the whole manifest can show that a tensor is missing. */
     for (size_t most_files = WP_OPEN_FILES;; most_files = SIZE_MAX) {
         WP_TRY((*out = calloc(1, sizeof **out)) ? WP_OK : WP_OUT_OF_MEMORY(error));
@@ -48,6 +57,42 @@ wp_status wp_checkpoint_open(const char *folder, int rank, wp_opened_checkpoint 
             return status;
         }
     }
+}
+
+wp_status wp_checkpoint_open(const char *folder, int rank, wp_opened_checkpoint **out,
+                             wp_error *error) {
+    return wp_checkpoint_open_in(WP_LOCAL(folder), rank, out, error);
+}
+
+/* `tried` gets the path of the checkpoint, if there is one. */
+static wp_status try_url(const char *url, const int64_t *step, int rank, const wp_io *io,
+                         wp_path *tried, wp_opened_checkpoint **out, wp_error *error) {
+    wp_status status = WP_OK;
+    wp_remote *remote = NULL;
+    const wp_store_folder *folder = NULL;
+    WP_TRY(wp_remote_open(url, io, &remote, error));
+    WP_CHECK(wp_remote_find(remote, step, &folder, error));
+    WP_CHECK(wp_path_format(tried, error, "%s", folder->path));
+    WP_CHECK(wp_checkpoint_open_in(folder, rank, out, error));
+    remote->inventory.progress.io = NULL;
+    (*out)->remote = remote;
+    return WP_OK;
+done:
+    wp_remote_close(remote);
+    return status;
+}
+
+/* Retention may delete the newest checkpoint between the listing and the read of its manifest. */
+wp_status wp_checkpoint_open_url(const char *url, const int64_t *step, int rank, const wp_io *io,
+                                 wp_opened_checkpoint **out, wp_error *error) {
+    wp_path tried = {""};
+    wp_path before;
+    wp_status status = WP_OK;
+    do {
+        before = tried;
+        status = try_url(url, step, rank, io, &tried, out, error);
+    } while (status == WP_NOT_FOUND && strcmp(before.text, tried.text) != 0);
+    return status;
 }
 
 static void adopt_whole(wp_opened_checkpoint *checkpoint) {
@@ -94,6 +139,8 @@ void wp_checkpoint_close(wp_opened_checkpoint *checkpoint) {
     for (size_t i = 0; checkpoint->files && i < checkpoint->manifest.file_count; i++) {
         wp_file_close(&checkpoint->files[i]);
     }
+    wp_read_ahead_free(&checkpoint->ahead);
+    wp_remote_close(checkpoint->remote);
     wp_node_free(checkpoint->tree);
     wp_anchor_release(&checkpoint->anchor);
     wp_stored_index_free(&checkpoint->stored);
@@ -107,7 +154,8 @@ void wp_checkpoint_close(wp_opened_checkpoint *checkpoint) {
 
 wp_status wp_checkpoint_hold_files(wp_opened_checkpoint *checkpoint, wp_error *error) {
     const wp_manifest *manifest = &checkpoint->manifest;
-    for (size_t i = 0; i < manifest->file_count && !checkpoint->files[i].path; i++) {
+    for (size_t i = 0;
+         is_local(checkpoint) && i < manifest->file_count && !checkpoint->files[i].path; i++) {
         wp_file *file = &checkpoint->files[i];
         wp_status status = wp_data_file_open(checkpoint->path, &manifest->files[i], file, error);
         if (status == WP_NOT_FOUND) {
@@ -122,7 +170,12 @@ wp_status wp_checkpoint_hold_files(wp_opened_checkpoint *checkpoint, wp_error *e
 }
 
 /* Passes on the status of a read, unless that took another version's files for damage. */
-static wp_status judge(const wp_opened_checkpoint *checkpoint, wp_status status, wp_error *error) {
+static wp_status judge(const wp_opened_checkpoint *checkpoint, wp_status status, const wp_io *io,
+                       wp_error *error) {
+    if (!is_local(checkpoint)) {
+        return wp_remote_judge(&checkpoint->folder, checkpoint->manifest.summary.seal, status, io,
+                               error);
+    }
     return status == WP_CORRUPT && wp_anchor_moved(&checkpoint->anchor, checkpoint->path)
                ? wp_anchor_lost(checkpoint->path, error)
                : status;
@@ -142,30 +195,75 @@ static bool is_within_known_shard(const wp_read_request *request) {
            wp_box_elements(&both) == wp_box_elements(&wanted);
 }
 
-wp_status wp_checkpoint_read(wp_opened_checkpoint *checkpoint, const wp_read_request *requests,
-                             size_t count, wp_progress *progress, wp_error *error) {
+static wp_status parse_for(wp_opened_checkpoint *checkpoint, const wp_read_request *requests,
+                           size_t count, wp_error *error) {
     for (size_t i = 0; i < count; i++) {
         WP_TRY(is_within_known_shard(&requests[i]) ? WP_OK
                                                    : wp_checkpoint_parse_all(checkpoint, error));
     }
-    wp_status status = wp_chunks_read(checkpoint->path, &checkpoint->manifest, checkpoint->files,
-                                      requests, count, progress, error);
-    return judge(checkpoint, status, error);
+    return WP_OK;
+}
+
+/* Free the needs' items whatever the result. */
+static wp_status list_needs(const wp_opened_checkpoint *checkpoint, const wp_read_request *requests,
+                            size_t count, wp_needs *out, wp_error *error) {
+    const wp_manifest *manifest = &checkpoint->manifest;
+    *out =
+        (wp_needs){checkpoint->path, manifest->files, .chunk_bytes = manifest->summary.chunk_bytes};
+    return wp_needs_add_requests(out, requests, count, error);
+}
+
+static wp_status fetch(wp_opened_checkpoint *checkpoint, const wp_read_request *requests,
+                       size_t count, wp_progress *progress, wp_error *error) {
+    wp_needs needs;
+    wp_status status = list_needs(checkpoint, requests, count, &needs, error);
+    if (status == WP_OK) {
+        status =
+            wp_read_ahead_fetch(&checkpoint->ahead, &checkpoint->folder, &needs, progress, error);
+    }
+    free(needs.items);
+    return status;
+}
+
+wp_status wp_checkpoint_read(wp_opened_checkpoint *checkpoint, const wp_read_request *requests,
+                             size_t count, wp_progress *progress, wp_error *error) {
+    WP_TRY(parse_for(checkpoint, requests, count, error));
+    wp_status status = is_local(checkpoint)
+                           ? wp_chunks_read(checkpoint->path, &checkpoint->manifest,
+                                            checkpoint->files, requests, count, progress, error)
+                           : fetch(checkpoint, requests, count, progress, error);
+    return judge(checkpoint, status, progress->io, error);
+}
+
+wp_status wp_checkpoint_expect(wp_opened_checkpoint *checkpoint, const wp_read_request *requests,
+                               size_t count, wp_error *error) {
+    wp_needs needs;
+    WP_TRY(parse_for(checkpoint, requests, count, error));
+    wp_status status = list_needs(checkpoint, requests, count, &needs, error);
+    status = status == WP_OK ? wp_read_ahead_expect(&checkpoint->ahead, &needs, error) : status;
+    free(needs.items);
+    return status;
 }
 
 wp_status wp_checkpoint_verify_files(wp_opened_checkpoint *checkpoint, size_t first, size_t stride,
                                      const wp_io *io, wp_error *error) {
+    const wp_manifest *manifest = &checkpoint->manifest;
     WP_TRY(wp_checkpoint_parse_all(checkpoint, error));
-    wp_status status = wp_chunks_verify(checkpoint->path, checkpoint->path, &checkpoint->manifest,
-                                        checkpoint->files, first, stride, io, error);
-    return judge(checkpoint, status, error);
+    wp_status status =
+        is_local(checkpoint)
+            ? wp_chunks_verify(checkpoint->path, checkpoint->path, manifest, checkpoint->files,
+                               first, stride, io, error)
+            : wp_fetch_verify(&checkpoint->folder, manifest, first, stride, io, error);
+    return judge(checkpoint, status, io, error);
 }
 
 wp_status wp_checkpoint_verify(wp_opened_checkpoint *checkpoint, const wp_io *io, wp_error *error) {
     wp_arena arena = {0};
     wp_notes notes;
+    wp_store_folder folder = checkpoint->folder;
+    folder.progress = &(wp_progress){.io = io};
     WP_TRY(wp_checkpoint_verify_files(checkpoint, 0, 1, io, error));
-    wp_status status = wp_notes_load(WP_LOCAL(checkpoint->path), &arena, &notes, error);
+    wp_status status = wp_notes_load(&folder, &arena, &notes, error);
     wp_arena_free(&arena);
     return status;
 }

@@ -3,15 +3,20 @@
 #define WP_CHECKPOINT_OPENED_H
 
 #include "checkpoint/chunks.h"
+#include "checkpoint/read_ahead.h"
+#include "checkpoint/remote.h"
 #include "format/stored.h"
 #include "os/anchor.h"
 
-/* With up to WP_OPEN_FILES data files it holds them open, and so stays readable if it is replaced
- * or deleted. With more, from several ranks, it parses the other ranks' parts of the manifest only
- * when it needs them. */
+/* In a local folder, with up to WP_OPEN_FILES data files, it holds them open, and so stays readable
+ * if it is replaced or deleted. With more, from several ranks, it parses the other ranks' parts of
+ * the manifest only when it needs them. */
 typedef struct wp_opened_checkpoint {
     wp_arena arena;
     const char *path;
+    wp_store_folder folder; /* with no progress: each call brings its own */
+    wp_remote *remote;      /* what the folder borrows from, if it was opened by its URL */
+    wp_read_ahead ahead;
     wp_anchor anchor;
     wp_manifest manifest;
     wp_file *files;
@@ -27,6 +32,12 @@ typedef struct wp_opened_checkpoint {
 /* `rank` counts modulo the ranks that saved. Closing NULL is safe. */
 wp_status wp_checkpoint_open(const char *folder, int rank, wp_opened_checkpoint **out,
                              wp_error *error);
+/* The same in any store. The store and the folder's listing must outlive the checkpoint. */
+wp_status wp_checkpoint_open_in(const wp_store_folder *folder, int rank, wp_opened_checkpoint **out,
+                                wp_error *error);
+/* The checkpoint that wp_remote_find takes. `io` may be NULL, and is not kept. */
+wp_status wp_checkpoint_open_url(const char *url, const int64_t *step, int rank, const wp_io *io,
+                                 wp_opened_checkpoint **out, wp_error *error);
 void wp_checkpoint_close(wp_opened_checkpoint *checkpoint);
 
 /* Makes a partial manifest whole. Reading and verifying do so by themselves. */
@@ -38,6 +49,10 @@ wp_status wp_checkpoint_hold_files(wp_opened_checkpoint *checkpoint, wp_error *e
 
 wp_status wp_checkpoint_read(wp_opened_checkpoint *checkpoint, const wp_read_request *requests,
                              size_t count, wp_progress *progress, wp_error *error);
+
+/* Says what the next reads will ask for, in order. The requests need no targets. */
+wp_status wp_checkpoint_expect(wp_opened_checkpoint *checkpoint, const wp_read_request *requests,
+                               size_t count, wp_error *error);
 
 /* Checks every `stride`th data file from `first` on. */
 wp_status wp_checkpoint_verify_files(wp_opened_checkpoint *checkpoint, size_t first, size_t stride,

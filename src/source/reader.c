@@ -102,6 +102,24 @@ typedef struct opening {
     wp_reader *reader;
 } opening;
 
+static wp_status check_step(const opening *job, wp_error *error) {
+    const wp_checkpoint *about = wp_reader_checkpoint(job->reader);
+    if (job->options.has_step && (!about || about->step != job->options.step)) {
+        return WP_FAIL(error, WP_NOT_FOUND, "%s is not a run, nor a checkpoint of step %lld.",
+                       job->reader->path, (long long)job->options.step);
+    }
+    return WP_OK;
+}
+
+static wp_status open_url(opening *job, wp_error *error) {
+    const wp_reader_options *options = &job->options;
+    wp_opened_checkpoint *checkpoint = NULL;
+    WP_TRY(wp_checkpoint_open_url(job->path.text, options->has_step ? &options->step : NULL,
+                                  options->rank, NULL, &checkpoint, error));
+    WP_TRY(wp_reader_of_checkpoint(checkpoint, NULL, &job->reader, error));
+    return check_step(job, error);
+}
+
 static wp_status open_once(void *context, wp_error *error) {
     opening *job = context;
     const wp_reader_options *options = &job->options;
@@ -120,12 +138,7 @@ static wp_status open_once(void *context, wp_error *error) {
         WP_TRY(wp_source_open(job->path.text, NULL, &source, error));
         WP_TRY(new_reader(source, job->path.text, &job->reader, error));
     }
-    const wp_checkpoint *about = wp_reader_checkpoint(job->reader);
-    if (options->has_step && (!about || about->step != options->step)) {
-        return WP_FAIL(error, WP_NOT_FOUND, "%s is not a run, nor a checkpoint of step %lld.",
-                       job->reader->path, (long long)options->step);
-    }
-    return WP_OK;
+    return check_step(job, error);
 }
 
 wp_status wp_reader_open(const char *path, const wp_reader_options *options, wp_reader **out,
@@ -137,7 +150,8 @@ wp_status wp_reader_open(const char *path, const wp_reader_options *options, wp_
         return WP_FAIL(error, WP_INVALID, "A rank cannot be negative.");
     }
     WP_TRY(wp_path_clean(&job.path, path, error));
-    wp_status status = wp_anchor_read(job.path.text, open_once, &job, error);
+    wp_status status = strstr(path, "://") ? open_url(&job, error)
+                                           : wp_anchor_read(job.path.text, open_once, &job, error);
     if (status == WP_OK) {
         *out = job.reader;
     } else {

@@ -1,0 +1,27 @@
+/* Finding the checkpoint that a URL means, and telling what became of one that is being read. */
+#ifndef WP_CHECKPOINT_REMOTE_H
+#define WP_CHECKPOINT_REMOTE_H
+
+#include "checkpoint/inventory.h"
+
+/* A run or one checkpoint at a URL, as it was listed. It stays where it is. */
+typedef struct wp_remote {
+    wp_inventory inventory;
+    wp_name only; /* empty for a run */
+} wp_remote;
+
+/* Opens the store and lists it. Closing NULL is safe. */
+wp_status wp_remote_open(const char *url, const wp_io *io, wp_remote **out, wp_error *error);
+void wp_remote_close(wp_remote *remote);
+
+/* The checkpoint that the URL names, or else the newest, or the latest commit of `step` unless that
+ * is NULL. It lasts as long as `remote`. */
+wp_status wp_remote_find(wp_remote *remote, const int64_t *step, const wp_store_folder **out,
+                         wp_error *error);
+
+/* Passes on the status of a read from `folder`, unless a new listing shows that the checkpoint with
+ * that seal was deleted or replaced meanwhile. */
+wp_status wp_remote_judge(const wp_store_folder *folder, wp_hash seal, wp_status status,
+                          const wp_io *io, wp_error *error);
+
+#endif
