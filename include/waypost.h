@@ -538,7 +538,7 @@ typedef struct wp_run_options {
     bool handle_signals;
 
     const wp_keep *keep;
-    /* "s3://bucket/prefix": uploads each commit, and resumes from there when it is ahead. */
+    /* A URL or a folder: uploads each commit, and resumes from there when it is ahead. */
     const char *mirror;
 
     bool blocking;                /* write before returning, with no staging area */
@@ -990,8 +990,9 @@ WP_API wp_status wp_convert(wp_reader *source, const char *path, const wp_conver
 
 /* ---- Object storage -------------------------------------------------------------------------- */
 
-/* A URL is "s3://bucket/prefix". Credentials, region and endpoint come from the AWS_* variables and
- * profile files. */
+/* A URL is "s3://bucket/prefix", or one that a registered wp_file_system opens. For S3,
+ * credentials, region and endpoint come from the AWS_* variables and profile files. A mirror may
+ * also be a folder. */
 
 /* What became of one checkpoint. Always handled by pointer, so that it can grow. */
 typedef struct wp_mirrored {
@@ -1022,6 +1023,57 @@ WP_API wp_status wp_mirror_push(const char *directory, const char *url,
                                 const wp_mirror_options *options, wp_error *error);
 WP_API wp_status wp_mirror_pull(const char *url, const char *directory,
                                 const wp_mirror_options *options, wp_error *error);
+
+/* ---- A store of your own --------------------------------------------------------------------- */
+
+typedef enum wp_file_action {
+    WP_FILE_LIST,   /* wp_file_reply_file for each file below the folder, which may be missing */
+    WP_FILE_READ,   /* wp_file_reply_bytes with a range, or with as much of it as there is */
+    WP_FILE_WRITE,  /* stores `data`. With `only_new`, a file that is there gives WP_EXISTS. */
+    WP_FILE_UPLOAD, /* stores this machine's file `path`, with wp_file_reply_progress */
+    WP_FILE_REMOVE,
+    WP_FILE_SWEEP /* may remove what killed writes left, in checkpoints up to `commit` */
+} wp_file_action;
+
+#define WP_FILE_WHOLE UINT64_MAX
+
+/* Always handled by pointer, so that it can grow. */
+typedef struct wp_file_request {
+    wp_file_action action;
+    const char *name; /* below the URL, as in "000012-step-1200/manifest.json", or "" for the URL */
+    uint64_t offset;
+    uint64_t size_bytes; /* a read may ask for WP_FILE_WHOLE */
+    const void *data;
+    bool only_new;
+    const char *path;
+    const char *equal; /* NULL, or the name of a file with the same bytes, to copy in the store */
+    uint64_t commit;
+} wp_file_request;
+
+/* Each returns false once the answer is no longer wanted. Give up then, with any error. */
+typedef struct wp_file_reply wp_file_reply;
+/* `name` is below the URL. `modified_ns` is 0 if unknown. `version` changes with the content. */
+WP_API bool wp_file_reply_file(wp_file_reply *reply, const char *name, uint64_t size_bytes,
+                               int64_t modified_ns, const char *version);
+WP_API bool wp_file_reply_bytes(wp_file_reply *reply, const void *data, size_t size_bytes);
+WP_API bool wp_file_reply_progress(wp_file_reply *reply, uint64_t size_bytes, bool were_sent);
+
+typedef struct wp_file_system {
+    size_t struct_size;
+    void *context;
+    /* Should not wait for a network. */
+    wp_status (*open)(void *context, const char *url, void **place, wp_error *error);
+    /* Runs on many threads at once, and may block. A stored file must be durable on return, and
+     * should appear whole or not at all. A missing one gives WP_NOT_FOUND. */
+    wp_status (*serve)(void *place, const wp_file_request *request, wp_file_reply *reply,
+                       wp_error *error);
+    /* On any thread, after the last request has ended. */
+    void (*close)(void *place);
+} wp_file_system;
+
+/* From now on it opens this process's URLs other than s3://, file:// and http(s)://. It is not
+ * copied, and must last for good. NULL takes it away. */
+WP_API wp_status wp_file_system_register(const wp_file_system *system, wp_error *error);
 
 /* ---- Data order ------------------------------------------------------------------------------ */
 

@@ -64,7 +64,7 @@ static wp_status put_data(const wp_inventory_item *from, const wp_manifest *mani
     wp_table by_digest = {0};
     wp_arena arena = {0};
     wp_file_copy *files = wp_arena_allocate(&arena, manifest->file_count, sizeof *files);
-    wp_file_copies copies = {&from->folder, NULL, files, manifest->file_count};
+    wp_file_copies copies = {&from->folder, NULL, files, .count = manifest->file_count};
     WP_CHECK(find_earlier(to, &copies.earlier, &loaded, error));
     wp_hash *digests = wp_arena_allocate(&arena, earlier->file_count + 1, sizeof *digests);
     WP_CHECK(files && digests ? WP_OK : WP_OUT_OF_MEMORY(error));

@@ -97,6 +97,14 @@ bool wp_path_is_file(const char *path) {
     return wp_path_inspect(path, &facts, NULL) == WP_OK && facts.kind == WP_PATH_FILE;
 }
 
+bool wp_path_is_same(const char *a, const char *b) {
+    struct stat first;
+    struct stat second;
+    return WP_RETRY(wp_sys->stat(a, &first, true)) == 0 &&
+           WP_RETRY(wp_sys->stat(b, &second, true)) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
 bool wp_path_is_symlink(const char *path) {
     struct stat found;
     return wp_sys->stat(path, &found, false) == 0 && S_ISLNK(found.st_mode);
@@ -137,7 +145,7 @@ wp_status wp_path_explain_missing(const char *path, wp_error *error) {
     return WP_NOT_FOUND;
 }
 
-static bool lacks_feature(int number) {
+bool wp_system_lacks_feature(int number) {
     return number == EINVAL || number == ENOSYS || number == EOPNOTSUPP;
 }
 
@@ -151,7 +159,7 @@ wp_status wp_path_rename_new(const char *from, const char *to, wp_error *error) 
     if (result == 0) {
         return WP_OK;
     }
-    if (lacks_feature(errno)) {
+    if (wp_system_lacks_feature(errno)) {
         wp_path_facts facts;
         WP_TRY(wp_path_inspect(to, &facts, error));
         if (facts.kind == WP_PATH_MISSING) {
@@ -174,7 +182,7 @@ wp_status wp_path_move(const char *folder, const char *name, const char *to_fold
 
 wp_status wp_path_exchange(const char *a, const char *b, wp_error *error) {
     int result = WP_RETRY(wp_sys->rename(a, b, RENAME_EXCHANGE));
-    if (result != 0 && lacks_feature(errno)) {
+    if (result != 0 && wp_system_lacks_feature(errno)) {
         return WP_FAIL(error, WP_UNSUPPORTED, "The file system cannot swap %s and %s.", a, b);
     }
     return result == 0 ? WP_OK : WP_FAIL_SYSTEM(error, errno, "replace", b);
@@ -231,7 +239,7 @@ wp_status wp_folder_sync(const char *path, wp_error *error) {
     WP_TRY(open_folder(path, &fd, error));
     int result = WP_RETRY(wp_sys->fsync(fd));
     /* Some network and FUSE file systems have no way to sync a folder. */
-    wp_status status = result == 0 || lacks_feature(errno)
+    wp_status status = result == 0 || wp_system_lacks_feature(errno)
                            ? WP_OK
                            : WP_FAIL_SYSTEM(error, errno, "sync the folder", path);
     wp_sys->close(fd);

@@ -37,12 +37,16 @@ typedef struct wp_path_facts {
 wp_status wp_path_inspect(const char *path, wp_path_facts *facts, wp_error *error);
 wp_status wp_path_inspect_in(const char *folder, const char *name, wp_path_facts *facts,
                              wp_error *error);
-/* Both are false for a path that cannot be looked at. */
+/* These are false for a path that cannot be looked at. */
+bool wp_path_is_same(const char *a, const char *b);
 bool wp_path_is_file(const char *path);
 bool wp_path_is_symlink(const char *path);
 
 /* WP_NOT_FOUND with the first part of `path` that is missing, and a likely spelling of it. */
 wp_status wp_path_explain_missing(const char *path, wp_error *error);
+
+/* Whether an errno says that the file system has no such call. */
+bool wp_system_lacks_feature(int number);
 
 wp_status wp_path_rename(const char *from, const char *to, wp_error *error);
 /* WP_EXISTS if `to` is there. */

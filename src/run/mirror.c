@@ -83,6 +83,7 @@ wp_status wp_mirror_open(const char *url, const char *directory, const wp_keep *
     mirror->remote = mirror->local;
     WP_CHECK(wp_path_absolute(&mirror->directory, directory, error));
     WP_CHECK(wp_store_open(url, say, context, &mirror->remote.run, error));
+    WP_CHECK(wp_store_check_apart(&mirror->remote.run, directory, error));
     WP_CHECK(wp_inventory_refresh(&mirror->local, error));
     WP_CHECK(wp_inventory_identity(&mirror->local, &mirror->run, error));
     WP_CHECK(survey(mirror, error));

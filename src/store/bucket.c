@@ -1,17 +1,17 @@
-/* A prefix in S3 as a store. Its objects are named as a run's files are, so other tools can copy
- * them too. */
-#include "store/store.h"
+/* A bucket's objects are named as a run's files are, so other tools can copy them too. */
+#include "store/bucket.h"
 
 #include "base/error.h"
 #include "format/json.h"
-#include "s3/objects.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 typedef struct bucket {
     wp_store store;
-    wp_s3 *s3;
+    const wp_bucket_calls *calls;
+    void *client;
+    const char *url;
 } bucket;
 
 /* An object's name below the prefix. Both of its parts are Waypost's, so it fits. */
@@ -19,9 +19,12 @@ typedef struct key {
     char text[160];
 } key;
 
-static wp_s3 *client_of(const wp_store_folder *folder) {
-    return ((const bucket *)folder->store)->s3;
+static const bucket *bucket_of(const wp_store_folder *folder) {
+    return (const bucket *)folder->store;
 }
+
+#define CALL(folder, call, ...)                                                                    \
+    bucket_of(folder)->calls->call(bucket_of(folder)->client, __VA_ARGS__)
 
 static key key_of(const wp_store_folder *folder, const char *name) {
     key joined;
@@ -36,7 +39,7 @@ static const wp_object *find(const wp_store_folder *folder, const char *name) {
 }
 
 /* Only the exact names that Waypost writes pass, so no key can lead outside a run folder. */
-static bool parse_key(const char *name, wp_run_entry *entry) {
+bool wp_bucket_parse_name(const char *name, wp_run_entry *entry) {
     size_t size = strcspn(name, "/");
     *entry = (wp_run_entry){.kind = WP_ENTRY_NAMED};
     if (!name[size] || size >= sizeof entry->name.text) {
@@ -57,7 +60,7 @@ static wp_status group(const wp_objects *objects, wp_run_entries *out, wp_error 
     for (size_t i = 0; i < objects->count; i++) {
         const wp_object *object = &objects->items[i];
         wp_run_entry parsed;
-        if (!parse_key(object->name, &parsed)) {
+        if (!wp_bucket_parse_name(object->name, &parsed)) {
             continue;
         }
         if (!last || strcmp(last->name.text, parsed.name.text) != 0) {
@@ -78,7 +81,7 @@ static wp_status group(const wp_objects *objects, wp_run_entries *out, wp_error 
 
 static wp_status list(const wp_store_folder *run, wp_run_entries *out, wp_error *error) {
     wp_objects objects = {0};
-    wp_status status = wp_s3_list(client_of(run), "", run->progress, &objects, error);
+    wp_status status = CALL(run, list, "", run->progress, &objects, error);
     *out = (wp_run_entries){.arena = objects.arena};
     status = status == WP_OK ? group(&objects, out, error) : status;
     free(objects.items);
@@ -114,7 +117,7 @@ static wp_status load(const wp_store_folder *folder, const char *name, uint64_t 
     WP_TRY(require(folder, name, &object, error));
     return object->size_bytes > limit_bytes
                ? WP_FAIL(error, WP_UNSUPPORTED, "%s/%s is far too large.", folder->path, name)
-               : wp_s3_get(client_of(folder), object->name, folder->progress, out, error);
+               : CALL(folder, get, object->name, folder->progress, out, error);
 }
 
 static wp_status read_range(const wp_store_folder *folder, const char *name, uint64_t offset,
@@ -124,7 +127,7 @@ static wp_status read_range(const wp_store_folder *folder, const char *name, uin
     if (!wp_within(offset, size, object->size_bytes)) {
         return WP_FAIL(error, WP_CORRUPT, "%s/%s is truncated.", folder->path, name);
     }
-    return wp_s3_read(client_of(folder), object, offset, data, size, folder->progress, error);
+    return CALL(folder, read, object, offset, data, size, folder->progress, error);
 }
 
 static wp_status replace(const wp_store_folder *folder, const char *name, wp_compose_fn compose,
@@ -132,8 +135,8 @@ static wp_status replace(const wp_store_folder *folder, const char *name, wp_com
     wp_buffer text = {0};
     wp_status status = compose(context, &text, error);
     if (status == WP_OK) {
-        status = wp_s3_put(client_of(folder), key_of(folder, name).text, &text, false,
-                           folder->progress, error);
+        status =
+            CALL(folder, put, key_of(folder, name).text, &text, false, folder->progress, error);
     }
     wp_buffer_free(&text);
     return status;
@@ -141,12 +144,12 @@ static wp_status replace(const wp_store_folder *folder, const char *name, wp_com
 
 static wp_status put_small(const wp_store_folder *run, const char *name, const wp_buffer *content,
                            wp_error *error) {
-    return wp_s3_put(client_of(run), name, content, false, run->progress, error);
+    return CALL(run, put, name, content, false, run->progress, error);
 }
 
 static wp_status get_small(const wp_store_folder *run, const char *name, wp_buffer *out,
                            wp_error *error) {
-    return wp_s3_get(client_of(run), name, run->progress, out, error);
+    return CALL(run, get, name, run->progress, out, error);
 }
 
 static wp_status delete_data(void *context, size_t index, void *scratch, wp_error *error) {
@@ -154,7 +157,7 @@ static wp_status delete_data(void *context, size_t index, void *scratch, wp_erro
     const wp_store_folder *folder = context;
     const wp_object *object = &folder->listed->objects[index];
     return wp_is_data_file_name(wp_path_name(object->name))
-               ? wp_s3_delete(client_of(folder), object->name, NULL, folder->progress, error)
+               ? CALL(folder, remove, object->name, folder->progress, error)
                : WP_OK;
 }
 
@@ -168,7 +171,7 @@ static wp_status delete_notes(const wp_store_folder *folder, const wp_object *no
         return status == WP_NOT_FOUND ? WP_OK : status;
     }
     return wp_envelope_resembles(head, size)
-               ? wp_s3_delete(client_of(folder), notes->name, NULL, folder->progress, error)
+               ? CALL(folder, remove, notes->name, folder->progress, error)
                : wp_path_format(leftover, error, "%s", folder->path);
 }
 
@@ -178,8 +181,7 @@ static wp_status remove_folder(const wp_store_folder *folder, const wp_summary *
     const wp_object *manifest = find(folder, WP_MANIFEST_NAME);
     const wp_object *notes = find(folder, WP_NOTES_NAME);
     *leftover->text = '\0';
-    WP_TRY(manifest ? wp_s3_delete(client_of(folder), manifest->name, NULL, folder->progress, error)
-                    : WP_OK);
+    WP_TRY(manifest ? CALL(folder, remove, manifest->name, folder->progress, error) : WP_OK);
     WP_TRY(notes ? delete_notes(folder, notes, leftover, error) : WP_OK);
     return wp_parallel_waiting(&(wp_work){delete_data, (void *)folder,
                                           folder->listed ? folder->listed->object_count : 0,
@@ -206,14 +208,14 @@ static const wp_object *find_trusted(const wp_store_folder *folder, const char *
 static wp_status check_arrival(const wp_store_folder *to, const wp_file_copies *copies,
                                wp_error *error) {
     wp_objects there = {0};
-    wp_status status = wp_s3_list(client_of(to), key_of(to, "").text, to->progress, &there, error);
+    wp_status status = CALL(to, list, key_of(to, "").text, to->progress, &there, error);
     for (size_t i = 0; status == WP_OK && i < copies->count; i++) {
         const char *name = copies->files[i].name;
         if (!wp_objects_find(there.items, there.count, key_of(to, name).text)) {
             status = WP_FAIL(error, WP_STORAGE,
                              "%s was not uploaded: its %s vanished from %s meanwhile. Another "
                              "process may be uploading there.",
-                             copies->from->path, name, wp_s3_location(client_of(to))->url);
+                             copies->from->path, name, bucket_of(to)->url);
         }
     }
     wp_objects_free(&there);
@@ -231,9 +233,9 @@ static wp_status put(const wp_store_folder *to, const wp_file_copies *copies, wp
             (wp_upload){file->name, file->size_bytes, find_trusted(copies->earlier, file->equal)};
     }
     WP_CHECK(wp_path_format(draft, error, "%s", to->path));
-    WP_CHECK(clear_place(to, error));
-    WP_CHECK(wp_s3_upload(client_of(to), copies->from->path, wp_path_name(to->path), uploads,
-                          copies->count, to->progress, moved_bytes, error));
+    WP_CHECK(copies->is_share ? WP_OK : clear_place(to, error));
+    WP_CHECK(CALL(to, upload, copies->from->path, wp_path_name(to->path), uploads, copies->count,
+                  to->progress, moved_bytes, error));
     status = check_arrival(to, copies, error);
 done:
     free(uploads);
@@ -244,40 +246,27 @@ static wp_status commit(const wp_store_folder *to, const char *draft, const wp_b
                         wp_path *aside, wp_error *error) {
     (void)draft;
     *aside->text = '\0';
-    return wp_s3_put(client_of(to), key_of(to, WP_MANIFEST_NAME).text, manifest, true, to->progress,
-                     error);
+    return CALL(to, put, key_of(to, WP_MANIFEST_NAME).text, manifest, true, to->progress, error);
 }
 
-/* Aborts unfinished uploads. Those of a later commit may be a live writer's. */
 static wp_status sweep(const wp_store_folder *run, uint64_t up_to, wp_error *error) {
-    wp_objects uploads = {0};
-    wp_status status = wp_s3_list_uploads(client_of(run), run->progress, &uploads, error);
-    for (size_t i = 0; status == WP_OK && i < uploads.count; i++) {
-        const wp_object *upload = &uploads.items[i];
-        wp_run_entry entry;
-        if (parse_key(upload->name, &entry) && entry.commit <= up_to) {
-            status = wp_s3_delete(client_of(run), upload->name, upload->tag, run->progress, error);
-        }
-    }
-    wp_objects_free(&uploads);
-    return status;
+    return CALL(run, sweep, up_to, run->progress, error);
 }
 
 static void close_bucket(const wp_store *store) {
-    wp_s3_close(((const bucket *)store)->s3);
+    const bucket *opened = (const bucket *)store;
+    opened->calls->close(opened->client);
     free((void *)store);
 }
 
-wp_status wp_bucket_open(const char *url, wp_say_fn say, void *context, wp_store_folder *run,
-                         wp_error *error) {
-    wp_s3 *s3 = NULL;
-    WP_TRY(wp_s3_open(url, say, context, &s3, error));
+wp_status wp_bucket_open(const wp_bucket_calls *calls, void *client, const char *url,
+                         int connections, wp_store_folder *run, wp_error *error) {
     bucket *opened = malloc(sizeof *opened);
     if (!opened) {
-        wp_s3_close(s3);
+        calls->close(client);
         return WP_OUT_OF_MEMORY(error);
     }
-    *opened = (bucket){{.connections = wp_s3_connections(s3),
+    *opened = (bucket){{.connections = connections,
                         .list = list,
                         .state = state,
                         .inspect = inspect,
@@ -291,7 +280,9 @@ wp_status wp_bucket_open(const char *url, wp_say_fn say, void *context, wp_store
                         .remove = remove_folder,
                         .sweep = sweep,
                         .close = close_bucket},
-                       s3};
-    *run = (wp_store_folder){&opened->store, .path = wp_s3_location(s3)->url};
+                       calls,
+                       client,
+                       url};
+    *run = (wp_store_folder){&opened->store, .path = url};
     return WP_OK;
 }

@@ -1,6 +1,5 @@
 /* The one table behind which checkpoints are kept. Catalog, notes, retention and copying are
- * written above it, in src/checkpoint. A new store fills it in, gets a line in store.c, and passes
- * tests/c/test_stores.c.
+ * written above it, in src/checkpoint. Every store passes tests/c/test_stores.c.
  *
  * Invariants:
  *  1. A checkpoint is whole exactly when it has a manifest, which comes last and goes first.
@@ -38,6 +37,7 @@ typedef struct wp_file_copies {
     const wp_store_folder *earlier; /* in the store that takes them, or NULL */
     const wp_file_copy *files;
     size_t count;
+    bool is_share; /* other ranks put the rest, so what is there stays; not for a local store */
 } wp_file_copies;
 
 /* Appends a file's new content to `out`. */
@@ -90,10 +90,13 @@ struct wp_store {
 extern const wp_store wp_folder_store;
 #define WP_LOCAL(folder) (&(const wp_store_folder){&wp_folder_store, .path = (folder)})
 
-/* Opens the store that holds the run at `url`, with no request. `say` may be NULL. */
+/* Opens the store that holds the run at `url`, with no request. `say` may be NULL. A folder's path
+ * gives a store that is not local: it takes no lock, and commits by the manifest alone. */
 wp_status wp_store_open(const char *url, wp_say_fn say, void *context, wp_store_folder *run,
                         wp_error *error);
-__typeof__(wp_store_open) wp_bucket_open;
+/* Refuses a mirror that is the run's own folder under any name. */
+wp_status wp_store_check_apart(const wp_store_folder *mirror, const char *directory,
+                               wp_error *error);
 void wp_store_close(const wp_store *store);
 
 /* If `url` names one checkpoint, takes that name off it. Otherwise `only` is empty. */

@@ -104,6 +104,7 @@ static wp_status copy_chosen(copying *job, wp_inventory *from, wp_inventory *to,
 
 static wp_status compare_runs(copying *job, wp_error *error) {
     wp_hash identity;
+    WP_TRY(wp_store_check_apart(&job->remote.run, job->directory.text, error));
     WP_TRY(wp_inventory_refresh(&job->local, error));
     WP_TRY(wp_inventory_identity(&job->local, &identity, error));
     return wp_inventory_check_identity(&job->remote, identity, job->directory.text, error);

@@ -1,10 +1,12 @@
-/* What every store must do. With no argument this runs on a folder and on the bucket in memory.
- * Given a URL, it runs on empty runs below that, as the slow tests do with MinIO. */
+/* What every store must do. With no argument this runs on a run's folder, on the bucket in memory
+ * and on a mirror's folder, with and without renames. Given a URL, it runs on empty runs below
+ * that, as the slow tests do with MinIO and fsspec. */
 #include "checkpoint/catalog.h"
 #include "checkpoint/copy.h"
 #include "support/bucket.h"
 #include "support/job.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -12,11 +14,13 @@
 #define SECOND "000002-step-2"
 
 static const char *real_url;
+static bool can_copy;
 static wp_inventory source; /* the job's run, with three checkpoints */
 static wp_inventory there;  /* empty at first */
 
 static int enter(void **state) {
     int result = job_enter_memory(state);
+    can_copy = true;
     job.has_frozen = true;
     job_train_to(3);
     source = (wp_inventory){.run = *WP_LOCAL("run")};
@@ -32,16 +36,40 @@ static int enter_folder(void **state) {
     return result;
 }
 
+static int enter_store(void **state, const char *url) {
+    int result = enter(state);
+    there = (wp_inventory){0};
+    assert_ok(wp_store_open(url, NULL, NULL, &there.run, &test_error));
+    assert_ok(wp_inventory_refresh(&there, &test_error));
+    return result;
+}
+
 static int enter_bucket(void **state) {
     static int runs;
-    int result = enter(state);
+    char url[1024];
     if (!real_url) {
         bucket_reset();
     }
-    there = (wp_inventory){0};
-    assert_ok(wp_store_open(text_of("%s/%d", real_url ? real_url : BUCKET_URL, runs++), NULL, NULL,
-                            &there.run, &test_error));
-    assert_ok(wp_inventory_refresh(&there, &test_error));
+    (void)snprintf(url, sizeof url, "%s/%d", real_url ? real_url : BUCKET_URL, runs++);
+    return enter_store(state, url);
+}
+
+static int enter_mirror_folder(void **state) {
+    return enter_store(state, "there/deeper");
+}
+
+/* As Mountpoint for S3 does. */
+static int refuse_all_but_new_files(disk_call *call) {
+    bool refused = call->kind == DISK_RENAME || call->kind == DISK_LINK ||
+                   call->kind == DISK_LOCK || call->kind == DISK_TRUNCATE ||
+                   call->kind == DISK_ALLOCATE;
+    return refused && strstr(call->path, "/there/") ? ENOSYS : 0;
+}
+
+static int enter_mounted_bucket(void **state) {
+    int result = enter_mirror_folder(state);
+    can_copy = false;
+    disk_set_rule(refuse_all_but_new_files);
     return result;
 }
 
@@ -127,13 +155,14 @@ static void reads_give_exactly_what_is_asked_for_or_say_why_not(void **state) {
 static void an_unchanged_file_is_copied_inside_the_store(void **state) {
     (void)state;
     assert_true(copy(&source, &there, FIRST).moved_bytes > JOB_FROZEN_BYTES);
-    assert_in_range(copy(&source, &there, SECOND).moved_bytes, 1, JOB_FROZEN_BYTES / 10);
+    assert_in_range(copy(&source, &there, SECOND).moved_bytes - (can_copy ? 0 : JOB_FROZEN_BYTES),
+                    1, JOB_FROZEN_BYTES / 10);
 }
 
 static void data_without_a_commit_is_no_checkpoint_and_is_swept(void **state) {
     (void)state;
     const wp_file_copy file = {JOB_DATA, .size_bytes = 8};
-    const wp_file_copies copies = {WP_LOCAL("run/" FIRST), NULL, &file, 1};
+    const wp_file_copies copies = {WP_LOCAL("run/" FIRST), NULL, &file, .count = 1};
     wp_store_folder to = there.run;
     wp_path draft;
     to.path = text_of("%s/" FIRST, there.run.path);
@@ -144,6 +173,23 @@ static void data_without_a_commit_is_no_checkpoint_and_is_swept(void **state) {
     assert_ok(wp_inventory_sweep(&there, 2, &test_error));
     assert_string_equal(whole_steps(), "2");
     assert_int_equal(there.entries.count, 1);
+}
+
+static void shares_add_up_to_a_checkpoint(void **state) {
+    (void)state;
+    const wp_summary *summary = &item_of(&source, FIRST)->found.summary;
+    wp_store_folder to = there.run;
+    wp_path draft;
+    to.path = text_of("%s/" FIRST, there.run.path);
+    for (size_t i = 0; i < 2 * summary->file_count; i++) {
+        const wp_file_size *listed = &summary->files[i / 2];
+        const wp_file_copy file = {listed->name, .size_bytes = listed->size_bytes};
+        const wp_file_copies share = {WP_LOCAL("run/" FIRST), NULL, &file, 1, .is_share = true};
+        assert_ok(to.store->put(&to, &share, &draft, &(uint64_t){0}, &test_error));
+        assert_string_equal(whole_steps(), "");
+        to.listed = there.entries.items;
+    }
+    assert_int_equal(to.listed->object_count, 2);
 }
 
 static void damage_is_named_at_its_source_and_never_committed(void **state) {
@@ -244,10 +290,16 @@ static void notes_of_the_users_own_are_no_damage_and_are_never_lost(void **state
                                         setup, leave),                                             \
         cmocka_unit_test_setup_teardown(notes_are_merged_and_retention_follows_them, setup, leave)
 
+#define MIRROR_CONTRACT(setup)                                                                     \
+    CONTRACT(setup), cmocka_unit_test_setup_teardown(shares_add_up_to_a_checkpoint, setup, leave)
+
 int main(int count, char **words) {
     const struct CMUnitTest folder[] = {CONTRACT(enter_folder)};
-    const struct CMUnitTest bucket[] = {CONTRACT(enter_bucket)};
+    const struct CMUnitTest bucket[] = {MIRROR_CONTRACT(enter_bucket)};
+    const struct CMUnitTest mirrors[] = {MIRROR_CONTRACT(enter_mirror_folder),
+                                         MIRROR_CONTRACT(enter_mounted_bucket)};
     real_url = count > 1 ? words[1] : NULL;
     int failures = real_url ? 0 : cmocka_run_group_tests(folder, NULL, NULL);
+    failures += real_url ? 0 : cmocka_run_group_tests(mirrors, NULL, NULL);
     return failures + cmocka_run_group_tests(bucket, NULL, NULL);
 }
