@@ -30,7 +30,8 @@ static void read_urls(const char *text) {
     if (wp_location_parse(text, &location, NULL) == WP_OK) {
         FUZZ_REQUIRE(!strstr(location.prefix, "/../") && !strstr(location.prefix, "//"));
     }
-    if (wp_endpoint_resolve(text, "auto", "runs", WP_ADDRESSING_AUTO, &endpoint, NULL) == WP_OK) {
+    if (wp_endpoint_resolve(text, "s3", "auto", "runs", WP_ADDRESSING_AUTO, &endpoint, NULL) ==
+        WP_OK) {
         FUZZ_REQUIRE(!strpbrk(endpoint.host, "/@?#\r\n") && strstr(endpoint.path, "/runs"));
     }
 }

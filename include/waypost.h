@@ -994,6 +994,12 @@ WP_API wp_status wp_convert(wp_reader *source, const char *path, const wp_conver
  * credentials, region and endpoint come from the AWS_* variables and profile files. A mirror may
  * also be a folder. */
 
+/* Names a shell command that finds credentials where Waypost does not: roles, single sign-on and
+ * the machine's own identity. It prints what a credential_process does, or nothing if there are
+ * none, or exits with 1 after printing a line that says why it failed. It serves every URL that the
+ * process opens from now on. `command` is borrowed until it is replaced, and may be NULL. */
+WP_API void wp_credentials_set_chain(const char *command);
+
 /* What became of one checkpoint. Always handled by pointer, so that it can grow. */
 typedef struct wp_mirrored {
     const char *name; /* of its folder */

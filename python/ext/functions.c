@@ -193,6 +193,16 @@ static PyObject *signal_shield_for(PyObject *Py_UNUSED(module), PyObject *argume
     return Py_NewRef(Py_None);
 }
 
+/* The library borrows the command, so it is never released. */
+static PyObject *set_credential_chain(PyObject *Py_UNUSED(module), PyObject *argument) {
+    PyObject *command = NULL;
+    if (!PyUnicode_FSConverter(argument, &command)) {
+        return NULL;
+    }
+    wp_credentials_set_chain(PyBytes_AsString(command));
+    return Py_NewRef(Py_None);
+}
+
 static PyObject *metric_prefers_high(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *name = NULL;
     return PyArg_ParseTuple(arguments, "s", &name) ? PyBool_FromLong(wp_metric_prefers_high(name))
@@ -210,6 +220,7 @@ int wp_py_add_functions(PyObject *module) {
         {"signal_received", signal_received, METH_NOARGS, NULL},
         {"exit_status", exit_status, METH_NOARGS, NULL},
         {"signal_shield_for", signal_shield_for, METH_VARARGS, NULL},
+        {"set_credential_chain", set_credential_chain, METH_O, NULL},
         {"metric_prefers_high", metric_prefers_high, METH_VARARGS, NULL},
         {0}};
     return PyModule_AddStringConstant(module, "version", wp_version()) < 0

@@ -1,6 +1,6 @@
 """Checkpoints that resume a training run bit for bit."""
 
-from . import _native
+from . import _credentials, _native
 from ._errors import (
     CorruptError,
     Error,
@@ -25,6 +25,9 @@ from ._rules import Rule
 from ._run import Run
 
 __version__ = _native.version
+
+if _chain := _credentials.command():
+    _native.set_credential_chain(_chain)
 
 __all__ = [
     "Best",

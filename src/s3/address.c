@@ -93,13 +93,14 @@ static bool ends_with(const char *text, size_t size, const char *end) {
     return size >= strlen(end) && memcmp(text + size - strlen(end), end, strlen(end)) == 0;
 }
 
-wp_status wp_endpoint_resolve(const char *custom, const char *region, const char *bucket,
-                              wp_addressing addressing, wp_endpoint *endpoint, wp_error *error) {
+wp_status wp_endpoint_resolve(const char *custom, const char *service, const char *region,
+                              const char *bucket, wp_addressing addressing, wp_endpoint *endpoint,
+                              wp_error *error) {
     if (!wp_region_is_valid(region)) {
         return WP_FAIL(error, WP_INVALID, "\"%s\" is not a region, such as us-east-1.", region);
     }
     char aws[128];
-    (void)snprintf(aws, sizeof aws, "https://s3.%s.amazonaws.com%s", region,
+    (void)snprintf(aws, sizeof aws, "https://%s.%s.amazonaws.com%s", service, region,
                    strncmp(region, "cn-", 3) == 0 ? ".cn" : "");
     const char *url = custom ? custom : aws;
     const char *secure_host = after_scheme(url, "https://");

@@ -28,9 +28,10 @@ typedef struct wp_endpoint {
     char path[640]; /* what precedes "/key": empty, or such as "/bucket" */
 } wp_endpoint;
 
-/* `custom` is a URL such as "http://localhost:9000", or NULL for AWS. */
-wp_status wp_endpoint_resolve(const char *custom, const char *region, const char *bucket,
-                              wp_addressing addressing, wp_endpoint *endpoint, wp_error *error);
+/* `custom` is a URL such as "http://localhost:9000", or NULL for AWS's `service`, such as "s3". */
+wp_status wp_endpoint_resolve(const char *custom, const char *service, const char *region,
+                              const char *bucket, wp_addressing addressing, wp_endpoint *endpoint,
+                              wp_error *error);
 
 /* A region becomes part of a host name, so it may hold nothing that would end one. */
 bool wp_region_is_valid(const char *region);

@@ -13,7 +13,6 @@
 #define LONGEST_PAUSE_NS (20 * WP_SECOND_NS)
 /* A server that has never answered is more likely mistyped or down than busy. */
 #define FIRST_CONTACT_ATTEMPTS 3
-#define RENEW_EARLY_SECONDS 300
 #define RENEW_INTERVAL_SECONDS 10
 #define MAX_IDLE 64
 
@@ -52,8 +51,8 @@ wp_status wp_s3_open(const char *url, void (*say)(void *, wp_level, const char *
     const wp_s3_settings *settings = &s3->settings;
     WP_CHECK(wp_location_parse(url, &s3->location, error));
     WP_CHECK(wp_s3_settings_load(&s3->settings, error));
-    WP_CHECK(wp_endpoint_resolve(settings->endpoint_url, settings->region, s3->location.bucket,
-                                 settings->addressing, &endpoint, error));
+    WP_CHECK(wp_endpoint_resolve(settings->endpoint_url, settings->service, settings->region,
+                                 s3->location.bucket, settings->addressing, &endpoint, error));
     (void)snprintf(s3->current.region, sizeof s3->current.region, "%s", settings->region);
     *out = s3;
     s3 = NULL;
@@ -129,11 +128,12 @@ static wp_status get_identity(wp_s3 *s3, const wp_credentials *refused, wp_progr
     time_t now = time(NULL);
     bool unusable = !s3->renewed || (held->expires && now >= held->expires) ||
                     (refused && same_keys(refused, held));
-    bool ageing = held->expires && now >= held->expires - RENEW_EARLY_SECONDS &&
+    bool ageing = held->expires && now >= held->expires - WP_RENEW_EARLY_SECONDS &&
                   now >= s3->renewed + RENEW_INTERVAL_SECONDS;
     wp_status status = WP_OK;
     if (unusable || ageing) {
-        status = wp_credentials_find(&s3->settings, progress, &out->credentials, error);
+        status =
+            wp_credentials_find(&s3->settings, refused != NULL, progress, &out->credentials, error);
         if (status == WP_OK) {
             *held = out->credentials;
         }
@@ -156,8 +156,8 @@ static wp_status send_signed(wp_s3 *s3, const wp_s3_request *request, const iden
                                           request->name) >= sizeof key) {
         return WP_FAIL(error, WP_INVALID, "Its key is over %d bytes.", WP_S3_MAX_KEY_BYTES);
     }
-    WP_TRY(wp_endpoint_resolve(s3->settings.endpoint_url, signer->region, s3->location.bucket,
-                               s3->settings.addressing, &endpoint, error));
+    WP_TRY(wp_endpoint_resolve(s3->settings.endpoint_url, s3->settings.service, signer->region,
+                               s3->location.bucket, s3->settings.addressing, &endpoint, error));
     /* TLS already protects a body on its way, so a file's is hashed only over plain HTTP. */
     if (!request->body.file || !endpoint.secure) {
         WP_TRY(wp_sha256_of(&request->body, progress, &hash, error));

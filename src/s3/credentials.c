@@ -1,21 +1,14 @@
-/* Finding the keys that sign requests. No network address is ever asked for them. */
+/* Finding the keys that sign requests. Only another program asks the network for them. */
 #include "s3/settings.h"
 
-#include "base/checked.h"
 #include "base/error.h"
+#include "s3/chain.h"
+#include "s3/process.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <jansson.h>
-#include <poll.h>
-#include <signal.h>
-#include <spawn.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#define PROCESS_TIMEOUT_NS (120 * WP_SECOND_NS)
-#define MAX_OUTPUT_BYTES (64 * WP_KIB)
+#define RECIPE "credential_process = env -u AWS_PROFILE aws configure export-credentials"
 
 /* The values go into HTTP headers, where a line break would start another one. */
 static bool copy_value(char *field, size_t capacity, const char *value) {
@@ -94,127 +87,97 @@ done:
     return status;
 }
 
-/* Returns an errno. Standard error is dropped, because it would end up in the training log. */
-static int spawn(const char *command, int output, pid_t *child) {
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_t attributes;
-    sigset_t none;
-    sigemptyset(&none);
-    posix_spawn_file_actions_init(&actions);
-    posix_spawnattr_init(&attributes);
-    /* It would otherwise inherit a background thread's mask, which blocks every signal. */
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-    char *arguments[] = {"sh", "-c", (char *)command, NULL};
-    int failure = ENOMEM;
-    if (posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO) == 0 &&
-        posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0) == 0 &&
-        posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0) == 0) {
-        failure = posix_spawn(child, "/bin/sh", &actions, &attributes, arguments, environ);
-    }
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
-    return failure;
-}
-
-/* Waits for the child's exit, not for the pipe's end: a process forked meanwhile, such as a data
- * worker, may hold the pipe open. */
-static wp_status collect(pid_t child, int input, wp_progress *progress, wp_buffer *output,
-                         int *exit_state, wp_error *error) {
-    int64_t deadline_ns = wp_clock_steady_ns() + PROCESS_TIMEOUT_NS;
-    for (;;) {
-        bool exited = waitpid(child, exit_state, WNOHANG) != 0;
-        char chunk[4096];
-        ssize_t got = 0;
-        while (output->size < MAX_OUTPUT_BYTES && !output->failed &&
-               poll(&(struct pollfd){.fd = input, .events = POLLIN}, 1, 0) > 0 &&
-               (got = read(input, chunk, sizeof chunk)) > 0) {
-            wp_buffer_add(output, chunk, (size_t)got);
-        }
-        if (exited) {
-            return wp_buffer_check(output, error);
-        }
-        wp_status status = wp_progress_sleep(progress, WP_SECOND_NS / 100, error);
-        if (status == WP_OK && output->size >= MAX_OUTPUT_BYTES) {
-            status = WP_FAIL(error, WP_INVALID, "It printed far more than credentials.");
-        }
-        if (status == WP_OK && wp_clock_steady_ns() > deadline_ns) {
-            status = WP_FAIL(error, WP_STORAGE, "It did not finish in two minutes.");
-        }
-        if (status != WP_OK) {
-            kill(child, SIGKILL);
-            while (waitpid(child, NULL, 0) < 0 && errno == EINTR) {
-            }
-            return status;
-        }
-    }
-}
-
-static wp_status run_process(const char *command, wp_progress *progress,
-                             wp_credentials *credentials, wp_error *error) {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0) {
-        return WP_FAIL_SYSTEM(error, errno, "create", "a pipe");
-    }
+static wp_status run_process(const wp_s3_settings *settings, const char *command,
+                             wp_progress *progress, wp_credentials *credentials, wp_error *error) {
     wp_status status = WP_OK;
     wp_buffer output = {0};
-    pid_t child = 0;
-    int exit_state = 0;
-    int failure = spawn(command, ends[1], &child);
-    close(ends[1]);
-    if (failure) {
-        WP_CHECK(WP_FAIL_SYSTEM(error, failure, "start", "/bin/sh"));
-    }
-    WP_CHECK(collect(child, ends[0], progress, &output, &exit_state, error));
-    if (exit_state != 0) {
-        WP_CHECK(
-            WP_FAIL(error, WP_STORAGE, "It ended with status %d. Run it by hand to see why.",
-                    WIFEXITED(exit_state) ? WEXITSTATUS(exit_state) : 128 + WTERMSIG(exit_state)));
+    int exit_status = 0;
+    WP_CHECK(
+        wp_process_run(command, settings->environment, progress, &output, &exit_status, error));
+    if (exit_status != 0) {
+        WP_CHECK(WP_FAIL(error, WP_STORAGE, "It ended with status %d. Run it by hand to see why.",
+                         exit_status));
     }
     WP_CHECK(wp_credentials_parse(wp_buffer_string(&output), output.size, credentials, error));
 done:
-    close(ends[0]);
+    if (status != WP_OK && status != WP_CANCELLED) {
+        wp_error_prepend(error, "The credential_process of the AWS profile \"%s\" failed. ",
+                         settings->profile);
+    }
     wp_buffer_free(&output);
     return status;
 }
 
+/* Given a profile by name, the AWS command line passes over a web identity, and so would sign as
+ * the machine and not as the job. It also demands that the profile exist. */
+static wp_status check_export(const wp_s3_settings *settings, const wp_profiles *profiles,
+                              const char *command, wp_error *error) {
+    if (strcmp(command, "aws configure export-credentials --profile default") != 0 ||
+        (!settings->has_web_identity && wp_profiles_has(profiles, "default"))) {
+        return WP_OK;
+    }
+    return WP_FAIL(error, WP_INVALID,
+                   "The credential_process of the AWS profile \"%s\" has \"--profile default\", "
+                   "which %s. Write \"" RECIPE "\".",
+                   settings->profile,
+                   settings->has_web_identity ? "would pass over the role in AWS_ROLE_ARN"
+                                              : "does not exist");
+}
+
+static wp_status advise(const wp_s3_settings *settings, bool has_role, wp_error *error) {
+    wp_error_set(error, WP_INVALID,
+                 has_role ? "The AWS profile \"%s\" needs a role or a sign-on."
+                          : "No AWS credentials were found for the profile \"%s\".",
+                 settings->profile);
+    if (!has_role) {
+        wp_error_append(error,
+                        " Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give it keys in %s.",
+                        settings->credentials_path);
+    }
+    if (!settings->chain) {
+        wp_error_append(error,
+                        " For a role, add a profile with \"" RECIPE "%s%s\" to %s, and set "
+                        "AWS_PROFILE to it. From Python, installing botocore is enough.",
+                        settings->profile_named ? " --profile " : "",
+                        settings->profile_named ? settings->profile : "", settings->config_path);
+    }
+    return WP_INVALID;
+}
+
+static bool signs_on(const wp_profiles *profiles, const char *name) {
+    return wp_profiles_get(profiles, "profile", name, "sso_account_id") ||
+           wp_profiles_get(profiles, "profile", name, "login_session");
+}
+
 static wp_status from_profile(const wp_s3_settings *settings, const wp_profiles *profiles,
-                              wp_progress *progress, wp_credentials *credentials, wp_error *error) {
+                              bool fresh, wp_progress *progress, wp_credentials *credentials,
+                              wp_error *error) {
     const char *name = settings->profile;
     const char *access_key = wp_profiles_get(profiles, "profile", name, "aws_access_key_id");
     const char *secret_key = wp_profiles_get(profiles, "profile", name, "aws_secret_access_key");
     const char *command = wp_profiles_get(profiles, "profile", name, "credential_process");
+    bool has_keys = access_key || secret_key;
     /* Keys beside a role are only the means to assume it, so they must not sign in its place. */
-    bool has_role = wp_profiles_get(profiles, "profile", name, "role_arn") != NULL;
-    if (!has_role && (access_key || secret_key)) {
+    bool assumes = wp_profiles_get(profiles, "profile", name, "role_arn") != NULL;
+    bool has_role = assumes || settings->has_web_identity || signs_on(profiles, name);
+    /* Unless keys or a process are the only source, the chain knows which comes first. */
+    if (settings->chain && (has_role || has_keys == (command != NULL))) {
+        wp_status status = wp_chain_ask(settings, profiles, fresh, progress, credentials, error);
+        return status == WP_NOT_FOUND ? advise(settings, false, error) : status;
+    }
+    if (!assumes && has_keys) {
         return fill(credentials, access_key, secret_key,
                     wp_profiles_get(profiles, "profile", name, "aws_session_token"),
                     "The AWS profile", error);
     }
-    if (!has_role && command) {
-        wp_status status = run_process(command, progress, credentials, error);
-        if (status != WP_OK && status != WP_CANCELLED) {
-            wp_error_prepend(error, "The credential_process of the AWS profile \"%s\" failed. ",
-                             name);
-        }
-        return status;
+    if (!assumes && command) {
+        WP_TRY(check_export(settings, profiles, command, error));
+        return run_process(settings, command, progress, credentials, error);
     }
-    if (has_role || settings->has_web_identity ||
-        wp_profiles_get(profiles, "profile", name, "sso_account_id")) {
-        return WP_FAIL(error, WP_INVALID,
-                       "Waypost does not assume roles or sign on by itself, as the AWS profile "
-                       "\"%s\" would need. Choose another profile that has \"credential_process = "
-                       "aws configure export-credentials --profile %s\".",
-                       name, name);
-    }
-    return WP_FAIL(error, WP_INVALID,
-                   "No AWS credentials were found. Set AWS_ACCESS_KEY_ID and "
-                   "AWS_SECRET_ACCESS_KEY, or give the profile \"%s\" keys in %s or a "
-                   "credential_process in %s. Waypost does not ask the instance metadata service.",
-                   name, settings->credentials_path, settings->config_path);
+    return advise(settings, has_role, error);
 }
 
-wp_status wp_credentials_find(const wp_s3_settings *settings, wp_progress *progress,
+wp_status wp_credentials_find(const wp_s3_settings *settings, bool fresh, wp_progress *progress,
                               wp_credentials *credentials, wp_error *error) {
     if (settings->access_key || settings->secret_key) {
         return fill(credentials, settings->access_key, settings->secret_key,
@@ -224,7 +187,7 @@ wp_status wp_credentials_find(const wp_s3_settings *settings, wp_progress *progr
     wp_profiles profiles = {0};
     wp_status status = wp_s3_settings_profiles(settings, &profiles, error);
     if (status == WP_OK) {
-        status = from_profile(settings, &profiles, progress, credentials, error);
+        status = from_profile(settings, &profiles, fresh, progress, credentials, error);
     }
     wp_profiles_free(&profiles);
     return status;

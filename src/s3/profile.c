@@ -84,6 +84,8 @@ static bool read_setting(parser *state, char *line, size_t indent) {
 
 wp_status wp_profiles_parse(wp_profiles *profiles, const char *text, size_t size, bool is_config,
                             const char *path, wp_error *error) {
+    const wp_hash hashes[] = {profiles->text_hash, wp_hash_bytes(text, size)};
+    profiles->text_hash = wp_hash_bytes(hashes, sizeof hashes);
     char *rest = wp_arena_copy(&profiles->arena, text, size);
     if (!rest) {
         return WP_OUT_OF_MEMORY(error);

@@ -3,12 +3,14 @@
 #define WP_S3_PROFILE_H
 
 #include "base/buffer.h"
+#include "base/kernels.h"
 
 /* Starts as {0}. */
 typedef struct wp_profiles {
     struct wp_profile_entry *entries;
     size_t count;
     size_t capacity;
+    wp_hash text_hash; /* of all that was parsed */
     wp_arena arena;
 } wp_profiles;
 

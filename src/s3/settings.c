@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "os/file.h"
+#include "s3/chain.h"
 
 #include <pwd.h>
 #include <stdlib.h>
@@ -72,7 +73,24 @@ wp_status wp_s3_settings_profiles(const wp_s3_settings *settings, wp_profiles *p
     return WP_OK;
 }
 
+static wp_status copy_environment(wp_s3_settings *settings, wp_error *error) {
+    size_t count = 0;
+    while (environ && environ[count]) {
+        count++;
+    }
+    char **copy = wp_arena_allocate(&settings->arena, count + 1, sizeof *copy);
+    WP_TRY(copy ? WP_OK : WP_OUT_OF_MEMORY(error));
+    for (size_t i = 0; i < count; i++) {
+        copy[i] = wp_arena_text(&settings->arena, environ[i]);
+        WP_TRY(copy[i] ? WP_OK : WP_OUT_OF_MEMORY(error));
+    }
+    settings->environment = copy;
+    return WP_OK;
+}
+
 static wp_status read_environment(wp_s3_settings *settings, wp_error *error) {
+    WP_TRY(copy_environment(settings, error));
+    WP_TRY(wp_arena_keep(&settings->arena, wp_chain_command(), &settings->chain, error));
     const char *profile = either(variable("AWS_PROFILE"), variable("AWS_DEFAULT_PROFILE"));
     settings->profile_named = profile && strcmp(profile, "default") != 0;
     settings->has_web_identity = variable("AWS_WEB_IDENTITY_TOKEN_FILE") != NULL;
@@ -94,10 +112,24 @@ static const char *setting(const wp_s3_settings *settings, const wp_profiles *pr
     return wp_profiles_get(profiles, "profile", settings->profile, name);
 }
 
+static bool is_true(const char *text) {
+    return text && strcasecmp(text, "true") == 0;
+}
+
+static const char *find_service(const wp_s3_settings *settings, const wp_profiles *profiles) {
+    const char *fips =
+        either(variable("AWS_USE_FIPS_ENDPOINT"), setting(settings, profiles, "use_fips_endpoint"));
+    const char *dual = either(setting(settings, profiles, "s3.use_dualstack_endpoint"),
+                              either(variable("AWS_USE_DUALSTACK_ENDPOINT"),
+                                     setting(settings, profiles, "use_dualstack_endpoint")));
+    static const char *const names[2][2] = {{"s3", "s3.dualstack"},
+                                            {"s3-fips", "s3-fips.dualstack"}};
+    return names[is_true(fips)][is_true(dual)];
+}
+
 static const char *find_endpoint(const wp_s3_settings *settings, const wp_profiles *profiles) {
-    const char *ignore = either(variable("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"),
-                                setting(settings, profiles, "ignore_configured_endpoint_urls"));
-    if (ignore && strcasecmp(ignore, "true") == 0) {
+    if (is_true(either(variable("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"),
+                       setting(settings, profiles, "ignore_configured_endpoint_urls")))) {
         return NULL;
     }
     const char *url = either(variable("AWS_ENDPOINT_URL_S3"), variable("AWS_ENDPOINT_URL"));
@@ -151,6 +183,7 @@ static wp_status resolve(wp_s3_settings *settings, const wp_profiles *profiles, 
     WP_TRY(wp_arena_keep(&settings->arena, region, &settings->region, error));
     WP_TRY(wp_arena_keep(&settings->arena, find_endpoint(settings, profiles),
                          &settings->endpoint_url, error));
+    settings->service = find_service(settings, profiles);
     const char *bundle =
         either(variable("AWS_CA_BUNDLE"), setting(settings, profiles, "ca_bundle"));
     WP_TRY(keep_path(settings, &settings->ca_bundle, either(bundle, variable("SSL_CERT_FILE")),

@@ -20,9 +20,12 @@ typedef struct wp_s3_settings {
     const char *secret_key;
     const char *session_token;
     bool has_web_identity;
+    char **environment; /* all of it, for the programs that fetch keys */
+    const char *chain;  /* see wp_credentials_set_chain */
 
     const char *region;
     const char *endpoint_url;
+    const char *service; /* how AWS's host names begin: "s3", or such as "s3-fips.dualstack" */
     wp_addressing addressing;
     const char *ca_bundle;
     int attempts;
@@ -40,6 +43,8 @@ void wp_s3_settings_free(wp_s3_settings *settings);
 wp_status wp_s3_settings_profiles(const wp_s3_settings *settings, wp_profiles *profiles,
                                   wp_error *error);
 
+#define WP_RENEW_EARLY_SECONDS 300
+
 typedef struct wp_credentials {
     char access_key[256];
     char secret_key[256];
@@ -47,9 +52,9 @@ typedef struct wp_credentials {
     time_t expires;           /* 0 if unknown */
 } wp_credentials;
 
-/* From the environment, else the profile's keys, else the profile's credential_process. The files
- * are read anew each time, so that keys which another program rotates are picked up. */
-wp_status wp_credentials_find(const wp_s3_settings *settings, wp_progress *progress,
+/* From the environment, the profile's keys, its credential_process or the chain. The files are read
+ * anew each time, so that rotated keys are picked up. `fresh` is as for wp_chain_ask. */
+wp_status wp_credentials_find(const wp_s3_settings *settings, bool fresh, wp_progress *progress,
                               wp_credentials *credentials, wp_error *error);
 
 /* Reads what a credential_process printed. An error quotes none of it. */

@@ -97,7 +97,7 @@ static void endpoints_follow_the_region_the_bucket_and_the_style(void **state) {
     for (size_t i = 0; i < WP_COUNT(cases); i++) {
         wp_endpoint endpoint;
         char url[1400];
-        assert_ok(wp_endpoint_resolve(cases[i].custom, cases[i].region, cases[i].bucket,
+        assert_ok(wp_endpoint_resolve(cases[i].custom, "s3", cases[i].region, cases[i].bucket,
                                       cases[i].addressing, &endpoint, &test_error));
         (void)snprintf(url, sizeof url, "%s://%s%s", endpoint.secure ? "https" : "http",
                        endpoint.host, endpoint.path);
@@ -110,11 +110,11 @@ static void bad_endpoints_and_regions_are_refused(void **state) {
     wp_endpoint endpoint;
     const char *const urls[] = {"localhost:9000", "file:///a", "http://", "http://id:hunter2@h"};
     for (size_t i = 0; i < WP_COUNT(urls); i++) {
-        assert_fails(wp_endpoint_resolve(urls[i], "auto", "runs", 0, &endpoint, &test_error),
+        assert_fails(wp_endpoint_resolve(urls[i], "s3", "auto", "runs", 0, &endpoint, &test_error),
                      WP_INVALID, "AWS_ENDPOINT_URL");
         assert_null(strstr(test_error.message, "hunter2"));
     }
-    assert_fails(wp_endpoint_resolve(NULL, "other.test/", "runs", 0, &endpoint, &test_error),
+    assert_fails(wp_endpoint_resolve(NULL, "s3", "other.test/", "runs", 0, &endpoint, &test_error),
                  WP_INVALID, "not a region");
 }
 

@@ -37,7 +37,7 @@ static wp_status load(void) {
 
 static wp_status find(void) {
     assert_ok(load());
-    return wp_credentials_find(&settings, NULL, &found, &test_error);
+    return wp_credentials_find(&settings, false, NULL, &found, &test_error);
 }
 
 static void variables_override_the_profile(void **state) {
@@ -153,8 +153,9 @@ static void a_credential_process_that_hangs_can_be_interrupted(void **state) {
     (void)state;
     write_text(".aws/config", "[default]\ncredential_process = exec sleep 1000\n");
     assert_ok(load());
-    assert_fails(wp_credentials_find(&settings, &(wp_progress){.io = &(wp_io){.progress = refuse}},
-                                     &found, &test_error),
+    assert_fails(wp_credentials_find(&settings, false,
+                                     &(wp_progress){.io = &(wp_io){.progress = refuse}}, &found,
+                                     &test_error),
                  WP_CANCELLED, "Interrupted");
 }
 
