@@ -125,7 +125,9 @@ const cli_command cli_push_command = {
     .parameters =
         (const cli_parameter[]){
             {.name = "RUN", .type = CLI_PATH, .help = "A run, or one checkpoint in a run."},
-            {.name = "URL", .type = CLI_TEXT, .help = "The run's mirror: s3://bucket/prefix."},
+            {.name = "URL",
+             .type = CLI_TEXT,
+             .help = "The mirror: s3://bucket/prefix or a folder."},
             COPY_OPTIONS,
             {0}},
     .examples =
@@ -144,7 +146,7 @@ const cli_command cli_pull_command = {
     .parameters =
         (const cli_parameter[]){{.name = "URL",
                                  .type = CLI_TEXT,
-                                 .help = "A mirror, s3://bucket/prefix, or one checkpoint in it."},
+                                 .help = "A mirror's URL or folder, or one checkpoint in it."},
                                 {.name = "RUN",
                                  .type = CLI_PATH,
                                  .help = "The run's folder, which is created if need be."},

@@ -80,6 +80,8 @@ int wp_py_metrics(PyObject *pairs, wp_metric **out, size_t *count);
 /* The same from (last, every_ns, every_steps, [(metric, count, highest), ...]); free `best`. */
 int wp_py_keep(PyObject *rules, wp_keep *out);
 
+void wp_py_register_file_system(void);
+
 /* Each adds its functions and types to the module, and returns 0 or -1. */
 int wp_py_add_functions(PyObject *module);
 int wp_py_add_reader(PyObject *module);

@@ -152,12 +152,13 @@ static PyObject *open_run(PyObject *module, PyObject *arguments, PyObject *keywo
     PyObject *result = NULL;
     (void)module;
     if (PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "yOOOOOiLz#LLdy#zppKiiiLLpd", names, &directory, &objects[0],
+            arguments, keywords, "yOOOOOiLz#LLdy#z#ppKiiiLLpd", names, &directory, &objects[0],
             &objects[1], &objects[2], &objects[3], &objects[4], &flags[0], &options.resume_step,
             &options.start_from, &ignored, &options.every_steps, &options.every_ns,
-            &options.max_overhead, &signal_bytes, &signal_count, &options.mirror, &flags[1],
-            &flags[2], &options.staging_limit_bytes, &io.threads, &group.rank, &group.world_size,
-            &group.timeout_ns, &options.stop_after_ns, &flags[3], &options.rounding) &&
+            &options.max_overhead, &signal_bytes, &signal_count, &options.mirror, &ignored,
+            &flags[1], &flags[2], &options.staging_limit_bytes, &io.threads, &group.rank,
+            &group.world_size, &group.timeout_ns, &options.stop_after_ns, &flags[3],
+            &options.rounding) &&
         wp_py_keep(objects[4], &keep) == 0) {
         self->state = Py_NewRef(objects[0]);
         self->group = Py_NewRef(objects[1]);

@@ -61,7 +61,7 @@ def open_run(
     every_ns: int,
     max_overhead: float,
     signals: bytes,
-    mirror: str | None,
+    mirror: bytes | None,
     background: bool,
     link: bool,
     max_staging: int,

@@ -1,8 +1,8 @@
 /* A mirror in a folder, which may be on a network file system or a mounted bucket. It needs no
  * locks, links or renames, and writes each file once, from its start to its end.
  *
- * The folder also opens as a run, so it keeps invariant 4 of commit.h: a checkpoint's folder holds
- * a mark whenever it has no manifest. */
+ * The folder also opens as a run, so a checkpoint's folder holds the mark of commit.h whenever it
+ * has files and no manifest. */
 #include "base/error.h"
 #include "os/file.h"
 #include "store/bucket.h"
@@ -128,10 +128,16 @@ static wp_status mark(const char *folder, wp_error *error) {
 }
 
 static wp_status prepare_folder(const serving *job, wp_error *error) {
+    const char *root = job->mount->root.text;
     const char *folder = job->folder.text;
-    WP_TRY(wp_folder_ensure(folder, error));
-    return strchr(job->request->name, '/') && !holds(folder, WP_MANIFEST_NAME) ? mark(folder, error)
-                                                                               : WP_OK;
+    WP_TRY(wp_folder_ensure(root, error));
+    if (!strchr(job->request->name, '/') || holds(folder, WP_MANIFEST_NAME)) {
+        return WP_OK;
+    }
+    wp_status status = wp_folder_create(folder, error);
+    WP_TRY(status == WP_EXISTS ? WP_OK : status);
+    WP_TRY(mark(folder, error));
+    return wp_folder_sync(root, error);
 }
 
 static wp_status name_draft(const char *folder, wp_path *draft, wp_error *error) {
