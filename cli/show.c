@@ -70,13 +70,18 @@ static bool has_numbers(const cli_leaf *leaf) {
 static wp_status measure(struct view *view, wp_error *error) {
     const cli_leaves *leaves = &view->leaves;
     cli_meter meter = {0};
+    size_t *entries = cli_allocate(leaves->count, sizeof *entries);
+    size_t count = 0;
     for (size_t i = 0; i < leaves->count; i++) {
-        meter.total_bytes +=
-            has_numbers(&leaves->items[i]) ? leaves->items[i].entry->size_bytes : 0;
+        if (has_numbers(&leaves->items[i])) {
+            meter.total_bytes += leaves->items[i].entry->size_bytes;
+            entries[count++] = leaves->items[i].index;
+        }
     }
     view->statistics = cli_allocate(leaves->count, sizeof *view->statistics);
     char *piece = cli_allocate(CLI_PIECE_BYTES, 1);
-    wp_status status = WP_OK;
+    wp_status status = wp_reader_expect(view->reader, entries, count, error);
+    free(entries);
     cli_progress_begin("Reading %s", wp_reader_path(view->reader));
     for (size_t i = 0; i < leaves->count && status == WP_OK; i++) {
         if (has_numbers(&leaves->items[i])) {

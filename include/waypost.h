@@ -419,10 +419,12 @@ typedef struct wp_reader_options {
     size_t struct_size;
     bool has_step; /* in a run: the latest commit of `step`, not the newest checkpoint */
     int64_t step;
-    int rank; /* whose own values to show, modulo the ranks that saved */
+    int rank;        /* whose own values to show, modulo the ranks that saved */
+    const wp_io *io; /* its `progress` can interrupt the opening of a URL */
 } wp_reader_options;
 
-/* Opens a run (its newest checkpoint), a checkpoint or another tool's file. Reads no tensor yet. */
+/* Opens a run (its newest checkpoint), a checkpoint or another tool's file. Reads no tensor yet.
+ * A run or a checkpoint may be at a URL, from which reads then fetch only the ranges they need. */
 WP_API wp_status wp_reader_open(const char *path, const wp_reader_options *options, wp_reader **out,
                                 wp_error *error);
 /* A reader over tensors in memory, which must outlive it. It takes over `tree`, even when it fails.
@@ -466,6 +468,10 @@ WP_API wp_status wp_reader_read(wp_reader *reader, const wp_read *reads, size_t 
 /* Reads whole elements from a tensor's little-endian bytes in C order, verified. */
 WP_API wp_status wp_reader_read_bytes(wp_reader *reader, size_t entry, uint64_t offset_bytes,
                                       void *target, size_t size_bytes, wp_error *error);
+/* Says that these entries are about to be read whole, in this order, by many small reads. A reader
+ * of a URL then fetches up to 64 MiB ahead, in few requests. It replaces what was said before. */
+WP_API wp_status wp_reader_expect(wp_reader *reader, const size_t *entries, size_t count,
+                                  wp_error *error);
 /* Checks every byte: of a checkpoint, all ranks' files and the notes. */
 WP_API wp_status wp_reader_verify(wp_reader *reader, const wp_io *io, wp_error *error);
 

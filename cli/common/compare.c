@@ -142,15 +142,20 @@ static void add(struct pass *pass, const cli_leaf *a, const cli_leaf *b, cli_cha
     out->items[out->count++] = difference;
 }
 
+static bool have_same_shape(const wp_entry *a, const wp_entry *b) {
+    bool same = a->ndim == b->ndim;
+    for (int i = 0; same && i < a->ndim; i++) {
+        same = a->shape[i] == b->shape[i];
+    }
+    return same;
+}
+
 static wp_status compare_tensors(struct pass *pass, const cli_leaf *a, const cli_leaf *b,
                                  wp_error *error) {
     const wp_entry *left = a->entry;
     const wp_entry *right = b->entry;
     cli_distance distance = {0};
-    bool same_shape = left->ndim == right->ndim;
-    for (int i = 0; same_shape && i < left->ndim; i++) {
-        same_shape = left->shape[i] == right->shape[i];
-    }
+    bool same_shape = have_same_shape(left, right);
     bool same_dtype = strcmp(left->dtype_name, right->dtype_name) == 0;
     bool opaque = left->dtype == WP_OPAQUE || right->dtype == WP_OPAQUE;
     if (!same_shape || (opaque && (!same_dtype || left->size_bytes != right->size_bytes))) {
@@ -234,6 +239,30 @@ static void pair_up(const cli_leaves leaves[2], const cli_leaf **partners[2]) {
     free(b);
 }
 
+/* Tells each reader which of its tensors will be compared, in A's order. */
+static wp_status announce(const struct pass *pass, const cli_leaves *leaves,
+                          const cli_leaf *const *partners, wp_error *error) {
+    size_t *entries = cli_allocate(2 * leaves->count, sizeof *entries);
+    size_t *theirs = entries + leaves->count;
+    size_t count = 0;
+    for (size_t i = 0; i < leaves->count; i++) {
+        const cli_leaf *a = &leaves->items[i];
+        const cli_leaf *b = partners[i];
+        if (b != NULL && a->entry != NULL && b->entry != NULL &&
+            have_same_shape(a->entry, b->entry) &&
+            (pass->rank == 0 || can_vary(a) || can_vary(b))) {
+            entries[count] = a->index;
+            theirs[count++] = b->index;
+        }
+    }
+    wp_status status = wp_reader_expect(pass->readers[0], entries, count, error);
+    if (status == WP_OK) {
+        status = wp_reader_expect(pass->readers[1], theirs, count, error);
+    }
+    free(entries);
+    return status;
+}
+
 static wp_status compare_rank(struct pass *pass, const cli_call *call, wp_error *error) {
     wp_status status = WP_OK;
     cli_leaves leaves[2] = {0};
@@ -250,6 +279,9 @@ static wp_status compare_rank(struct pass *pass, const cli_call *call, wp_error 
         }
     }
     pair_up(leaves, partners);
+    if (status == WP_OK) {
+        status = announce(pass, &leaves[0], partners[0], error);
+    }
     for (size_t i = 0; i < leaves[0].count && status == WP_OK; i++) {
         status = compare_pair(pass, &leaves[0].items[i], partners[0][i], error);
     }

@@ -81,7 +81,9 @@ static PyObject *open_reader(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *path = NULL;
     wp_reader *reader = NULL;
     wp_error error;
-    wp_reader_options options = {.struct_size = sizeof options};
+    wp_py_call call = {0};
+    wp_io io = wp_py_io(&call);
+    wp_reader_options options = {.struct_size = sizeof options, .io = &io};
     if (!PyArg_ParseTuple(arguments, "O&Li", PyUnicode_FSConverter, &path, &options.step,
                           &options.rank)) {
         return NULL;
@@ -92,7 +94,11 @@ static PyObject *open_reader(PyObject *Py_UNUSED(module), PyObject *arguments) {
     wp_status status = wp_reader_open(text, &options, &reader, &error);
     PyEval_RestoreThread(thread);
     Py_DECREF(path);
-    return status == WP_OK ? wp_py_reader_new(reader, false) : wp_py_raise(&error);
+    if (status != WP_OK || call.exception) {
+        wp_reader_close(reader);
+        return wp_py_finish(&call, status, &error);
+    }
+    return wp_py_reader_new(reader, false);
 }
 
 static PyObject *find_format(PyObject *Py_UNUSED(module), PyObject *argument) {

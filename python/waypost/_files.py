@@ -58,6 +58,7 @@ def save(
 def load(path: PathLike, *, step: int | None = None, rank: int = 0) -> Any:
     """The tree of a run's newest checkpoint, of one checkpoint or of another tool's file.
 
+    A run or a checkpoint may be at a URL.
     Tensors come back on the CPU, in memory of their own, verified. A model or an optimizer comes
     back as its state. A run's global generators and records of attributes are left out.
     """
@@ -149,8 +150,7 @@ def open(path: PathLike, *, step: int | None = None, rank: int = 0) -> Reader:
 
 def checkpoints(directory: PathLike) -> list[Checkpoint]:
     """A run's checkpoints, oldest first. It takes no lock."""
-    found = _native.checkpoints(os.path.expanduser(directory))
-    return found if "://" in os.fsdecode(directory) else list(map(_absolute, found))
+    return list(map(_absolute, _native.checkpoints(os.path.expanduser(directory))))
 
 
 def annotate(path: PathLike, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
+from ._urls import path_or_url
+
 Node: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
 
@@ -118,7 +120,7 @@ class Checkpoint:
 
     @classmethod
     def _from_native(cls, step: int, path: str, time_ns: int, *rest: Any) -> Self:
-        return cls(step, Path(path), time_ns / 1e9, *rest)
+        return cls(step, path_or_url(path), time_ns / 1e9, *rest)
 
 
 def untag(node: Node) -> Node:

@@ -65,10 +65,36 @@ static wp_status resolve(const char *folder, const char *path, wp_path *out, wp_
     return WP_OK;
 }
 
+/* It would become a new folder such as "s3:" in the working directory. */
+static wp_status refuse_url(const char *path, wp_error *error) {
+    wp_path here;
+    wp_path first;
+    wp_path_facts facts;
+    size_t size = wp_path_absolute(&here, ".", NULL) == WP_OK ? strlen(here.text) : 0;
+    bool is_below = size && strncmp(path, here.text, size) == 0 && path[size - (size == 1)] == '/';
+    const char *given = is_below ? path + size + (size > 1) : path;
+    if (!wp_path_starts_with_scheme(given)) {
+        return WP_OK;
+    }
+    WP_TRY(wp_path_format(&first, error, "%.*s", (int)strcspn(given, "/"), given));
+    WP_TRY(wp_path_inspect(first.text, &facts, error));
+    return facts.kind == WP_PATH_FOLDER
+               ? WP_OK
+               : WP_FAIL(
+                     error, WP_INVALID,
+                     "Nothing was written to %s: that is a URL%s. Write to a folder. To upload, "
+                     "give a run a mirror, or push it.",
+                     given,
+                     strstr(given, "://")
+                         ? ""
+                         : " from which Python's Path or the like dropped a slash");
+}
+
 wp_status wp_destination_check(const char *path, bool as_folder, wp_error *error) {
     wp_path parent;
     wp_path real;
     wp_place place = WP_PLACE_OTHER;
+    WP_TRY(refuse_url(path, error));
     wp_path_parent(&parent, path);
     WP_TRY(resolve(parent.text, path, &real, error));
     if (wp_has_checkpoint_name(path)) {

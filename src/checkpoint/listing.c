@@ -2,9 +2,9 @@
 #include "base/error.h"
 #include "base/table.h"
 #include "checkpoint/catalog.h"
-#include "checkpoint/inventory.h"
 #include "checkpoint/opened.h"
 #include "checkpoint/rebuild.h"
+#include "checkpoint/remote.h"
 #include "os/anchor.h"
 #include "os/lock.h"
 #include "policy/retention.h"
@@ -14,7 +14,7 @@
 
 struct wp_listing {
     wp_catalog catalog;
-    wp_inventory inventory; /* of a URL; the catalog borrows from it */
+    wp_remote *remote; /* of a URL; the catalog borrows from it */
     wp_keep keep;
     const char *path; /* only while it is being opened */
     bool alone;       /* the path was one checkpoint */
@@ -52,19 +52,16 @@ static wp_status explain_other(const char *path, wp_error *error) {
     return WP_OK;
 }
 
-static wp_status fill_from_url(wp_listing *listing, wp_error *error) {
-    wp_inventory *inventory = &listing->inventory;
-    wp_inventory_item *item = NULL;
-    wp_path run;
-    wp_name only;
-    WP_TRY(wp_url_split(listing->path, &run, &only, error));
-    WP_TRY(wp_store_open(run.text, NULL, NULL, &inventory->run, error));
-    WP_TRY(wp_inventory_refresh(inventory, error));
-    if (!*only.text) {
-        return wp_inventory_catalog(inventory, NULL, &listing->catalog, error);
+static wp_status fill_from_url(wp_listing *listing, const char *url, wp_error *error) {
+    wp_catalog *catalog = &listing->catalog;
+    wp_description found;
+    WP_TRY(wp_remote_open(url, NULL, &listing->remote, error));
+    listing->alone = listing->remote->checkpoint.store != NULL;
+    if (!listing->alone) {
+        return wp_inventory_catalog(&listing->remote->inventory, NULL, catalog, error);
     }
-    WP_TRY(wp_inventory_get(inventory, only.text, &item, error));
-    return wp_catalog_add(&listing->catalog, &item->found.summary, error);
+    WP_TRY(wp_describe(&listing->remote->checkpoint, &catalog->arena, &found, error));
+    return wp_catalog_add(catalog, &found.summary, error);
 }
 
 static wp_status fill(void *context, wp_error *error) {
@@ -94,12 +91,9 @@ wp_status wp_listing_open(const char *path, const wp_keep *keep, wp_listing **ou
         return WP_OUT_OF_MEMORY(error);
     }
     WP_CHECK(wp_keep_copy(keep, &listing->catalog.arena, &listing->keep, error));
-    listing->path = path;
-    status = !path                 ? fill(listing, error)
-             : strstr(path, "://") ? fill_from_url(listing, error)
-                                   : wp_anchor_read(path, fill, listing, error);
-    wp_store_close(listing->inventory.run.store);
-    WP_CHECK(status);
+    listing->path = wp_path_unless_url(path);
+    WP_CHECK(listing->path ? wp_anchor_read(listing->path, fill, listing, error)
+                           : fill_from_url(listing, path, error));
     for (size_t i = 0; !keep && i < listing->catalog.count; i++) {
         const wp_summary *summary = wp_catalog_summary(&listing->catalog, i);
         listing->keep = summary->file_count ? summary->keep : listing->keep;
@@ -163,7 +157,7 @@ char *wp_run_locate(const char *path) {
 void wp_listing_free(wp_listing *listing) {
     if (listing) {
         wp_catalog_free(&listing->catalog);
-        wp_inventory_free(&listing->inventory);
+        wp_remote_close(listing->remote);
         free(listing);
     }
 }

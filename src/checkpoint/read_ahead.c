@@ -146,6 +146,9 @@ static wp_status add_next(wp_read_ahead *ahead, size_t first, wp_needs *needs, w
 wp_status wp_read_ahead_fetch(wp_read_ahead *ahead, const wp_store_folder *folder, wp_needs *needs,
                               wp_progress *progress, wp_error *error) {
     wp_status status = WP_OK;
+    if (!ahead->chunks) {
+        return wp_fetch(folder, needs, progress, error);
+    }
     size_t first = serve_held(ahead, needs, progress);
     size_t missing = needs->count;
     release_used(ahead);

@@ -112,23 +112,31 @@ static wp_status load_in_pieces(wp_piece_reader *pieces, const wp_read_as *read,
     return WP_OK;
 }
 
+/* Reads those that go straight, and announces the others. */
 static wp_status load_straight(wp_piece_reader *pieces, const wp_read_as *all, size_t all_count,
                                wp_arena *arena, wp_error *error) {
     wp_read *reads;
+    wp_read *later;
     WP_TRY(WP_ALLOCATE(arena, reads, all_count + 1, error));
+    WP_TRY(WP_ALLOCATE(arena, later, all_count + 1, error));
     size_t count = 0;
+    size_t later_count = 0;
     for (size_t i = 0; i < all_count; i++) {
         const wp_tensor *target = &all[i].target;
+        wp_move move = move_of(pieces->reader, &all[i]);
+        int64_t *dims;
+        WP_TRY(WP_ALLOCATE(arena, dims, 3 * (size_t)target->ndim + 1, error));
+        wp_read read = wp_move_request(
+            &move, target->placement == WP_SHARDED ? target->start : NULL, target, dims);
         if (goes_straight(pieces->reader, &all[i])) {
-            wp_move move = move_of(pieces->reader, &all[i]);
-            int64_t *dims;
-            WP_TRY(WP_ALLOCATE(arena, dims, 3 * (size_t)target->ndim + 1, error));
-            reads[count++] = wp_move_request(
-                &move, target->placement == WP_SHARDED ? target->start : NULL, target, dims);
+            reads[count++] = read;
         } else {
+            read.target.dtype = move.from->dtype;
+            later[later_count++] = read;
             pieces->progress.total_bytes += wp_tensor_bytes(target);
         }
     }
+    WP_TRY(wp_reader_expect_reads(pieces->reader, later, later_count, error));
     return wp_reader_fill(pieces->reader, reads, count, &pieces->progress, false, error);
 }
 

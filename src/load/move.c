@@ -129,6 +129,12 @@ void wp_piece_reader_free(wp_piece_reader *pieces) {
     *pieces = (wp_piece_reader){0};
 }
 
+/* A piece that waits for a network can be interrupted, but the progress is that of the whole. */
+static bool report_whole(void *context, uint64_t done_bytes, uint64_t total_bytes) {
+    (void)done_bytes, (void)total_bytes;
+    return wp_progress_poll(context, NULL) == WP_OK;
+}
+
 static wp_status read_uncast(wp_piece_reader *pieces, const wp_move *move, const wp_box *box,
                              void *host, wp_error *error) {
     int64_t dims[3 * WP_MAX_DIMS];
@@ -136,6 +142,10 @@ static wp_status read_uncast(wp_piece_reader *pieces, const wp_move *move, const
         .dtype = move->from->dtype, .ndim = box->ndim, .shape = box->shape, .data = host};
     wp_read read = wp_move_request(move, box->start, &target, dims);
     wp_io quiet = {.struct_size = sizeof quiet, .threads = pieces->io.threads};
+    if (pieces->reader->source->expect) {
+        quiet.context = &pieces->progress;
+        quiet.progress = report_whole;
+    }
     return wp_reader_fill(pieces->reader, &read, 1, &(wp_progress){.io = &quiet}, true, error);
 }
 

@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 wp_status wp_path_format(wp_path *path, wp_error *error, const char *format, ...) {
@@ -53,6 +54,18 @@ wp_status wp_path_absolute(wp_path *path, const char *text, wp_error *error) {
     const char *rest = relative.text + (strncmp(relative.text, "./", 2) == 0 ? 2 : 0);
     return strcmp(rest, ".") == 0 ? wp_path_clean(path, here.text, error)
                                   : wp_path_join(path, here.text, rest, error);
+}
+
+const char *wp_path_unless_url(const char *text) {
+    if (!text || !strstr(text, "://")) {
+        return text ? text : "";
+    }
+    return strncasecmp(text, "file://", strlen("file://")) == 0 ? text + strlen("file://") : NULL;
+}
+
+bool wp_path_starts_with_scheme(const char *path) {
+    size_t size = strspn(path, "abcdefghijklmnopqrstuvwxyz0123456789+");
+    return size > 1 && *path >= 'a' && strncmp(path + size, ":/", 2) == 0;
 }
 
 const char *wp_path_name(const char *path) {
@@ -114,6 +127,10 @@ wp_status wp_path_explain_missing(const char *path, wp_error *error) {
     wp_path missing;
     wp_path parent;
     wp_path_facts facts = {0};
+    if (strstr(path, "://")) {
+        return WP_FAIL(error, WP_INVALID, "%s is a URL, but this needs a path on this machine.",
+                       path);
+    }
     WP_TRY(wp_path_clean(&parent, path, error));
     do {
         missing = parent;
@@ -128,6 +145,8 @@ wp_status wp_path_explain_missing(const char *path, wp_error *error) {
         wp_error_append(error, " %s is not a folder.", parent.text);
     } else if (wp_path_is_symlink(missing.text)) {
         wp_error_append(error, " %s is a link that leads nowhere.", missing.text);
+    } else if (wp_path_starts_with_scheme(path) && name == missing.text) {
+        wp_error_append(error, " Python's Path drops a slash from a URL, so give a URL as text.");
     } else if (wp_folder_list(parent.text, &beside, NULL) == WP_OK) {
         const char *likely = wp_word_suggest(name, beside.names, beside.count);
         const char *rest = path + strlen(missing.text);

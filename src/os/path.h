@@ -15,6 +15,10 @@ wp_status wp_path_join(wp_path *path, const char *folder, const char *name, wp_e
 wp_status wp_path_clean(wp_path *path, const char *text, wp_error *error);
 /* The same, made absolute, so that it survives a change of the working directory. */
 wp_status wp_path_absolute(wp_path *path, const char *text, wp_error *error);
+/* The path that a user's text means, also as "file://" and a path. NULL for any other URL. */
+const char *wp_path_unless_url(const char *text);
+/* Whether a path starts as a URL does, or as one that has lost a slash: "s3:/". */
+bool wp_path_starts_with_scheme(const char *path);
 /* Both take a path with no trailing slash. The parent of a bare name is ".". */
 void wp_path_parent(wp_path *parent, const char *path);
 const char *wp_path_name(const char *path);

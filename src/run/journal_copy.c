@@ -4,22 +4,13 @@
 #include "os/file.h"
 #include "run/journal_tail.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
-
-#define SEGMENT_BYTES WP_MIB
-
-static wp_name segment_name(uint64_t index) {
-    wp_name name;
-    (void)snprintf(name.text, sizeof name.text, WP_JOURNAL_NAME "-%06" PRIu64, index);
-    return name;
-}
 
 static wp_status read_segment(const wp_file *file, uint64_t index, wp_buffer *out,
                               wp_error *error) {
-    out->size = wp_min(SEGMENT_BYTES, file->size_bytes - index * SEGMENT_BYTES);
-    return wp_file_read(file, index * SEGMENT_BYTES, out->data, out->size, error);
+    out->size =
+        wp_min(WP_JOURNAL_SEGMENT_BYTES, file->size_bytes - index * WP_JOURNAL_SEGMENT_BYTES);
+    return wp_file_read(file, index * WP_JOURNAL_SEGMENT_BYTES, out->data, out->size, error);
 }
 
 /* Records have times, so where one full segment is equal, those before it are too. */
@@ -27,9 +18,9 @@ static wp_status count_present(const wp_file *file, const wp_store_folder *to, w
                                uint64_t *count, wp_error *error) {
     wp_status status = WP_OK;
     wp_buffer theirs = {0};
-    for (*count = file->size_bytes / SEGMENT_BYTES; *count > 0; --*count) {
+    for (*count = file->size_bytes / WP_JOURNAL_SEGMENT_BYTES; *count > 0; --*count) {
         WP_CHECK(read_segment(file, *count - 1, own, error));
-        status = to->store->get_small(to, segment_name(*count - 1).text, &theirs, error);
+        status = to->store->get_small(to, wp_name_journal_segment(*count - 1).text, &theirs, error);
         if (status == WP_OK && theirs.size == own->size &&
             memcmp(theirs.data, own->data, own->size) == 0) {
             break;
@@ -45,21 +36,21 @@ wp_status wp_journal_upload(const char *directory, const wp_store_folder *to, ui
                             wp_error *error) {
     wp_path path;
     wp_file file;
-    uint64_t index = *sent_bytes / SEGMENT_BYTES;
+    uint64_t index = *sent_bytes / WP_JOURNAL_SEGMENT_BYTES;
     WP_TRY(wp_path_join(&path, directory, WP_JOURNAL_NAME, error));
     wp_status status = wp_file_open(&file, path.text, error);
     if (status != WP_OK || file.size_bytes == *sent_bytes) {
         wp_file_close(&file);
         return status == WP_NOT_FOUND ? WP_OK : status;
     }
-    wp_buffer segment = {.data = malloc(SEGMENT_BYTES)};
+    wp_buffer segment = {.data = malloc(WP_JOURNAL_SEGMENT_BYTES)};
     WP_CHECK(segment.data ? WP_OK : WP_OUT_OF_MEMORY(error));
     WP_CHECK(*sent_bytes > file.size_bytes ? count_present(&file, to, &segment, &index, error)
                                            : WP_OK);
-    for (; index <= file.size_bytes / SEGMENT_BYTES; index++) {
+    for (; index <= file.size_bytes / WP_JOURNAL_SEGMENT_BYTES; index++) {
         WP_CHECK(read_segment(&file, index, &segment, error));
-        WP_CHECK(to->store->put_small(to, segment_name(index).text, &segment, error));
-        *sent_bytes = index * SEGMENT_BYTES + segment.size;
+        WP_CHECK(to->store->put_small(to, wp_name_journal_segment(index).text, &segment, error));
+        *sent_bytes = index * WP_JOURNAL_SEGMENT_BYTES + segment.size;
     }
 done:
     wp_buffer_free(&segment);
@@ -71,10 +62,12 @@ static wp_status fetch(const wp_store_folder *from, const char *draft, wp_file *
                        wp_error *error) {
     wp_status status = WP_OK;
     wp_buffer segment = {0};
-    for (uint64_t index = 0; index == 0 || segment.size == SEGMENT_BYTES; index++) {
-        WP_CHECK(from->store->get_small(from, segment_name(index).text, &segment, error));
+    for (uint64_t index = 0; index == 0 || segment.size == WP_JOURNAL_SEGMENT_BYTES; index++) {
+        WP_CHECK(
+            from->store->get_small(from, wp_name_journal_segment(index).text, &segment, error));
         WP_CHECK(file->path ? WP_OK : wp_file_create(file, draft, error));
-        WP_CHECK(wp_file_write(file, index * SEGMENT_BYTES, segment.data, segment.size, error));
+        WP_CHECK(wp_file_write(file, index * WP_JOURNAL_SEGMENT_BYTES, segment.data, segment.size,
+                               error));
     }
 done:
     wp_buffer_free(&segment);

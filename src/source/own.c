@@ -19,6 +19,11 @@ static wp_status read_checkpoint(wp_source *source, const wp_read_request *reque
     return wp_checkpoint_read(checkpoint_of(source), requests, count, progress, error);
 }
 
+static wp_status expect_reads(wp_source *source, const wp_read_request *requests, size_t count,
+                              wp_error *error) {
+    return wp_checkpoint_expect(checkpoint_of(source), requests, count, error);
+}
+
 static wp_status verify_checkpoint(wp_source *source, const wp_entry *entries, size_t count,
                                    const wp_io *io, wp_error *error) {
     (void)entries, (void)count;
@@ -52,6 +57,7 @@ wp_status wp_checkpoint_source(wp_opened_checkpoint *checkpoint, wp_source **out
                                    .about = &checkpoint->manifest.summary.about,
                                    .tree = checkpoint->tree, .close = close_checkpoint},
                                   checkpoint};
+    source->base.expect = checkpoint->folder.store->is_local ? NULL : expect_reads;
     *out = &source->base;
     return WP_OK;
 }

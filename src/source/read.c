@@ -345,6 +345,41 @@ done:
     return status;
 }
 
+wp_status wp_reader_expect_reads(wp_reader *reader, const wp_read *reads, size_t count,
+                                 wp_error *error) {
+    wp_status status = WP_OK;
+    wp_source *source = reader->source;
+    reading job = {.reader = reader};
+    if (!source->expect) {
+        return WP_OK;
+    }
+    for (size_t i = 0; i < count; i++) {
+        WP_CHECK(add_direct(&job, &reads[i], error));
+    }
+    status = source->expect(source, job.requests, job.request_count, error);
+done:
+    reading_free(&job);
+    return status;
+}
+
+wp_status wp_reader_expect(wp_reader *reader, const size_t *entries, size_t count,
+                           wp_error *error) {
+    wp_status status = WP_OK;
+    wp_read *reads = calloc(count + 1, sizeof *reads);
+    WP_TRY(reads ? WP_OK : WP_OUT_OF_MEMORY(error));
+    for (size_t i = 0; i < count; i++) {
+        const wp_entry *entry = wp_reader_entry(reader, entries[i]);
+        WP_CHECK(
+            entry ? WP_OK
+                  : WP_FAIL(error, WP_INVALID, "%s has no entry %zu.", reader->path, entries[i]));
+        reads[i] = (wp_read){entries[i], .target = *entry->node->tensor};
+    }
+    status = wp_reader_expect_reads(reader, reads, count, error);
+done:
+    free(reads);
+    return status;
+}
+
 wp_status wp_reader_verify(wp_reader *reader, const wp_io *io, wp_error *error) {
     wp_source *source = reader->source;
     wp_io options;

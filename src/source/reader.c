@@ -111,11 +111,20 @@ static wp_status check_step(const opening *job, wp_error *error) {
     return WP_OK;
 }
 
-static wp_status open_url(opening *job, wp_error *error) {
+static wp_status open_url(opening *job, const char *url, wp_error *error) {
     const wp_reader_options *options = &job->options;
     wp_opened_checkpoint *checkpoint = NULL;
-    WP_TRY(wp_checkpoint_open_url(job->path.text, options->has_step ? &options->step : NULL,
-                                  options->rank, NULL, &checkpoint, error));
+    wp_io io;
+    WP_TRY(wp_options_copy(&io, sizeof io, options->io, "wp_io", error));
+    wp_status status = wp_checkpoint_open_url(url, options->has_step ? &options->step : NULL,
+                                              options->rank, &io, &checkpoint, error);
+    if (status == WP_NOT_FOUND && wp_sniff_promises_weights(wp_formats, wp_path_name(url))) {
+        return WP_FAIL(error, WP_UNSUPPORTED,
+                       "%s is named like another tool's file. At a URL, Waypost reads only its own "
+                       "runs and checkpoints. Download the file first.",
+                       url);
+    }
+    WP_TRY(status);
     WP_TRY(wp_reader_of_checkpoint(checkpoint, NULL, &job->reader, error));
     return check_step(job, error);
 }
@@ -149,9 +158,10 @@ wp_status wp_reader_open(const char *path, const wp_reader_options *options, wp_
     if (job.options.rank < 0) {
         return WP_FAIL(error, WP_INVALID, "A rank cannot be negative.");
     }
-    WP_TRY(wp_path_clean(&job.path, path, error));
-    wp_status status = strstr(path, "://") ? open_url(&job, error)
-                                           : wp_anchor_read(job.path.text, open_once, &job, error);
+    const char *local = wp_path_unless_url(path);
+    WP_TRY(local ? wp_path_clean(&job.path, local, error) : WP_OK);
+    wp_status status =
+        local ? wp_anchor_read(job.path.text, open_once, &job, error) : open_url(&job, path, error);
     if (status == WP_OK) {
         *out = job.reader;
     } else {

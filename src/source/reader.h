@@ -28,6 +28,10 @@ void wp_reader_note_overwritten(const wp_reader *reader, wp_error *error);
  * `only_buffers`, a failure notes no overwriting. */
 wp_status wp_reader_fill(wp_reader *reader, const wp_read *reads, size_t count,
                          wp_progress *progress, bool only_buffers, wp_error *error);
+/* wp_reader_expect for reads that may be of slices. They have been checked, and only their targets'
+ * shapes count. */
+wp_status wp_reader_expect_reads(wp_reader *reader, const wp_read *reads, size_t count,
+                                 wp_error *error);
 /* Whether the entry exists, and `io` can fill the target. */
 wp_status wp_reader_check_target(const wp_reader *reader, size_t index, const wp_tensor *target,
                                  const wp_io *io, wp_error *error);

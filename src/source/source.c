@@ -67,6 +67,8 @@ wp_status wp_format_find(const char *path, const char **format, char *file, size
     wp_foreign *source = NULL;
     wp_located found = {.format = &(wp_file_format){.name = "waypost"}};
     wp_place place = WP_PLACE_OTHER;
+    const char *local = wp_path_unless_url(path);
+    path = local ? local : path;
     WP_TRY(wp_source_place(path, &found.path, &place, error));
     if (place == WP_PLACE_OTHER) {
         WP_TRY(wp_foreign_new(wp_formats, &source, error));

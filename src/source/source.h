@@ -50,6 +50,10 @@ struct wp_source {
     /* For wp_ranges_verify, optional. Checks what no tensor covers, as a zip's other members. */
     wp_status (*verify_rest)(wp_source *source, wp_error *error);
 
+    /* As wp_checkpoint_expect. NULL where reading piece by piece costs nothing more. */
+    wp_status (*expect)(wp_source *source, const wp_read_request *requests, size_t count,
+                        wp_error *error);
+
     void (*close)(wp_source *source);
 };
 

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "format/json.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -14,9 +15,10 @@ typedef struct bucket {
     const char *url;
 } bucket;
 
-/* An object's name below the prefix. Both of its parts are Waypost's, so it fits. */
+/* An object's name below the prefix. Its folder's name is Waypost's or was checked by list_one, so
+ * it fits. */
 typedef struct key {
-    char text[160];
+    char text[NAME_MAX + 1 + sizeof(wp_name)];
 } key;
 
 static const bucket *bucket_of(const wp_store_folder *folder) {
@@ -38,6 +40,11 @@ static const wp_object *find(const wp_store_folder *folder, const char *name) {
                  : NULL;
 }
 
+static bool is_checkpoint_file(const char *name) {
+    return wp_is_data_file_name(name) || strcmp(name, WP_MANIFEST_NAME) == 0 ||
+           strcmp(name, WP_NOTES_NAME) == 0;
+}
+
 /* Only the exact names that Waypost writes pass, so no key can lead outside a run folder. */
 bool wp_bucket_parse_name(const char *name, wp_run_entry *entry) {
     size_t size = strcspn(name, "/");
@@ -48,8 +55,7 @@ bool wp_bucket_parse_name(const char *name, wp_run_entry *entry) {
     memcpy(entry->name.text, name, size);
     const char *file = name + size + 1;
     return wp_name_parse(entry->name.text, &entry->commit, &entry->step) &&
-           (wp_is_data_file_name(file) || strcmp(file, WP_MANIFEST_NAME) == 0 ||
-            strcmp(file, WP_NOTES_NAME) == 0);
+           is_checkpoint_file(file);
 }
 
 static wp_status group(const wp_objects *objects, wp_run_entries *out, wp_error *error) {
@@ -84,6 +90,34 @@ static wp_status list(const wp_store_folder *run, wp_run_entries *out, wp_error 
     wp_status status = CALL(run, list, "", run->progress, &objects, error);
     *out = (wp_run_entries){.arena = objects.arena};
     status = status == WP_OK ? group(&objects, out, error) : status;
+    free(objects.items);
+    return status;
+}
+
+static wp_status list_one(const wp_store_folder *run, const char *name, wp_run_entries *out,
+                          wp_error *error) {
+    wp_status status = WP_OK;
+    wp_objects objects = {0};
+    key start = key_of(&(wp_store_folder){.path = name}, "");
+    *out = (wp_run_entries){.items = calloc(1, sizeof *out->items)};
+    WP_TRY(out->items ? WP_OK : WP_OUT_OF_MEMORY(error));
+    WP_CHECK(strlen(name) > NAME_MAX ? WP_OK
+                                     : CALL(run, list, start.text, run->progress, &objects, error));
+    wp_object *kept = wp_arena_allocate(&objects.arena, objects.count + 1, sizeof *kept);
+    WP_CHECK(kept ? WP_OK : WP_OUT_OF_MEMORY(error));
+    size_t size = strlen(start.text);
+    for (size_t i = 0; i < objects.count; i++) {
+        const wp_object *object = &objects.items[i];
+        if (strncmp(object->name, start.text, size) == 0 &&
+            is_checkpoint_file(object->name + size)) {
+            kept[out->items->object_count++] = *object;
+            out->is_checkpoint = out->is_checkpoint || wp_is_data_file_name(object->name + size);
+        }
+    }
+    out->items->objects = kept;
+    out->count = out->items->object_count > 0;
+done:
+    out->arena = objects.arena;
     free(objects.items);
     return status;
 }
@@ -268,6 +302,7 @@ wp_status wp_bucket_open(const wp_bucket_calls *calls, void *client, const char 
     }
     *opened = (bucket){{.connections = connections,
                         .list = list,
+                        .list_one = list_one,
                         .state = state,
                         .inspect = inspect,
                         .load = load,

@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "format/journal.h"
 #include "format/manifest.h"
 
 #include <inttypes.h>
@@ -33,6 +34,12 @@ wp_name wp_name_data_file(int rank, int world_size, size_t index) {
 wp_name wp_name_part(int rank) {
     wp_name name;
     (void)snprintf(name.text, sizeof name.text, "part-%05d" WP_UNFINISHED, rank);
+    return name;
+}
+
+wp_name wp_name_journal_segment(uint64_t index) {
+    wp_name name;
+    (void)snprintf(name.text, sizeof name.text, WP_JOURNAL_NAME "-%06" PRIu64, index);
     return name;
 }
 

@@ -30,6 +30,9 @@ wp_name wp_name_unfinished(uint64_t commit);
 wp_name wp_name_data_file(int rank, int world_size, size_t index);
 /* "part-00003.unfinished": a rank's report to rank 0, which is gone by the commit. */
 wp_name wp_name_part(int rank);
+/* A run's journal lies in a mirror in segments, all of which but the last are full. */
+#define WP_JOURNAL_SEGMENT_BYTES WP_MIB
+wp_name wp_name_journal_segment(uint64_t index);
 /* Whether Waypost writes a file of this name into a checkpoint. It removes no other. */
 bool wp_name_is_ours(const char *name);
 

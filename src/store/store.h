@@ -49,6 +49,10 @@ struct wp_store {
 
     /* Free `out` whatever the result. */
     wp_status (*list)(const wp_store_folder *run, wp_run_entries *out, wp_error *error);
+    /* The same for the one folder `name`, which may be any name. It gives one entry, with no commit
+     * or step, or none if that folder has no file of Waypost's. NULL for a local store. */
+    wp_status (*list_one)(const wp_store_folder *run, const char *name, wp_run_entries *out,
+                          wp_error *error);
     wp_status (*state)(const wp_store_folder *folder, wp_commit_state *out, wp_error *error);
     /* These three do as wp_path_inspect, wp_file_load and wp_file_read. */
     wp_status (*inspect)(const wp_store_folder *folder, const char *name, wp_path_facts *out,

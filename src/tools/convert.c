@@ -159,6 +159,15 @@ static wp_status list_tensors(wp_conversion *job, const format *to, wp_error *er
     return WP_OK;
 }
 
+static wp_status announce_tensors(const wp_conversion *job, wp_error *error) {
+    size_t *entries;
+    WP_TRY(WP_ALLOCATE(&job->match->arena, entries, job->count, error));
+    for (size_t i = 0; i < job->count; i++) {
+        entries[i] = wp_node_entry(job->tensors[i]->pair.source);
+    }
+    return wp_reader_expect(job->pieces.reader, entries, job->count, error);
+}
+
 static void tell(const wp_conversion *job, wp_level level, wp_buffer *text) {
     if (!text->failed) {
         job->options.on_message(job->options.context, level, wp_buffer_string(text));
@@ -255,6 +264,7 @@ wp_status wp_convert(wp_reader *source, const char *path, const wp_convert_optio
     WP_CHECK(wp_match_open(source, NULL, job.options.rules, true, &job.match, error));
     WP_CHECK(to->fill ? WP_OK : check_rows_stay_whole(job.match, error));
     WP_CHECK(list_tensors(&job, to, error));
+    WP_CHECK(announce_tensors(&job, error));
     WP_CHECK(!to->fill                 ? wp_write_checkpoint(&job, error)
              : job.options.shard_bytes ? wp_output_shards(&job, error)
                                        : wp_output_file(&job, to->fill, error));
