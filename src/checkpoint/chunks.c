@@ -19,7 +19,7 @@ typedef struct reading {
     wp_file *files;
     wp_progress *progress;
     wp_needs needs;
-    wp_span *spans;
+    wp_need_span *spans;
     size_t span_count;
     size_t span_capacity;
     uint64_t widest_bytes;
@@ -62,14 +62,14 @@ wp_status wp_data_file_open(const char *folder, const wp_data_file *data, wp_fil
 
 static wp_status read_span(void *context, size_t index, void *scratch, wp_error *error) {
     const reading *job = context;
-    wp_span span = job->spans[index];
+    wp_need_span span = job->spans[index];
     const wp_need *first = job->needs.items + span.first;
     uint64_t begin = wp_round_down(first->at, WP_BLOCK_BYTES);
     uint64_t size = wp_need_end(&job->needs, first + span.count - 1) - begin;
     WP_TRY(wp_file_read_blocks(&job->files[first->file], begin, scratch, size,
                                wp_round_up(size, WP_BLOCK_BYTES), error));
-    return wp_span_deliver(&job->needs, span, (const char *)scratch + (first->at - begin),
-                           job->progress, error);
+    return wp_needs_deliver(&job->needs, span, (const char *)scratch + (first->at - begin),
+                            job->progress, error);
 }
 
 /* Groups the needs of one file, and chooses between the page cache and direct I/O for it. */
@@ -91,7 +91,7 @@ static wp_status add_spans(reading *job, size_t first, size_t end, wp_error *err
             }
         }
         WP_TRY(WP_RESERVE(job->spans, job->span_capacity, job->span_count + 1, error));
-        job->spans[job->span_count++] = (wp_span){first, next - first};
+        job->spans[job->span_count++] = (wp_need_span){first, next - first};
         job->widest_bytes =
             wp_max(job->widest_bytes, wp_need_end(&job->needs, &needs[next - 1]) - needs[first].at);
     }

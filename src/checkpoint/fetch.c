@@ -16,7 +16,7 @@ enum { NEEDED_PER_GAP_BYTE = 50 };
 typedef struct fetching {
     wp_store_folder folder;
     const wp_needs *needs;
-    wp_span *spans;
+    wp_need_span *spans;
     size_t span_count;
     size_t span_capacity;
     uint64_t widest_bytes;
@@ -32,7 +32,7 @@ wp_status wp_fetch_check_size(const wp_store_folder *folder, const wp_data_file 
                : wp_checkpoint_lacks(folder, file->name, error);
 }
 
-static uint64_t span_bytes(const wp_needs *needs, wp_span span) {
+static uint64_t span_bytes(const wp_needs *needs, wp_need_span span) {
     const wp_need *first = needs->items + span.first;
     return wp_need_end(needs, first + span.count - 1) - first->at;
 }
@@ -48,7 +48,7 @@ static uint64_t needed_bytes(const wp_needs *needs) {
 }
 
 /* Whether a span takes the need after it too. Any gap before that comes out of `spare_bytes`. */
-static bool extends(const wp_needs *needs, wp_span span, uint64_t limit_bytes,
+static bool extends(const wp_needs *needs, wp_need_span span, uint64_t limit_bytes,
                     uint64_t *spare_bytes) {
     const wp_need *first = needs->items + span.first;
     const wp_need *next = first + span.count;
@@ -73,7 +73,7 @@ static wp_status gather(fetching *job, wp_error *error) {
     uint64_t share = wp_round_up(total / (uint64_t)job->folder.store->connections, WP_MIB);
     uint64_t limit = wp_min(wp_max(share, LEAST_SPAN_BYTES), MOST_SPAN_BYTES);
     uint64_t spare = total / NEEDED_PER_GAP_BYTE;
-    for (wp_span span = {0}; span.first < needs->count; span.first += span.count) {
+    for (wp_need_span span = {0}; span.first < needs->count; span.first += span.count) {
         const wp_need *first = needs->items + span.first;
         if (span.first == 0 || first[-1].file != first->file) {
             WP_TRY(wp_fetch_check_size(&job->folder, &needs->files[first->file], error));
@@ -91,11 +91,11 @@ static wp_status gather(fetching *job, wp_error *error) {
 
 static wp_status fetch_span(void *context, size_t index, void *scratch, wp_error *error) {
     const fetching *job = context;
-    wp_span span = job->spans[index];
+    wp_need_span span = job->spans[index];
     const wp_need *first = job->needs->items + span.first;
     WP_TRY(job->folder.store->read(&job->folder, job->needs->files[first->file].name, first->at,
                                    scratch, span_bytes(job->needs, span), error));
-    return wp_span_deliver(job->needs, span, scratch, job->folder.progress, error);
+    return wp_needs_deliver(job->needs, span, scratch, job->folder.progress, error);
 }
 
 wp_status wp_fetch(const wp_store_folder *folder, wp_needs *needs, wp_progress *progress,

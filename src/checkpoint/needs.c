@@ -70,8 +70,8 @@ void wp_need_fill(const wp_needs *needs, const wp_need *need, const char *chunk)
     }
 }
 
-wp_status wp_span_deliver(const wp_needs *needs, wp_span span, const char *bytes,
-                          wp_progress *progress, wp_error *error) {
+wp_status wp_needs_deliver(const wp_needs *needs, wp_need_span span, const char *bytes,
+                           wp_progress *progress, wp_error *error) {
     const wp_need *first = needs->items + span.first;
     for (const wp_need *need = first; need < first + span.count; need++) {
         const wp_piece *piece = need->piece;

@@ -42,15 +42,15 @@ static inline uint64_t wp_need_end(const wp_needs *needs, const wp_need *need) {
 void wp_need_fill(const wp_needs *needs, const wp_need *need, const char *chunk);
 
 /* Sorted needs that one read of a file serves. */
-typedef struct wp_span {
+typedef struct wp_need_span {
     size_t first;
     size_t count;
-} wp_span;
+} wp_need_span;
 
 /* Checks each chunk before any of it is copied out, and adds it to `progress`. `bytes` begin with
  * the span's first chunk. */
-wp_status wp_span_deliver(const wp_needs *needs, wp_span span, const char *bytes,
-                          wp_progress *progress, wp_error *error);
+wp_status wp_needs_deliver(const wp_needs *needs, wp_need_span span, const char *bytes,
+                           wp_progress *progress, wp_error *error);
 
 /* WP_CORRUPT unless `header` is that of the file. */
 wp_status wp_header_check(const char *label, const wp_data_file *file, const void *header,

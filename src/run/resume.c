@@ -434,12 +434,33 @@ static int64_t step_of(const wp_reader *reader) {
     return about ? about->step : 0;
 }
 
+/* The run at `path` may commit between two ranks' looks at it. All then take rank 0's step. */
+static wp_status open_on_all_ranks(wp_run *run, const char *path, wp_status status,
+                                   wp_reader **reader, wp_error *error) {
+    wp_reader_options options = {sizeof options, .rank = run->ranks.group.rank,
+                                 .io = &run->config.io};
+    status = status == WP_OK ? wp_reader_open(path, &options, reader, error) : status;
+    const wp_checkpoint *about = status == WP_OK ? wp_reader_checkpoint(*reader) : NULL;
+    uint64_t step = about ? (uint64_t)about->step : 0;
+    wp_agreement found = {.leader = {step},
+                          .shared = {wp_hash_word(wp_hash_bytes(path, strlen(path))), step}};
+    WP_TRY(wp_ranks_agree(&run->ranks, WP_CALL_RESUME, 0, status, &found, error));
+    if (!found.shared[0] || found.shared[1]) {
+        return WP_OK;
+    }
+    if (step != found.leader[0]) {
+        options.has_step = true;
+        options.step = (int64_t)found.leader[0];
+        wp_reader_close(*reader);
+        status = wp_reader_open(path, &options, reader, error);
+    }
+    return wp_ranks_agree(&run->ranks, WP_CALL_RESUME, 0, status, NULL, error);
+}
+
 static wp_status start_from(wp_run *run, const char *path, wp_error *error) {
+    wp_status status = WP_OK;
     wp_reader *reader = NULL;
-    wp_reader_options options = {sizeof options, .rank = run->ranks.group.rank};
-    wp_status status = wp_run_survey(run, NULL, error);
-    status = status == WP_OK ? wp_reader_open(path, &options, &reader, error) : status;
-    WP_CHECK(wp_ranks_agree(&run->ranks, WP_CALL_RESUME, 0, status, NULL, error));
+    WP_CHECK(open_on_all_ranks(run, path, wp_run_survey(run, NULL, error), &reader, error));
     run->registry.extras_allowed = true;
     status = run->config.state.restore(run->config.state.context, reader, error);
     run->registry.extras_allowed = false;

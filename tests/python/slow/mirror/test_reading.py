@@ -1,6 +1,7 @@
 """Reading straight from a URL: what comes back, and what it costs in bytes and requests."""
 
 import os
+import re
 import pickle
 import signal
 import subprocess
@@ -8,15 +9,19 @@ import sys
 import threading
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from torch.distributed.tensor import Shard, init_device_mesh, zeros
 
 import waypost
+from rank_support import on_ranks
 
 from .servers import PATIENCE, Gate
 from .support import INTERRUPTIBLE, MIB, command, new_state, report, step, train
+from .test_ranks import launch
 
 FIRST, SECOND = "000001-step-1", "000002-step-2"
 MODELS = {"large": (3, 1024), "small": (150, 96), "tiny": (8, 128)}
@@ -171,6 +176,65 @@ def test_a_step_a_name_or_a_listed_checkpoint_selects_what_is_read(bucket):
     assert waypost.history(bucket.url) == waypost.history("run") != []
     assert command("log", bucket.url, "--csv") == command("log", "run", "--csv")
     assert "1 loaded" in command("match", bucket.url, best.path)
+
+
+def test_ranks_start_from_one_step_of_a_run_that_commits_as_they_look(bucket, proxy):
+    launch(on_ranks, 2, "first", 4)
+    command("push", "first", bucket.url)
+
+    def hide_the_newest(exchange):
+        status, body, headers = exchange.ask_server()
+        exchange.answer(
+            status, re.sub(rb"step-4(/|%2F)manifest", rb"step-4\1unseen", body), headers
+        )
+
+    proxy.spoil(lambda request: "list-type" in request.query, hide_the_newest)
+    started = launch(on_ranks, 2, "second", 0, start_from=bucket.url)
+    assert proxy.all_faults_struck()
+    expected = launch(on_ranks, 2, "first", 0, resume=started[0]["start"])
+    for name in "start", "resumed":
+        assert [each[name] for each in started] == [each[name] for each in expected]
+
+
+def start_with_a_slice(rank, environment, folder, url):
+    os.environ.clear()
+    os.environ.update(environment)
+    table = zeros(2048, 1024, device_mesh=init_device_mesh("cpu", (2,)), placements=[Shard(0)])
+    waypost.Run(folder, {"table": table}, start_from=url).close()
+    return table.to_local()
+
+
+def test_each_rank_fetches_only_its_slice(bucket, proxy):
+    table = torch.randn(2048, 1024)
+    waypost.save("saved", {"table": table})
+    upload(bucket, "saved", "saved")
+    meter = Meter(proxy)
+    slices = on_ranks(
+        2, start_with_a_slice, dict(os.environ), Path("tuned").absolute(), f"{bucket.url}/saved"
+    )
+    assert torch.equal(torch.cat(slices), table)
+    assert sum(meter.sizes) < 1.01 * table.nbytes
+
+
+def test_any_fsspec_url_is_read_too(tmp_path):
+    url = f"memory://{tmp_path.name}/run"
+    state = train("run", 1, 2 * MIB, mirror=url)
+    for source in url, *waypost.checkpoints(url):
+        np.testing.assert_equal(waypost.load(source), state)
+    started = new_state(2 * MIB)
+    waypost.Run("tuned", started, start_from=url).close()
+    np.testing.assert_equal(started, state)
+    assert waypost.history(url) == waypost.history("run")
+    waypost.save("saved", state)
+    files = fsspec.filesystem("memory")
+    files.put("saved", f"{url}/any name", recursive=True)
+    with waypost.open(f"{url}/any name") as reader:
+        reader.verify()
+        files.rm(url, recursive=True)
+        with pytest.raises(waypost.NotFoundError, match="was deleted while"):
+            reader.verify()
+    with pytest.raises(waypost.NotFoundError, match="There is no run or checkpoint"):
+        waypost.load(url)
 
 
 def test_a_saved_folder_that_another_tool_uploaded_is_read_under_any_name(bucket):
