@@ -61,7 +61,7 @@ const cli_command cli_convert_command = {
         (const cli_parameter[]){
             {.name = "SRC",
              .type = CLI_PATH,
-             .help = "A run, a checkpoint or another tool's file."},
+             .help = "A run or a checkpoint, also at an s3:// URL, or another tool's file."},
             {.name = "DST", .type = CLI_PATH, .help = "The file or folder to write."},
             CLI_RULE_OPTIONS,
             {.name = "--format",

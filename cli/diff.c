@@ -91,7 +91,9 @@ static cli_exit run(const cli_call *call) {
 }
 
 static const cli_parameter parameters[] = {
-    {.name = "A", .type = CLI_PATH, .help = "A run, a checkpoint or another tool's file."},
+    {.name = "A",
+     .type = CLI_PATH,
+     .help = "A run or a checkpoint, also at an s3:// URL, or another tool's file."},
     {.name = "B", .type = CLI_PATH, .help = "Another, in any format."},
     CLI_STEP_OPTION("--step-a", "Take this step of the run A, not its newest checkpoint."),
     CLI_STEP_OPTION("--step-b", "The same for B."),

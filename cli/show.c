@@ -326,7 +326,9 @@ static cli_exit run(const cli_call *call) {
 }
 
 static const cli_parameter parameters[] = {
-    {.name = "PATH", .type = CLI_PATH, .help = "A run, a checkpoint or another tool's file."},
+    {.name = "PATH",
+     .type = CLI_PATH,
+     .help = "A run or a checkpoint, also at an s3:// URL, or another tool's file."},
     {.name = "--stats",
      .type = CLI_SWITCH,
      .help = "Read the tensors, and add each one's range, mean and count of NaNs and infinities."},

@@ -153,7 +153,9 @@ static cli_exit run(const cli_call *call) {
 }
 
 static const cli_parameter parameters[] = {
-    {.name = "PATH", .type = CLI_PATH, .help = "A run, a checkpoint or another tool's file."},
+    {.name = "PATH",
+     .type = CLI_PATH,
+     .help = "A run or a checkpoint, also at an s3:// URL, or another tool's file."},
     CLI_STEP_OPTION("--step", "Verify only this step of a run."),
     CLI_JSON_OPTION,
     {0}};

@@ -140,15 +140,13 @@ static void fetching_ahead_is_bounded_and_takes_a_split_chunk_once(void **state)
 
 static void a_failed_request_leaves_nothing_unchecked_for_later_reads(void **state) {
     (void)state;
-    save_and_open(4, WP_MIB);
+    save_and_open(1, 4 * WP_MIB);
     for (uint64_t failing = 1; failing <= 4; failing++) {
         expect(1);
         failing_byte = failing * WP_MIB;
         assert_fails(read_range(0, 0, WP_MIB), WP_STORAGE, "The line is down");
         failing_byte = 0;
-        for (size_t i = 0; i < tensor_count; i++) {
-            assert_ok(read_range(i, 0, WP_MIB));
-        }
+        assert_ok(read_range(0, 0, tensor_bytes));
     }
 }
 

@@ -1,8 +1,8 @@
 """Reading straight from a URL: what comes back, and what it costs in bytes and requests."""
 
 import os
-import re
 import pickle
+import re
 import signal
 import subprocess
 import sys
