@@ -4,21 +4,23 @@
 #include "os/anchor.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 static wp_status list_run(wp_remote *remote, wp_error *error) {
     wp_inventory *inventory = &remote->inventory;
+    remote->store_url = remote->url;
     WP_TRY(wp_store_open(remote->url.text, NULL, NULL, &inventory->run, error));
     return wp_inventory_refresh(inventory, error);
 }
 
 /* Takes the URL for a folder of `parent`, if that has a checkpoint's files. Other tools write a
  * manifest.json too, but no data files with Waypost's names. */
-static wp_status list_checkpoint(wp_remote *remote, const char *parent, wp_error *error) {
+static wp_status list_checkpoint(wp_remote *remote, const wp_path *parent, wp_error *error) {
     wp_status status = WP_OK;
     wp_inventory *inventory = &remote->inventory;
     const char *url = remote->url.text;
     wp_store_folder run;
-    WP_TRY(wp_store_open(parent, NULL, NULL, &run, error));
+    WP_TRY(wp_store_open(parent->text, NULL, NULL, &run, error));
     run.progress = &inventory->progress;
     WP_CHECK(run.store->list_one(&run, wp_path_name(url), &remote->listed, error));
     const wp_run_entry *entry = remote->listed.items;
@@ -26,6 +28,7 @@ static wp_status list_checkpoint(wp_remote *remote, const char *parent, wp_error
         remote->checkpoint = (wp_store_folder){run.store, url, run.progress, entry};
         wp_store_close(inventory->run.store);
         inventory->run = run;
+        remote->store_url = *parent;
         return WP_OK;
     }
 done:
@@ -44,14 +47,13 @@ static wp_status list(wp_remote *remote, wp_error *error) {
         return list(remote, error);
     }
     if (has_parent && wp_has_checkpoint_name(url)) {
-        WP_TRY(list_checkpoint(remote, parent.text, error));
+        WP_TRY(list_checkpoint(remote, &parent, error));
         return remote->checkpoint.store
                    ? WP_OK
                    : WP_FAIL(error, WP_NOT_FOUND, "%s holds no checkpoint %s.", parent.text, name);
     }
     WP_TRY(list_run(remote, error));
-    return has_parent && !remote->inventory.count ? list_checkpoint(remote, parent.text, error)
-                                                  : WP_OK;
+    return has_parent && !remote->inventory.count ? list_checkpoint(remote, &parent, error) : WP_OK;
 }
 
 wp_status wp_remote_open(const char *url, const wp_io *io, wp_remote **out, wp_error *error) {
@@ -59,6 +61,7 @@ wp_status wp_remote_open(const char *url, const wp_io *io, wp_remote **out, wp_e
     wp_remote *remote = calloc(1, sizeof *remote);
     WP_TRY(remote ? WP_OK : WP_OUT_OF_MEMORY(error));
     remote->inventory.progress.io = io;
+    remote->process = getpid();
     WP_CHECK(wp_path_clean(&remote->url, url, error));
     /* What is left of "s3://" would be taken for a folder. */
     WP_CHECK(wp_path_unless_url(url) || strstr(remote->url.text, "://")
@@ -76,9 +79,21 @@ void wp_remote_close(wp_remote *remote) {
     if (remote) {
         wp_run_entries_free(&remote->listed);
         wp_inventory_free(&remote->inventory);
-        wp_store_close(remote->inventory.run.store);
+        wp_store_close(remote->process == getpid() ? remote->inventory.run.store : NULL);
         free(remote);
     }
+}
+
+wp_status wp_remote_follow_fork(wp_remote *remote, wp_store_folder *folder, wp_error *error) {
+    wp_store_folder run;
+    if (!remote || remote->process == getpid()) {
+        return WP_OK;
+    }
+    WP_TRY(wp_store_open(remote->store_url.text, NULL, NULL, &run, error));
+    remote->inventory.run = run;
+    remote->process = getpid();
+    folder->store = run.store;
+    return WP_OK;
 }
 
 wp_status wp_remote_require_run(const wp_remote *remote, wp_error *error) {

@@ -4,18 +4,26 @@
 
 #include "checkpoint/inventory.h"
 
+#include <sys/types.h>
+
 /* A run or one checkpoint at a URL, as it was listed. It stays where it is. */
 typedef struct wp_remote {
     wp_inventory inventory; /* of a run; empty, but with the store, for one checkpoint */
     wp_path url;
     wp_run_entries listed;      /* these two are of the one checkpoint that the URL names; */
     wp_store_folder checkpoint; /* for a run, this has no store */
+    wp_path store_url;
+    pid_t process; /* that opened the store */
 } wp_remote;
 
 /* Opens the store and lists it. Where there is nothing, that is an empty run. Closing NULL is safe.
  */
 wp_status wp_remote_open(const char *url, const wp_io *io, wp_remote **out, wp_error *error);
 void wp_remote_close(wp_remote *remote);
+
+/* In a forked child, gives a folder of `remote` a store of its own, as the parent's connections are
+ * not the child's to use or to close. `remote` may be NULL. */
+wp_status wp_remote_follow_fork(wp_remote *remote, wp_store_folder *folder, wp_error *error);
 
 /* Says what else it is. */
 wp_status wp_remote_require_run(const wp_remote *remote, wp_error *error);

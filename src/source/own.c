@@ -14,8 +14,15 @@ static wp_opened_checkpoint *checkpoint_of(const wp_source *source) {
     return ((const checkpoint_source *)source)->checkpoint;
 }
 
+/* A reader may be handed to forked workers. */
+static wp_status follow_fork(const wp_source *source, wp_error *error) {
+    wp_opened_checkpoint *checkpoint = checkpoint_of(source);
+    return wp_remote_follow_fork(checkpoint->remote, &checkpoint->folder, error);
+}
+
 static wp_status read_checkpoint(wp_source *source, const wp_read_request *requests, size_t count,
                                  wp_progress *progress, wp_error *error) {
+    WP_TRY(follow_fork(source, error));
     return wp_checkpoint_read(checkpoint_of(source), requests, count, progress, error);
 }
 
@@ -27,6 +34,7 @@ static wp_status expect_reads(wp_source *source, const wp_read_request *requests
 static wp_status verify_checkpoint(wp_source *source, const wp_entry *entries, size_t count,
                                    const wp_io *io, wp_error *error) {
     (void)entries, (void)count;
+    WP_TRY(follow_fork(source, error));
     return wp_checkpoint_verify(checkpoint_of(source), io, error);
 }
 

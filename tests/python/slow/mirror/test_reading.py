@@ -216,6 +216,25 @@ def test_each_rank_fetches_only_its_slice(bucket, proxy):
     assert sum(meter.sizes) < 1.01 * table.nbytes
 
 
+FORKING = """
+import multiprocessing, sys, waypost
+def compare(_):
+    same = reader["frozen"].tobytes() == first
+    reader.verify()
+    return same
+with waypost.open(sys.argv[1]) as reader:
+    first = reader["frozen"].tobytes()
+    with multiprocessing.get_context("fork").Pool(3) as pool:
+        assert all(pool.map(compare, range(12)))
+    assert compare(None)
+"""
+
+
+def test_forked_workers_share_an_open_reader(bucket):
+    train("run", 1, 3 * MIB, mirror=bucket.url)
+    subprocess.run([sys.executable, "-c", FORKING, bucket.url], check=True, timeout=PATIENCE)
+
+
 def test_any_fsspec_url_is_read_too(tmp_path):
     url = f"memory://{tmp_path.name}/run"
     state = train("run", 1, 2 * MIB, mirror=url)
