@@ -44,7 +44,7 @@ static void add_row(cli_table *table, const wp_checkpoint *checkpoint, bool mixe
                       : checkpoint->keep == 0 || checkpoint->abandoned ? CLI_DIM
                                                                        : CLI_PLAIN;
     /* With no manifest to read, only what the folder's name says is known. */
-    bool known = checkpoint->damage == NULL || checkpoint->time_ns != 0;
+    bool known = (checkpoint->damage == NULL && !checkpoint->archived) || checkpoint->time_ns != 0;
     char text[32];
     if (mixed) {
         cli_table_left(table, style, "%.8s", checkpoint->run_id);

@@ -288,7 +288,8 @@ enum {
     WP_KEEP_DAMAGED = 1U << 7U,
     WP_KEEP_LAST_FINITE = 1U << 8U,
     WP_KEEP_HEALTHY = 1U << 9U, /* the last from before a poison that the newest one has */
-    WP_KEEP_AHEAD = 1U << 10U   /* abandoned, but the run is not yet back at its step */
+    WP_KEEP_AHEAD = 1U << 10U,  /* abandoned, but the run is not yet back at its step */
+    WP_KEEP_ARCHIVED = 1U << 11U
 };
 
 typedef struct wp_commit_range {
@@ -332,6 +333,7 @@ typedef struct wp_checkpoint {
     /* What the rollbacks before its parent left behind. */
     const wp_commit_range *abandons;
     size_t abandon_count;
+    bool archived; /* its manifest or notes are in cold storage, so little may be known of it */
 } wp_checkpoint;
 
 typedef struct wp_best {

@@ -4,6 +4,8 @@
 
 #include "waypost.h"
 
+#include <errno.h>
+
 /* For functions with nothing to clean up. */
 #define WP_TRY(call)                                                                               \
     do {                                                                                           \
@@ -33,6 +35,18 @@
     (wp_error_system(error, number, action, path) == WP_NOT_FOUND ? WP_NOT_FOUND : WP_STORAGE)
 
 wp_status wp_error_system(wp_error *error, int number, const char *action, const char *path);
+
+/* Whether what was to be read is in cold storage, and has to be restored first. */
+static inline bool wp_error_is_archived(const wp_error *error) {
+    return error && error->status == WP_STORAGE && error->system_error == ENOMEDIUM;
+}
+
+/* Whether the store works but will not do this to this file, as under a lock or a policy. */
+static inline bool wp_error_is_refusal(const wp_error *error) {
+    return wp_error_is_archived(error) ||
+           (error && error->status == WP_STORAGE &&
+            (error->system_error == EPERM || error->system_error == EACCES));
+}
 
 /* Add words around a message that is already set. */
 void wp_error_prepend(wp_error *error, const char *format, ...)

@@ -157,6 +157,10 @@ wp_status wp_describe(const wp_store_folder *folder, wp_arena *arena, wp_descrip
     wp_error problem;
     *out = (wp_description){0};
     wp_status status = read_description(folder, arena, out, &problem);
+    if (status != WP_OK && wp_error_is_archived(&problem)) {
+        about->archived = true;
+        return about->path ? WP_OK : name_checkpoint(about, folder->path, true, arena, error);
+    }
     if (status != WP_CORRUPT && status != WP_TOO_NEW) {
         return status == WP_OK ? WP_OK : wp_error_copy(error, &problem);
     }

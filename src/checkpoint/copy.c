@@ -49,7 +49,9 @@ static wp_status find_earlier(const wp_inventory *to, const wp_store_folder **ea
         if (is_sound(item)) {
             wp_status status = load_manifest(item, manifest, error);
             *earlier = status == WP_OK ? &item->folder : NULL;
-            return status == WP_CORRUPT || status == WP_NOT_FOUND ? WP_OK : status;
+            bool of_no_use = status == WP_CORRUPT || status == WP_NOT_FOUND ||
+                             (status != WP_OK && wp_error_is_archived(error));
+            return of_no_use ? WP_OK : status;
         }
     }
     return WP_OK;

@@ -187,11 +187,27 @@ wp_status wp_inventory_counterparts(const wp_inventory *inventory, const wp_inve
         WP_TRY(same_number ? wp_item_describe(other, error) : WP_OK);
         if (same_number && wp_item_is_whole(other)) {
             const wp_summary *there = &other->found.summary;
-            *(!there->file_count                                     ? &out->unreadable
-              : wp_hash_equal(there->seal, item->found.summary.seal) ? &out->same
-                                                                     : &out->rival) = other;
+            bool by_name = there->about.archived && !there->file_count;
+            bool same = by_name ? other->entry->step == item->entry->step
+                                : wp_hash_equal(there->seal, item->found.summary.seal);
+            *(!there->file_count && !by_name ? &out->unreadable
+              : same                         ? &out->same
+                                             : &out->rival) = other;
         }
     }
+    return WP_OK;
+}
+
+/* A lock on one checkpoint must not keep the others from being deleted. */
+static wp_status pass_refusal(wp_inventory *inventory, const wp_error *problem, wp_error *error) {
+    if (!wp_error_is_refusal(problem) || inventory->run.store->is_local) {
+        return wp_error_copy(error, problem);
+    }
+    if (!inventory->told_refusal) {
+        wp_inventory_say(inventory, WP_WARNING,
+                         "%s The mirror may keep more than the rules ask for.", problem->message);
+    }
+    inventory->told_refusal = true;
     return WP_OK;
 }
 
@@ -207,8 +223,10 @@ wp_status wp_inventory_retire(wp_inventory *inventory, const wp_keep *keep,
         const wp_checkpoint *about = catalog.items[i];
         wp_inventory_item *item = wp_inventory_find(inventory, wp_path_name(about->path));
         wp_summary *summary = wp_catalog_summary(&catalog, i);
-        WP_CHECK(about->keep ? WP_OK : wp_retire(&item->folder, summary, &(wp_path){""}, error));
-        if (!about->keep) {
+        wp_error problem;
+        if (!about->keep && wp_retire(&item->folder, summary, &(wp_path){""}, &problem) != WP_OK) {
+            WP_CHECK(pass_refusal(inventory, &problem, error));
+        } else if (!about->keep) {
             item->state = WP_ITEM_REMOVED;
             wp_inventory_say(inventory, WP_INFO, "Deleted %s: %s.", about->path, about->reason);
         }
@@ -223,10 +241,14 @@ wp_status wp_inventory_sweep(wp_inventory *inventory, uint64_t whole, wp_error *
     for (size_t i = 0; i < inventory->count && inventory->items[i].entry->commit <= whole; i++) {
         wp_inventory_item *item = &inventory->items[i];
         wp_path leftover;
+        wp_error problem;
         if (item->state != WP_ITEM_UNFINISHED) {
             continue;
         }
-        WP_TRY(store->remove(&item->folder, NULL, &leftover, error));
+        if (store->remove(&item->folder, NULL, &leftover, &problem) != WP_OK) {
+            WP_TRY(pass_refusal(inventory, &problem, error));
+            continue;
+        }
         item->state = WP_ITEM_REMOVED;
         if (!*leftover.text) {
             wp_inventory_say(inventory, WP_INFO, "Deleted %s, which had no manifest.",

@@ -30,6 +30,7 @@ typedef struct wp_inventory {
     wp_run_entries entries;
     wp_inventory_item *items; /* by commit */
     size_t count;
+    bool told_refusal;
 } wp_inventory;
 
 /* Lists the store again. On success, pointers to the earlier items are no longer valid. */
@@ -73,7 +74,8 @@ typedef struct wp_counterparts {
 wp_status wp_inventory_counterparts(const wp_inventory *inventory, const wp_inventory_item *item,
                                     wp_counterparts *out, wp_error *error);
 
-/* Deletes the checkpoints older than `whole` that `keep` lets go. */
+/* Deletes the checkpoints older than `whole` that `keep` lets go. Here and in a sweep, one that the
+ * store will not part with stays, with a warning the first time. */
 wp_status wp_inventory_retire(wp_inventory *inventory, const wp_keep *keep,
                               const wp_run_entry *whole, wp_error *error);
 /* Removes what is unfinished, up to the commit `whole`. Anything later may be a live writer's. */

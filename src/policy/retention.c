@@ -331,6 +331,23 @@ static size_t find_candidates(verdict *verdicts, size_t count, bool live, candid
     return found;
 }
 
+/* Of an archived checkpoint only the step is sure, so it fills no other rule's place. */
+static void apply_to_known(const struct rule *rule, choice from) {
+    size_t known = 0;
+    qsort(from.candidates, from.count, sizeof(candidate), by_age);
+    for (size_t i = 0; i < from.count; i++) {
+        const candidate one = from.candidates[i];
+        if (!one.checkpoint->archived || rule->bit == WP_KEEP_EVERY_STEPS) {
+            from.candidates[i] = from.candidates[known];
+            from.candidates[known++] = one;
+        }
+    }
+    from.count = known;
+    if (known) {
+        rule->apply(&from);
+    }
+}
+
 /* Adds the words for each rule that is given to `given`. */
 static wp_status apply_rule(const struct rule *rule, choice from, wp_buffer *given,
                             wp_error *error) {
@@ -339,8 +356,7 @@ static wp_status apply_rule(const struct rule *rule, choice from, wp_buffer *giv
          from.index++) {
         from.words = wp_buffer_string(&words);
         wp_buffer_text(rule->describe ? next_phrase(given) : given, from.words);
-        qsort(from.candidates, from.count, sizeof(candidate), by_age);
-        rule->apply(&from);
+        apply_to_known(rule, from);
         wp_buffer_truncate(&words, 0);
     }
     wp_status status = wp_buffer_check(&words, error);
@@ -397,7 +413,9 @@ static wp_status conclude(verdict *one, const char *rules, wp_arena *arena, wp_e
     if (checkpoint->damage) {
         grant(one, WP_KEEP_DAMAGED, "damaged");
     }
-    if (one->replaced_by) {
+    if (checkpoint->archived) {
+        grant(one, WP_KEEP_ARCHIVED, "archived");
+    } else if (one->replaced_by) {
         wp_buffer_printf(&one->reason, "replaced by commit %" PRIu64 " of the same step",
                          one->replaced_by->commit);
     } else if (!checkpoint->keep && checkpoint->abandoned) {

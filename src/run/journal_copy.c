@@ -25,7 +25,7 @@ static wp_status count_present(const wp_file *file, const wp_store_folder *to, w
             memcmp(theirs.data, own->data, own->size) == 0) {
             break;
         }
-        WP_CHECK(status == WP_NOT_FOUND ? WP_OK : status);
+        WP_CHECK(status == WP_NOT_FOUND || wp_error_is_archived(error) ? WP_OK : status);
     }
 done:
     wp_buffer_free(&theirs);

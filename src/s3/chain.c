@@ -5,8 +5,6 @@
 
 #include <string.h>
 
-static const char *_Atomic chain_command;
-
 /* The lock is only ever tried, so a fork while it is held costs the child no more than the reuse.
  */
 static struct {
@@ -14,14 +12,6 @@ static struct {
     wp_hash settings;
     wp_credentials credentials;
 } last = {.lock = PTHREAD_MUTEX_INITIALIZER};
-
-void wp_credentials_set_chain(const char *command) {
-    chain_command = command;
-}
-
-const char *wp_chain_command(void) {
-    return chain_command;
-}
 
 static bool recall(wp_hash settings, wp_credentials *credentials) {
     if (pthread_mutex_trylock(&last.lock) != 0) {

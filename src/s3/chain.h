@@ -4,9 +4,6 @@
 
 #include "s3/settings.h"
 
-/* NULL if there is none. */
-const char *wp_chain_command(void);
-
 /* WP_NOT_FOUND if it finds no keys. Unless `fresh`, it may give keys that it found earlier in this
  * process under the same settings, so that a listing in a loop does not assume a role each time. */
 wp_status wp_chain_ask(const wp_s3_settings *settings, const wp_profiles *profiles, bool fresh,

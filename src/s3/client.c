@@ -14,11 +14,13 @@
 /* A server that has never answered is more likely mistyped or down than busy. */
 #define FIRST_CONTACT_ATTEMPTS 3
 #define RENEW_INTERVAL_SECONDS 10
+#define RENEW_DENIED_SECONDS 60
 #define MAX_IDLE 64
 
 /* What signs a request. Each attempt works on a copy. */
 typedef struct identity {
     wp_credentials credentials;
+    time_t found;
     char region[64];
 } identity;
 
@@ -27,6 +29,7 @@ struct wp_s3 {
     wp_s3_settings settings;
     atomic_bool answered;
     atomic_bool silence_told;
+    atomic_bool lacks_conditions;
     void (*say)(void *context, wp_level level, const char *message);
     void *context;
 
@@ -54,6 +57,9 @@ wp_status wp_s3_open(const char *url, void (*say)(void *, wp_level, const char *
     WP_CHECK(wp_endpoint_resolve(settings->endpoint_url, settings->service, settings->region,
                                  s3->location.bucket, settings->addressing, &endpoint, error));
     (void)snprintf(s3->current.region, sizeof s3->current.region, "%s", settings->region);
+    /* It takes If-None-Match on a write and ignores it. Its own header for that is refused beside
+     * S3's signature. */
+    s3->lacks_conditions = strstr(endpoint.host, "storage.googleapis.com") != NULL;
     *out = s3;
     s3 = NULL;
 done:
@@ -79,6 +85,14 @@ const wp_location *wp_s3_location(const wp_s3 *s3) {
 
 bool wp_s3_is_aws(const wp_s3 *s3) {
     return !s3->settings.endpoint_url;
+}
+
+bool wp_s3_lacks_conditions(const wp_s3 *s3) {
+    return s3->lacks_conditions;
+}
+
+void wp_s3_forgo_conditions(wp_s3 *s3) {
+    s3->lacks_conditions = true;
 }
 
 int wp_s3_connections(const wp_s3 *s3) {
@@ -136,6 +150,7 @@ static wp_status get_identity(wp_s3 *s3, const wp_credentials *refused, wp_progr
             wp_credentials_find(&s3->settings, refused != NULL, progress, &out->credentials, error);
         if (status == WP_OK) {
             *held = out->credentials;
+            s3->current.found = now;
         }
         if (status == WP_OK || !unusable) {
             s3->renewed = now;
@@ -158,8 +173,14 @@ static wp_status send_signed(wp_s3 *s3, const wp_s3_request *request, const iden
     }
     WP_TRY(wp_endpoint_resolve(s3->settings.endpoint_url, s3->settings.service, signer->region,
                                s3->location.bucket, s3->settings.addressing, &endpoint, error));
-    /* TLS already protects a body on its way, so a file's is hashed only over plain HTTP. */
-    if (!request->body.file || !endpoint.secure) {
+    /* Object Lock demands a checksum, and MD5 is the one that every store knows. */
+    wp_md5_text checksum = {""};
+    wp_status summed = strcmp(request->method, "PUT") == 0 && !request->root
+                           ? wp_md5_of(&request->body, progress, &checksum, error)
+                           : WP_OK;
+    WP_TRY(summed == WP_UNSUPPORTED ? WP_OK : summed);
+    /* The checksum is signed, so a file is read for a second hash only if nothing protects it. */
+    if (!request->body.file || (!*checksum.text && !endpoint.secure)) {
         WP_TRY(wp_sha256_of(&request->body, progress, &hash, error));
     }
     const wp_unsigned_request plain = {.method = request->method,
@@ -169,7 +190,8 @@ static wp_status send_signed(wp_s3 *s3, const wp_s3_request *request, const iden
                                        .headers = request->headers,
                                        .payload_hash = hash.text,
                                        .region = signer->region,
-                                       .time = time(NULL)};
+                                       .time = time(NULL),
+                                       .checksum = *checksum.text ? checksum.text : NULL};
     wp_status status = WP_OK;
     wp_buffer url = {0};
     wp_buffer headers = {0};
@@ -191,6 +213,7 @@ done:
 static bool is_transient(long status, const char *code) {
     static const char *const codes[] = {"RequestTimeout",
                                         "IncompleteBody",
+                                        "BadDigest",
                                         "OperationAborted",
                                         "ConditionalRequestConflict",
                                         "XAmzContentSHA256Mismatch",
@@ -234,6 +257,7 @@ static wp_status judge(const wp_s3_request *request, const wp_credentials *crede
     }
     const wp_xml *root = wp_xml_child(document, "Error");
     const char *code = wp_xml_text(root, "Code");
+    answer->denied = strcmp(code, "AccessDenied") == 0;
     if (!*reply->region) {
         (void)snprintf(reply->region, sizeof reply->region, "%s", wp_xml_text(root, "Region"));
     }
@@ -249,17 +273,30 @@ static wp_status judge(const wp_s3_request *request, const wp_credentials *crede
     add_fit_for_logs(error, code, credentials);
     wp_error_append(error, " (HTTP %ld): ", reply->status);
     add_fit_for_logs(error, wp_xml_text(root, "Message"), credentials);
+    answer->archived = strcmp(code, "InvalidObjectState") == 0;
+    if (answer->archived) {
+        wp_error_append(error, " It is archived: restore it in the bucket, and try again.");
+    }
+    if (error && status == WP_STORAGE && reply->status / 100 == 4 && !reply->transient) {
+        error->system_error = answer->archived ? ENOMEDIUM : EPERM;
+    }
     return status;
 }
 
 /* Whether a refused request is worth sending again with another region or newer credentials. */
-static bool correct_identity(wp_s3 *s3, const identity *used, const wp_http_reply *reply,
+static bool correct_identity(wp_s3 *s3, const identity *used, const wp_s3_reply *answer,
                              wp_progress *progress) {
+    const wp_http_reply *reply = &answer->http;
     if (wp_region_is_valid(reply->region) && strcmp(reply->region, used->region) != 0) {
         pthread_mutex_lock(&s3->lock);
         memcpy(s3->current.region, reply->region, sizeof s3->current.region);
         pthread_mutex_unlock(&s3->lock);
         return true;
+    }
+    /* A role gives new keys each time that it is asked, but no new rights. */
+    if (answer->denied && used->credentials.expires &&
+        time(NULL) < used->found + RENEW_DENIED_SECONDS) {
+        return false;
     }
     /* AWS refuses an expired token with 400, and other stores with 403. */
     identity renewed;
@@ -296,8 +333,8 @@ static wp_status keep_trying(wp_s3 *s3, const wp_s3_request *request, wp_progres
             s3->answered = true;
             s3->silence_told = false;
             status = judge(request, &signer.credentials, answer, error);
-            if (status == WP_STORAGE && !reply->transient && corrections_left-- > 0 &&
-                correct_identity(s3, &signer, reply, progress)) {
+            if (status == WP_STORAGE && !reply->transient && !answer->archived &&
+                corrections_left-- > 0 && correct_identity(s3, &signer, answer, progress)) {
                 continue;
             }
         }

@@ -26,6 +26,8 @@ typedef struct wp_s3_request {
 typedef struct wp_s3_reply {
     wp_http_reply http;
     const wp_xml *root; /* the one that the request named */
+    bool denied;
+    bool archived;
     wp_arena arena;
 } wp_s3_reply;
 
@@ -40,9 +42,13 @@ void wp_s3_close(wp_s3 *s3);
 const wp_location *wp_s3_location(const wp_s3 *s3);
 bool wp_s3_is_aws(const wp_s3 *s3);
 int wp_s3_connections(const wp_s3 *s3);
+/* Whether the server is known not to honour conditions on writes. */
+bool wp_s3_lacks_conditions(const wp_s3 *s3);
+void wp_s3_forgo_conditions(wp_s3 *s3);
 
 /* A missing bucket, object or upload gives WP_NOT_FOUND, and a condition that does not hold
- * WP_EXISTS. `reply` may be NULL. Free it whatever the result. */
+ * WP_EXISTS. wp_error_is_refusal and wp_error_is_archived tell other refusals. `reply` may be NULL.
+ * Free it whatever the result. */
 wp_status wp_s3_send(wp_s3 *s3, const wp_s3_request *request, wp_progress *progress,
                      wp_s3_reply *reply, wp_error *error);
 

@@ -169,19 +169,46 @@ wp_status wp_s3_read(wp_s3 *s3, const wp_object *object, uint64_t offset, void *
     return size ? wp_s3_send(s3, &request, progress, NULL, error) : WP_OK;
 }
 
+wp_status wp_s3_check_absent(wp_s3 *s3, const char *name, wp_progress *progress, wp_error *error) {
+    wp_objects there = {0};
+    wp_status status = wp_s3_list(s3, name, progress, &there, error);
+    if (status == WP_OK && wp_objects_find(there.items, there.count, name)) {
+        status = WP_FAIL(error, WP_EXISTS, "Another writer has just stored %s/%s.",
+                         wp_s3_location(s3)->url, name);
+    }
+    wp_objects_free(&there);
+    return status;
+}
+
+wp_status wp_s3_create(wp_s3 *s3, const wp_s3_request *request, const wp_object *replaced,
+                       wp_progress *progress, wp_s3_reply *reply, wp_error *error) {
+    if (!wp_s3_lacks_conditions(s3)) {
+        wp_s3_request guarded = *request;
+        guarded.headers[WP_MAX_FIELDS - 1] =
+            replaced ? (wp_field){"if-match", *replaced->tag ? replaced->tag : NULL}
+                     : (wp_field){"if-none-match", "*"};
+        wp_status status = wp_s3_send(s3, &guarded, progress, reply, error);
+        if (reply->http.status != 501) {
+            return status;
+        }
+        wp_s3_forgo_conditions(s3);
+    }
+    WP_TRY(replaced ? WP_OK : wp_s3_check_absent(s3, request->name, progress, error));
+    return wp_s3_send(s3, request, progress, reply, error);
+}
+
 wp_status wp_s3_put(wp_s3 *s3, const char *name, const wp_buffer *content, bool only_new,
                     wp_progress *progress, wp_error *error) {
     wp_s3_reply reply = {0};
     const wp_s3_request request = {.action = "upload",
                                    .method = "PUT",
                                    .name = name,
-                                   .headers = {{"if-none-match", only_new ? "*" : NULL}},
                                    .body = {.data = content->data, .size = content->size}};
-    wp_status status = wp_s3_send(s3, &request, progress, &reply, error);
-    bool lacks_conditions = only_new && reply.http.status == 501;
+    wp_status status = only_new ? wp_s3_create(s3, &request, NULL, progress, &reply, error)
+                                : wp_s3_send(s3, &request, progress, &reply, error);
     wp_s3_reply_free(&reply);
     if (status != WP_EXISTS) {
-        return lacks_conditions ? wp_s3_put(s3, name, content, false, progress, error) : status;
+        return status;
     }
     /* It may be this very object, from an attempt whose reply was lost. */
     wp_buffer there = {0};

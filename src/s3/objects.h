@@ -54,7 +54,13 @@ wp_status wp_s3_get(wp_s3 *s3, const char *name, wp_progress *progress, wp_buffe
 /* Reads a range of an object, which must still have the ETag that was listed. */
 wp_status wp_s3_read(wp_s3 *s3, const wp_object *object, uint64_t offset, void *data, size_t size,
                      wp_progress *progress, wp_error *error);
-/* With `only_new`, WP_EXISTS if an object with other content is there, on servers that can tell. */
+/* WP_EXISTS if there is such an object. */
+wp_status wp_s3_check_absent(wp_s3 *s3, const char *name, wp_progress *progress, wp_error *error);
+/* Sends a request that makes an object, or gives WP_EXISTS if any but `replaced` is there. Where
+ * the server cannot see to that, it looks first. `replaced` may be NULL. */
+wp_status wp_s3_create(wp_s3 *s3, const wp_s3_request *request, const wp_object *replaced,
+                       wp_progress *progress, wp_s3_reply *reply, wp_error *error);
+/* With `only_new`, WP_EXISTS if an object with other content is there. */
 wp_status wp_s3_put(wp_s3 *s3, const char *name, const wp_buffer *content, bool only_new,
                     wp_progress *progress, wp_error *error);
 /* Deletes an object, or with an ID its unfinished upload. What is already gone is no error. */
@@ -75,9 +81,18 @@ typedef struct wp_upload {
 /* The size of all parts but the last, or 0 for a file that S3 cannot hold. */
 uint64_t wp_upload_part_bytes(uint64_t size_bytes);
 
-/* Uploads files of the folder `from` to the folder `to` below the prefix. `sent_bytes` leaves out
- * what the server copied. After a failure it aborts what it began, if the server can be reached. */
-wp_status wp_s3_upload(wp_s3 *s3, const char *from, const char *to, const wp_upload *files,
-                       size_t count, wp_progress *progress, uint64_t *sent_bytes, wp_error *error);
+/* Files of the folder `from`, for the folder `to` below the prefix. */
+typedef struct wp_upload_set {
+    const char *from;
+    const char *to;
+    const char *commit_name; /* once `to` has a file of this name, nothing there is replaced */
+    const wp_upload *files;
+    size_t count;
+} wp_upload_set;
+
+/* WP_EXISTS if another writer gets in the way. `sent_bytes` leaves out what the server copied or
+ * had already. After a failure it aborts what it began, if the server can be reached. */
+wp_status wp_s3_upload(wp_s3 *s3, const wp_upload_set *set, wp_progress *progress,
+                       uint64_t *sent_bytes, wp_error *error);
 
 #endif

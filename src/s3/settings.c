@@ -3,7 +3,6 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "os/file.h"
-#include "s3/chain.h"
 
 #include <pwd.h>
 #include <stdlib.h>
@@ -15,6 +14,12 @@
 #define DEFAULT_CONNECTIONS 8
 #define DEFAULT_TIMEOUT_NS (60 * WP_SECOND_NS)
 #define MAX_PROFILE_FILE_BYTES (16 * WP_MIB)
+
+static const char *_Atomic chain_command;
+
+void wp_credentials_set_chain(const char *command) {
+    chain_command = command;
+}
 
 static const char *variable(const char *name) {
     const char *value = getenv(name);
@@ -90,7 +95,7 @@ static wp_status copy_environment(wp_s3_settings *settings, wp_error *error) {
 
 static wp_status read_environment(wp_s3_settings *settings, wp_error *error) {
     WP_TRY(copy_environment(settings, error));
-    WP_TRY(wp_arena_keep(&settings->arena, wp_chain_command(), &settings->chain, error));
+    WP_TRY(wp_arena_keep(&settings->arena, chain_command, &settings->chain, error));
     const char *profile = either(variable("AWS_PROFILE"), variable("AWS_DEFAULT_PROFILE"));
     settings->profile_named = profile && strcmp(profile, "default") != 0;
     settings->has_web_identity = variable("AWS_WEB_IDENTITY_TOKEN_FILE") != NULL;

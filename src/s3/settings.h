@@ -57,6 +57,11 @@ typedef struct wp_credentials {
 wp_status wp_credentials_find(const wp_s3_settings *settings, bool fresh, wp_progress *progress,
                               wp_credentials *credentials, wp_error *error);
 
+/* Checks and copies keys. An error names them as `source`. */
+wp_status wp_credentials_fill(wp_credentials *credentials, const char *access_key,
+                              const char *secret_key, const char *session_token, const char *source,
+                              wp_error *error);
+
 /* Reads what a credential_process printed. An error quotes none of it. */
 wp_status wp_credentials_parse(const char *text, size_t size, wp_credentials *credentials,
                                wp_error *error);

@@ -44,9 +44,10 @@ static void add_query(wp_buffer *out, const wp_unsigned_request *request, const 
 
 static void add_headers(wp_buffer *lines, wp_buffer *names, const wp_unsigned_request *request,
                         const char *session_token, const char *stamp) {
-    wp_field fields[WP_MAX_FIELDS + 4] = {
+    wp_field fields[WP_MAX_FIELDS + 5] = {
         [WP_MAX_FIELDS] = {"host", request->endpoint->host},
         {"x-amz-content-sha256", request->payload_hash},
+        {"content-md5", request->checksum},
         {"x-amz-date", stamp},
         {"x-amz-security-token", *session_token ? session_token : NULL},
     };
@@ -58,25 +59,43 @@ static void add_headers(wp_buffer *lines, wp_buffer *names, const wp_unsigned_re
     }
 }
 
-wp_status wp_sha256_of(const wp_span *bytes, wp_progress *progress, wp_sha256_text *out,
-                       wp_error *error) {
+static wp_status digest_of(const EVP_MD *kind, const wp_span *bytes, wp_progress *progress,
+                           uint8_t *digest, wp_error *error) {
     wp_status status = WP_OK;
     uint8_t chunk[32 * WP_KIB] = {0};
     EVP_MD_CTX *state = EVP_MD_CTX_new();
-    bool good = state && EVP_DigestInit(state, EVP_sha256()) &&
-                (bytes->file || EVP_DigestUpdate(state, bytes->data, bytes->size));
+    WP_TRY(state ? WP_OK : WP_OUT_OF_MEMORY(error));
+    if (!EVP_DigestInit(state, kind)) {
+        WP_CHECK(WP_FAIL(error, WP_UNSUPPORTED, "OpenSSL cannot compute %s.", EVP_MD_name(kind)));
+    }
+    bool good = bytes->file || EVP_DigestUpdate(state, bytes->data, bytes->size);
     for (uint64_t at = 0; good && bytes->file && at < bytes->size; at += sizeof chunk) {
         size_t size = wp_min(sizeof chunk, bytes->size - at);
         WP_CHECK(wp_progress_poll(progress, error));
         WP_CHECK(wp_file_read(bytes->file, bytes->offset + at, chunk, size, error));
         good = EVP_DigestUpdate(state, chunk, size);
     }
-    WP_CHECK(good && EVP_DigestFinal(state, chunk, NULL) ? WP_OK : WP_OUT_OF_MEMORY(error));
-    *out = (wp_sha256_text){""};
-    wp_hex_write(out->text, chunk, SHA256_DIGEST_LENGTH);
+    WP_CHECK(good && EVP_DigestFinal(state, digest, NULL) ? WP_OK : WP_OUT_OF_MEMORY(error));
 done:
     EVP_MD_CTX_free(state);
     return status;
+}
+
+wp_status wp_sha256_of(const wp_span *bytes, wp_progress *progress, wp_sha256_text *out,
+                       wp_error *error) {
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    WP_TRY(digest_of(EVP_sha256(), bytes, progress, digest, error));
+    *out = (wp_sha256_text){""};
+    wp_hex_write(out->text, digest, sizeof digest);
+    return WP_OK;
+}
+
+wp_status wp_md5_of(const wp_span *bytes, wp_progress *progress, wp_md5_text *out,
+                    wp_error *error) {
+    uint8_t digest[16];
+    WP_TRY(digest_of(EVP_md5(), bytes, progress, digest, error));
+    EVP_EncodeBlock((uint8_t *)out->text, digest, sizeof digest);
+    return WP_OK;
 }
 
 /* Each link of the chain is signed with the signature of the one before. */

@@ -25,6 +25,7 @@ typedef struct wp_unsigned_request {
     const char *payload_hash;
     const char *region;
     time_t time;
+    const char *checksum; /* the Content-MD5, or NULL */
 } wp_unsigned_request;
 
 /* Appends the URL, and every header to send as "name:value\n". */
@@ -37,5 +38,13 @@ typedef struct wp_sha256_text {
 
 wp_status wp_sha256_of(const wp_span *bytes, wp_progress *progress, wp_sha256_text *out,
                        wp_error *error);
+
+/* In base 64. */
+typedef struct wp_md5_text {
+    char text[25];
+} wp_md5_text;
+
+/* WP_UNSUPPORTED where OpenSSL forbids MD5, as in FIPS mode. */
+wp_status wp_md5_of(const wp_span *bytes, wp_progress *progress, wp_md5_text *out, wp_error *error);
 
 #endif

@@ -209,12 +209,27 @@ static wp_status delete_notes(const wp_store_folder *folder, const wp_object *no
                : wp_path_format(leftover, error, "%s", folder->path);
 }
 
+/* A writer may have committed what the listing shows unfinished. */
+static wp_status has_new_commit(const wp_store_folder *folder, bool *out, wp_error *error) {
+    wp_objects now = {0};
+    wp_status status = CALL(folder, list, key_of(folder, "").text, folder->progress, &now, error);
+    *out = status == WP_OK &&
+           wp_objects_find(now.items, now.count, key_of(folder, WP_MANIFEST_NAME).text);
+    wp_objects_free(&now);
+    return status;
+}
+
 static wp_status remove_folder(const wp_store_folder *folder, const wp_summary *summary,
                                wp_path *leftover, wp_error *error) {
     (void)summary;
     const wp_object *manifest = find(folder, WP_MANIFEST_NAME);
     const wp_object *notes = find(folder, WP_NOTES_NAME);
+    bool committed = false;
     *leftover->text = '\0';
+    WP_TRY(folder->listed && !manifest ? has_new_commit(folder, &committed, error) : WP_OK);
+    if (committed) {
+        return wp_path_format(leftover, error, "%s", folder->path);
+    }
     WP_TRY(manifest ? CALL(folder, remove, manifest->name, folder->progress, error) : WP_OK);
     WP_TRY(notes ? delete_notes(folder, notes, leftover, error) : WP_OK);
     return wp_parallel_waiting(&(wp_work){delete_data, (void *)folder,
@@ -225,6 +240,10 @@ static wp_status remove_folder(const wp_store_folder *folder, const wp_summary *
 
 /* Data files are overwritten anyway, so they need no right to delete. */
 static wp_status clear_place(const wp_store_folder *folder, wp_error *error) {
+    if (bucket_of(folder)->calls->guards_uploads && !find(folder, WP_MANIFEST_NAME)) {
+        const wp_object *notes = find(folder, WP_NOTES_NAME);
+        return notes ? delete_notes(folder, notes, &(wp_path){""}, error) : WP_OK;
+    }
     wp_status status = remove_folder(folder, NULL, &(wp_path){""}, error);
     bool in_the_way = find(folder, WP_MANIFEST_NAME) || find(folder, WP_NOTES_NAME);
     return status == WP_STORAGE && !in_the_way ? WP_OK : status;
@@ -270,9 +289,75 @@ static wp_status put(const wp_store_folder *to, const wp_file_copies *copies, wp
     WP_CHECK(copies->is_share ? WP_OK : clear_place(to, error));
     WP_CHECK(CALL(to, upload, copies->from->path, wp_path_name(to->path), uploads, copies->count,
                   to->progress, moved_bytes, error));
-    status = check_arrival(to, copies, error);
+    status = bucket_of(to)->calls->guards_uploads ? WP_OK : check_arrival(to, copies, error);
 done:
     free(uploads);
+    return status;
+}
+
+/* Lists the checkpoint into `now`. Its data must be there, and as in `before` unless that is NULL.
+ */
+static wp_status check_data(const wp_store_folder *to, const wp_summary *summary,
+                            const wp_objects *before, wp_objects *now, bool *changed,
+                            wp_error *error) {
+    WP_TRY(CALL(to, list, key_of(to, "").text, to->progress, now, error));
+    for (size_t i = 0; i < summary->file_count; i++) {
+        const key name = key_of(to, summary->files[i].name);
+        const wp_object *is = wp_objects_find(now->items, now->count, name.text);
+        const wp_object *was =
+            before ? wp_objects_find(before->items, before->count, name.text) : is;
+        *changed = !is || !was || is->size_bytes != summary->files[i].size_bytes ||
+                   strcmp(is->tag, was->tag) != 0;
+        if (*changed) {
+            return WP_FAIL(error, WP_STORAGE,
+                           "%s was not committed: its %s vanished or changed meanwhile. Another "
+                           "process may be uploading there.",
+                           to->path, summary->files[i].name);
+        }
+    }
+    return WP_OK;
+}
+
+/* Data files that a killed upload left, and that the manifest does not name. */
+static void delete_strays(const wp_store_folder *to, const wp_summary *summary,
+                          const wp_objects *there) {
+    for (size_t i = 0; to->listed && i < there->count; i++) {
+        const char *name = there->items[i].name;
+        bool stray = wp_is_data_file_name(wp_path_name(name)) &&
+                     strcmp(name, key_of(to, wp_path_name(name)).text) == 0;
+        for (size_t k = 0; stray && k < summary->file_count; k++) {
+            stray = strcmp(summary->files[k].name, wp_path_name(name)) != 0;
+        }
+        if (stray) {
+            (void)CALL(to, remove, name, to->progress, NULL);
+        }
+    }
+}
+
+/* No condition on the manifest can cover the data. So it is taken back if another writer replaced
+ * any while it was on its way. */
+static wp_status commit_guarded(const wp_store_folder *to, const wp_buffer *manifest,
+                                wp_error *error) {
+    wp_status status = WP_OK;
+    const key name = key_of(to, WP_MANIFEST_NAME);
+    wp_arena arena = {0};
+    wp_summary summary;
+    wp_objects before = {0};
+    wp_objects after = {0};
+    bool changed = false;
+    WP_CHECK(wp_summary_read(manifest->data, manifest->size, to->path, &arena, &summary, error));
+    WP_CHECK(check_data(to, &summary, NULL, &before, &changed, error));
+    WP_CHECK(CALL(to, put, name.text, manifest, true, to->progress, error));
+    status = check_data(to, &summary, &before, &after, &changed, error);
+    if (changed) {
+        (void)CALL(to, remove, name.text, to->progress, NULL);
+    } else if (status == WP_OK) {
+        delete_strays(to, &summary, &after);
+    }
+done:
+    wp_objects_free(&before);
+    wp_objects_free(&after);
+    wp_arena_free(&arena);
     return status;
 }
 
@@ -280,7 +365,9 @@ static wp_status commit(const wp_store_folder *to, const char *draft, const wp_b
                         wp_path *aside, wp_error *error) {
     (void)draft;
     *aside->text = '\0';
-    return CALL(to, put, key_of(to, WP_MANIFEST_NAME).text, manifest, true, to->progress, error);
+    return bucket_of(to)->calls->guards_uploads ? commit_guarded(to, manifest, error)
+                                                : CALL(to, put, key_of(to, WP_MANIFEST_NAME).text,
+                                                       manifest, true, to->progress, error);
 }
 
 static wp_status sweep(const wp_store_folder *run, uint64_t up_to, wp_error *error) {

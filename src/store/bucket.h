@@ -24,6 +24,9 @@ typedef struct wp_bucket_calls {
     /* As in wp_store. */
     wp_status (*sweep)(void *client, uint64_t commit, wp_progress *progress, wp_error *error);
     void (*close)(void *client);
+    /* `upload` itself deals with what is in its way and checks what arrived, and an object's tag
+     * changes only when it is written. */
+    bool guards_uploads;
 } wp_bucket_calls;
 
 /* Takes over the client, whatever the result. `url` lasts as long as the client. */

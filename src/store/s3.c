@@ -26,7 +26,8 @@ static wp_status put(void *s3, const char *name, const wp_buffer *content, bool 
 static wp_status upload(void *s3, const char *from, const char *to, const wp_upload *files,
                         size_t count, wp_progress *progress, uint64_t *sent_bytes,
                         wp_error *error) {
-    return wp_s3_upload(s3, from, to, files, count, progress, sent_bytes, error);
+    return wp_s3_upload(s3, &(wp_upload_set){from, to, WP_MANIFEST_NAME, files, count}, progress,
+                        sent_bytes, error);
 }
 
 static wp_status remove_object(void *s3, const char *name, wp_progress *progress, wp_error *error) {
@@ -54,8 +55,9 @@ static void close_client(void *s3) {
 
 wp_status wp_s3_store_open(const char *url, wp_say_fn say, void *context, wp_store_folder *run,
                            wp_error *error) {
-    static const wp_bucket_calls calls = {list,   get,           read_range, put,
-                                          upload, remove_object, sweep,      close_client};
+    static const wp_bucket_calls calls = {list,  get,          read_range,
+                                          put,   upload,       remove_object,
+                                          sweep, close_client, .guards_uploads = true};
     wp_s3 *s3 = NULL;
     WP_TRY(wp_s3_open(url, say, context, &s3, error));
     return wp_bucket_open(&calls, s3, wp_s3_location(s3)->url, wp_s3_connections(s3), run, error);

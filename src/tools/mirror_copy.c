@@ -16,7 +16,7 @@ typedef struct copying {
     wp_name only;    /* empty, or the one checkpoint that was asked for */
     size_t copied;   /* or found present */
     size_t vanished; /* deleted by retention at the source meanwhile */
-    wp_error damage; /* the first */
+    wp_error damage; /* why the first was left behind */
 } copying;
 
 static wp_status begin(copying *job, const char *url, const char *directory,
@@ -55,6 +55,12 @@ static wp_status copy_one(copying *job, wp_inventory *from, const wp_run_entry *
         job->vanished++;
         wp_inventory_say(to, WP_WARNING, "%s was not copied. %s", entry->name.text,
                          problem.message);
+        return WP_OK;
+    }
+    /* Those who ask for the newest must not get an older one in its place. */
+    if (status != WP_OK && wp_error_is_archived(&problem) && !job->options.newest) {
+        wp_inventory_say(to, WP_WARNING, "%s is archived, and was not copied.", entry->name.text);
+        job->damage = job->damage.status ? job->damage : problem;
         return WP_OK;
     }
     if (status != WP_OK && status != WP_CORRUPT) {

@@ -185,6 +185,9 @@ static long put(const wp_http_request *request, const char *key, object *upload,
     }
     object *one = upload ? upload : add(key, false, body.size);
     size_t at = upload ? (number_in(cut(request->url, "partNumber=", "&")) - 1) * PART_BYTES : 0;
+    if (upload && !upload->size) {
+        one->data = take_room(at || body.size == PART_BYTES ? (size_t)2 * PART_BYTES : body.size);
+    }
     memcpy(one->data + at, body.data, body.size);
     one->size += body.size;
     (void)snprintf(reply->etag, sizeof reply->etag, "%ld", one->stamp);
@@ -198,7 +201,7 @@ static long post(const char *key, object *upload, wp_buffer *out) {
         wp_buffer_printf(out,
                          "<InitiateMultipartUploadResult><UploadId>%ld</UploadId>"
                          "</InitiateMultipartUploadResult>",
-                         add(key, true, (size_t)2 * PART_BYTES)->stamp);
+                         add(key, true, 0)->stamp);
         return 200;
     }
     object *whole = add(key, false, 0);
@@ -223,7 +226,8 @@ static long serve(const wp_http_request *request, wp_span body, wp_http_reply *r
         return put(request, key.text, upload ? one : NULL, body, reply);
     }
     if (strcmp(request->method, "POST") == 0) {
-        return post(key.text, upload ? one : NULL, &reply->body);
+        bool refused = strstr(request->headers, "if-none-match:") && find(key.text, 0);
+        return refused ? 412 : post(key.text, upload ? one : NULL, &reply->body);
     }
     if (strcmp(request->method, "DELETE") == 0) {
         *(one ? one : find("", 0)) = (object){0};

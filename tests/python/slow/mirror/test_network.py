@@ -93,7 +93,7 @@ def test_an_error_inside_a_200_reply_is_a_failure(bucket, proxy, monkeypatch):
 def test_a_server_without_copies_or_conditions_still_works(bucket, proxy):
     train("run", 2, 2 * MIB)
     proxy.spoil(lambda request: request.copies, refusal(501, "NotImplemented"))
-    proxy.spoil(lambda r: "if-none-match" in r.headers, refusal(501, "NotImplemented"), times=2)
+    proxy.spoil(lambda r: "if-none-match" in r.headers, refusal(501, "NotImplemented"))
     command("push", "run", bucket.url)
     assert proxy.all_faults_struck()
     assert bucket.contents() == contents("run")

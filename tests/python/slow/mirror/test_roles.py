@@ -92,7 +92,7 @@ def test_keys_are_renewed_when_they_expire_also_while_python_exits(bucket, proxy
 def test_a_refused_role_is_named_and_no_other_signs(bucket, proxy, roles, monkeypatch):
     be_a_pod(monkeypatch)
     roles.refuses = True
-    with pytest.raises(waypost.StorageError, match="AssumeRoleWithWebIdentity.*Not this role"):
+    with pytest.raises(waypost.StorageError, match=r"AssumeRoleWithWebIdentity.*Not this role"):
         steps(bucket.url)
     assert proxy.requests == []
 
