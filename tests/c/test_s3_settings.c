@@ -2,7 +2,7 @@
 #include "support/test.h"
 
 #include "base/checked.h"
-#include "s3/http.h"
+#include "s3/client.h"
 #include "s3/settings.h"
 
 #include <stdlib.h>
@@ -21,6 +21,7 @@ static int enter(void **state) {
 }
 
 static int leave(void **state) {
+    wp_credentials_set_chain(NULL);
     wp_s3_settings_free(&settings);
     return scratch_leave(state);
 }
@@ -116,6 +117,42 @@ static void missing_credentials_and_roles_get_advice(void **state) {
     assert_fails(find(), WP_INVALID, "export-credentials");
 }
 
+static void fips_and_dual_stack_choose_the_hosts_that_botocore_does(void **state) {
+    (void)state;
+    wp_endpoint endpoint;
+    write_text(".aws/config", "[default]\nuse_dualstack_endpoint = true\n");
+    setenv("AWS_USE_FIPS_ENDPOINT", "True", 1);
+    assert_ok(load());
+    assert_ok(wp_endpoint_resolve(NULL, settings.service, "us-east-2", "runs", settings.addressing,
+                                  &endpoint, &test_error));
+    assert_string_equal(endpoint.host, "runs.s3-fips.dualstack.us-east-2.amazonaws.com");
+}
+
+static void conditions_are_not_trusted_at_google(void **state) {
+    (void)state;
+    for (int google = 0; google < 2; google++) {
+        wp_s3 *s3 = NULL;
+        setenv("AWS_ENDPOINT_URL", google ? "https://storage.googleapis.com" : "", 1);
+        assert_ok(wp_s3_open("s3://runs", NULL, NULL, &s3, &test_error));
+        assert_int_equal(wp_s3_lacks_conditions(s3), google);
+        wp_s3_close(s3);
+    }
+}
+
+static void a_chain_serves_roles_and_says_why_it_fails(void **state) {
+    (void)state;
+    wp_credentials_set_chain("cat \"$AWS_PROFILE\"; test -e works");
+    setenv("AWS_DEFAULT_PROFILE", "role", 1);
+    write_text(".aws/config", "[profile role]\nrole_arn = arn\n");
+    write_text("role", "Sign on again.\nhunter2");
+    assert_fails(find(), WP_STORAGE, "Sign on again.");
+    assert_null(strstr(test_error.message, "hunter2"));
+    write_text("works", "");
+    write_text("role", "{\"Version\": 1, \"AccessKeyId\": \"id\", \"SecretAccessKey\": \"s\"}");
+    assert_ok(find());
+    assert_string_equal(found.access_key, "id");
+}
+
 static void a_credential_process_supplies_keys_and_their_expiry(void **state) {
     (void)state;
     write_text(".aws/config", "[default]\ncredential_process = cat \"my keys\"\n");
@@ -174,6 +211,9 @@ int main(void) {
         test_at_home(profiles_may_have_comments_quotes_nesting_and_crlf),
         test_at_home(mistakes_in_settings_are_named),
         test_at_home(missing_credentials_and_roles_get_advice),
+        test_at_home(fips_and_dual_stack_choose_the_hosts_that_botocore_does),
+        test_at_home(conditions_are_not_trusted_at_google),
+        test_at_home(a_chain_serves_roles_and_says_why_it_fails),
         test_at_home(a_credential_process_supplies_keys_and_their_expiry),
         test_at_home(a_failing_credential_process_is_never_quoted),
         test_at_home(a_credential_process_that_hangs_can_be_interrupted),
