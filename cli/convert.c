@@ -1,28 +1,12 @@
 /* waypost convert: any readable format to Waypost, safetensors or npz. */
 #include "common/rules.h"
-
-static void print_message(void *context, wp_level level, const char *message) {
-    json_t *root = context;
-    if (root && level == WP_INFO) {
-        cli_json_add(root, "summary", cli_json_text(message));
-    } else if (root) {
-        cli_json_add(json_object_get(root, "warnings"), NULL, cli_json_text(message));
-    } else if (level == WP_INFO) {
-        cli_line(CLI_PLAIN, "%s", message);
-    } else {
-        cli_note("%s", message);
-    }
-}
+#include "common/writing.h"
 
 static cli_exit run(const cli_call *call) {
     wp_error error;
     wp_reader *source = NULL;
     const char *path = cli_text(call, "DST");
-    json_t *root = cli_has(call, "--json") ? json_object() : NULL;
-    if (root) {
-        cli_json_add(root, "path", cli_json_text(path));
-        cli_json_add(root, "warnings", json_array());
-    }
+    json_t *root = cli_writing_begin(call, path);
     wp_status status = cli_source_open(call, &source, &error);
     if (status == WP_OK) {
         wp_convert_options options = {.struct_size = sizeof options,
@@ -32,19 +16,12 @@ static cli_exit run(const cli_call *call) {
                                       .overwrite = cli_has(call, "--force"),
                                       .io = cli_progress_begin("Writing %s", path),
                                       .context = root,
-                                      .on_message = print_message};
+                                      .on_message = cli_writing_message};
         status = wp_convert(source, path, &options, &error);
         cli_progress_end();
     }
     wp_reader_close(source);
-    if (status != WP_OK) {
-        json_decref(root);
-        return cli_fail(&error);
-    }
-    if (root) {
-        cli_json_print(root);
-    }
-    return CLI_FINE;
+    return cli_writing_end(root, status, &error);
 }
 
 const cli_command cli_convert_command = {
@@ -53,7 +30,8 @@ const cli_command cli_convert_command = {
     .description =
         "Reads a run, a checkpoint or another tool's file, and writes it in the format that DST's "
         "ending names: .safetensors, .npz, or otherwise a Waypost checkpoint folder. DST appears "
-        "whole or not at all. What the format cannot hold is refused or reported.\n"
+        "whole or not at all. What the format cannot hold is refused or reported. For a "
+        "folder that from_pretrained opens, use 'waypost export'.\n"
         "A pattern is a name, a wildcard with *, ? and [a-z], or re: and a regular expression. "
         "It matches a whole name, and a plain name also takes its branch. Patterns see the names "
         "of SRC within the subtree. One that matches nothing is an error.",

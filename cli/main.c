@@ -9,16 +9,18 @@
 
 extern const cli_command cli_ls_command, cli_log_command, cli_save_command, cli_stop_command,
     cli_rollback_command, cli_show_command, cli_verify_command, cli_diff_command, cli_prune_command,
-    cli_pin_command, cli_unpin_command, cli_convert_command, cli_match_command, cli_check_command,
-    cli_push_command, cli_pull_command, cli_help_command, cli_manual_command,
+    cli_pin_command, cli_unpin_command, cli_convert_command, cli_export_command, cli_match_command,
+    cli_check_command, cli_push_command, cli_pull_command, cli_help_command, cli_manual_command,
     cli_completion_command;
 
 static const cli_command *const commands[] = {
-    &cli_ls_command,    &cli_log_command,    &cli_show_command,       &cli_verify_command,
-    &cli_diff_command,  &cli_prune_command,  &cli_pin_command,        &cli_unpin_command,
-    &cli_save_command,  &cli_stop_command,   &cli_rollback_command,   &cli_convert_command,
-    &cli_match_command, &cli_check_command,  &cli_push_command,       &cli_pull_command,
-    &cli_help_command,  &cli_manual_command, &cli_completion_command, NULL};
+    &cli_ls_command,     &cli_log_command,        &cli_show_command,
+    &cli_verify_command, &cli_diff_command,       &cli_prune_command,
+    &cli_pin_command,    &cli_unpin_command,      &cli_save_command,
+    &cli_stop_command,   &cli_rollback_command,   &cli_convert_command,
+    &cli_export_command, &cli_match_command,      &cli_check_command,
+    &cli_push_command,   &cli_pull_command,       &cli_help_command,
+    &cli_manual_command, &cli_completion_command, NULL};
 
 static cli_exit run_command(const cli_command *command, char *const *words, size_t count) {
     if (cli_parse_mentions(command, words, count, "--help") ||

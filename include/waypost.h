@@ -996,6 +996,30 @@ typedef struct wp_convert_options {
 WP_API wp_status wp_convert(wp_reader *source, const char *path, const wp_convert_options *options,
                             wp_error *error);
 
+/* ---- Exporting ------------------------------------------------------------------------------- */
+
+/* The branch of a run's state that says how to export its models. Readers do not show it. */
+#define WP_RECIPES_KEY "__export__"
+
+typedef struct wp_export_options {
+    size_t struct_size;
+    bool has_step; /* the latest commit of `step`, not the newest checkpoint */
+    int64_t step;
+    bool best;            /* or the best by the run's first rule for that */
+    const char *entry;    /* which model, where there are several: "student" or "model/encoder" */
+    uint64_t shard_bytes; /* of a full model's files; 0 means 50 GB */
+    const wp_io *io;      /* for its progress */
+    void *context;
+    /* Told what was written, and as a warning of what it lacks. */
+    void (*on_message)(void *context, wp_level level, const char *message);
+} wp_export_options;
+
+/* Writes a model that a Python run saved as its framework's loader opens it, durably and in bounded
+ * memory: a folder for from_pretrained, or a file for load_from_checkpoint. `run` is a run, a
+ * checkpoint or the URL of one. `path` is new, or an empty folder. */
+WP_API wp_status wp_export(const char *run, const char *path, const wp_export_options *options,
+                           wp_error *error);
+
 /* ---- Object storage -------------------------------------------------------------------------- */
 
 /* A URL is "s3://bucket/prefix", or one that a registered wp_file_system opens. For S3,

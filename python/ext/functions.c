@@ -147,6 +147,43 @@ static PyObject *change_notes(PyObject *Py_UNUSED(module), PyObject *arguments) 
     return result;
 }
 
+static void keep_remark(void *context, wp_level level, const char *message) {
+    wp_error *remarks = context;
+    wp_error before = *remarks;
+    if (level == WP_WARNING) {
+        wp_error_set(remarks, WP_OK, "%s%s\n", before.message, message);
+    }
+}
+
+/* Gives the warnings, a line for each. */
+static PyObject *export_model(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *run = NULL;
+    PyObject *path = NULL;
+    int best = 0;
+    wp_error error;
+    wp_error remarks = {0};
+    wp_py_call call = {0};
+    wp_io io = wp_py_io(&call);
+    wp_export_options options = {sizeof options, .io = &io, .context = &remarks,
+                                 .on_message = keep_remark};
+    if (!PyArg_ParseTuple(arguments, "O&O&LpzK", PyUnicode_FSConverter, &run, PyUnicode_FSConverter,
+                          &path, &options.step, &best, &options.entry, &options.shard_bytes)) {
+        return NULL;
+    }
+    options.has_step = options.step >= 0;
+    options.best = best;
+    const char *from = PyBytes_AsString(run);
+    const char *to = PyBytes_AsString(path);
+    PyThreadState *thread = PyEval_SaveThread();
+    wp_status status = wp_export(from, to, &options, &error);
+    PyEval_RestoreThread(thread);
+    Py_DECREF(run);
+    Py_DECREF(path);
+    PyObject *none = wp_py_finish(&call, status, &error);
+    Py_XDECREF(none);
+    return none ? wp_py_text(remarks.message) : NULL;
+}
+
 static PyObject *parse_duration(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *text = NULL;
     int64_t duration_ns = 0;
@@ -214,6 +251,7 @@ int wp_py_add_functions(PyObject *module) {
         {"save", save, METH_VARARGS, NULL},
         {"checkpoints", checkpoints, METH_VARARGS, NULL},
         {"change_notes", change_notes, METH_VARARGS, NULL},
+        {"export", export_model, METH_VARARGS, NULL},
         {"parse_duration", parse_duration, METH_VARARGS, NULL},
         {"parse_size", parse_size, METH_VARARGS, NULL},
         {"is_dtype", is_dtype, METH_VARARGS, NULL},

@@ -220,6 +220,7 @@ int wp_py_add_names(PyObject *module) {
         {"selects", selects, METH_VARARGS, NULL}, {"dtype_bytes", dtype_bytes, METH_O, NULL},
         {"match", match, METH_VARARGS, NULL},     {0}};
     if (PyModule_AddStringConstant(module, "GENERATORS_KEY", WP_GENERATORS_KEY) < 0 ||
+        PyModule_AddStringConstant(module, "RECIPES_KEY", WP_RECIPES_KEY) < 0 ||
         PyModule_AddStringConstant(module, "ATTRIBUTES_KEY", WP_ATTRIBUTES_KEY) < 0) {
         return -1;
     }

@@ -15,6 +15,7 @@ from ._errors import (
     UsageError,
     WaypostWarning,
 )
+from ._export import export
 from ._files import Entry, Reader, annotate, checkpoints, history, load, open, pin, save, unpin
 from ._journal import Proof
 from ._load_into import Report, load_into
@@ -53,6 +54,7 @@ __all__ = [
     "WaypostWarning",
     "annotate",
     "checkpoints",
+    "export",
     "history",
     "load",
     "load_into",

@@ -15,6 +15,7 @@ from ._generators import capture_globals, restore_globals
 from ._nodes import Node, Tagged
 from ._reruns import Job
 from ._run import Run
+from .recipes import Extras
 
 SCHEDULES = ("every_steps", "every", "max_overhead")
 KEEP_RULES = ("keep_last", "keep_every", "keep_every_steps", "keep_best")
@@ -45,6 +46,10 @@ class Driver:
         if must_save and run._engine.saved_step() == before:
             run._save(numbers, () if stepped else numbers.keys() - {"loss"})
         return run._engine.saved_step() != before
+
+    def export_with(self, extras: Extras) -> None:
+        """Tells later saves what an export needs beside the state."""
+        self.run._state.recipes.extras = extras
 
     def search_late(self) -> None:
         """For after the trainer's hooks for the start of training."""

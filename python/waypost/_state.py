@@ -1,5 +1,6 @@
 """A run's state dict as the C engine sees it: the engine calls these methods."""
 
+import sys
 from collections.abc import Callable, Mapping, MutableMapping
 from contextlib import ExitStack, closing
 from functools import partial
@@ -20,6 +21,8 @@ from ._restore import Restorer, Turn
 from ._rules import Rename, Steps, select
 from ._variables import refuse_below
 from .data._listed import enlist
+from .recipes import RECIPES_KEY, Recipes
+from .recipes._files import listed_tokenizers
 from .search import ATTRIBUTES_KEY
 from .search.encoder import RunEncoder
 from .search.recall import Recall
@@ -73,6 +76,8 @@ class State:
                         "restored into the object. List the object itself. If you update and load "
                         f"the dict by hand, pass inexact=[{name!r}]."
                     )
+        if "transformers" in sys.modules and (tokenizers := listed_tokenizers(entries)):
+            optional, inexact = [*optional, *tokenizers], Inexact([*inexact.patterns, *tokenizers])
         self.entries = entries
         select([*fresh, *optional], entries)  # refuses a wrong pattern before training
         self.fresh = fresh
@@ -80,6 +85,7 @@ class State:
         self.inexact = inexact
         self.overlap = overlap
         self.rank = rank
+        self.recipes = Recipes()
         self.metrics = _Metrics(self.refuse_later)
         self.refusals_told: set[str] = set()
         self.refusal: Error | None = None
@@ -107,12 +113,13 @@ class State:
         self._opened_with: tuple[str, Steps, list[Any]] = "", [], []
 
     def capture(self) -> Node:
-        for name in {GENERATORS, ATTRIBUTES_KEY} & self.entries.keys():
+        for name in {GENERATORS, ATTRIBUTES_KEY, RECIPES_KEY} & self.entries.keys():
             raise UsageError(f'"{name}" is a name that a run keeps for itself. Rename it.')
         with _collector.paused():
             walk = RunEncoder(self.stock, overlap=self.overlap, training=self.training)
             recorder = Recorder(walk)
             tree = walk.items(self.entries.items())
+            recipes = self.recipes.capture(walk, tree)
             if records := recorder.record(tree):
                 tree[ATTRIBUTES_KEY] = records
             tree[GENERATORS] = capture_globals()
@@ -120,6 +127,8 @@ class State:
                 for name, cause in framework.unsaved_globals().items():
                     refuse_below(name, cause, walk)
                 tree[GENERATORS] |= framework.note_devices(walk)
+            if recipes:
+                tree[RECIPES_KEY] = recipes
         self._refuse(list(recorder.refusals()))
         self.deferring = walk if walk.checks else None
         return Tagged("run", tree, self.once) if self.once else tree

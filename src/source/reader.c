@@ -6,8 +6,54 @@
 
 #include <stdlib.h>
 
+/* Moves a run's recipes to the end of its tree, and returns them. */
+static const wp_node *put_recipes_last(const wp_source *source) {
+    wp_node *root = source->tree;
+    const wp_node *found = NULL;
+    bool is_runs = source->about && source->about->commit && root->kind == WP_DICT;
+    for (size_t i = 0; is_runs && i < root->count; i++) {
+        wp_item item = root->items[i];
+        if (found) {
+            root->items[i] = root->items[i - 1];
+            root->items[i - 1] = item;
+            item.value->index = i - 1;
+            root->items[i].value->index = i;
+        } else if (item.key->kind == WP_TEXT && strcmp(item.key->data, WP_RECIPES_KEY) == 0) {
+            found = item.value;
+        }
+    }
+    return found;
+}
+
+static size_t count_tensors(const wp_node *node) {
+    size_t count = node->kind == WP_TENSOR;
+    for (size_t i = 0; i < wp_node_count(node); i++) {
+        count += count_tensors(node->items[i].value);
+    }
+    return count;
+}
+
+/* They are no state, so nothing that restores, compares or converts should meet them. */
+static void hide_recipes(wp_reader *reader, const wp_node *recipes) {
+    reader->hidden_recipes = recipes;
+    reader->hidden_count = count_tensors(recipes);
+    reader->leaves.count -= reader->hidden_count;
+    reader->source->tree->count--;
+}
+
+const wp_node *wp_reader_show_recipes(wp_reader *reader) {
+    const wp_node *recipes = reader->hidden_recipes;
+    if (recipes) {
+        reader->hidden_recipes = NULL;
+        reader->leaves.count += reader->hidden_count;
+        reader->source->tree->count++;
+    }
+    return recipes;
+}
+
 void wp_reader_close(wp_reader *reader) {
     if (reader) {
+        wp_reader_show_recipes(reader);
         reader->source->close(reader->source);
         wp_leaves_free(&reader->leaves);
         wp_arena_free(&reader->arena);
@@ -17,6 +63,7 @@ void wp_reader_close(wp_reader *reader) {
 
 static wp_status list_entries(wp_reader *reader, wp_error *error) {
     const wp_source *source = reader->source;
+    const wp_node *recipes = put_recipes_last(source);
     WP_TRY(wp_leaves_collect(source->tree, &reader->leaves, error));
     WP_TRY(WP_ALLOCATE(&reader->arena, reader->entries, reader->leaves.count, error));
     for (size_t i = 0; i < reader->leaves.count; i++) {
@@ -39,6 +86,9 @@ static wp_status list_entries(wp_reader *reader, wp_error *error) {
             entry->order = wp_arena_copy(&reader->arena, order, (size_t)tensor->ndim);
             WP_TRY(entry->order ? WP_OK : WP_OUT_OF_MEMORY(error));
         }
+    }
+    if (recipes) {
+        hide_recipes(reader, recipes);
     }
     return WP_OK;
 }
@@ -209,7 +259,7 @@ const wp_entry *wp_reader_entry(const wp_reader *reader, size_t index) {
 wp_status wp_reader_find(const wp_reader *reader, const char *name, size_t *index,
                          wp_error *error) {
     *index = wp_table_get(&reader->leaves.by_name, name, strlen(name));
-    if (*index != WP_ABSENT) {
+    if (*index != WP_ABSENT && *index < reader->leaves.count) {
         return WP_OK;
     }
     wp_error_set(error, WP_NOT_FOUND, "%s has no tensor named %s.", reader->path, name);

@@ -14,7 +14,14 @@ struct wp_reader {
     wp_leaves leaves;
     wp_entry *entries;
     bool *overwrote; /* see wp_reader_of_checkpoint */
+    /* They lie past the end of the tree's root, and their tensors past that of `leaves`. */
+    const wp_node *hidden_recipes;
+    size_t hidden_count;
 };
+
+/* Makes WP_RECIPES_KEY a part of the tree and the entries, and returns it. NULL if there is none.
+ */
+const wp_node *wp_reader_show_recipes(wp_reader *reader);
 
 /* Takes over `checkpoint`, even when it fails. A caller that goes on to another checkpoint after a
  * failed read gives `overwrote`, which is then set in place of the remark WP_OVERWRITTEN. */

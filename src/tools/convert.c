@@ -7,6 +7,7 @@
 #include "source/reader.h"
 #include "tools/writers.h"
 
+#include <fnmatch.h>
 #include <string.h>
 #include <strings.h>
 
@@ -134,6 +135,26 @@ static wp_status check_rows_stay_whole(const wp_match *match, wp_error *error) {
     return WP_OK;
 }
 
+/* transformers and PEFT would open such files, find none of their names, and start from new
+ * weights. */
+static wp_status check_not_peft(const wp_conversion *job, const char *name, wp_error *error) {
+    const char *file = wp_path_name(job->path.text);
+    bool is_model = job->options.shard_bytes || strcmp(file, "model.safetensors") == 0;
+    bool is_adapter = strcmp(file, "adapter_model.safetensors") == 0;
+    bool has_adapter_name = fnmatch("*.lora_[AB].*.weight", name, 0) == 0;
+    bool is_wrapped = strstr(name, ".base_layer.") || strncmp(name, "prompt_encoder.", 15) == 0;
+    if (wp_reader_checkpoint(job->pieces.reader) &&
+        ((is_model && is_wrapped) || ((is_model || is_adapter) && has_adapter_name))) {
+        return WP_FAIL(error, WP_UNSUPPORTED,
+                       "Nothing was written: %.300s is named as PEFT has it in memory, so "
+                       "from_pretrained would start from new weights. Use 'waypost export'. For "
+                       "load_state_dict, convert to a file of another name, such as "
+                       "state.safetensors.",
+                       name);
+    }
+    return WP_OK;
+}
+
 static wp_status list_tensors(wp_conversion *job, const format *to, wp_error *error) {
     wp_match *match = job->match;
     WP_TRY(WP_ALLOCATE(&match->arena, job->tensors, match->count + 1, error));
@@ -143,6 +164,7 @@ static wp_status list_tensors(wp_conversion *job, const format *to, wp_error *er
             wp_tensor result = wp_move_result(move);
             WP_TRY(wp_tensor_check(&result, error));
             WP_TRY(check_fits(to, move, error));
+            WP_TRY(check_not_peft(job, move->pair.target_name, error));
             if (!wp_add(job->pieces.progress.total_bytes, wp_tensor_bytes(&result),
                         &job->pieces.progress.total_bytes)) {
                 return WP_FAIL(error, WP_UNSUPPORTED, "%s is too large to write.",

@@ -18,6 +18,7 @@ from . import _searched, _settings, _state
 from ._internals import BuiltinCallbacks, Loops
 from ._loaders import Loaders
 from ._packages import flatten, package_of
+from ._recipe import extras_of
 from ._state import Slot
 
 Method = Callable[..., Any]
@@ -72,6 +73,7 @@ class Fit:
         self.options["optional"] = [*optional, *_searched.NAMES]
         split = split_marks(trainer.datamodule)
         self.driver = Driver(state | searched, directory=directory, **self.options)
+        self.driver.export_with(extras_of(trainer))
         self.loaders.follows_hooks |= split != split_marks(trainer.datamodule)
         self.run = self.driver.run
         self.resuming, self.generators = progress.saved, get_generators()

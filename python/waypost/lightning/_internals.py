@@ -346,3 +346,8 @@ class BuiltinCallbacks:
 def schedule_of(saver: Any) -> tuple[int, Any, int]:
     """The steps, the time and the epochs after which a ``ModelCheckpoint`` saves."""
     return saver._every_n_train_steps, saver._train_time_interval, saver.every_n_epochs
+
+
+def hyperparameters_name(module: Any) -> str | None:
+    """The one argument of the constructor that holds all the hyperparameters, if there is one."""
+    return getattr(module, "_hparams_name", None)

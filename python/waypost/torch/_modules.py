@@ -12,6 +12,7 @@ from .._errors import MismatchError
 from .._kinds import Later
 from .._nodes import AUTO, DEFERRED, FROZEN, KEEP, REPLICATED, Node, Stored, Tagged, untag
 from .._restore import Restorer, Turn
+from ..recipes import SavedModule, saved_modules
 from . import _buckets, _internals, _subclasses, _tensors
 
 
@@ -102,8 +103,11 @@ def encode(wrapped: nn.Module, walk: Encoder, defer: bool) -> Node:
         else set()
     )
     items = {}
+    saved = SavedModule(walk.where(), names.modules, {})
+    walk.shared(saved_modules).append(saved)
     for key, value in state.items():
         name = names.plain(key)
+        saved.tensors[name] = value
         if type(value) is nn.Parameter or isinstance(value, nn.Parameter):
             flags = (0 if value.requires_grad else FROZEN) | (DEFERRED if defer else 0)
             walk.path.append(name)

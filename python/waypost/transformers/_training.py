@@ -13,6 +13,7 @@ from .._inexact import Inexact
 from .._log import logger
 from .._options import best_rules
 from .._reruns import Job
+from ..recipes import Extras
 from . import _internals, _takeover
 from ._loader import exact_loader
 from ._options import with_arguments, with_searched
@@ -111,6 +112,15 @@ class Training(transformers.TrainerCallback):  # type: ignore[misc]
     def _drive(self, driver: Driver) -> None:
         self.driver = self.saves.driver = driver
         self.run = self.trainer.run = driver.run
+        driver.export_with(Extras(self._tokenizers, self._arguments))
+
+    def _tokenizers(self) -> list[object]:
+        """Those that ``save_model`` looks for."""
+        trainer = self.trainer
+        return [trainer.processing_class, getattr(trainer.data_collator, "tokenizer", None)]
+
+    def _arguments(self) -> dict[str, Any]:
+        return {name: value for name, value in self.args.to_dict().items() if name != "local_rank"}
 
     def _has_finished(self) -> bool:
         stopped_early = any(

@@ -1,0 +1,52 @@
+"""Takes credentials out of settings, as checkpoints and exports get passed around."""
+
+import re
+from argparse import Namespace
+from types import SimpleNamespace
+from typing import Any
+
+_NAME = re.compile(
+    r"(^|_)(secrets?|passw(or)?d|passphrase|credentials?|auth|authorization|apikey|"
+    r"(api|access|account|private|secret|wandb|openai)_key(_id)?|"
+    r"(access|api|auth|bearer|github|hf|hub|huggingface|refresh|session)_token)$|^token$"
+)
+# Most names that end so are a tokenizer's, such as pad_token. Then the value decides.
+_VAGUE_NAME = re.compile(r"(^|_)(token|key)$")
+_RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.\-]{20,}")
+_KNOWN_FORM = re.compile(
+    r"\b(hf_[A-Za-z0-9]{30,}|sk-[\w\-]{20,}|gh[opsu]_\w{30,}|github_pat_\w{30,}|A[KS]IA[A-Z0-9]{16})"
+)
+_IN_URL = re.compile(
+    r"(?<=://)[^/\s:@]*:[^/\s@]+@|(?<=[?&])[\w\-]*(sig|signature|token|key|credential)=[^&\s]+",
+    re.IGNORECASE,
+)
+
+
+def _is_secret(name: object, value: object) -> bool:
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|[\-. ]", "_", str(name)).lower()
+    if _NAME.search(name):
+        return isinstance(value, str | bytes | tuple | list | dict)
+    return bool(
+        isinstance(value, str) and _VAGUE_NAME.search(name) and _RANDOM_TEXT.fullmatch(value)
+    )
+
+
+def without_hub_tokens(text: bytes) -> bytes:
+    """A tokenizer that was given ``use_auth_token`` has added it to its vocabulary."""
+    return re.sub(rb"hf_[A-Za-z0-9]{30,}", b"<removed token>", text)
+
+
+def without_secrets(value: Any, name: object = "") -> Any:
+    """A copy with None for each credential. It looks into plain containers only."""
+    if _is_secret(name, value):
+        return None
+    if isinstance(value, str):
+        clean = _IN_URL.sub("", _KNOWN_FORM.sub("", value))
+        return value if clean == value else clean or None
+    if type(value) is dict:
+        return {key: without_secrets(item, key) for key, item in value.items()}
+    if type(value) in (list, tuple, set):
+        return type(value)(map(without_secrets, value))
+    if type(value) in (Namespace, SimpleNamespace):
+        return type(value)(**without_secrets(vars(value)))
+    return value
