@@ -2,8 +2,9 @@
 PREFIX ?= /usr/local
 FUZZ_SECONDS ?= 300
 KILLS ?= 1000
+MACHINE ?= x86_64
 
-.PHONY: build develop demo test test-slow lint sanitize fuzz soak bench gpu gpu-wheels install wheel clean
+.PHONY: build develop demo test test-slow test-arm lint sanitize fuzz soak bench gpu gpu-wheels install wheel clean
 .NOTPARALLEL:
 
 build: # The libraries and the command, in build/
@@ -21,6 +22,9 @@ test: develop
 
 test-slow: develop # Other frameworks, servers, huge tensors and packaging
 	@scripts/test.sh slow
+
+test-arm: # The C tests, or only TESTS, built for aarch64 and run under qemu
+	@scripts/arm.sh $(TESTS)
 
 lint: develop
 	@scripts/lint.sh
@@ -52,8 +56,8 @@ gpu: # The GPU tests and benchmark, from those wheels. It needs only Python and 
 install: build
 	@scripts/install.sh "$(PREFIX)"
 
-wheel: # A self-contained wheel and a source package, in dist/
-	@scripts/wheel.sh dist
+wheel: # A self-contained wheel for MACHINE and a source package, in dist/
+	@scripts/wheel.sh dist $(MACHINE)
 
 clean:
 	rm -rf build build-* dist python/waypost/*.so

@@ -26,3 +26,8 @@ c_tests() {
     shift
     ctest --test-dir "$folder" --parallel "$(nproc)" --output-on-failure --no-tests=error "$@"
 }
+
+conda_create() {
+    command -v micromamba >/dev/null || die "This needs micromamba on the PATH, for conda-forge's packages."
+    micromamba create --yes --quiet --override-channels -c conda-forge "$@"
+}

@@ -33,6 +33,7 @@ check clang-format format
 check "ruff check" ruff check --quiet
 check "ruff format" ruff format --check --quiet
 check mypy mypy
+check actionlint build/actionlint/bin/actionlint
 check layers python scripts/layers.py build
 check clang-tidy tidy
 ((${#failed[@]} == 0)) || die "Failed: ${failed[*]}"

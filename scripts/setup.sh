@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a kind of work needs and the machine lacks: system packages with apt, and Python
-# packages into .venv. Usage: setup.sh build|test|slow|oldest|lint|fuzz|wheel
+# packages into .venv. Usage: setup.sh build|test|slow|oldest|lint|fuzz|wheel|arm
 source "$(dirname "$0")/common.sh"
 
 apt_install() {
@@ -66,8 +66,7 @@ old_environment() {
 }
 
 conda_with_old_torch() {
-    command -v micromamba >/dev/null || die "The slow tests need micromamba on the PATH."
-    micromamba create --yes --quiet --prefix "$1" --override-channels -c conda-forge \
+    conda_create --prefix "$1" \
         python=3.11 pip "$(grep '^numpy==' requirements/oldest-torch.txt)" \
         "py$(grep '^torch==' requirements/oldest-torch.txt)=cpu_generic*"
 }
@@ -103,15 +102,24 @@ oldest)
     ;;
 lint)
     apt_install clang-format clang-tidy libopenmpi-dev
+    if [[ ! -x build/actionlint/bin/actionlint ]]; then
+        say "Installing with micromamba into build/actionlint: actionlint"
+        conda_create --prefix "$PWD/build/actionlint" actionlint
+    fi
+    ;;
+arm)
+    apt_install qemu-user
     ;;
 fuzz)
     apt_install clang libclang-rt-dev
     pip_install test slow # the real frameworks write the seeds
     ;;
 wheel)
+    apt_install dpkg-dev make ninja-build perl pkg-config
     pip_install wheel
+    need_cmake 3.26
     ;;
 *)
-    die "Usage: $0 build|test|slow|oldest|lint|fuzz|wheel"
+    die "Usage: $0 build|test|slow|oldest|lint|fuzz|wheel|arm"
     ;;
 esac

@@ -217,9 +217,15 @@ bool wp_thread_start(pthread_t *thread, void *(*main)(void *), void *argument) {
 }
 
 void wp_condition_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t duration_ns) {
+#if __GLIBC_PREREQ(2, 30)
     int64_t end_ns = wp_clock_steady_ns() + duration_ns;
     const struct timespec end = {end_ns / WP_SECOND_NS, end_ns % WP_SECOND_NS};
     (void)pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &end);
+#else
+    int64_t end_ns = wp_clock_wall_ns() + duration_ns;
+    const struct timespec end = {end_ns / WP_SECOND_NS, end_ns % WP_SECOND_NS};
+    (void)pthread_cond_timedwait(condition, mutex, &end);
+#endif
 }
 
 static int64_t read_clock(clockid_t clock) {

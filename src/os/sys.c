@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static int posix_open(const char *path, int flags, mode_t mode) {
@@ -57,6 +58,11 @@ static int posix_rename(const char *from, const char *to, unsigned flags) {
     return flags ? renameat2(AT_FDCWD, from, AT_FDCWD, to, flags) : rename(from, to);
 }
 
+/* glibc has a function for this only from 2.30 on. */
+static ssize_t posix_read_folder(int fd, void *records, size_t size) {
+    return syscall(SYS_getdents64, fd, records, size);
+}
+
 const wp_sys_calls wp_sys_posix = {
     .open = posix_open,
     .close = close,
@@ -77,7 +83,7 @@ const wp_sys_calls wp_sys_posix = {
     .unlink = unlink,
     .link = link,
     .rename = posix_rename,
-    .read_folder = getdents64,
+    .read_folder = posix_read_folder,
 };
 
 const wp_sys_calls *wp_sys = &wp_sys_posix;

@@ -15,10 +15,8 @@ pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).resolve().parents[3]
 
-# The manylinux policy takes these for granted on every system.
-SYSTEM_LIBRARIES = re.compile(
-    r"(linux-vdso|ld-linux.*|lib(c|m|dl|rt|pthread|resolv|z|gcc_s|stdc\+\+))\.so"
-)
+GLIBC = {"libc", "libm", "libdl", "librt", "libpthread", "ld-linux-x86-64"}
+BUNDLED = {"curl", "expat", "jansson", "openssl", "pcre2", "snappy", "xxhash", "zlib"}
 
 JOB = """
 import os, random, signal, sys
@@ -89,23 +87,31 @@ def dist(tmp_path_factory):
     return folder
 
 
-def test_the_wheel_carries_its_libraries_and_resumes_a_job(dist, tmp_path):
-    (wheel,) = dist.glob("waypost-*-cp311-abi3-*manylinux*.whl")
+def test_the_wheel_needs_only_glibc_2_28_and_resumes_a_job(dist, tmp_path):
+    (wheel,) = dist.glob("waypost-*-cp311-abi3-manylinux_2_28_x86_64.whl")
     install(wheel, tmp_path)
     assert_resumes_exactly(tmp_path)
 
-    files = (path for path in (tmp_path / "env").rglob("*") if path.is_file())
-    ours = [path for path in files if path.name in ("waypost", "_native.abi3.so")]
-    binaries = [path for path in ours if path.read_bytes().startswith(b"\x7fELF")]
-    assert len(binaries) == 2
-    for binary in binaries:
-        for name, place in re.findall(r"(\S+) => (\S+)", run("ldd", binary)):
-            assert place.startswith(str(tmp_path)) or SYSTEM_LIBRARIES.match(name), place
+    (extension,) = tmp_path.rglob("_native.abi3.so")
+    command = tmp_path / "env/bin/waypost"
+    for binary in (extension, command):
+        headers = run("objdump", "--private-headers", binary)
+        assert set(re.findall(r"NEEDED +(\S+)\.so", headers)) <= GLIBC
+        assert "PATH" not in headers
+    toolchain = Path(run(ROOT / "scripts" / "toolchain.sh", "x86_64").strip())
+    (old,) = toolchain.glob("compiler/*/sysroot/lib64")
+    loader = [old / "ld-linux-x86-64.so.2", "--library-path", old]
+    assert "version 2.28" in run(*loader, old / "libc.so.6")
+    run(*loader, command, "verify", tmp_path / "killed")
 
 
-def test_the_packages_hold_the_licence_and_no_build_output(dist):
+def test_the_packages_hold_the_licences_and_no_build_output(dist):
     with zipfile.ZipFile(next(dist.glob("*.whl"))) as wheel:
         assert {"LICENSE", "py.typed"} <= {Path(name).name for name in wheel.namelist()}
+        texts = {
+            Path(name).stem: wheel.read(name) for name in wheel.namelist() if "bundled" in name
+        }
+    assert {name for name, text in texts.items() if b"warrant" in text.lower()} >= BUNDLED
     with tarfile.open(next(dist.glob("*.tar.gz"))) as source:
         names = [name.partition("/")[2] for name in source.getnames()]
     assert "LICENSE" in names
