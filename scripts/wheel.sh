@@ -4,7 +4,6 @@
 source "$(dirname "$0")/common.sh"
 
 machine=${2:-x86_64}
-policy=manylinux_2_28_$machine
 scripts/setup.sh wheel
 top=$(scripts/toolchain.sh "$machine")
 work=$(mktemp -d)
@@ -19,7 +18,9 @@ _PYTHON_HOST_PLATFORM=linux-$machine python -m build --wheel --outdir "$work" \
     --config-setting "cmake.define.WAYPOST_TOOLCHAIN=$top" \
     --config-setting "cmake.define.Python_INCLUDE_DIR=$top/python/include/python3.11" \
     --config-setting "wheel.license-files=LICENSE;bundled/*" "$work/source"
-auditwheel repair --plat "$policy" --only-plat --wheel-dir "$work/repaired" "$work"/*.whl
+auditwheel repair --plat auto --wheel-dir "$work/repaired" "$work"/*.whl
+compgen -G "$work/repaired/*-manylinux_2_28_$machine.whl" >/dev/null ||
+    die "The wheel needs more than glibc 2.28."
 abi3audit --strict --summary "$work"/repaired/*.whl
 
 mkdir -p "$1"
