@@ -34,7 +34,8 @@ static wp_status refuse_without_recipes(const wp_exporting *job, wp_error *error
     const wp_node *tree = wp_reader_tree(job->reader);
     wp_error_set(error, WP_UNSUPPORTED,
                  "Nothing was exported: %s holds no model's config. A run stores that for a "
-                 "Hugging Face model and for Lightning, and earlier releases stored none.",
+                 "Hugging Face model and for Lightning, but earlier releases, a single save and a "
+                 "conversion do not.",
                  wp_reader_path(job->reader));
     const wp_node *first = wp_node_count(tree) ? wp_node_key(tree, 0) : NULL;
     bool is_other = !wp_node_find(tree, "model") && first && wp_node_kind(first) == WP_TEXT;

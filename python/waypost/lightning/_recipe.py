@@ -80,7 +80,11 @@ class _Recipe:
         pickled: dict[str, Any] = {"hparams_name": _pickled(hyperparameters_name(module))}
         if isinstance(given, dict) or not isinstance(given, Mapping):
             settings = {name: self._setting(name, value) for name, value in dict(given).items()}
-            lacking = [str(name) for name, value in settings.items() if value is None]
+            lacking = [
+                str(name)
+                for name, value in dict(given).items()
+                if settings[name] is None or (value is not None and settings[name] == pickle.NONE)
+            ]
             pickled["hyper_parameters"] = {
                 name: value if len(value) < _SMALL_BYTES else as_tensor(value)
                 for name, value in settings.items()

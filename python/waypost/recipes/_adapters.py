@@ -7,6 +7,7 @@ from typing import Any
 
 from peft import get_peft_model_state_dict
 
+from ..torch._modules import Names, unwrap
 from . import _internals
 from ._files import Files, as_json, written_by
 from ._layout import RefusedError, Weights, sources_of, trace
@@ -33,12 +34,14 @@ def _weights(model: Any, base: Any, name: str, state: dict[str, Any]) -> Weights
     if config.is_prompt_learning and len(list(model.prompt_encoder[name].parameters())) > 1:
         raise RefusedError("its prompts are computed by an encoder")
     embeddings: Any = _was_resized(base, origin) or "auto"
+    names = Names(model)
 
     def convert(empty: dict[str, Any]) -> Any:
-        found = get_peft_model_state_dict(model, empty, name, save_embedding_layers=embeddings)
+        live = {names.live(key): value for key, value in empty.items()}
+        found = get_peft_model_state_dict(model, live, name, save_embedding_layers=embeddings)
         if config.is_prompt_learning:
             found["prompt_embeddings"] = empty[f"prompt_encoder.{name}.embedding.weight"]
-        return found
+        return {names.plain(key): value for key, value in found.items()}
 
     # So PEFT neither looks for the base model nor runs the prompt encoder.
     config.base_model_name_or_path, config.inference_mode = None, True
@@ -92,8 +95,7 @@ def _trained_beside(model: Any, state: dict[str, Any], adapters: list[Weights]) 
 def describe(model: Any, state: dict[str, Any]) -> tuple[Files, dict[str, Weights]]:
     """``model`` is a PeftModel, or one of transformers' own that was given adapters."""
     is_wrapped = _internals.is_peft_model(model)
-    base = model.get_base_model() if is_wrapped else model
-    base = base.get_submodule("_orig_mod") if hasattr(base, "_orig_mod") else base
+    base = unwrap(model.get_base_model() if is_wrapped else model)
     weights_of = partial(_weights, model, base, state=state)
     adapters = {name: weights_of(name) for name in model.peft_config}
     beside = _trained_beside(model, state, list(adapters.values()))

@@ -90,15 +90,26 @@ def trace(
     return {name: (list(each.shape), tracer.layout_of(each)) for name, each in converted.items()}
 
 
-def as_lines(weights: Weights, state: Mapping[str, Any]) -> bytes:
-    """In the order of the state, in which an export reads fastest."""
-    places = {name: place for place, name in enumerate(state)}
+def _renamed(layout: Layout, names: Mapping[str, str]) -> Layout:
+    if isinstance(layout, str):
+        return names[layout]
+    if "view" in layout:
+        return layout | {"view": _renamed(layout["view"], names)}
+    return layout | {"join": [_renamed(part, names) for part in layout["join"]]}
+
+
+def as_lines(weights: Weights, saved_names: Mapping[str, str]) -> bytes:
+    """In the order of the saved names, in which an export reads fastest."""
+    places = {name: place for place, name in enumerate(saved_names)}
 
     def place_of(name: str) -> tuple[int, int]:
         layout = weights[name][1]
         return places[next(sources_of(layout))], _offset_of(layout)
 
-    lines = ([name, *weights[name]] for name in sorted(weights, key=place_of))
+    lines = (
+        [name, weights[name][0], _renamed(weights[name][1], saved_names)]
+        for name in sorted(weights, key=place_of)
+    )
     return "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines).encode()
 
 

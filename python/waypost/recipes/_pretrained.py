@@ -12,6 +12,7 @@ import torch
 
 from .._nodes import Node, untag
 from ..torch._internals import key_prefix
+from ..torch._modules import Names
 from ..torch._shards import is_distributed
 from . import Extras, SavedModule, _internals, as_tensor, failure
 from ._files import Files, as_json, attributes_of, tokenizer_form, tokenizers_among, written_by
@@ -29,6 +30,19 @@ class _Found(NamedTuple):
         return f"{self.within.path}/{self.prefix[:-1]}".removesuffix("/")
 
 
+def _locate(found: _Found) -> _Found:
+    """A wrapper, such as Fabric's, may give a state whose keys do not follow its children."""
+    tensors = found.within.tensors
+    if any(name.startswith(found.prefix) for name in tensors):
+        return found
+    own = {id(value): name for name, value in found.model.named_parameters()}
+    for name, value in tensors.items():
+        if id(value) in own and name.endswith(own[id(value)]):
+            prefix = name.removesuffix(own[id(value)])
+            return found._replace(prefix=prefix, live_prefix=prefix)
+    return found
+
+
 def _outermost(modules: list[SavedModule]) -> Iterator[_Found]:
     seen = set()
     for saved in modules:
@@ -40,7 +54,7 @@ def _outermost(modules: list[SavedModule]) -> Iterator[_Found]:
                 around = live
                 if id(module) not in seen:
                     seen.add(id(module))
-                    yield _Found(module, saved, key_prefix(plain), key_prefix(live))
+                    yield _locate(_Found(module, saved, key_prefix(plain), key_prefix(live)))
 
 
 def _is_plain(tensor: Any) -> bool:
@@ -74,10 +88,26 @@ def _describe_whole(model: Any, state: dict[str, Any]) -> tuple[Files, dict[str,
 
 
 def _describe(model: Any, state: dict[str, Any]) -> dict[str, Node]:
-    if _internals.is_peft_model(model) or _internals.has_adapter_layers(model):
+    # Below a holder that makes its own keys, they still have the names of the inner wrappers.
+    saved_names = dict(zip(map(Names(model).plain, state), state, strict=True))
+    state = {name: state[saved_name] for name, saved_name in saved_names.items()}
+    has_adapters = _internals.is_peft_model(model) or _internals.has_adapter_layers(model)
+    saved, remarks = set(map(id, state.values())), []
+    for name, value in model.named_parameters():
+        if (
+            id(value) not in saved
+            and name not in state
+            and (value.requires_grad or not has_adapters)
+        ):
+            raise RefusedError(f"{name} is not in the state_dict that was saved")
+    if has_adapters:
         from ._adapters import describe
 
         files, weights = describe(model, state)
+        if not all(json.loads(each)["base_model_name_or_path"] for each in files.values()):
+            remarks.append(
+                "The adapter's base model has no name or path, and is not in the folder."
+            )
     else:
         files, weights = _describe_whole(model, state)
     for each in weights.values():
@@ -85,8 +115,9 @@ def _describe(model: Any, state: dict[str, Any]) -> dict[str, Node]:
             if not _is_plain(state[name]):
                 raise RefusedError(f"{name} is quantised, or otherwise not a plain tensor")
     return {
+        "remark": " ".join(remarks),
         "files": {name: as_tensor(content) for name, content in files.items()},
-        "weights": {name: as_tensor(as_lines(each, state)) for name, each in weights.items()},
+        "weights": {name: as_tensor(as_lines(each, saved_names)) for name, each in weights.items()},
     }
 
 
@@ -128,18 +159,12 @@ def _find_tokenizers(found: _Found, entries: Mapping[Any, Any], extras: Extras) 
         if own := tokenizers_among([given]):
             return own
     holders = [found.within.modules[0][0], *entries.values()]
-    data = [vars(each).get(part) for each in holders if _is_loader(each) for part in _DATA_PARTS]
+    loaders = [each for each in holders if isinstance(each, torch.utils.data.DataLoader)]
+    data = [getattr(each, part, None) for each in loaders for part in ("collate_fn", "dataset")]
     near = tokenizers_among(entries.values()) or tokenizers_among(attributes_of(holders + data))
     origin = getattr(found.model, "name_or_path", None)
     matching = [each for each in near if origin and getattr(each, "name_or_path", "") == origin]
     return matching[:1] or near
-
-
-_DATA_PARTS = ("collate_fn", "dataset")
-
-
-def _is_loader(value: object) -> bool:
-    return isinstance(value, torch.utils.data.DataLoader)
 
 
 class Pretrained:
@@ -196,8 +221,8 @@ class Pretrained:
         return {
             "prefix": _prefix(found, state, tree, extras.better_weights),
             "beside": _weights_beside(found, state),
-            **parts[1],
             **own,
+            "remark": " ".join(part["remark"] for part in parts if part.get("remark")),
             "files": {name: node for part in parts for name, node in part.get("files", {}).items()},
         }
 

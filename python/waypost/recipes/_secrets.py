@@ -12,7 +12,7 @@ _NAME = re.compile(
 )
 # Most names that end so are a tokenizer's, such as pad_token. Then the value decides.
 _VAGUE_NAME = re.compile(r"(^|_)(token|key)$")
-_RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.\-]{20,}")
+_RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z0-9+]{20})[\w+/=.\-]+")
 _KNOWN_FORM = re.compile(
     r"\b(hf_[A-Za-z0-9]{30,}|sk-[\w\-]{20,}|gh[opsu]_\w{30,}|github_pat_\w{30,}|A[KS]IA[A-Z0-9]{16})"
 )
@@ -24,6 +24,8 @@ _IN_URL = re.compile(
 
 def _is_secret(name: object, value: object) -> bool:
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|[\-. ]", "_", str(name)).lower()
+    if isinstance(value, str) and re.fullmatch(r"<.*>|\[.*\]|", value):  # a tokenizer's, or empty
+        return False
     if _NAME.search(name):
         return isinstance(value, str | bytes | tuple | list | dict)
     return bool(

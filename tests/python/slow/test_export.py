@@ -18,7 +18,9 @@ import tokenizers
 import torch
 import transformers
 from export_models import TOKENS, gpt2, llama, lora, mixtral, take_step
+from lightning import Fabric
 from safetensors.torch import load_file
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from transformers import AutoModelForCausalLM
 from transformers import core_model_loading as conversions
 
@@ -341,6 +343,50 @@ def test_one_of_several_models_must_be_chosen():
     assert "--entry model" in refusal("run", "new", "--entry", "nothing", status=2)
 
 
+def test_wrappers_that_rename_keys_make_no_difference():
+    model = lora(stored_base(), modules_to_save=["input_layernorm"], init_lora_weights=False)
+    model.save_pretrained("expected")
+    layers = model.get_base_model().model.layers
+    layers[0] = torch.compile(checkpoint_wrapper(layers[0]))
+    with waypost.Run("run", {"model": Fabric(accelerator="cpu", devices=1).setup(model)}) as run:
+        run.save()
+    command("export", "run", "out")
+    assert contents("out") == contents("expected")
+
+
+def test_a_model_whose_holder_saves_only_a_part_is_refused():
+    holder = torch.nn.ModuleDict({"body": gpt2()})
+    holder.register_state_dict_post_hook(
+        lambda _, state, *rest: state.__delitem__("body.transformer.ln_f.bias")
+    )
+    train(holder["body"], listed=holder)
+    assert "transformer.ln_f.bias is not in the state_dict" in refusal("run", "out")
+
+
+@pytest.mark.parametrize(
+    ("member", "value"),
+    [
+        ("files", {"../outside": b"x"}),
+        ("weights", {"a": b'["w",[3],"lm_head.weight"]\n'}),
+        ("weights", {"a": b'["w",[1],"gone"]\n'}),
+        ("weights", {"a": b'["w",[1],{"join":["lm_head.weight"],"rounds":0}]\n'}),
+        (
+            "weights",
+            {"a": b'["w",[2],{"view":"lm_head.weight","offset":1,"shape":[2],"strides":[167]}]\n'},
+        ),
+    ],
+)
+def test_a_malformed_recipe_is_refused(member, value, monkeypatch):
+    capture = waypost.recipes.Recipes.capture
+    monkeypatch.setattr(
+        waypost.recipes.Recipes, "capture", lambda *a: [capture(*a)[0] | {member: value}]
+    )
+    train(gpt2())
+    with pytest.raises(waypost.Error):
+        waypost.export("run", "out")
+    assert list(Path().iterdir()) == [Path("run")]
+
+
 def test_a_head_beside_the_model_is_not_dropped_unasked():
     body = gpt2()
     train(body, listed=torch.nn.ModuleDict({"body": body, "head": torch.nn.Linear(2, 2)}))
@@ -443,7 +489,7 @@ def fit(module, *callbacks):
 def test_a_lightning_module_opens_with_its_hyperparameters_and_hooks():
     module = Regressor(3, torch.tensor([0.5, 2.0]), "a plain secret", {"api_key": "a plain secret"})
     fit(module).save_checkpoint("expected.ckpt", weights_only=True)
-    command("export", "run", "out/model.ckpt")
+    assert "lack hub_token" in command("export", "run", "out/model.ckpt").stderr
     assert_no_file_holds("a plain secret", "out")
     with torch.serialization.safe_globals([torch.nn.ReLU]):
         opened = Regressor.load_from_checkpoint("out/model.ckpt", weights_only=True)
