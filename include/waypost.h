@@ -435,7 +435,8 @@ WP_API wp_status wp_reader_wrap(wp_node *tree, const char *label, wp_reader **ou
 WP_API void wp_reader_close(wp_reader *reader);
 
 /* Tells what `path` holds from its first bytes, and which file, TensorFlow prefix or folder it
- * means. "hdf5" is Keras's format, which only the Python package reads. */
+ * means. Only the Python package reads "hdf5" (Keras), "orbax" and "flax", and nothing
+ * "deepspeed". */
 WP_API wp_status wp_format_find(const char *path, const char **format, char *file,
                                 size_t file_bytes, wp_error *error);
 
@@ -527,6 +528,9 @@ typedef struct wp_state {
     /* Optional. Told of the staging area before the first WP_INDIRECT tensor is copied to it, and
      * again before it is unmapped, so that a device's driver can pin it. */
     void (*pin)(void *context, void *area, size_t size_bytes, bool pinned);
+    /* Optional. Takes the place of `restore` for a `start_from` that the library refuses with
+     * WP_UNSUPPORTED, and gives the step to count on from. */
+    wp_status (*restore_other)(void *context, const char *path, int64_t *step, wp_error *error);
 } wp_state;
 
 typedef struct wp_run_options {

@@ -11,6 +11,8 @@ struct pass {
     wp_reader *readers[2];
     int rank;
     bool same_format;
+    const cli_scope *scope;
+    size_t first; /* of the differences between these two readers */
     cli_meter meter;
     cli_comparison *out;
 };
@@ -106,8 +108,9 @@ static void free_difference(cli_difference *difference) {
 }
 
 /* Values that all ranks share would otherwise be reported once for each. */
-static bool repeats_rank_zero(const cli_comparison *out, const cli_difference *difference) {
-    for (size_t i = 0; i < out->count && out->items[i].rank == 0; i++) {
+static bool repeats_rank_zero(const struct pass *pass, const cli_difference *difference) {
+    const cli_comparison *out = pass->out;
+    for (size_t i = pass->first; i < out->count && out->items[i].rank == 0; i++) {
         const cli_difference *known = &out->items[i];
         if (strcmp(known->name, difference->name) == 0 && same_text(known->a, difference->a) &&
             same_text(known->b, difference->b)) {
@@ -134,7 +137,7 @@ static void add(struct pass *pass, const cli_leaf *a, const cli_leaf *b, cli_cha
         difference.b = describe_closely(b->node, a->node);
     }
     cli_comparison *out = pass->out;
-    if (pass->rank > 0 && distance.count == 0 && repeats_rank_zero(out, &difference)) {
+    if (pass->rank > 0 && distance.count == 0 && repeats_rank_zero(pass, &difference)) {
         free_difference(&difference);
         return;
     }
@@ -186,6 +189,11 @@ static wp_status compare_pair(struct pass *pass, const cli_leaf *a, const cli_le
     bool alone = a == NULL || b == NULL;
     if (pass->rank > 0 && !can_vary(a) && !can_vary(b)) {
         return WP_OK;
+    }
+    for (const char *const *each = pass->scope->left_out; each != NULL && *each != NULL; each++) {
+        if (cli_name_matches(either->name, *each)) {
+            return WP_OK;
+        }
     }
     if (alone && is_value && !pass->same_format &&
         !(wp_reader_abilities(pass->readers[a != NULL]) & WP_HOLDS_VALUES)) {
@@ -269,7 +277,8 @@ static wp_status compare_rank(struct pass *pass, const cli_call *call, wp_error 
     const cli_leaf **partners[2];
     for (size_t side = 0; side < 2; side++) {
         if (status == WP_OK) {
-            status = cli_leaves_collect(pass->readers[side], call, &leaves[side], error);
+            status = cli_leaves_collect_as(pass->readers[side], call, pass->scope->prefix,
+                                           &leaves[side], error);
         }
         partners[side] = cli_allocate(leaves[side].count, sizeof *partners[side]);
         for (size_t i = 0; i < leaves[side].count; i++) {
@@ -299,13 +308,24 @@ static wp_status compare_rank(struct pass *pass, const cli_call *call, wp_error 
 
 wp_status cli_compare(wp_reader *a, wp_reader *b, const cli_call *call, cli_comparison *out,
                       wp_error *error) {
+    *out = (cli_comparison){0};
+    return cli_compare_more(a, b, call, &(cli_scope){0}, out, error);
+}
+
+wp_status cli_compare_more(wp_reader *a, wp_reader *b, const cli_call *call, const cli_scope *scope,
+                           cli_comparison *out, wp_error *error) {
+    size_t first = out->count;
     int world_size = cli_world_size(a) > cli_world_size(b) ? cli_world_size(a) : cli_world_size(b);
     bool same_format = strcmp(wp_reader_format(a), wp_reader_format(b)) == 0;
-    *out = (cli_comparison){.world_size = world_size};
+    out->world_size = world_size > out->world_size ? world_size : out->world_size;
     wp_status status = WP_OK;
     for (int rank = 0; rank < world_size && status == WP_OK; rank++) {
-        struct pass pass = {
-            .readers = {a, b}, .rank = rank, .same_format = same_format, .out = out};
+        struct pass pass = {.readers = {a, b},
+                            .rank = rank,
+                            .same_format = same_format,
+                            .scope = scope,
+                            .first = first,
+                            .out = out};
         wp_reader *opened[2] = {NULL, NULL};
         for (size_t side = 0; side < 2 && status == WP_OK; side++) {
             if (rank > 0 && cli_world_size(pass.readers[side]) > 1) {

@@ -3,6 +3,7 @@
 #define WP_CLI_COMPARE_H
 
 #include "common/contents.h"
+#include "common/folder.h"
 
 typedef enum cli_change {
     CLI_ONLY_IN_A,
@@ -45,6 +46,18 @@ typedef struct cli_comparison {
 /* Both readers are of rank 0. It obeys the call's --only and --skip. Free `out` in any case. */
 wp_status cli_compare(wp_reader *a, wp_reader *b, const cli_call *call, cli_comparison *out,
                       wp_error *error);
+
+typedef struct cli_scope {
+    const char *prefix;          /* of every name, or NULL */
+    const char *const *left_out; /* wildcards, up to a NULL; or NULL */
+} cli_scope;
+
+/* The same, added to a comparison that has begun. */
+wp_status cli_compare_more(wp_reader *a, wp_reader *b, const cli_call *call, const cli_scope *scope,
+                           cli_comparison *out, wp_error *error);
+/* compare_folders.c. It adds the names of the files that it does not compare to `passed_over`. */
+wp_status cli_compare_folders(const cli_folder folders[2], const cli_call *call,
+                              cli_comparison *out, json_t *passed_over, wp_error *error);
 void cli_comparison_free(cli_comparison *comparison);
 
 /* distance.c. The tensors have the same shape. */

@@ -88,6 +88,11 @@ static void collect(const wp_reader *reader, const wp_node *node, cli_leaves *le
 
 wp_status cli_leaves_collect(const wp_reader *reader, const cli_call *call, cli_leaves *out,
                              wp_error *error) {
+    return cli_leaves_collect_as(reader, call, NULL, out, error);
+}
+
+wp_status cli_leaves_collect_as(const wp_reader *reader, const cli_call *call, const char *prefix,
+                                cli_leaves *out, wp_error *error) {
     cli_leaves all = {0};
     const wp_node *root = wp_reader_tree(reader);
     if (wp_node_kind(root) != WP_DICT || wp_node_count(root) > 0 || is_record(root)) {
@@ -97,6 +102,11 @@ wp_status cli_leaves_collect(const wp_reader *reader, const cli_call *call, cli_
     *out = (cli_leaves){0};
     for (size_t i = 0; i < all.count && status == WP_OK; i++) {
         bool selected = false;
+        if (prefix != NULL) {
+            char *name = all.items[i].name;
+            all.items[i].name = cli_format("%s%s%s", prefix, name[0] != '\0' ? "/" : "", name);
+            free(name);
+        }
         status = wp_rules_select(call->rules, all.items[i].name, &selected, error);
         if (selected) {
             add_leaf(out, all.items[i]);

@@ -27,6 +27,9 @@ bool cli_name_matches(const char *name, const char *wildcard);
 /* The leaves that pass the call's --only and --skip. Free `out` whatever the result. */
 wp_status cli_leaves_collect(const wp_reader *reader, const cli_call *call, cli_leaves *out,
                              wp_error *error);
+/* The same for one of a folder's files, whose `prefix` goes before each name. It may be NULL. */
+wp_status cli_leaves_collect_as(const wp_reader *reader, const cli_call *call, const char *prefix,
+                                cli_leaves *out, wp_error *error);
 void cli_leaves_free(cli_leaves *leaves);
 
 /* These return text for free(). A value is cut to about `limit_bytes`. */

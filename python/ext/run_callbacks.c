@@ -40,6 +40,15 @@ static wp_status restore(void *context, wp_reader *reader, wp_error *error) {
     return leave(self, gil, result, error);
 }
 
+static wp_status restore_other(void *context, const char *path, int64_t *step, wp_error *error) {
+    run_object *self = context;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *result =
+        PyObject_CallMethod(self->state, "restore_other", "N", PyUnicode_DecodeFSDefault(path));
+    *step = result ? PyLong_AsLongLong(result) : 0;
+    return leave(self, gil, result, error);
+}
+
 static void pin(void *context, void *area, size_t size_bytes, bool pinned) {
     run_object *self = context;
     PyGILState_STATE gil = PyGILState_Ensure();
@@ -136,7 +145,7 @@ static wp_status vote_finish(void *context, int32_t *highest, wp_error *error) {
 }
 
 void wp_py_connect(run_object *self, wp_run_options *options, wp_state *state, wp_group *group) {
-    *state = (wp_state){sizeof *state, self, capture, restore, release, pin};
+    *state = (wp_state){sizeof *state, self, capture, restore, release, pin, restore_other};
     group->struct_size = sizeof *group;
     group->context = self;
     group->all_gather = all_gather;

@@ -5,36 +5,62 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from numpy.typing import NDArray
 
 from . import _arrays, _collector, _native
 from ._encode import Encoder
 from ._ending import flush_journals
-from ._errors import UnsupportedError, UsageError
-from ._nodes import Checkpoint, Stored, untag
+from ._errors import NotFoundError, UnsupportedError, UsageError
+from ._nodes import Checkpoint, Node, Stored, untag
 from ._options import PathLike, count, metric_pairs
 from ._printable import printable
 from ._restore import Restorer
 from ._state import GENERATORS
+from ._takeover import without_boxes
 from .search import ATTRIBUTES_KEY
 
 
 def open_reader(path: PathLike, step: int | None = None, rank: int = 0) -> _native.Reader:
+    return open_source(path, step, rank).reader
+
+
+class Source(NamedTuple):
+    reader: _native.Reader
+    format: str
+    step: int = 0
+    """Known here only for the formats that Python reads."""
+
+
+def open_source(
+    path: PathLike, step: int | None = None, rank: int = 0, like: Node = None
+) -> Source:
+    """``like`` is the encoded target, if names are to be matched with it."""
     path = os.path.expanduser(path)
     try:
-        return _native.open_reader(
+        reader = _native.open_reader(
             path, -1 if step is None else count("step", step, 0), count("rank", rank, 0)
         )
+        return Source(reader, reader.describe()[1])
     except UnsupportedError:
         format_name, file = _native.find_format(path) or ("", "")
-        if format_name != "hdf5":
+        if format_name not in ("hdf5", "orbax", "flax"):
             raise
-    from ._hdf5 import read_tree
+    tree, found = _read_in_python(format_name, file, step)
+    if step not in (None, found):
+        raise NotFoundError(f"{path} is not a run, nor a checkpoint of step {step}.")
+    if like is not None and format_name != "hdf5":
+        tree = without_boxes(tree, like)
+    return Source(_native.wrap_reader(Encoder(tree).encode(tree), path), format_name, found)
 
-    arrays = read_tree(file)
-    return _native.wrap_reader(Encoder(arrays).encode(arrays), path)
+
+def _read_in_python(format_name: str, file: str, step: int | None) -> tuple[Any, int]:
+    from . import _flax, _hdf5, _orbax
+
+    if format_name == "orbax":
+        return _orbax.read(file, step)
+    return _flax.read(file) if format_name == "flax" else (_hdf5.read_tree(file), 0)
 
 
 def _absolute(checkpoint: Checkpoint) -> Checkpoint:
@@ -106,10 +132,11 @@ class Reader(Mapping[str, Entry]):
 
     __module__ = "waypost"
 
-    def __init__(self, reader: _native.Reader) -> None:
-        self._reader = reader
+    def __init__(self, source: Source) -> None:
+        reader = self._reader = source.reader
         self._entries = {stored.name: stored for stored in reader.entries()}
-        self.path, self.format, about = reader.describe()
+        self.path, _, about = reader.describe()
+        self.format = source.format
         self.checkpoint = about and _absolute(about)
 
     def __getitem__(self, name: str) -> Entry:
@@ -145,7 +172,7 @@ class Reader(Mapping[str, Entry]):
 
 def open(path: PathLike, *, step: int | None = None, rank: int = 0) -> Reader:
     """Opens a run's newest checkpoint, one checkpoint or another tool's file, lazily."""
-    return Reader(open_reader(path, step, rank))
+    return Reader(open_source(path, step, rank))
 
 
 def checkpoints(directory: PathLike) -> list[Checkpoint]:

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from ._encode import Encoder
 from ._errors import MismatchError, UsageError
-from ._files import open_reader
+from ._files import open_source
 from ._log import logger
 from ._nodes import Node, Stored, untag
 from ._options import PathLike
@@ -125,7 +125,8 @@ def load_into(
             "from waypost.load(path)."
         )
     label = "the target" if isinstance(target, MutableMapping | list) else "the model"
-    with closing(open_reader(path, step, rank)) as reader, closing(Outline(live, label)) as outline:
+    reader = open_source(path, step, rank, like=live).reader
+    with closing(reader), closing(Outline(live, label)) as outline:
         found = match(reader, outline.reader, steps, bool(strict))
         report = _report(found)
         if found.refusal:

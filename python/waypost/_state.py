@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
-from . import _collector, _native, _transfers
+from . import _collector, _native, _takeover, _transfers
 from ._encode import Encoder
 from ._errors import Error, MismatchError, UsageError
 from ._generators import capture_globals, restore_globals
@@ -204,9 +204,18 @@ class State:
         for loader in self._loaders.values():
             loader._loop.check_at_close(loader._place.epoch)
 
+    def restore_other(self, path: str) -> int:
+        """Starts from a format that only Python reads, and returns its step."""
+        from ._files import open_source  # which imports this module
+
+        source = open_source(path, None, self.rank)
+        with closing(source.reader):
+            self.restore(source.reader, False, source.format)
+        return source.step
+
     @_collector.paused()
-    def restore(self, reader: _native.Reader, resuming: bool) -> None:
-        path, _, checkpoint = reader.describe()
+    def restore(self, reader: _native.Reader, resuming: bool, format_name: str = "") -> None:
+        path, own_format, checkpoint = reader.describe()
         root = reader.tree()
         done = root.detail if type(root) is Tagged and root.tag == "run" else {}
         plan = RunRestorer(reader, self.stock)
@@ -219,10 +228,16 @@ class State:
             generators = framework.follow_devices(generators, plan)
         records = plan.take_records(saved)
         habits = self._foreign_habits(saved) if checkpoint is None else {}
+        live = None
+        if (format_name or own_format) in _takeover.FORMATS:
+            walk = RunEncoder(self.stock, overlap=False, training=False)
+            live = walk.items(self.entries.items())
         if steps := self.renames.pending(done.get("rename", [])):
             saved = rename_saved(saved, self.entries, steps, habits, plan)
         else:
             saved = {habits.get(name, name): node for name, node in saved.items()}
+        if live is not None:
+            saved = _takeover.fit_entries(_takeover.find_entries(saved, live), live)
         if checkpoint is None:
             saved = self._drop_loose(saved, path)
         owed = not self.starts_elsewhere and done.get("fresh") != self.once.get("fresh")

@@ -3,6 +3,7 @@
 #include "run/mirror_wait.h"
 #include "run/run.h"
 #include "source/reader.h"
+#include "source/step.h"
 
 #include <inttypes.h>
 
@@ -421,26 +422,16 @@ wp_status wp_run_go_back(wp_run *run, const wp_rollback *rollback, bool *found, 
     return go_back(run, rollback, true, false, found, error);
 }
 
-/* Other tools' training checkpoints keep the step under one of these names. */
-static int64_t step_of(const wp_reader *reader) {
-    static const char *const names[] = {"global_step", "step"};
-    const wp_checkpoint *about = wp_reader_checkpoint(reader);
-    for (size_t i = 0; !about && i < WP_COUNT(names); i++) {
-        const wp_node *node = wp_node_find(wp_reader_tree(reader), names[i]);
-        if (node && wp_node_integer(node) > 0) {
-            return wp_node_integer(node);
-        }
-    }
-    return about ? about->step : 0;
-}
-
 /* The run at `path` may commit between two ranks' looks at it. All then take rank 0's step. */
 static wp_status open_on_all_ranks(wp_run *run, const char *path, wp_status status,
                                    wp_reader **reader, wp_error *error) {
     wp_reader_options options = {sizeof options, .rank = run->ranks.group.rank,
                                  .io = &run->config.io};
-    status = status == WP_OK ? wp_reader_open(path, &options, reader, error) : status;
-    const wp_checkpoint *about = status == WP_OK ? wp_reader_checkpoint(*reader) : NULL;
+    if (status == WP_OK) {
+        status = wp_reader_open(path, &options, reader, error);
+        status = status == WP_UNSUPPORTED && run->config.state.restore_other ? WP_OK : status;
+    }
+    const wp_checkpoint *about = *reader ? wp_reader_checkpoint(*reader) : NULL;
     uint64_t step = about ? (uint64_t)about->step : 0;
     wp_agreement found = {.leader = {step},
                           .shared = {wp_hash_word(wp_hash_bytes(path, strlen(path))), step}};
@@ -460,17 +451,20 @@ static wp_status open_on_all_ranks(wp_run *run, const char *path, wp_status stat
 static wp_status start_from(wp_run *run, const char *path, wp_error *error) {
     wp_status status = WP_OK;
     wp_reader *reader = NULL;
+    const wp_state *state = &run->config.state;
+    int64_t step = 0;
     WP_CHECK(open_on_all_ranks(run, path, wp_run_survey(run, NULL, error), &reader, error));
     run->registry.extras_allowed = true;
-    status = run->config.state.restore(run->config.state.context, reader, error);
+    status = reader ? state->restore(state->context, reader, error)
+                    : state->restore_other(state->context, path, &step, error);
     run->registry.extras_allowed = false;
     WP_CHECK(wp_ranks_agree(&run->ranks, WP_CALL_RESUME, 0, status, NULL, error));
     WP_CHECK(wp_ranks_agree(&run->ranks, WP_CALL_RESUME, 0, wp_run_survey_values(run, error), NULL,
                             error));
-    run->step = step_of(reader);
+    run->step = reader ? wp_reader_step(reader) : step;
     if (wp_ranks_lead(&run->ranks)) {
         wp_inbox_post(&run->inbox, WP_INFO, "Started from %s, at step %" PRId64 ".",
-                      wp_reader_path(reader), run->step);
+                      reader ? wp_reader_path(reader) : path, run->step);
     }
 done:
     wp_reader_close(reader);

@@ -49,6 +49,10 @@ typedef const wp_file_format *const *wp_format_table;
     X(wp_pickle_format)                                                                            \
     X(wp_hdf5_format)                                                                              \
     X(wp_npz_format)                                                                               \
+    X(wp_flax_format)                                                                              \
+    X(wp_dcp_format)                                                                               \
+    X(wp_orbax_format)                                                                             \
+    X(wp_deepspeed_format)                                                                         \
     X(wp_shard_index_format)                                                                       \
     X(wp_tf_state_format)                                                                          \
     X(wp_split_gguf_format)

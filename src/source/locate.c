@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "os/file.h"
+#include "source/dcp/dcp.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -38,12 +39,23 @@ static const struct {
     {"data-[0-9][0-9][0-9][0-9][0-9]*.safetensors", WP_CORRUPT,
      "has the data files of a Waypost checkpoint but no manifest.json. Its save or copy did not "
      "finish"},
-    {"*.distcp", WP_UNSUPPORTED,
-     "is a torch.distributed.checkpoint folder, which Waypost does not read. Convert it with "
-     "`python -m torch.distributed.checkpoint.format_utils dcp_to_torch`"},
-    {"_CHECKPOINT_METADATA", WP_UNSUPPORTED,
-     "is an Orbax checkpoint, which Waypost does not read. Restore it with Orbax and pass the tree "
-     "to waypost.save"},
+    {"shard-[0-9]*-model-[0-9]*-of-[0-9]*.safetensors", WP_UNSUPPORTED,
+     "holds each rank's pieces of the tensors, from torch's HuggingFaceStorageWriter, and nothing "
+     "tells whether all are there. Join them first: save with enable_consolidation=True, or call "
+     "torch's consolidate_safetensors_files"},
+};
+
+/* Formats that are a whole folder, by a name in it. */
+static const struct {
+    const char *pattern;
+    const wp_file_format *format;
+    bool in_steps; /* a folder with a numbered folder for each step counts too */
+} folder_formats[] = {
+    {"_CHECKPOINT_METADATA", &wp_orbax_format, true},
+    {"_METADATA", &wp_orbax_format, true},
+    {"*mp_rank_[0-9]*_model_states.pt", &wp_deepspeed_format, true},
+    {"*mp_rank_[0-9]*_optim_states.pt", &wp_deepspeed_format, true},
+    {"zero_to_fp32.py", &wp_deepspeed_format, false},
 };
 
 typedef struct survey {
@@ -154,7 +166,8 @@ static bool holds_checkpoints(const char *folder, const char *name) {
     if (name[0] != '.' && wp_path_join(&path, folder, name, NULL) == WP_OK &&
         wp_folder_list(path.text, &inside, NULL) == WP_OK) {
         holds = first_match(&inside, "[0-9]*-step-*") || first_match(&inside, "manifest.json") ||
-                first_match(&inside, "saved_model.pb");
+                first_match(&inside, "saved_model.pb") || first_match(&inside, "*.distcp") ||
+                first_match(&inside, "_CHECKPOINT_METADATA");
         for (size_t i = 0; !holds && i < inside.count; i++) {
             holds = wp_sniff_promises_weights(wp_formats, inside.names[i]);
         }
@@ -233,6 +246,33 @@ done:
     return status;
 }
 
+static const wp_file_format *format_of_folder(const wp_folder_names *names, bool is_step) {
+    for (size_t i = 0; i < WP_COUNT(folder_formats); i++) {
+        if ((!is_step || folder_formats[i].in_steps) &&
+            first_match(names, folder_formats[i].pattern)) {
+            return folder_formats[i].format;
+        }
+    }
+    return NULL;
+}
+
+static const wp_file_format *format_of_steps(const survey *s) {
+    const wp_file_format *format = NULL;
+    for (size_t i = 0, probed = 0; !format && i < s->all.count && probed < MAX_PROBED_FOLDERS;
+         i++) {
+        wp_path path;
+        wp_folder_names inside = {0};
+        if (fnmatch("*[0-9]", s->all.names[i], 0) == 0 &&
+            wp_path_join(&path, s->folder, s->all.names[i], NULL) == WP_OK &&
+            wp_folder_list(path.text, &inside, NULL) == WP_OK) {
+            format = format_of_folder(&inside, true);
+            probed++;
+        }
+        wp_folder_names_free(&inside);
+    }
+    return format;
+}
+
 static wp_status choose(survey *s, wp_located *out, wp_error *error) {
     const wp_file_format *format = NULL;
     bool is_folder = false;
@@ -251,7 +291,21 @@ static wp_status choose(survey *s, wp_located *out, wp_error *error) {
                                 other_layouts[i].verdict);
         }
     }
-    return locate_by_content(s, out, error);
+    wp_path_facts metadata;
+    WP_TRY(wp_path_inspect_in(s->folder, WP_DCP_METADATA_NAME, &metadata, error));
+    if (first_match(&s->all, "*.distcp") || (s->all.count == 1 && metadata.kind == WP_PATH_FILE)) {
+        return wp_locate_dcp(s->folder, out, error);
+    }
+    format = format_of_folder(&s->all, false);
+    if (!format) {
+        wp_status status = locate_by_content(s, out, error);
+        format = status == WP_NOT_FOUND ? format_of_steps(s) : NULL;
+        if (!format) {
+            return status;
+        }
+    }
+    out->format = format;
+    return wp_path_format(&out->path, error, "%s", s->folder);
 }
 
 static wp_status locate_in_folder(const char *folder, wp_located *out, wp_error *error) {

@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "os/file.h"
+#include "source/dcp/dcp.h"
 
 #include <string.h>
 
@@ -205,9 +206,37 @@ static wp_status locate_saved_model(const char *graph, wp_located *out, wp_error
     return wp_locate_prefix(prefix.text, out, error);
 }
 
+wp_status wp_locate_dcp(const char *folder, wp_located *out, wp_error *error) {
+    bool found = false;
+    WP_TRY(has_file(folder, "/" WP_DCP_METADATA_NAME, &found, error));
+    if (found) {
+        out->format = &wp_dcp_format;
+        return wp_path_join(&out->path, folder, WP_DCP_METADATA_NAME, error);
+    }
+    WP_TRY(has_file(folder, "/__0" WP_DCP_METADATA_NAME, &found, error));
+    if (found) {
+        return WP_FAIL(error, WP_UNSUPPORTED,
+                       "%s is a torch.distributed.checkpoint that was saved with "
+                       "use_collectives=False, so its ranks did not agree on one state. Load it in "
+                       "its job, and save it once without that option.",
+                       folder);
+    }
+    return WP_FAIL(
+        error, WP_CORRUPT,
+        "%s has the data files of a torch.distributed.checkpoint but no " WP_DCP_METADATA_NAME
+        ". Its save did not finish, or a copy left out that hidden "
+        "file.",
+        folder);
+}
+
 wp_status wp_locate_file(const char *path, wp_located *out, wp_error *error) {
     const char *name = wp_path_name(path);
     unsigned count = 0;
+    if (strcmp(name, WP_DCP_METADATA_NAME) == 0 || wp_sniff_ends_with(name, ".distcp")) {
+        wp_path folder;
+        wp_path_parent(&folder, path);
+        return wp_locate_dcp(folder.text, out, error);
+    }
     /* A data file has no magic, and its first tensor can look like anything. */
     size_t stem = wp_sniff_part(path, ".data-", "", &count);
     if (stem) {

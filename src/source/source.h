@@ -91,6 +91,8 @@ typedef struct wp_located {
 /* Each fails with a message that says what is there instead. */
 wp_status wp_locate(const char *path, wp_located *out, wp_error *error);
 wp_status wp_locate_file(const char *path, wp_located *out, wp_error *error);
+/* For a folder of torch.distributed.checkpoint. */
+wp_status wp_locate_dcp(const char *folder, wp_located *out, wp_error *error);
 /* For a path that does not exist, but that the names of files may continue. */
 wp_status wp_locate_prefix(const char *prefix, wp_located *out, wp_error *error);
 

@@ -99,7 +99,8 @@ static void pin(void *context, void *area, size_t size_bytes, bool pinned) {
 }
 
 static void open_run(uint32_t flags) {
-    static const wp_state callbacks = {sizeof callbacks, NULL, capture, restore, release, pin};
+    static const wp_state callbacks = {sizeof callbacks, NULL, capture, restore,
+                                       release,          pin,  NULL};
     seen = (struct calls){.flags = flags, .caller = pthread_self()};
     job.options.state = &callbacks;
     job.io.transfer = transfer;

@@ -179,7 +179,7 @@ def test_a_folder_of_runs_gets_a_hint(tmp_path):
     ("name", "words"),
     [
         ("data-00001.safetensors", r"manifest\.json"),
-        ("__0_0.distcp", "dcp_to_torch"),
+        ("__0_0.distcp", "did not finish"),
         ("_CHECKPOINT_METADATA", "Orbax"),
     ],
 )

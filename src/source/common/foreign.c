@@ -39,6 +39,9 @@ static wp_status verify_zips(wp_source *base, wp_error *error) {
 static void close_source(wp_source *base) {
     wp_foreign *source = (wp_foreign *)base;
     wp_node_free(base->tree);
+    if (source->free_extra) {
+        source->free_extra(source->extra);
+    }
     for (foreign_file *file = source->files; file; file = file->next) {
         wp_zip_close(file->zip);
         wp_file_close(&file->handle);
@@ -97,22 +100,35 @@ static wp_status read_file(const wp_region *region, uint64_t offset, void *targe
     return status == WP_OK ? wp_file_read(&file->handle, offset, target, size, error) : status;
 }
 
-wp_status wp_foreign_open_file(wp_foreign *source, const char *path, wp_error *error) {
-    if (source->file.path && strcmp(source->file.path, path) == 0) {
-        return WP_OK;
-    }
+static wp_status add_file(wp_foreign *source, const char *path, wp_error *error) {
     foreign_file *file = wp_arena_allocate(&source->arena, 1, sizeof *file);
     const char *kept = wp_arena_text(&source->arena, path);
     WP_TRY(file && kept ? WP_OK : WP_OUT_OF_MEMORY(error));
     *file = (foreign_file){source, .path = kept};
     *(source->last ? &source->last->next : &source->files) = file;
     source->last = file;
+    source->zip = NULL;
+    source->view_bytes = 0;
+    return WP_OK;
+}
+
+wp_status wp_foreign_open_file(wp_foreign *source, const char *path, wp_error *error) {
+    if (source->file.path && strcmp(source->file.path, path) == 0) {
+        return WP_OK;
+    }
+    WP_TRY(add_file(source, path, error));
+    foreign_file *file = source->last;
     WP_TRY(open_handle(file, error));
     file->size_bytes = source->stored_bytes = file->handle.size_bytes;
     file->stamp = file->handle.stamp;
-    source->file = (wp_region){kept, read_file, file, .size = file->size_bytes};
-    source->zip = NULL;
-    source->view_bytes = 0;
+    source->file = (wp_region){file->path, read_file, file, .size = file->size_bytes};
+    return WP_OK;
+}
+
+wp_status wp_foreign_open_region(wp_foreign *source, const wp_region *region, wp_error *error) {
+    WP_TRY(add_file(source, region->path, error));
+    source->file = *region;
+    source->stored_bytes = region->size;
     return WP_OK;
 }
 

@@ -48,6 +48,10 @@ typedef struct wp_foreign {
     wp_token **tokens;
     size_t token_capacity;
     wp_strided_cache cache;
+
+    /* What a format keeps beside the arena, and how closing the source lets go of it. */
+    void *extra;
+    void (*free_extra)(void *extra);
 } wp_foreign;
 
 wp_status wp_foreign_new(wp_format_table formats, wp_foreign **out, wp_error *error);
@@ -55,6 +59,9 @@ void wp_foreign_set_format(wp_foreign *source, const wp_file_format *format);
 
 /* Sets `file`, whose region stays readable until the source is closed. */
 wp_status wp_foreign_open_file(wp_foreign *source, const char *path, wp_error *error);
+/* The same for bytes within another source's file, which must outlive this source. A format then
+ * reads them under the region's path. */
+wp_status wp_foreign_open_region(wp_foreign *source, const wp_region *region, wp_error *error);
 /* The same for a zip archive. It also sets `zip`. */
 wp_status wp_foreign_unzip(wp_foreign *source, const char *path, wp_error *error);
 

@@ -56,10 +56,15 @@ static wp_status unsupported(const machine *self, const char *what) {
                    what);
 }
 
+static wp_status past_limit(const machine *self, uint64_t limit, const char *what) {
+    return WP_FAIL(self->error, WP_UNSUPPORTED,
+                   "%s has a pickle with more than the limit of %" PRIu64 " million %s.",
+                   self->pickle->path, limit / 1000000, what);
+}
+
 static wp_status count_value(machine *self) {
-    return ++self->pickle->value_count > WP_PICKLE_MAX_VALUES
-               ? unsupported(self, "more than the limit of 10 million values")
-               : WP_OK;
+    uint64_t limit = wp_pickle_max_values(self->pickle);
+    return ++self->pickle->value_count > limit ? past_limit(self, limit, "values") : WP_OK;
 }
 
 static wp_status push(machine *self, wp_value *value) {
@@ -316,7 +321,7 @@ static wp_status read_index(machine *self, const opcode *code, uint64_t *index) 
 }
 
 static wp_status remember(machine *self, uint64_t index) {
-    if (index > self->memo_count + MEMO_SLACK || index > WP_PICKLE_MAX_VALUES) {
+    if (index > self->memo_count + MEMO_SLACK || index > wp_pickle_max_values(self->pickle)) {
         return damaged(self, "numbers its values out of order");
     }
     WP_TRY(WP_RESERVE(self->memo, self->memo_capacity, index + 1, self->error));
@@ -438,7 +443,8 @@ static const opcode opcodes[256] = {
 
 static wp_status run(machine *self, wp_value **out) {
     WP_TRY(WP_RESERVE(self->stack, self->stack_capacity, 1, self->error));
-    for (uint64_t count = 0; count < UINT64_C(4) * WP_PICKLE_MAX_VALUES; count++) {
+    uint64_t limit = 4 * wp_pickle_max_values(self->pickle);
+    for (uint64_t count = 0; count < limit; count++) {
         uint8_t byte = wp_cursor_byte(self->cursor);
         WP_TRY(self->cursor->status);
         if (byte == STOP) {
@@ -447,7 +453,7 @@ static wp_status run(machine *self, wp_value **out) {
         const opcode *code = &opcodes[byte];
         WP_TRY(code->run ? code->run(self, code) : damaged(self, "has an unknown opcode"));
     }
-    return unsupported(self, "more than the limit of 40 million opcodes");
+    return past_limit(self, limit, "opcodes");
 }
 
 wp_status wp_pickle_parse(wp_pickle *pickle, wp_byte_cursor *cursor, wp_value **out) {

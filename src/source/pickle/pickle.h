@@ -75,13 +75,18 @@ struct wp_value {
 /* What the pickles of one file share. Starts as {.path = ..., .arena = ...}. */
 typedef struct wp_pickle {
     const char *path;
-    wp_arena *arena; /* holds the values */
+    wp_arena *arena;    /* holds the values */
+    unsigned doublings; /* of the limits on values, opcodes and memory */
     uint64_t value_count;
     uint64_t held_bytes;
     uint64_t parsed_bytes;
     wp_values persistent; /* of the latest pickle */
     bool names_mxnet;
 } wp_pickle;
+
+static inline uint64_t wp_pickle_max_values(const wp_pickle *pickle) {
+    return (uint64_t)WP_PICKLE_MAX_VALUES << pickle->doublings;
+}
 
 /* Reads one pickle, and leaves the cursor just after it. */
 wp_status wp_pickle_parse(wp_pickle *pickle, wp_byte_cursor *cursor, wp_value **out);

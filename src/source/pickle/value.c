@@ -7,10 +7,10 @@
 
 static wp_status allocate(wp_pickle *pickle, uint64_t size, void *out, wp_error *error) {
     pickle->held_bytes += size;
-    if (pickle->held_bytes > WP_PICKLE_MAX_BYTES) {
+    if (pickle->held_bytes > WP_PICKLE_MAX_BYTES << pickle->doublings) {
         return WP_FAIL(error, WP_UNSUPPORTED,
-                       "%s has a pickle that needs more than the limit of 1 GiB of memory.",
-                       pickle->path);
+                       "%s has a pickle that needs more than the limit of %u GiB of memory.",
+                       pickle->path, 1U << pickle->doublings);
     }
     void *memory = wp_arena_allocate(pickle->arena, size, 1);
     memcpy(out, (void *)&memory, sizeof memory);
