@@ -1,5 +1,6 @@
 #include "support/bucket.h"
 
+#include "base/checked.h"
 #include "base/error.h"
 #include "s3/address.h"
 #include "s3/http.h"
@@ -189,7 +190,7 @@ static long put(const wp_http_request *request, const char *key, object *upload,
         one->data = take_room(at || body.size == PART_BYTES ? (size_t)2 * PART_BYTES : body.size);
     }
     memcpy(one->data + at, body.data, body.size);
-    one->size += body.size;
+    one->size = wp_max(one->size, at + body.size); /* a part may be sent again */
     (void)snprintf(reply->etag, sizeof reply->etag, "%ld", one->stamp);
     const char *root = upload ? "CopyPartResult" : "CopyObjectResult";
     wp_buffer_printf(&reply->body, "<%s><ETag>1</ETag></%s>", root, root);
