@@ -9,12 +9,30 @@ const char *wp_version(void) {
     return WP_VERSION;
 }
 
+/* A message may quote a URL: the user's, or one from a store's own error. */
+static void hide_secrets(char *message) {
+    for (char *host = message; (host = strstr(host, "://"));) {
+        host += strlen("://");
+        char *end = host + strcspn(host, " '\"");
+        char *colon = host + strcspn(host, ":/ ");
+        char *at = memrchr(host, '@', strcspn(host, "/ "));
+        char *query = memchr(host, '?', (size_t)(end - host));
+        if (at && colon < at) {
+            memset(colon + 1, '*', (size_t)(at - colon - 1));
+        }
+        if (query && memchr(query, '=', (size_t)(end - query))) {
+            memset(query + 1, '*', (size_t)(end - query - 1));
+        }
+    }
+}
+
 wp_status wp_error_set(wp_error *error, wp_status status, const char *format, ...) {
     if (error) {
         va_list arguments;
         va_start(arguments, format);
         (void)vsnprintf(error->message, sizeof error->message, format, arguments);
         va_end(arguments);
+        hide_secrets(error->message);
         error->status = status;
         error->system_error = 0;
     }
