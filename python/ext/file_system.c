@@ -58,8 +58,9 @@ static PyObject *call_place(PyObject *place, const wp_file_request *request, wp_
         return PyObject_CallMethod(place, "write", "sy#N", name, request->data, (Py_ssize_t)size,
                                    PyBool_FromLong(request->only_new));
     case WP_FILE_UPLOAD:
-        return PyObject_CallMethod(place, "upload", "sNKzN", name, wp_py_text(request->path), size,
-                                   request->equal, bind(&sent, reply));
+        return PyObject_CallMethod(place, "upload", "sNKzNNN", name, wp_py_text(request->path),
+                                   size, request->equal, PyBool_FromLong(request->only_new),
+                                   bind(&sent, reply), bind(&file, reply));
     case WP_FILE_REMOVE:
         return PyObject_CallMethod(place, "remove", "s", name);
     default:

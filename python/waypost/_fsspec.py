@@ -1,10 +1,13 @@
 """Serves the engine's requests for a URL through fsspec. Its calls come on many threads."""
 
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from ._errors import ExistsError, NotFoundError, StorageError, UnsupportedError, UsageError
@@ -13,10 +16,29 @@ _BLOCK_BYTES = 8 << 20
 _WHOLE = 2**64 - 1
 # Each file system has its own word for it.
 _TIMES = ("mtime", "last_modified", "LastModified", "updated", "created")
-_VERSIONS = ("generation", "etag", "ETag", "blob_id", *_TIMES)
+_VERSIONS = ("generation", "etag", "ETag", "blob_id")
+# These take a file for unchanging, and cannot fetch it for several threads at once.
+_CACHES = re.compile(r"\b(simplecache|filecache|blockcache|cached)(://)?::")
 
 Reply = Callable[..., bool]
 """Passes on what the request asks for, and says whether more is wanted."""
+
+
+class _LastingExecutor(ThreadPoolExecutor):
+    """Python's pools take no work once it exits, which is when a run that was never closed makes
+    its last upload. An event loop needs one just to look up a host's name."""
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+        with suppress(RuntimeError):
+            return super().submit(function, *arguments, **options)
+        done: Future[Any] = Future()
+        done.set_result(function(*arguments, **options))
+        return done
+
+
+@cache
+def _outlast_exit(loop: Any) -> None:
+    loop.set_default_executor(_LastingExecutor())
 
 
 class Place:
@@ -39,11 +61,13 @@ class Place:
 
     def _connect(self) -> tuple[Any, str]:
         """As late as this, since it may need the network. A fork needs a connection of its own."""
-        import fsspec
+        import fsspec.asyn
 
         with self._lock:
             if not self._connection or self._connection[0] != os.getpid():
-                system, root = fsspec.url_to_fs(self.url)
+                system, root = fsspec.url_to_fs(_CACHES.sub("", self.url))
+                if system.async_impl:
+                    _outlast_exit(fsspec.asyn.get_loop())
                 self._connection = os.getpid(), system, root.rstrip("/")
             return self._connection[1:]
 
@@ -69,8 +93,7 @@ class Place:
             for file, facts in found.items() if isinstance(found, Mapping) else ():
                 if facts.get("type") == "file" and (file := file.lstrip("/")).startswith(start):
                     below = f"{name}/{file.removeprefix(start)}".lstrip("/")
-                    version = repr([facts.get(key) for key in _VERSIONS]).encode()
-                    reply(os.fsencode(below), facts["size"], _modified_ns(facts), version)
+                    _report(reply, below, facts)
 
     def read(self, name: str, offset: int, size: int, reply: Reply) -> None:
         with self._request("read", name) as (system, path):
@@ -85,20 +108,33 @@ class Place:
                 raise FileExistsError(path)
             system.pipe_file(path, data, **({"mode": "create"} if only_new else {}))
 
-    def upload(self, name: str, source: str, size: int, equal: str | None, reply: Reply) -> None:
+    def upload(
+        self,
+        name: str,
+        source: str,
+        size: int,
+        equal: str | None,
+        only_new: bool,
+        sent: Reply,
+        stored: Reply,
+    ) -> None:
         with self._request("upload", name) as (system, path):
+            only_new = only_new or _remove_uncommitted(system, path)
+            if only_new and system.exists(path):
+                raise FileExistsError(path)
             _make_folder(system, path)
-            if equal and _copies(system, path.removesuffix(name) + equal, path, size):
-                return
-            with open(source, "rb") as file, _writing(system, path) as target:
-                while size:
-                    block = file.read(min(size, _BLOCK_BYTES))
-                    if not block:
-                        raise EOFError(f"{source} is truncated")
-                    target.write(block)
-                    size -= len(block)
-                    if not reply(len(block)):
-                        raise InterruptedError
+            if not (equal and _copies(system, path.removesuffix(name) + equal, path, size)):
+                with open(source, "rb") as file, _writing(system, path, only_new) as target:
+                    while size:
+                        block = file.read(min(size, _BLOCK_BYTES))
+                        if not block:
+                            raise EOFError(f"{source} is truncated")
+                        target.write(block)
+                        size -= len(block)
+                        if not sent(len(block)):
+                            raise InterruptedError
+            system.invalidate_cache()
+            _report(stored, name, system.info(path))
 
     def remove(self, name: str) -> None:
         with self._request("delete", name) as (system, path):
@@ -123,9 +159,21 @@ def _modified_ns(facts: Mapping[str, Any]) -> int:
     return 0
 
 
+def _report(reply: Reply, name: str, facts: Mapping[str, Any]) -> None:
+    time = _modified_ns(facts)
+    version = next(filter(None, map(facts.get, _VERSIONS)), time or "")
+    reply(os.fsencode(name), facts["size"], time, str(version).strip('"').encode())
+
+
+def _innermost(system: Any) -> Any:
+    """What ``dir::`` and ``asyncwrapper::`` pass their calls to."""
+    inner = system.fs if system.protocol == "dir" else getattr(system, "sync_fs", None)
+    return system if inner is None else _innermost(inner)
+
+
 def _has_folders(system: Any) -> bool:
     """The asynchronous ones are object stores, in which making a folder may make a bucket."""
-    return not system.async_impl
+    return not _innermost(system).async_impl
 
 
 def _make_folder(system: Any, path: str) -> None:
@@ -134,22 +182,48 @@ def _make_folder(system: Any, path: str) -> None:
             system.makedirs(path.rpartition("/")[0], exist_ok=True)
 
 
+def _remove_uncommitted(system: Any, path: str) -> bool:
+    """Says whether it could. The data of a committed checkpoint raises."""
+    system.invalidate_cache()
+    if system.exists(f"{path.rpartition('/')[0]}/manifest.json"):
+        raise FileExistsError(path)
+    with suppress(Exception):
+        system.rm_file(path)
+    return not system.exists(path)
+
+
 def _copies(system: Any, equal: str, path: str, size: int) -> bool:
     """The equal file may be gone or archived, or the copy unfinished. The bytes are here too."""
     with suppress(Exception):
         system.cp_file(equal, path)
         system.invalidate_cache()
-        return bool(system.size(path) == size)
+        if system.size(path) == size:
+            return True
+    with suppress(Exception):
+        _remove_uncommitted(system, path)
     return False
 
 
+def _create(system: Any, path: str, only_new: bool) -> Any:
+    """SFTP, for one, accepts the mode "xb" and then cannot write."""
+    from fsspec.implementations.local import LocalFileSystem
+
+    inner = _innermost(system)
+    if only_new and (inner.async_impl or isinstance(inner, LocalFileSystem)):
+        with suppress(NotImplementedError, ValueError):
+            return system.open(path, "xb")
+    return system.open(path, "wb")
+
+
 @contextmanager
-def _writing(system: Any, path: str) -> Iterator[Any]:
+def _writing(system: Any, path: str, only_new: bool) -> Iterator[Any]:
     """Closing a file commits it, also after a failure, so a cut one is taken away again."""
     try:
-        with system.open(path, "wb") as file:
+        with _create(system, path, only_new) as file:
             yield file
+    except FileExistsError:
+        raise
     except Exception:
         with suppress(Exception):
-            system.rm_file(path)
+            _remove_uncommitted(system, path)
         raise

@@ -12,7 +12,6 @@ typedef struct bucket {
     wp_store store;
     const wp_bucket_calls *calls;
     void *client;
-    const char *url;
 } bucket;
 
 /* An object's name below the prefix. Its folder's name is Waypost's or was checked by list_one, so
@@ -238,15 +237,13 @@ static wp_status remove_folder(const wp_store_folder *folder, const wp_summary *
                                error);
 }
 
-/* Data files are overwritten anyway, so they need no right to delete. */
+/* Data files with no manifest may be a live writer's, and are left to the upload. */
 static wp_status clear_place(const wp_store_folder *folder, wp_error *error) {
-    if (bucket_of(folder)->calls->guards_uploads && !find(folder, WP_MANIFEST_NAME)) {
-        const wp_object *notes = find(folder, WP_NOTES_NAME);
-        return notes ? delete_notes(folder, notes, &(wp_path){""}, error) : WP_OK;
+    const wp_object *notes = find(folder, WP_NOTES_NAME);
+    if (find(folder, WP_MANIFEST_NAME)) {
+        return remove_folder(folder, NULL, &(wp_path){""}, error);
     }
-    wp_status status = remove_folder(folder, NULL, &(wp_path){""}, error);
-    bool in_the_way = find(folder, WP_MANIFEST_NAME) || find(folder, WP_NOTES_NAME);
-    return status == WP_STORAGE && !in_the_way ? WP_OK : status;
+    return notes ? delete_notes(folder, notes, &(wp_path){""}, error) : WP_OK;
 }
 
 /* An object that was written after its manifest need not be what the manifest says. */
@@ -254,25 +251,6 @@ static const wp_object *find_trusted(const wp_store_folder *folder, const char *
     const wp_object *object = name ? find(folder, name) : NULL;
     const wp_object *manifest = object ? find(folder, WP_MANIFEST_NAME) : NULL;
     return manifest && strcmp(object->modified, manifest->modified) <= 0 ? object : NULL;
-}
-
-/* When a run and a push work side by side, each sweeps the older folders that have no manifest, and
- * may hit the other's upload. */
-static wp_status check_arrival(const wp_store_folder *to, const wp_file_copies *copies,
-                               wp_error *error) {
-    wp_objects there = {0};
-    wp_status status = CALL(to, list, key_of(to, "").text, to->progress, &there, error);
-    for (size_t i = 0; status == WP_OK && i < copies->count; i++) {
-        const char *name = copies->files[i].name;
-        if (!wp_objects_find(there.items, there.count, key_of(to, name).text)) {
-            status = WP_FAIL(error, WP_STORAGE,
-                             "%s was not uploaded: its %s vanished from %s meanwhile. Another "
-                             "process may be uploading there.",
-                             copies->from->path, name, bucket_of(to)->url);
-        }
-    }
-    wp_objects_free(&there);
-    return status;
 }
 
 static wp_status put(const wp_store_folder *to, const wp_file_copies *copies, wp_path *draft,
@@ -289,7 +267,6 @@ static wp_status put(const wp_store_folder *to, const wp_file_copies *copies, wp
     WP_CHECK(copies->is_share ? WP_OK : clear_place(to, error));
     WP_CHECK(CALL(to, upload, copies->from->path, wp_path_name(to->path), uploads, copies->count,
                   to->progress, moved_bytes, error));
-    status = bucket_of(to)->calls->guards_uploads ? WP_OK : check_arrival(to, copies, error);
 done:
     free(uploads);
     return status;
@@ -336,8 +313,10 @@ static void delete_strays(const wp_store_folder *to, const wp_summary *summary,
 
 /* No condition on the manifest can cover the data. So it is taken back if another writer replaced
  * any while it was on its way. */
-static wp_status commit_guarded(const wp_store_folder *to, const wp_buffer *manifest,
-                                wp_error *error) {
+static wp_status commit(const wp_store_folder *to, const char *draft, const wp_buffer *manifest,
+                        wp_path *aside, wp_error *error) {
+    (void)draft;
+    *aside->text = '\0';
     wp_status status = WP_OK;
     const key name = key_of(to, WP_MANIFEST_NAME);
     wp_arena arena = {0};
@@ -359,15 +338,6 @@ done:
     wp_objects_free(&after);
     wp_arena_free(&arena);
     return status;
-}
-
-static wp_status commit(const wp_store_folder *to, const char *draft, const wp_buffer *manifest,
-                        wp_path *aside, wp_error *error) {
-    (void)draft;
-    *aside->text = '\0';
-    return bucket_of(to)->calls->guards_uploads ? commit_guarded(to, manifest, error)
-                                                : CALL(to, put, key_of(to, WP_MANIFEST_NAME).text,
-                                                       manifest, true, to->progress, error);
 }
 
 static wp_status sweep(const wp_store_folder *run, uint64_t up_to, wp_error *error) {
@@ -403,8 +373,7 @@ wp_status wp_bucket_open(const wp_bucket_calls *calls, void *client, const char 
                         .sweep = sweep,
                         .close = close_bucket},
                        calls,
-                       client,
-                       url};
+                       client};
     *run = (wp_store_folder){&opened->store, .path = url};
     return WP_OK;
 }

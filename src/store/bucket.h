@@ -18,15 +18,13 @@ typedef struct wp_bucket_calls {
                       size_t size, wp_progress *progress, wp_error *error);
     wp_status (*put)(void *client, const char *name, const wp_buffer *content, bool only_new,
                      wp_progress *progress, wp_error *error);
+    /* It deals with the files that are in its way, and checks that what arrived is its own. */
     wp_status (*upload)(void *client, const char *from, const char *to, const wp_upload *files,
                         size_t count, wp_progress *progress, uint64_t *sent_bytes, wp_error *error);
     wp_status (*remove)(void *client, const char *name, wp_progress *progress, wp_error *error);
     /* As in wp_store. */
     wp_status (*sweep)(void *client, uint64_t commit, wp_progress *progress, wp_error *error);
     void (*close)(void *client);
-    /* `upload` itself deals with what is in its way and checks what arrived, and an object's tag
-     * changes only when it is written. */
-    bool guards_uploads;
 } wp_bucket_calls;
 
 /* Takes over the client, whatever the result. `url` lasts as long as the client. */

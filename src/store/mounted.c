@@ -59,6 +59,18 @@ static wp_status names_in(const char *folder, wp_folder_names *names, wp_error *
 
 /* ---- Reading --------------------------------------------------------------------------------- */
 
+/* An inode's number alone would not do: the next file may get it. */
+static wp_status report(const serving *job, const char *name, wp_error *error) {
+    wp_path_facts facts;
+    char version[48];
+    WP_TRY(wp_path_inspect_in(job->mount->root.text, name, &facts, error));
+    (void)snprintf(version, sizeof version, "%" PRIu64 " %" PRId64, facts.inode, facts.modified_ns);
+    return go_on(
+        facts.kind != WP_PATH_FILE ||
+            wp_file_reply_file(job->reply, name, facts.size_bytes, facts.modified_ns, version),
+        error);
+}
+
 static wp_status list_checkpoint(const serving *job, const char *checkpoint, wp_error *error) {
     wp_status status = WP_OK;
     wp_folder_names names;
@@ -67,18 +79,9 @@ static wp_status list_checkpoint(const serving *job, const char *checkpoint, wp_
     WP_CHECK(names_in(folder.text, &names, error));
     for (size_t i = 0; i < names.count; i++) {
         wp_path name;
-        wp_path_facts facts;
-        char version[24];
         WP_CHECK(wp_path_join(&name, checkpoint, names.names[i], error));
-        if (!wp_bucket_parse_name(name.text, &(wp_run_entry){0})) {
-            continue;
-        }
-        WP_CHECK(wp_path_inspect_in(folder.text, names.names[i], &facts, error));
-        (void)snprintf(version, sizeof version, "%" PRIu64, facts.inode);
-        WP_CHECK(go_on(facts.kind != WP_PATH_FILE ||
-                           wp_file_reply_file(job->reply, name.text, facts.size_bytes,
-                                              facts.modified_ns, version),
-                       error));
+        WP_CHECK(wp_bucket_parse_name(name.text, &(wp_run_entry){0}) ? report(job, name.text, error)
+                                                                     : WP_OK);
     }
 done:
     wp_folder_names_free(&names);
@@ -213,18 +216,24 @@ static wp_status create(const serving *job, const char *path, wp_error *error) {
     return status;
 }
 
-static wp_status place_file(const serving *job, bool only_new, wp_error *error) {
+/* The data of a committed checkpoint is never replaced. */
+static bool may_replace(const serving *job) {
+    return !job->request->only_new &&
+           !(job->request->path && holds(job->folder.text, WP_MANIFEST_NAME));
+}
+
+static wp_status place_file(const serving *job, wp_error *error) {
     const char *path = job->path.text;
     wp_path draft;
     WP_TRY(job->mount->renaming == UNTRIED ? try_renaming(job, error) : WP_OK);
     if (job->mount->renaming == NO_RENAMES) {
-        WP_TRY(only_new ? WP_OK : wp_path_remove(path, error));
+        WP_TRY(may_replace(job) ? wp_path_remove(path, error) : WP_OK);
         return create(job, path, error);
     }
     WP_TRY(name_draft(job->folder.text, &draft, error));
     WP_TRY(create(job, draft.text, error));
-    wp_status status = only_new ? wp_path_rename_new(draft.text, path, error)
-                                : wp_path_rename(draft.text, path, error);
+    wp_status status = may_replace(job) ? wp_path_rename(draft.text, path, error)
+                                        : wp_path_rename_new(draft.text, path, error);
     if (status != WP_OK) {
         (void)wp_path_remove(draft.text, NULL);
     }
@@ -233,7 +242,7 @@ static wp_status place_file(const serving *job, bool only_new, wp_error *error) 
 
 static wp_status write_file(const serving *job, wp_error *error) {
     WP_TRY(prepare_folder(job, error));
-    WP_TRY(place_file(job, job->request->only_new, error));
+    WP_TRY(place_file(job, error));
     WP_TRY(wp_folder_sync(job->folder.text, error));
     if (holds(job->folder.text, WP_MANIFEST_NAME)) {
         (void)remove_in(job->folder.text, MARK_NAME, NULL);
@@ -251,21 +260,20 @@ static bool link_equal(const serving *job) {
 }
 
 static wp_status upload(const serving *job, wp_error *error) {
-    const char *folder = job->folder.text;
     WP_TRY(prepare_folder(job, error));
-    if (!equals_upload(job, job->path.text) && !link_equal(job)) {
-        WP_TRY(place_file(job, holds(folder, WP_MANIFEST_NAME), error));
-    }
-    return wp_folder_sync(folder, error);
+    WP_TRY(link_equal(job) ? WP_OK : place_file(job, error));
+    WP_TRY(report(job, job->request->name, error));
+    return wp_folder_sync(job->folder.text, error);
 }
 
 /* ---- Removing -------------------------------------------------------------------------------- */
 
-/* Takes away a folder that has nothing left but its mark. */
+/* Takes away a folder that has nothing left but its mark, which must outlast the files. */
 static void tidy(const char *folder) {
     wp_folder_names names;
     if (wp_folder_list(folder, &names, NULL) == WP_OK &&
-        (names.count == 0 || (names.count == 1 && strcmp(names.names[0], MARK_NAME) == 0))) {
+        (names.count == 0 || (names.count == 1 && strcmp(names.names[0], MARK_NAME) == 0)) &&
+        wp_folder_sync(folder, NULL) == WP_OK) {
         (void)remove_in(folder, MARK_NAME, NULL);
         (void)wp_folder_remove(folder, NULL);
     }

@@ -55,9 +55,8 @@ static void close_client(void *s3) {
 
 wp_status wp_s3_store_open(const char *url, wp_say_fn say, void *context, wp_store_folder *run,
                            wp_error *error) {
-    static const wp_bucket_calls calls = {list,  get,          read_range,
-                                          put,   upload,       remove_object,
-                                          sweep, close_client, .guards_uploads = true};
+    static const wp_bucket_calls calls = {list,   get,           read_range, put,
+                                          upload, remove_object, sweep,      close_client};
     wp_s3 *s3 = NULL;
     WP_TRY(wp_s3_open(url, say, context, &s3, error));
     return wp_bucket_open(&calls, s3, wp_s3_location(s3)->url, wp_s3_connections(s3), run, error);

@@ -44,17 +44,38 @@ static wp_status open_folder(const char *text, wp_say_fn say, void *context, wp_
                        "Python's Path drops a slash, so give a URL as text.",
                        (int)scheme, text);
     }
+    if (scheme && starts_with(text + scheme, "::")) {
+        return WP_FAIL(error, WP_INVALID,
+                       "%s is a chain that ends in no URL. For a folder, give its path alone.",
+                       text);
+    }
     WP_TRY(wp_path_absolute(&path, text, error));
     return wp_file_system_open(&wp_mounted_file_system, path.text, say, context, run, error);
+}
+
+/* A store's console shows such addresses. */
+static const char *advise_on_web_address(const char *url) {
+    if (strstr(url, ".core.windows.net")) {
+        return "From Python, write abfs://container/prefix, and set AZURE_STORAGE_ACCOUNT_NAME.";
+    }
+    if (strstr(url, "storage.googleapis.com") || strstr(url, ".cloud.google.com")) {
+        return "From Python, write gs://bucket/prefix.";
+    }
+    return "Write s3://bucket/prefix, and for a store other than AWS set AWS_ENDPOINT_URL.";
 }
 
 wp_status wp_store_open(const char *url, wp_say_fn say, void *context, wp_store_folder *run,
                         wp_error *error) {
     const wp_file_system *system = registered;
-    /* S3 says what is wrong with a server's address in place of a bucket's. */
-    if (!url || !*url || starts_with(url, "s3://") || starts_with(url, "http://") ||
-        starts_with(url, "https://")) {
+    if (!url || !*url) {
+        return WP_FAIL(error, WP_INVALID, "An empty URL names no store.");
+    }
+    if (starts_with(url, "s3://")) {
         return wp_s3_store_open(url, say, context, run, error);
+    }
+    if (starts_with(url, "http://") || starts_with(url, "https://")) {
+        return WP_FAIL(error, WP_INVALID, "%s is a web address. %s", url,
+                       advise_on_web_address(url));
     }
     if (starts_with(url, "file://") || !strstr(url, "://")) {
         return open_folder(starts_with(url, "file://") ? url + strlen("file://") : url, say,
@@ -77,7 +98,9 @@ wp_status wp_store_open(const char *url, wp_say_fn say, void *context, wp_store_
 
 wp_status wp_store_check_apart(const wp_store_folder *mirror, const char *directory,
                                wp_error *error) {
-    return *mirror->path == '/' && wp_path_is_same(mirror->path, directory)
+    const char *local = strstr(mirror->path, "local://");
+    const char *path = local ? local + strlen("local://") : mirror->path;
+    return (local || *path == '/') && wp_path_is_same(path, directory)
                ? WP_FAIL(error, WP_INVALID,
                          "%s is the run's own folder. A mirror needs another, on another disk.",
                          mirror->path)

@@ -11,16 +11,17 @@ static wp_status push(void) {
     return wp_mirror_push("run", "far/mirror", NULL, &test_error);
 }
 
-/* The newest step that a new machine gets, with all its bytes, or 0. */
+/* The newest step, or 0, or -1 for damage. A pull would take a thread for each request. */
 static int64_t newest_in(const char *mirror) {
     wp_listing *listing = NULL;
-    remove_tree("copy");
-    wp_status status = wp_mirror_pull(mirror, "copy", NULL, &test_error);
-    if (status != WP_OK) {
-        return status == WP_NOT_FOUND ? 0 : -1;
+    wp_status status = wp_listing_open(mirror, NULL, &listing, &test_error);
+    int64_t step = status == WP_OK || status == WP_NOT_FOUND ? 0 : -1;
+    for (size_t i = 0; listing && step >= 0 && i < wp_listing_count(listing); i++) {
+        const wp_checkpoint *one = wp_listing_get(listing, i);
+        if (count_matches(text_of("%s/*", one->path))) { /* a folder is made before its mark */
+            step = job_verify(one->path) == WP_OK ? one->step : -1;
+        }
     }
-    assert_ok(wp_listing_open("copy", NULL, &listing, &test_error));
-    int64_t step = wp_listing_get(listing, wp_listing_count(listing) - 1)->step;
     wp_listing_free(listing);
     return step;
 }

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import fsspec
@@ -29,6 +30,15 @@ with waypost.Run("run", state, every_steps=1, keep_last=2, mirror=sys.argv[1]) a
         state["weights"][run.step] = state["random"].random()
         run.advance()
 np.save("weights.npy", state["weights"])
+"""
+
+# The wrapper hands each call to the loop's executor, as aiohttp does to look up a host.
+FORGETFUL_JOB = """
+import numpy as np
+import waypost
+
+run = waypost.Run("run", {"a": np.ones(1)}, every_steps=1, mirror="asyncwrapper::local://far")
+run.advance()
 """
 
 
@@ -67,7 +77,16 @@ def test_fsspec_keeps_the_contract_of_a_store(url, tmp_path):
 
 @pytest.mark.parametrize(
     "mirror",
-    ["nfs/a", Path("nfs/a"), "~/a/", "file://{}/a", "local://{}/a", "memory://{}/a"],
+    [
+        "nfs/a",
+        Path("nfs/a"),
+        "~/a/",
+        "file://{}/a",
+        "local://{}/a",
+        "memory://{}/a",
+        "filecache::file://{}/a",
+        "dir::local://{}/a",
+    ],
     ids=repr,
 )
 def test_a_new_machine_resumes_from_the_mirror(mirror, tmp_path, monkeypatch):
@@ -106,7 +125,7 @@ def test_a_job_that_is_killed_in_mid_upload_and_loses_its_disk_ends_the_same(mir
             time.sleep(0.001)
         job.kill()
     shutil.rmtree("run")
-    goal = waypost.checkpoints(f"file://{tmp_path}/nfs")[-1].step + 2
+    goal = max(each.step for each in waypost.checkpoints("nfs") if not each.damage) + 2
     resumed = subprocess.run([*words, str(goal)], check=True, capture_output=True)
     assert int(resumed.stdout) == goal - 2
     assert np.array_equal(np.load("weights.npy")[:goal], np.random.default_rng(0).random(goal))
@@ -150,6 +169,9 @@ def test_ctrl_c_ends_the_wait_for_a_store_that_hangs(tmp_path, monkeypatch):
         ("sftp://me:secret@localhost/run", "holds a password"),
         (Path("gs://bucket/run"), "give a URL as text"),
         ("./run/", "the run's own folder"),
+        ("local://run", "the run's own folder"),
+        ("simplecache::/nfs", "ends in no URL"),
+        ("https://me.blob.core.windows.net/runs/a?sig=secret", "abfs://container/prefix"),
         ("link", "the run's own folder"),
         ("file", "is a file, not a folder"),
     ],
@@ -160,6 +182,84 @@ def test_a_mirror_that_cannot_work_is_refused_with_the_cause(mirror, words):
     with pytest.raises(waypost.Error, match=words) as caught:
         train(mirror, 1)
     assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("url", ["sftp://me:secret@localhost/a", "az://runs/a?sp=r&sig=secret"])
+def test_no_message_shows_the_secret_in_a_url(url, tmp_path, monkeypatch):
+    def refuse(*arguments, **options):
+        raise PermissionError(f"403, url='{url}'")
+
+    monkeypatch.setattr(Faulty, "ls", refuse)
+    for call in (
+        lambda: waypost.save(url, {}),
+        lambda: waypost.Run(url, {}),
+        lambda: waypost.pin(url),
+        lambda: waypost.load(f"faulty://{tmp_path}"),
+    ):
+        with pytest.raises(waypost.Error, match=url[:7]) as caught:
+            call()
+        assert "secret" not in str(caught.value)
+
+
+def test_a_run_that_is_never_closed_uploads_through_an_event_loop():
+    job = subprocess.run([sys.executable, "-c", FORGETFUL_JOB], capture_output=True, text=True)
+    assert job.returncode == 0, job.stderr
+    assert [each.step for each in waypost.checkpoints("far")] == [1]
+
+
+def branch(name, weight):
+    shutil.copytree("run", name)
+    state = {"weights": np.zeros(4), "frozen": np.ones(1 << 18)}
+    with waypost.Run(name, state) as run:
+        state["weights"][:] = weight
+        run.advance()
+
+
+def once(monkeypatch, method, ending, action):
+    """Acts ahead of the first call whose path has that ending, and holds the others meanwhile."""
+    real, lock, pending = getattr(Faulty, method), threading.Lock(), [action]
+
+    def call(self, path, *arguments, **options):
+        with lock:
+            if pending and str(path).endswith(ending):
+                pending.pop()()
+        return real(self, path, *arguments, **options)
+
+    monkeypatch.setattr(Faulty, method, call)
+
+
+def test_a_late_writer_leaves_a_committed_checkpoint_alone(tmp_path, monkeypatch):
+    train("far", 1)
+    branch("rival", 7)
+    push = ["waypost", "push", "rival", "far"]
+    once(monkeypatch, "makedirs", "step-2", lambda: subprocess.run(push, capture_output=True))
+    with pytest.raises(waypost.ExistsError):
+        train(f"faulty://{tmp_path}/far", 2, keep_last=1)
+    assert waypost.load("far", step=2)["weights"][0] == 7
+
+
+def test_a_writer_whose_files_were_replaced_commits_nothing(tmp_path, monkeypatch):
+    def replace():
+        for file in Path("rival").glob("*-step-2/data-*"):
+            shutil.copyfile(file, "draft")
+            os.rename("draft", Path("far", *file.parts[1:]))
+
+    train("far", 1)
+    branch("rival", 7)
+    once(monkeypatch, "pipe_file", "step-2/manifest.json", replace)
+    with suppress(waypost.StorageError):  # unless it is tried again, and then succeeds
+        train(f"faulty://{tmp_path}/far", 2, keep_last=1)
+    assert waypost.load("far")["weights"][0] in (1, 2)
+
+
+@pytest.mark.parametrize("mirror", ["far", "local://{}/far"])
+def test_the_files_of_a_killed_upload_are_replaced(mirror, tmp_path):
+    train("far", 1)
+    branch("rival", 7)
+    ignore = shutil.ignore_patterns("manifest.json")
+    shutil.copytree("rival/000002-step-2", "far/000002-step-2", ignore=ignore)
+    train(mirror.format(tmp_path), 2)
+    assert waypost.load("far")["weights"][0] == 2
 
 
 def test_a_missing_fsspec_is_named(monkeypatch):
