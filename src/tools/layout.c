@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* Each level holds a buffer while it is read, so these two bound the memory. */
-#define WINDOW_BYTES (8 * WP_MIB)
+#define WINDOW_BYTES (4 * WP_MIB)
 enum { MAX_LEVELS = 8 };
 
 typedef struct parser {
@@ -77,6 +77,7 @@ static wp_status parse_view(const parser *job, const json_t *value, wp_layout *o
     uint64_t last = out->offset;
     for (int d = 0; fits && out->count && d < out->ndim; d++) {
         uint64_t reach = 0;
+        out->reorders |= d && out->shape[d] > 1 && out->strides[d] > out->strides[d - 1];
         fits = wp_multiply((uint64_t)out->shape[d] - 1, (uint64_t)out->strides[d], &reach) &&
                wp_add(last, reach, &last);
     }
@@ -107,6 +108,7 @@ static wp_status parse(const parser *job, const json_t *value, int level, wp_lay
     for (size_t i = 0; i < out->part_count; i++) {
         WP_TRY(parse(job, viewed ? viewed : json_array_get(joined, i), level + 1, &out->parts[i],
                      error));
+        out->reorders |= out->parts[i].reorders;
     }
     out->dtype = out->parts->dtype;
     out->entry = out->parts->entry;

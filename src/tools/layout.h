@@ -20,6 +20,7 @@ typedef struct wp_layout {
     const int64_t *shape;
     const int64_t *strides; /* in elements, as is the offset */
     uint64_t offset;
+    bool reorders; /* it, or a part, goes back and forth in its source, as a transpose does */
 } wp_layout;
 
 /* Checks that it stays within the tensors whose names start with `prefix`. */

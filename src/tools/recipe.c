@@ -135,10 +135,13 @@ wp_status wp_export_read_bytes(wp_exporting *job, const wp_node *node, wp_buffer
 wp_status wp_export_write(wp_exporting *job, const wp_layout *layout, const wp_file *file,
                           uint64_t offset, uint32_t *crc, wp_error *error) {
     size_t item_bytes = wp_dtype_bytes(layout->dtype);
+    /* A transpose reads its source once for each piece. The rest leaves memory to a URL's reader.
+     */
+    uint64_t most_bytes = layout->reorders ? WP_PIECE_BYTES : WP_PIECE_BYTES / 4;
     job->piece = job->piece ? job->piece : malloc(WP_PIECE_BYTES);
     WP_TRY(job->piece ? WP_OK : WP_OUT_OF_MEMORY(error));
     for (uint64_t done = 0; done < layout->count;) {
-        uint64_t count = wp_min(layout->count - done, WP_PIECE_BYTES / item_bytes);
+        uint64_t count = wp_min(layout->count - done, most_bytes / item_bytes);
         uint64_t size = count * item_bytes;
         WP_TRY(wp_layout_read(layout, job->reader, done, count, job->piece, error));
         WP_TRY(wp_file_write(file, offset + done * item_bytes, job->piece, size, error));
