@@ -15,6 +15,7 @@ BENCHMARKS = [
     ["foreign.py"],
     ["scale.py"],
     ["ranks.py"],
+    ["transfers.py"],
 ]
 
 for script, *options in BENCHMARKS:

@@ -79,6 +79,18 @@ static cli_series_list series_of(const wp_listing *listing) {
     return all;
 }
 
+static void print_part(const wp_listing *listing) {
+    for (size_t i = 0; i < wp_listing_count(listing); i++) {
+        if (wp_listing_get(listing, i)->files_elsewhere > 0) {
+            cli_newline();
+            cli_line(CLI_WARN,
+                     "This folder holds only this node's part of the run. The sizes above "
+                     "are those of all nodes together.");
+            return;
+        }
+    }
+}
+
 /* Names the tensor that went first, in the newest checkpoint that is poisoned. */
 static void print_poison(const wp_listing *listing) {
     for (size_t i = wp_listing_count(listing); i-- > 0;) {
@@ -171,6 +183,7 @@ static void print_text(const wp_listing *listing, const wp_holder *holder) {
 
     print_total(listing, holder);
     print_poison(listing);
+    print_part(listing);
     if (mixed) {
         cli_newline();
         cli_line(CLI_BAD, "These checkpoints come from two runs or more, so no job will open this "

@@ -334,6 +334,8 @@ typedef struct wp_checkpoint {
     const wp_commit_range *abandons;
     size_t abandon_count;
     bool archived; /* its manifest or notes are in cold storage, so little may be known of it */
+    /* In a listing of a node's folder, how many of its data files only other nodes have. */
+    size_t files_elsewhere;
 } wp_checkpoint;
 
 typedef struct wp_best {
@@ -583,6 +585,15 @@ typedef struct wp_run_options {
     bool (*is_inexact)(void *context, const char *name);
     /* The relative difference that the proof takes for rounding at first; 0 means WP_ROUNDING. */
     double rounding;
+
+    /* The mirror takes only every so many commits, or one after so long. With both, either will do.
+     * It always takes the last, and the pinned and best ones with its next upload. */
+    int64_t mirror_every_commits;
+    int64_t mirror_every_ns;
+    /* The ranks need not see the same folder: each node writes its part to its own disk. A save
+     * then commits only in later calls into the run, so wp_run_abandon may drop the one under way.
+     */
+    bool unshared;
 } wp_run_options;
 
 /* Creates the folder if need be, takes its lock and sweeps what a killed writer left. With a group,
@@ -631,6 +642,10 @@ WP_API wp_status wp_run_stop(wp_run *run, wp_error *error);
 /* Rolls back to `*step`, or to the newest good checkpoint if that is NULL. It verifies a checkpoint
  * before it overwrites the live state. The next save makes the rollback last. */
 WP_API wp_status wp_run_restore(wp_run *run, const int64_t *step, wp_error *error);
+
+/* Collective. Waits for the save under way. In an `unshared` run it then copies the checkpoint that
+ * rank 0 names, if that is not NULL, whole to every node, where any reader can open it. */
+WP_API wp_status wp_run_gather(wp_run *run, const char *path, wp_error *error);
 
 typedef struct wp_rollback {
     size_t struct_size;

@@ -93,7 +93,7 @@ test)
     need_cmake 3.26 # the first that builds for Python's stable ABI
     ;;
 slow)
-    apt_install openmpi-bin libopenmpi-dev openssl
+    apt_install openmpi-bin libopenmpi-dev openssl iproute2
     pip_install test slow wheel
     ;;
 oldest)

@@ -53,6 +53,15 @@ static PyObject *run_roll_back(PyObject *self, PyObject *arguments) {
     return wp_py_run_call(self, call_roll_back, &rollback);
 }
 
+static wp_status call_gather(run_object *self, const void *path, wp_error *error) {
+    return wp_run_gather(self->run, path, error);
+}
+
+static PyObject *run_gather(PyObject *self, PyObject *arguments) {
+    const char *name = NULL;
+    return PyArg_ParseTuple(arguments, "z", &name) ? wp_py_run_call(self, call_gather, name) : NULL;
+}
+
 /* The handle goes first, under the GIL, so that no other thread can look at a freed run. */
 static wp_status call_close(run_object *self, const void *saving, wp_error *error) {
     PyGILState_STATE gil = PyGILState_Ensure();
@@ -127,18 +136,18 @@ static void run_dealloc(PyObject *object) {
 
 static PyObject *open_run(PyObject *module, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {
-        "directory",  "state",         "group",       "on_commit",  "clock",
-        "keep",       "resume",        "resume_step", "start_from", "every_steps",
-        "every_ns",   "max_overhead",  "signals",     "mirror",     "background",
-        "link",       "max_staging",   "threads",     "rank",       "world_size",
-        "timeout_ns", "stop_after_ns", "journal",     "rounding",   NULL};
+        "directory", "state",        "group",      "on_commit",     "clock",       "keep",
+        "resume",    "resume_step",  "start_from", "every_steps",   "every_ns",    "max_overhead",
+        "signals",   "mirror",       "background", "link",          "max_staging", "threads",
+        "rank",      "world_size",   "timeout_ns", "stop_after_ns", "journal",     "rounding",
+        "shared",    "mirror_every", NULL};
     run_object *self = (run_object *)PyType_GenericAlloc((PyTypeObject *)run_type, 0);
     if (!self) {
         return NULL;
     }
     const char *directory = NULL;
     PyObject *objects[5];
-    int flags[4];
+    int flags[5];
     const unsigned char *signal_bytes = NULL;
     Py_ssize_t signal_count = 0;
     int signals[UCHAR_MAX + 1];
@@ -152,13 +161,14 @@ static PyObject *open_run(PyObject *module, PyObject *arguments, PyObject *keywo
     PyObject *result = NULL;
     (void)module;
     if (PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "yOOOOOiLz#LLdy#z#ppKiiiLLpd", names, &directory, &objects[0],
+            arguments, keywords, "yOOOOOiLz#LLdy#z#ppKiiiLLpdp(LL)", names, &directory, &objects[0],
             &objects[1], &objects[2], &objects[3], &objects[4], &flags[0], &options.resume_step,
             &options.start_from, &ignored, &options.every_steps, &options.every_ns,
             &options.max_overhead, &signal_bytes, &signal_count, &options.mirror, &ignored,
             &flags[1], &flags[2], &options.staging_limit_bytes, &io.threads, &group.rank,
             &group.world_size, &group.timeout_ns, &options.stop_after_ns, &flags[3],
-            &options.rounding) &&
+            &options.rounding, &flags[4], &options.mirror_every_commits,
+            &options.mirror_every_ns) &&
         wp_py_keep(objects[4], &keep) == 0) {
         self->state = Py_NewRef(objects[0]);
         self->group = Py_NewRef(objects[1]);
@@ -175,6 +185,7 @@ static PyObject *open_run(PyObject *module, PyObject *arguments, PyObject *keywo
         options.blocking = !flags[1];
         options.never_link = !flags[2];
         options.no_journal = !flags[3];
+        options.unshared = !flags[4];
         self->records = flags[3] && group.rank == 0;
         options.keep = &keep;
         options.io = &io;
@@ -204,6 +215,7 @@ int wp_py_add_run(PyObject *module) {
                                     {"wait", run_wait, METH_NOARGS, NULL},
                                     {"stop", run_stop, METH_NOARGS, NULL},
                                     {"metric", run_metric, METH_VARARGS, NULL},
+                                    {"gather", run_gather, METH_VARARGS, NULL},
                                     {"thread", run_thread, METH_NOARGS, NULL},
                                     {"roll_back", run_roll_back, METH_VARARGS, NULL},
                                     {"record_late", wp_py_run_record_late, METH_VARARGS, NULL},

@@ -72,6 +72,28 @@ def duration_ns(name: str, value: Duration | None) -> int:
     return math.ceil(float(seconds) * 1e9)
 
 
+def mirror_interval(value: int | str | timedelta | None, mirror: object) -> tuple[int, int]:
+    """In commits, or else in nanoseconds. A bare number could be either, unless it is whole."""
+    if value is None:
+        return 0, 0
+    if mirror is None:
+        raise UsageError("mirror_every needs a mirror, and the run has none. Pass mirror= too.")
+    if isinstance(value, timedelta) or (isinstance(value, str) and value.strip()[-1:].isalpha()):
+        return 0, duration_ns("mirror_every", value)
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise UsageError(
+            "mirror_every takes a whole number of checkpoints, such as 6, or a time with its unit, "
+            f'such as "1h", not {value!r}.'
+        )
+    return count("mirror_every", value), 0  # type: ignore[arg-type]
+
+
+def switch(name: str, value: bool) -> bool:
+    if not isinstance(value, bool):
+        raise UsageError(f"{name} must be True or False, not {value!r}.")
+    return value
+
+
 def fraction(name: str, value: float | None) -> float:
     if value is not None and not (isinstance(value, Real) and 0 < float(value) < 1):
         raise UsageError(f"{name} must be a fraction between 0 and 1, such as 0.01, not {value!r}.")

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -72,6 +72,8 @@ class Run:
         overlap: bool = False,
         on_commit: Callable[[Checkpoint], object] | None = None,
         mirror: PathLike | None = None,
+        mirror_every: int | str | timedelta | None = None,
+        shared: bool = True,
         group: Any = None,
         timeout: Duration | None = None,
         signals: bool | Iterable[int] = True,
@@ -104,6 +106,8 @@ class Run:
             "signals": _options.signal_numbers(signals),
             "max_staging": _options.size_bytes("max_staging", max_staging),
             "threads": _options.count("threads", threads),
+            "mirror_every": _options.mirror_interval(mirror_every, mirror),
+            "shared": _options.switch("shared", shared),
             "stop_after_ns": limit_ns(stop_after, clock),
         }
         ranks = self._ranks = _find_ranks(group, _options.duration_ns("timeout", timeout))
@@ -142,6 +146,9 @@ class Run:
         self._ending.undo += [ranks.hang_up] if ranks else []
         try:
             self._engine.resume()
+            restored, world_size = self._engine.restored(), ranks.world_size if ranks else 1
+            if mirror and not shared and restored and restored.world_size != world_size:
+                self._state.mirror_of_slices = os.fspath(mirror).rstrip("/")
             if ranks:
                 ranks.after_resume()
             self._state.begin_training()
@@ -251,6 +258,15 @@ class Run:
     def wait(self) -> None:
         """Waits until the save in progress is durable, and raises its error if it had one."""
         self._engine.wait()
+
+    def gather(self, checkpoint: Checkpoint | None) -> None:
+        """With ``shared=False``, copies a checkpoint whole to every node, for any reader to open.
+
+        It first waits for the save in progress. Rank 0's argument counts.
+        """
+        if not isinstance(checkpoint, Checkpoint | None):
+            raise UsageError(f"gather takes one of run.checkpoints(), not {checkpoint!r}.")
+        self._engine.gather(Path(checkpoint.path).name if checkpoint else None)
 
     def restore(
         self,

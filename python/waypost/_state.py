@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Callable, Mapping, MutableMapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from . import _collector, _native, _takeover, _transfers
 from ._encode import Encoder
-from ._errors import Error, MismatchError, UsageError
+from ._errors import Error, MismatchError, StorageError, UsageError
 from ._generators import capture_globals, restore_globals
 from ._inexact import Inexact
 from ._journal import Recorder as JournalRecorder
@@ -90,6 +91,8 @@ class State:
         self.refusals_told: set[str] = set()
         self.refusal: Error | None = None
         self.was_restored = False
+        self.mirror_of_slices: str | None = None
+        """Set if the resume may have read from there what this node's folder does not have."""
         self.training = False
         """Whether the run is open, so that a restore is a rollback."""
         self.deferring: Encoder | None = None
@@ -155,7 +158,7 @@ class State:
         path, steps, restored = self._opened_with
         if name not in restored:
             return
-        with closing(_reopen(path, self.rank)) as reader:
+        with closing(self._reopen(path)) as reader:
             plan = Restorer(reader, self.entries)
             saved = plan.mapping(reader.tree()) or {}
             saved = {key: saved[key] for key in saved if key not in (GENERATORS, ATTRIBUTES_KEY)}
@@ -165,6 +168,15 @@ class State:
             plan.read()
             later()
             plan.apply()
+
+    def _reopen(self, path: str) -> _native.Reader:
+        from ._files import open_reader  # which imports this module
+
+        if self.mirror_of_slices:
+            # Where the mirror cannot serve, the resume has brought all that it read to this node.
+            with suppress(StorageError):
+                return open_reader(f"{self.mirror_of_slices}/{Path(path).name}", None, self.rank)
+        return open_reader(path, None, self.rank)
 
     def release(self) -> None:
         walk, self.deferring = self.deferring, None
@@ -267,7 +279,7 @@ class State:
         if not self.training:
             recall.tell_edits()
             self._opened_with = path, steps, restored if checkpoint else []
-            self._restore_late = recall.again(partial(_reopen, path, self.rank))
+            self._restore_late = recall.again(partial(self._reopen, path))
         self.was_restored = True
         self.metrics.clear()
 
@@ -354,9 +366,3 @@ class State:
         if proposal and len({name in self.entries for name in refused}) == 2:
             return f"Try {proposal}."
         return f"{advice}\nTry {proposal}." if proposal else advice
-
-
-def _reopen(path: str, rank: int) -> _native.Reader:
-    from ._files import open_reader  # which imports this module
-
-    return open_reader(path, None, rank)

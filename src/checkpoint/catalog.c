@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "os/file.h"
+#include "store/node.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -16,6 +17,9 @@ wp_status wp_checkpoint_lacks(const wp_store_folder *folder, const char *name, w
     if (state == WP_STATE_UNFINISHED ||
         (state == WP_STATE_COMMITTED && strcmp(name, WP_MANIFEST_NAME) == 0)) {
         return WP_FAIL(error, WP_NOT_FOUND, "%s is a save that was not finished.", folder->path);
+    }
+    if (folder->store->is_local && wp_is_on_another_node(folder->path, name)) {
+        return wp_explain_other_node(folder->path, name, error);
     }
     return WP_FAIL(error, WP_CORRUPT, "%s is damaged: %s is missing.", folder->path, name);
 }
@@ -114,7 +118,10 @@ static wp_status check_files(const wp_store_folder *folder, wp_summary *summary,
         wp_path_facts facts;
         WP_TRY(folder->store->inspect(folder, file->name, &facts, error));
         file->inode = facts.inode;
-        if (first == WP_OK && facts.kind != WP_PATH_FILE) {
+        if (facts.kind == WP_PATH_MISSING && folder->store->is_local &&
+            wp_is_on_another_node(folder->path, file->name)) {
+            summary->about.files_elsewhere++;
+        } else if (first == WP_OK && facts.kind != WP_PATH_FILE) {
             first = wp_checkpoint_lacks(folder, file->name, error);
         } else if (first == WP_OK) {
             first = wp_checkpoint_check_size(folder->path, file->name, facts.size_bytes,

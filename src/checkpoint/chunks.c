@@ -158,6 +158,14 @@ wp_status wp_chunks_read(const char *folder, const wp_manifest *manifest, wp_fil
     return run(&job, wp_needs_add_requests(&job.needs, requests, count, error), error);
 }
 
+wp_status wp_chunks_serve(const char *folder, wp_file *files, wp_needs *needs,
+                          wp_progress *progress, wp_error *error) {
+    reading job = {folder, files, progress, .needs = *needs};
+    needs->items = NULL;
+    needs->count = needs->capacity = 0;
+    return run(&job, WP_OK, error);
+}
+
 /* Opening checks the header, also of a file that holds only empty tensors and so has no need. */
 static wp_status add_file(reading *job, size_t index, wp_error *error) {
     const wp_data_file *data = &job->needs.files[index];

@@ -2,7 +2,7 @@
 #ifndef WP_CHECKPOINT_CHUNKS_H
 #define WP_CHECKPOINT_CHUNKS_H
 
-#include "checkpoint/read_request.h"
+#include "checkpoint/needs.h"
 #include "format/manifest.h"
 #include "os/file.h"
 #include "os/parallel.h"
@@ -26,6 +26,10 @@ wp_status wp_data_file_verify(const char *folder, const wp_data_file *data, wp_p
 wp_status wp_chunks_read(const char *folder, const wp_manifest *manifest, wp_file *files,
                          const wp_read_request *requests, size_t count, wp_progress *progress,
                          wp_error *error);
+
+/* The same for needs that are listed already. It takes their items over. */
+wp_status wp_chunks_serve(const char *folder, wp_file *files, wp_needs *needs,
+                          wp_progress *progress, wp_error *error);
 
 /* Checks every `stride`th data file from `first` on, in a folder that need not be committed. Damage
  * is reported as that of `label`, such as a copy's original. `files` may be NULL. */

@@ -57,7 +57,7 @@ static wp_status find_earlier(const wp_inventory *to, const wp_store_folder **ea
     return WP_OK;
 }
 
-static wp_status put_data(const wp_inventory_item *from, const wp_manifest *manifest,
+static wp_status put_data(const wp_store_folder *from, const wp_manifest *manifest, bool is_share,
                           wp_inventory *to, const wp_store_folder *target, wp_path *draft,
                           uint64_t *moved_bytes, wp_error *error) {
     wp_status status = WP_OK;
@@ -66,7 +66,8 @@ static wp_status put_data(const wp_inventory_item *from, const wp_manifest *mani
     wp_table by_digest = {0};
     wp_arena arena = {0};
     wp_file_copy *files = wp_arena_allocate(&arena, manifest->file_count, sizeof *files);
-    wp_file_copies copies = {&from->folder, NULL, files, .count = manifest->file_count};
+    wp_file_copies copies = {from, NULL, files, .count = manifest->file_count,
+                             .is_share = is_share};
     WP_CHECK(find_earlier(to, &copies.earlier, &loaded, error));
     wp_hash *digests = wp_arena_allocate(&arena, earlier->file_count + 1, sizeof *digests);
     WP_CHECK(files && digests ? WP_OK : WP_OUT_OF_MEMORY(error));
@@ -92,6 +93,29 @@ done:
     return status;
 }
 
+wp_status wp_copy_share(const char *folder, const wp_manifest *share, wp_inventory *to,
+                        uint64_t *moved_bytes, wp_error *error) {
+    wp_path final;
+    WP_TRY(wp_path_join(&final, to->run.path, wp_path_name(folder), error));
+    WP_TRY(wp_chunks_verify(folder, folder, share, NULL, 0, 1, to->progress.io, error));
+    return put_data(WP_LOCAL(folder), share, true, to,
+                    &(wp_store_folder){to->run.store, final.text, .progress = &to->progress},
+                    &(wp_path){""}, moved_bytes, error);
+}
+
+static wp_status carry_alone(const wp_cargo *cargo, wp_error *error) {
+    const char *source = cargo->from->folder.path;
+    const wp_io *io = cargo->to->progress.io;
+    bool is_local = cargo->target->store->is_local;
+    WP_TRY(is_local ? WP_OK
+                    : wp_chunks_verify(source, source, cargo->manifest, NULL, 0, 1, io, error));
+    WP_TRY(put_data(&cargo->from->folder, cargo->manifest, false, cargo->to, cargo->target,
+                    cargo->draft, cargo->moved_bytes, error));
+    return is_local ? wp_chunks_verify(cargo->draft->text, source, cargo->manifest, NULL, 0, 1, io,
+                                       error)
+                    : WP_OK;
+}
+
 /* Whether any of the notes go with a copy. Damage does not: it belongs to the old one. */
 static bool keep_portable(wp_notes *notes) {
     notes->damage = NULL;
@@ -115,11 +139,10 @@ static wp_status put_notes(const wp_inventory_item *from, const wp_inventory *to
     return status;
 }
 
-static wp_status copy_files(const wp_inventory_item *from, wp_inventory *to, uint64_t *moved_bytes,
-                            wp_error *error) {
+static wp_status copy_files(const wp_carrier *carrier, const wp_inventory_item *from,
+                            wp_inventory *to, uint64_t *moved_bytes, wp_error *error) {
     wp_status status = WP_OK;
     const wp_store *store = to->run.store;
-    const char *source = from->folder.path;
     const wp_inventory_item *in_the_way = wp_inventory_find(to, from->entry->name.text);
     wp_path final;
     wp_path draft = {""};
@@ -127,16 +150,12 @@ static wp_status copy_files(const wp_inventory_item *from, wp_inventory *to, uin
     const wp_store_folder target = {store, final.text, &to->progress,
                                     in_the_way ? in_the_way->entry : NULL};
     loaded_manifest manifest = {0};
-    const wp_manifest *parsed = &manifest.parsed;
+    wp_cargo cargo = {from, &manifest.parsed, to, &target, .draft = &draft};
+    cargo.moved_bytes = moved_bytes;
     WP_CHECK(wp_path_join(&final, to->run.path, from->entry->name.text, error));
     WP_CHECK(load_manifest(from, &manifest, error));
-    WP_CHECK(store->is_local
-                 ? WP_OK
-                 : wp_chunks_verify(source, source, parsed, NULL, 0, 1, to->progress.io, error));
-    WP_CHECK(put_data(from, parsed, to, &target, &draft, moved_bytes, error));
-    WP_CHECK(store->is_local
-                 ? wp_chunks_verify(draft.text, source, parsed, NULL, 0, 1, to->progress.io, error)
-                 : WP_OK);
+    WP_CHECK(carrier ? carrier->carry(carrier->context, &cargo, error)
+                     : carry_alone(&cargo, error));
     /* With the listing, a notes.json of the user's that is still there is seen, and left alone. */
     WP_CHECK(put_notes(from, to,
                        &(wp_store_folder){store, draft.text, &to->progress, target.listed}, error));
@@ -160,7 +179,8 @@ static wp_mirrored nothing_moved(const wp_inventory_item *item) {
                          .size_bytes = item->found.summary.about.size_bytes};
 }
 
-wp_status wp_copy(wp_inventory_item *from, wp_inventory *to, wp_mirrored *result, wp_error *error) {
+wp_status wp_copy_by(const wp_carrier *carrier, wp_inventory_item *from, wp_inventory *to,
+                     wp_mirrored *result, wp_error *error) {
     wp_description *found = &from->found;
     wp_commit_state state = WP_STATE_GONE;
     wp_error problem;
@@ -168,7 +188,7 @@ wp_status wp_copy(wp_inventory_item *from, wp_inventory *to, wp_mirrored *result
     if (found->status != WP_OK) {
         return WP_FAIL(error, found->status, "%s", found->summary.about.damage);
     }
-    wp_status status = copy_files(from, to, &result->moved_bytes, &problem);
+    wp_status status = copy_files(carrier, from, to, &result->moved_bytes, &problem);
     if (status == WP_CORRUPT) {
         WP_TRY(wp_description_set_damage(found, &problem, &from->arena, error));
     }
@@ -179,6 +199,10 @@ wp_status wp_copy(wp_inventory_item *from, wp_inventory *to, wp_mirrored *result
         problem.status = WP_STORAGE;
     }
     return status == WP_OK ? WP_OK : wp_error_copy(error, &problem);
+}
+
+wp_status wp_copy(wp_inventory_item *from, wp_inventory *to, wp_mirrored *result, wp_error *error) {
+    return wp_copy_by(NULL, from, to, result, error);
 }
 
 /* Invariant 3. One that cannot be read may be anything, so it must be one that can be set aside. */
@@ -218,8 +242,8 @@ static wp_status verify(wp_inventory_item *item, wp_error *error) {
     return status == WP_CORRUPT || status == WP_NOT_FOUND ? WP_OK : status;
 }
 
-wp_status wp_copy_if_missing(wp_inventory_item *from, wp_inventory *to, wp_mirrored *result,
-                             wp_error *error) {
+wp_status wp_copy_if_missing_by(const wp_carrier *carrier, wp_inventory_item *from,
+                                wp_inventory *to, wp_mirrored *result, wp_error *error) {
     wp_inventory_item *same = NULL;
     bool is_local = to->run.store->is_local;
     *result = nothing_moved(from);
@@ -229,7 +253,7 @@ wp_status wp_copy_if_missing(wp_inventory_item *from, wp_inventory *to, wp_mirro
     if (result->was_present) {
         return WP_OK;
     }
-    WP_TRY(wp_copy(from, to, result, error));
+    WP_TRY(wp_copy_by(carrier, from, to, result, error));
     WP_TRY(wp_inventory_refresh(to, error));
     WP_TRY(find_same(from, to, &same, error));
     if (same && is_local) {
@@ -239,6 +263,11 @@ wp_status wp_copy_if_missing(wp_inventory_item *from, wp_inventory *to, wp_mirro
                ? WP_OK
                : WP_FAIL(error, WP_STORAGE, "%s was %s, but %s does not list it whole.",
                          from->folder.path, verb_for(to), to->run.path);
+}
+
+wp_status wp_copy_if_missing(wp_inventory_item *from, wp_inventory *to, wp_mirrored *result,
+                             wp_error *error) {
+    return wp_copy_if_missing_by(NULL, from, to, result, error);
 }
 
 static wp_status carry_notes(wp_inventory_item *from, wp_inventory_item *to, bool *changed,

@@ -10,6 +10,27 @@
 
 #include "checkpoint/inventory.h"
 
+/* A copy that is under way. `draft` and `moved_bytes` are as for a store's `put`. */
+typedef struct wp_cargo {
+    const wp_inventory_item *from;
+    const wp_manifest *manifest;
+    wp_inventory *to;
+    const wp_store_folder *target;
+    wp_path *draft;
+    uint64_t *moved_bytes;
+} wp_cargo;
+
+/* Moves the data files in place of the one process that copies, and answers for invariant 1. */
+typedef struct wp_carrier {
+    wp_status (*carry)(void *context, const wp_cargo *cargo, wp_error *error);
+    void *context;
+} wp_carrier;
+
+/* Verifies the files that `share` lists, of a local checkpoint, and puts them beside any others in
+ * a store that is not local. That need not have been listed. */
+wp_status wp_copy_share(const char *folder, const wp_manifest *share, wp_inventory *to,
+                        uint64_t *moved_bytes, wp_error *error);
+
 /* Copies a described item, whatever `to` holds: the caller answers for invariant 3. WP_CORRUPT
  * means that the item is damaged, which it then records, and WP_NOT_FOUND that it is gone. */
 wp_status wp_copy(wp_inventory_item *from, wp_inventory *to, wp_mirrored *result, wp_error *error);
@@ -18,6 +39,12 @@ wp_status wp_copy(wp_inventory_item *from, wp_inventory *to, wp_mirrored *result
  * another checkpoint of that number. */
 wp_status wp_copy_if_missing(wp_inventory_item *from, wp_inventory *to, wp_mirrored *result,
                              wp_error *error);
+
+/* The two above, by a `carrier` unless that is NULL. */
+wp_status wp_copy_by(const wp_carrier *carrier, wp_inventory_item *from, wp_inventory *to,
+                     wp_mirrored *result, wp_error *error);
+wp_status wp_copy_if_missing_by(const wp_carrier *carrier, wp_inventory_item *from,
+                                wp_inventory *to, wp_mirrored *result, wp_error *error);
 
 /* Merges the pins and later metrics of `count` items into the same checkpoints in `to`, which is
  * refreshed if that changes any. */

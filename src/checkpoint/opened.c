@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "checkpoint/catalog.h"
 #include "format/tree.h"
+#include "store/node.h"
 
 #include <stdlib.h>
 
@@ -29,6 +30,9 @@ static wp_status load(wp_opened_checkpoint *checkpoint, const wp_store_folder *f
     WP_TRY(WP_ALLOCATE(&checkpoint->arena, checkpoint->files, manifest->file_count, error));
     for (size_t i = 0; manifest->file_count <= WP_OPEN_FILES && i < manifest->file_count; i++) {
         const wp_data_file *file = &manifest->files[i];
+        if (is_local(checkpoint) && wp_is_on_another_node(folder->path, file->name)) {
+            continue;
+        }
         WP_TRY(is_local(checkpoint)
                    ? wp_data_file_open(folder->path, file, &checkpoint->files[i], error)
                    : wp_fetch_check_size(folder, file, error));
@@ -218,8 +222,10 @@ static wp_status fetch(wp_opened_checkpoint *checkpoint, const wp_read_request *
     wp_needs needs;
     wp_status status = list_needs(checkpoint, requests, count, &needs, error);
     if (status == WP_OK) {
-        status =
-            wp_read_ahead_fetch(&checkpoint->ahead, &checkpoint->folder, &needs, progress, error);
+        status = checkpoint->serve
+                     ? checkpoint->serve(checkpoint->serve_context, &needs, progress, error)
+                     : wp_read_ahead_fetch(&checkpoint->ahead, &checkpoint->folder, &needs,
+                                           progress, error);
     }
     free(needs.items);
     return status;
@@ -228,7 +234,7 @@ static wp_status fetch(wp_opened_checkpoint *checkpoint, const wp_read_request *
 wp_status wp_checkpoint_read(wp_opened_checkpoint *checkpoint, const wp_read_request *requests,
                              size_t count, wp_progress *progress, wp_error *error) {
     WP_TRY(parse_for(checkpoint, requests, count, error));
-    wp_status status = is_local(checkpoint)
+    wp_status status = is_local(checkpoint) && !checkpoint->serve
                            ? wp_chunks_read(checkpoint->path, &checkpoint->manifest,
                                             checkpoint->files, requests, count, progress, error)
                            : fetch(checkpoint, requests, count, progress, error);
@@ -257,11 +263,38 @@ wp_status wp_checkpoint_verify_files(wp_opened_checkpoint *checkpoint, size_t fi
     return judge(checkpoint, status, io, error);
 }
 
+/* A node's part is never called intact, but damage in it is found. */
+static wp_status verify_if_part(wp_opened_checkpoint *checkpoint, const wp_io *io,
+                                wp_error *error) {
+    size_t count = checkpoint->manifest.file_count;
+    size_t absent = 0;
+    const char *name = NULL;
+    for (size_t i = count; is_local(checkpoint) && i-- > 0;) {
+        if (wp_is_on_another_node(checkpoint->path, checkpoint->manifest.files[i].name)) {
+            name = checkpoint->manifest.files[i].name;
+            absent++;
+        }
+    }
+    if (!name) {
+        return WP_OK;
+    }
+    for (size_t i = 0; i < count; i++) {
+        WP_TRY(wp_is_on_another_node(checkpoint->path, checkpoint->manifest.files[i].name)
+                   ? WP_OK
+                   : wp_checkpoint_verify_files(checkpoint, i, count, io, error));
+    }
+    wp_status status = wp_explain_other_node(checkpoint->path, name, error);
+    wp_error_append(error, " It has %zu of the %zu data files, with no damage in them.",
+                    count - absent, count);
+    return status;
+}
+
 wp_status wp_checkpoint_verify(wp_opened_checkpoint *checkpoint, const wp_io *io, wp_error *error) {
     wp_arena arena = {0};
     wp_notes notes;
     wp_store_folder folder = checkpoint->folder;
     folder.progress = &(wp_progress){.io = io};
+    WP_TRY(verify_if_part(checkpoint, io, error));
     WP_TRY(wp_checkpoint_verify_files(checkpoint, 0, 1, io, error));
     wp_status status = wp_notes_load(&folder, &arena, &notes, error);
     wp_arena_free(&arena);

@@ -23,6 +23,10 @@ typedef struct wp_opened_checkpoint {
     wp_stored_index stored;
     wp_node *tree; /* as wp_stored_tree gives it */
 
+    /* If it is set, it serves every read, as of a checkpoint whose files lie in several places. */
+    wp_status (*serve)(void *context, wp_needs *needs, wp_progress *progress, wp_error *error);
+    void *serve_context;
+
     int rank;
     wp_buffer text;    /* while the manifest is partial */
     wp_manifest whole; /* these two lend their content to those above once it no longer is */

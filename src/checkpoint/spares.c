@@ -91,7 +91,7 @@ static wp_status group_by_content(const wp_catalog *catalog, content **out, size
         for (size_t f = 0; !checkpoint->about.damage && f < checkpoint->file_count; f++) {
             const wp_file_size *file = &checkpoint->files[f];
             size_t known = WP_ABSENT;
-            if (file->has_digest) {
+            if (file->has_digest && file->inode) {
                 WP_CHECK(WP_RESERVE(*out, capacity, *count + 1, error));
                 (*out)[*count] = (content){0};
                 WP_CHECK(wp_table_add(&by_digest, &file->digest, sizeof file->digest, *count,

@@ -1,14 +1,11 @@
 #include "ranks/agreement.h"
 
 #include "base/error.h"
-#include "os/file.h"
 #include "os/parallel.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
-#define MEETING_NAME ".waypost.ranks"
 #define DEFAULT_TIMEOUT_NS (600 * WP_SECOND_NS)
 #define COLLECTIVE_ADVICE                                                                          \
     " Every rank must open, advance, save, wait, restore and close a run together, also where "    \
@@ -37,13 +34,15 @@ wp_status wp_ranks_init(wp_ranks *ranks, const wp_group *group, wp_error *error)
         return WP_FAIL(error, WP_INVALID,
                        "A group needs all_gather, and both of its vote callbacks or neither.");
     }
-    ranks->on_this_machine = 1;
+    ranks->on_this_machine = ranks->node_count = 1;
+    ranks->keepers = calloc((size_t)own->world_size, sizeof(int));
     ranks->words = calloc((size_t)own->world_size, sizeof(word));
-    return ranks->words ? WP_OK : WP_OUT_OF_MEMORY(error);
+    return ranks->words && ranks->keepers ? WP_OK : WP_OUT_OF_MEMORY(error);
 }
 
 void wp_ranks_free(wp_ranks *ranks) {
     free(ranks->words);
+    free(ranks->keepers);
 }
 
 static wp_status check_unbroken(const wp_ranks *ranks, wp_error *error) {
@@ -56,6 +55,10 @@ static wp_status check_unbroken(const wp_ranks *ranks, wp_error *error) {
 wp_status wp_ranks_gather(wp_ranks *ranks, const void *mine, void *all, size_t size,
                           wp_error *error) {
     WP_TRY(check_unbroken(ranks, error));
+    if (ranks->group.world_size == 1) {
+        memcpy(all, mine, size);
+        return WP_OK;
+    }
     wp_status status = ranks->group.all_gather(ranks->group.context, mine, all, size, error);
     ranks->broken = status != WP_OK;
     if (status == WP_TIMEOUT) {
@@ -139,63 +142,8 @@ wp_status wp_ranks_agree(wp_ranks *ranks, wp_call call, int64_t step, wp_status 
     return failed < 0 ? WP_OK : spread_failure(ranks, failed, status, error);
 }
 
-static wp_status find_token(const char *directory, const char *path, uint64_t token, int rank,
-                            wp_error *error) {
-    /* A network file system may take a moment to show a new name. */
-    enum { TRIES = 30, PAUSE_NS = 100000000 };
-    bool found = false;
-    for (int i = 0; i < TRIES && !found; i++) {
-        wp_folder_names names;
-        wp_buffer text = {0};
-        wp_clock_sleep(i ? PAUSE_NS : 0);
-        (void)wp_folder_list(directory, &names, NULL); /* which refreshes the client's cache */
-        found = wp_file_load(path, sizeof token, &text, NULL) == WP_OK &&
-                text.size == sizeof token && memcmp(text.data, &token, sizeof token) == 0;
-        wp_folder_names_free(&names);
-        wp_buffer_free(&text);
-    }
-    return found ? WP_OK
-                 : WP_FAIL(error, WP_STORAGE,
-                           "The folder %s is not shared: rank %d does not see what rank 0 wrote "
-                           "there. Give all ranks the same folder, on a file system that every "
-                           "machine mounts.",
-                           directory, rank);
-}
-
-static uint64_t machine_id(void) {
-    char host[256] = "";
-    (void)gethostname(host, sizeof host - 1);
-    return wp_hash_word(wp_hash_bytes(host, strlen(host)));
-}
-
-wp_status wp_ranks_meet(wp_ranks *ranks, const char *directory, wp_status status, wp_error *error) {
-    wp_path path = {""};
-    uint64_t machine = machine_id();
-    wp_agreement agreement = {.leader = {(uint64_t)wp_clock_wall_ns()}, .shared = {machine}};
-    if (ranks->group.world_size == 1) {
-        return status;
-    }
-    status = status == WP_OK ? wp_path_join(&path, directory, MEETING_NAME, error) : status;
-    bool host = status == WP_OK && wp_ranks_lead(ranks);
-    if (host) {
-        (void)wp_path_remove(path.text, NULL);
-        status = wp_file_store(path.text, agreement.leader, sizeof agreement.leader[0], error);
-    }
-    status = wp_ranks_agree(ranks, WP_CALL_OPEN, 0, status, &agreement, error);
-    if (status == WP_OK) {
-        for (int rank = 0; rank < ranks->group.world_size; rank++) {
-            ranks->on_this_machine +=
-                rank != ranks->group.rank && ranks->words[rank].agreement.shared[0] == machine;
-        }
-        status =
-            host ? WP_OK
-                 : find_token(directory, path.text, agreement.leader[0], ranks->group.rank, error);
-        status = wp_ranks_agree(ranks, WP_CALL_OPEN, 0, status, NULL, error);
-    }
-    if (host) {
-        (void)wp_path_remove(path.text, NULL);
-    }
-    return status;
+const wp_agreement *wp_ranks_said(const wp_ranks *ranks, int rank) {
+    return &ranks->words[rank].agreement;
 }
 
 wp_status wp_ranks_count_votes(wp_ranks *ranks, int32_t *highest, wp_error *error) {

@@ -11,6 +11,10 @@ typedef struct wp_ranks {
     bool broken;           /* the ranks are out of step for good */
     bool vote_open;
     int on_this_machine;
+    uint64_t token; /* tells this job from earlier ones */
+    /* A node is the ranks that see one folder. The lowest of them is its keeper. */
+    int *keepers; /* each rank's */
+    int node_count;
 } wp_ranks;
 
 /* What the ranks are doing, so that a call that only some of them make is found at once. */
@@ -47,8 +51,8 @@ wp_status wp_ranks_agree(wp_ranks *ranks, wp_call call, int64_t step, wp_status 
 wp_status wp_ranks_gather(wp_ranks *ranks, const void *mine, void *all, size_t size_bytes,
                           wp_error *error);
 
-/* Checks that all ranks see the folder that rank 0 has created. */
-wp_status wp_ranks_meet(wp_ranks *ranks, const char *directory, wp_status status, wp_error *error);
+/* What one of several ranks gave to the last agreement, if that succeeded. */
+const wp_agreement *wp_ranks_said(const wp_ranks *ranks, int rank);
 
 /* Agrees on `status`, finds which tensors are equal on all ranks, and spreads those over them. */
 wp_status wp_ranks_share(wp_ranks *ranks, wp_call call, int64_t step, wp_status status,

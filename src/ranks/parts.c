@@ -44,30 +44,33 @@ static void write_not_finite(const wp_packing *packing, wp_buffer *text) {
     }
 }
 
-wp_status wp_part_post(const char *folder, int rank, const wp_packing *packing, const char *tree,
-                       wp_error *error) {
-    wp_status status = WP_OK;
-    wp_buffer text = {0};
-    wp_envelope_begin(&text);
-    wp_buffer_text(&text, "\"sizes\":[");
+wp_status wp_part_write(const wp_packing *packing, const char *tree, wp_buffer *text,
+                        wp_error *error) {
+    wp_envelope_begin(text);
+    wp_buffer_text(text, "\"sizes\":[");
     for (size_t i = 0; i < packing->file_count; i++) {
         wp_file_size file;
-        WP_CHECK(wp_data_file_describe(&packing->files[i], &file, error));
-        wp_buffer_printf(&text, "%s[\"%s\",%llu,%d,%d,", i ? "," : "", file.name,
+        WP_TRY(wp_data_file_describe(&packing->files[i], &file, error));
+        wp_buffer_printf(text, "%s[\"%s\",%llu,%d,%d,", i ? "," : "", file.name,
                          (unsigned long long)file.size_bytes, packing->files[i].linked,
                          file.supplied);
-        wp_json_write_hash(&text, file.digest);
-        wp_buffer_text(&text, "]");
+        wp_json_write_hash(text, file.digest);
+        wp_buffer_text(text, "]");
     }
-    wp_buffer_text(&text, "],\"not_finite\":[");
-    write_not_finite(packing, &text);
-    wp_buffer_text(&text, "],\"tree\":");
-    wp_buffer_text(&text, tree);
-    wp_buffer_text(&text, "}\n");
-    wp_files_write(packing->files, packing->file_count, &text);
-    WP_CHECK(wp_envelope_seal(&text, error));
-    status = post(folder, rank, "", &text, error);
-done:
+    wp_buffer_text(text, "],\"not_finite\":[");
+    write_not_finite(packing, text);
+    wp_buffer_text(text, "],\"tree\":");
+    wp_buffer_text(text, tree);
+    wp_buffer_text(text, "}\n");
+    wp_files_write(packing->files, packing->file_count, text);
+    return wp_envelope_seal(text, error);
+}
+
+wp_status wp_part_post(const char *folder, int rank, const wp_packing *packing, const char *tree,
+                       wp_error *error) {
+    wp_buffer text = {0};
+    wp_status status = wp_part_write(packing, tree, &text, error);
+    status = status == WP_OK ? post(folder, rank, "", &text, error) : status;
     wp_buffer_free(&text);
     return status;
 }
@@ -204,29 +207,37 @@ static wp_status add_reported_files(joining *job, const json_t *report, wp_error
 
 /* A report is one JSON object, and then its files on a line of their own, which is copied as it is.
  */
-static wp_status add_report(const char *folder, int rank, const json_t *base, joining *job,
-                            wp_error *error) {
+static wp_status add_report(const char *text, size_t size, const char *label, const json_t *base,
+                            joining *job, wp_error *error) {
     wp_status status = WP_OK;
-    wp_path path;
-    wp_buffer text = {0};
     wp_buffer patch = {0};
     json_t *report = NULL;
     size_t body = 0;
     wp_hash seal;
-    WP_TRY(part_path(&path, folder, rank, "", error));
-    WP_CHECK(wp_file_load(path.text, WP_MANIFEST_LIMIT_BYTES, &text, error));
-    WP_CHECK(wp_envelope_open(text.data, text.size, path.text, &body, &seal, error));
-    const char *files = strrchr(text.data, '\n');
-    WP_CHECK(files ? WP_OK : wp_json_malformed(path.text, "layout", error));
-    WP_CHECK(wp_json_parse(text.data, (size_t)(files - text.data), path.text, &report, error));
+    WP_TRY(wp_envelope_open(text, size, label, &body, &seal, error));
+    const char *files = strrchr(text, '\n');
+    WP_TRY(files ? WP_OK : wp_json_malformed(label, "layout", error));
+    WP_CHECK(wp_json_parse(text, (size_t)(files - text), label, &report, error));
     WP_CHECK(add_reported_files(job, report, error));
     wp_tree_write_patch(base, json_object_get(report, "tree"), &patch);
     WP_CHECK(wp_buffer_check(&patch, error));
     wp_draft_add_part(&job->draft, files + 1, patch.data);
-    status = wp_path_remove(path.text, error);
 done:
     json_decref(report);
     wp_buffer_free(&patch);
+    return status;
+}
+
+static wp_status take_report(const char *folder, int rank, const json_t *base, joining *job,
+                             wp_error *error) {
+    wp_status status = WP_OK;
+    wp_path path;
+    wp_buffer text = {0};
+    WP_TRY(part_path(&path, folder, rank, "", error));
+    WP_CHECK(wp_file_load(path.text, WP_MANIFEST_LIMIT_BYTES, &text, error));
+    WP_CHECK(add_report(text.data, text.size, path.text, base, job, error));
+    status = wp_path_remove(path.text, error);
+done:
     wp_buffer_free(&text);
     return status;
 }
@@ -269,7 +280,7 @@ wp_status wp_parts_join(const char *folder, int world_size, const wp_packing *pa
         WP_CHECK(wp_json_parse(tree, strlen(tree), folder, &base, error));
     }
     for (int rank = 1; rank < world_size; rank++) {
-        WP_CHECK(add_report(folder, rank, base, &job, error));
+        WP_CHECK(take_report(folder, rank, base, &job, error));
     }
     summary->about.poisons = poisons ? poisons->items : NULL;
     summary->about.poison_count = poisons ? poisons->count : 0;
@@ -281,6 +292,28 @@ wp_status wp_parts_join(const char *folder, int world_size, const wp_packing *pa
 done:
     json_decref(base);
     wp_buffer_free(&files);
+    wp_draft_free(&job.draft);
+    return status;
+}
+
+wp_status wp_reports_join(const char *const *reports, int world_size, const char *tree,
+                          wp_summary *summary, const wp_poisons *parent, wp_poisons *poisons,
+                          wp_buffer *manifest, wp_error *error) {
+    wp_status status = WP_OK;
+    const char *label = summary->about.path;
+    joining job = {
+        .parent_commit = summary->about.parent_commit, .parent = parent, .poisons = poisons};
+    json_t *base = NULL;
+    WP_CHECK(wp_json_parse(tree, strlen(tree), label, &base, error));
+    for (int rank = 0; rank < world_size; rank++) {
+        WP_CHECK(add_report(reports[rank], strlen(reports[rank]), label, base, &job, error));
+    }
+    summary->about.poisons = poisons->items;
+    summary->about.poison_count = poisons->count;
+    WP_CHECK(wp_draft_finish(&job.draft, summary, tree, manifest, error));
+    status = check_whole(manifest, error);
+done:
+    json_decref(base);
     wp_draft_free(&job.draft);
     return status;
 }

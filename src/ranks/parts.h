@@ -7,7 +7,10 @@
 #include "os/parallel.h"
 #include "policy/poison.h"
 
-/* Reports that this rank's files are durable. `tree` is from wp_tree_write. */
+/* Writes this rank's report into an empty buffer. `tree` is from wp_tree_write. */
+wp_status wp_part_write(const wp_packing *packing, const char *tree, wp_buffer *text,
+                        wp_error *error);
+/* Leaves it in the folder, which says that this rank's files are durable. */
 wp_status wp_part_post(const char *folder, int rank, const wp_packing *packing, const char *tree,
                        wp_error *error);
 
@@ -33,5 +36,11 @@ wp_status wp_parts_await(const char *folder, int world_size, const wp_timeouts *
 wp_status wp_parts_join(const char *folder, int world_size, const wp_packing *packing,
                         const char *tree, wp_summary *summary, const wp_poisons *parent,
                         wp_poisons *poisons, wp_buffer *manifest, wp_error *error);
+
+/* The same from the reports of all ranks, which came over the group. `tree` is rank 0's. Equal
+ * arguments give the same bytes on every rank. */
+wp_status wp_reports_join(const char *const *reports, int world_size, const char *tree,
+                          wp_summary *summary, const wp_poisons *parent, wp_poisons *poisons,
+                          wp_buffer *manifest, wp_error *error);
 
 #endif

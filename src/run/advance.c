@@ -112,7 +112,9 @@ static wp_step_facts own_facts(wp_run *run) {
     }
     if (run->save.job) {
         facts.last_save =
-            wp_job_reached(run->save.job, WP_JOB_DONE) ? WP_SAVE_FINISHED : WP_SAVE_WRITING;
+            wp_job_reached(run->save.job, WP_JOB_DONE) && !wp_job_commits_by_group(run->save.job)
+                ? WP_SAVE_FINISHED
+                : WP_SAVE_WRITING;
     }
     facts.has_time = wp_schedule_uses_time(&run->schedule) || run->deadline.is_set;
     facts.now_ns = facts.has_time ? wp_config_steady_ns(&run->config) : 0;
@@ -189,20 +191,26 @@ static wp_status act(wp_run *run, wp_step_facts facts, bool evaluated, wp_error 
     return WP_OK;
 }
 
-/* Each rank votes for what it would do alone, and at the next step all do the highest. */
+/* Each rank votes for what it would do alone, and at the next step all do the highest. Where the
+ * folders are the nodes' own, a lowest bit says that a writer is busy. */
 static wp_status act_together(wp_run *run, bool evaluated, wp_error *error) {
     int32_t vote = 0;
     wp_error later;
     WP_TRY(wp_ranks_count_votes(&run->ranks, &vote, error));
-    wp_status status = act(run, (wp_step_facts){.voted = wp_decision_of_vote(vote, run->voted_for)},
-                           evaluated, error);
+    int32_t scale = run->config.is_spread ? 2 : 1;
+    const wp_step_facts voted = {.voted = wp_decision_of_vote(vote / scale, run->voted_for)};
+    wp_status status = run->config.is_spread && voted.voted.action == WP_GO_ON
+                           ? wp_run_serve_if_ready(run, vote % scale, error)
+                           : WP_OK;
+    status = status == WP_OK ? act(run, voted, evaluated, error) : status;
     if (status == WP_STOPPED) {
         return status;
     }
     wp_step_facts facts = own_facts(run);
     wp_decision alone = wp_decide(&run->schedule, &facts);
     run->voted_for = alone.due;
-    wp_status cast = wp_ranks_vote(&run->ranks, wp_decision_vote(alone), &later);
+    bool busy = run->config.is_spread && wp_run_poll_writer(run);
+    wp_status cast = wp_ranks_vote(&run->ranks, wp_decision_vote(alone) * scale + busy, &later);
     return status == WP_OK && cast != WP_OK ? wp_error_copy(error, &later) : status;
 }
 

@@ -8,6 +8,7 @@
 #include "run/listener.h"
 #include "run/mirror.h"
 #include "run/probe.h"
+#include "run/share_uploader.h"
 
 typedef struct wp_config {
     const char *directory;
@@ -17,10 +18,13 @@ typedef struct wp_config {
     wp_state state; /* its functions are for the caller's thread */
     wp_group group; /* likewise */
     int ranks_on_this_machine;
+    bool is_spread;    /* the folder holds only this node's part of each checkpoint */
+    bool keeps_folder; /* this rank locks and changes it: rank 0, or each node's keeper */
     /* Any thread may use these. */
     wp_inbox *inbox;
     wp_probe *probe;
-    /* On rank 0 only. */
+    wp_share_uploader *share_uploader; /* on the other ranks, if there is a mirror */
+                                       /* On rank 0 only, but that every keeper has a listener. */
     wp_mirror *mirror;
     wp_journal *journal;
     wp_listener *listener;

@@ -2,25 +2,38 @@
 #include "base/error.h"
 #include "checkpoint/catalog.h"
 #include "store/commit.h"
+#include "store/node.h"
 #include "store/requests.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
-static wp_status take_folder(wp_run_folder *folder, wp_error *error) {
+wp_status wp_run_folder_create(const char *directory, wp_error *error) {
     wp_place place = WP_PLACE_OTHER;
-    wp_run_entries entries;
-    size_t swept = 0;
-    WP_TRY(wp_place_identify(folder->config->directory, &place, error));
+    WP_TRY(wp_place_identify(directory, &place, error));
     if (place == WP_PLACE_CHECKPOINT) {
         return WP_FAIL(error, WP_INVALID,
                        "%s is one checkpoint, not a run. Open the folder above it and ask for its "
                        "step, or start a new run from it.",
-                       folder->config->directory);
+                       directory);
     }
-    WP_TRY(wp_destination_check(folder->config->directory, true, error));
-    WP_TRY(wp_folder_ensure(folder->config->directory, error));
-    WP_TRY(wp_lock_run(folder->config->directory, &folder->lock, error));
+    WP_TRY(wp_destination_check(directory, true, error));
+    return wp_folder_ensure(directory, error);
+}
+
+static wp_status take_folder(wp_run_folder *folder, wp_error *error) {
+    const char *directory = folder->config->directory;
+    WP_TRY(wp_run_folder_create(directory, error));
+    WP_TRY(wp_lock_run(directory, &folder->lock, error));
+    return folder->config->is_spread ? wp_node_mark(directory, error) : WP_OK;
+}
+
+wp_status wp_run_folder_sweep(wp_run_folder *folder, wp_error *error) {
+    wp_run_entries entries;
+    size_t swept = 0;
+    if (!folder->lock) {
+        return WP_OK;
+    }
     if (!wp_lock_is_real(folder->lock)) {
         wp_inbox_post(
             folder->config->inbox, WP_WARNING,
@@ -59,7 +72,7 @@ wp_status wp_run_folder_open(const wp_config *config, wp_run_folder **out, wp_er
     }
     *folder = (wp_run_folder){config, .retention_owed = true};
     folder->identity = new_identity(folder);
-    return wp_config_leads(config) ? take_folder(folder, error) : WP_OK;
+    return config->keeps_folder ? take_folder(folder, error) : WP_OK;
 }
 
 void wp_parent_free(wp_parent *parent) {
@@ -80,6 +93,7 @@ void wp_run_folder_free(wp_run_folder *folder) {
         wp_parent_free(&folder->parent);
         wp_previous_files_free(&folder->initial);
         wp_catalog_free(&folder->found_damaged);
+        wp_buffer_free(&folder->wished);
         free(folder);
     }
 }

@@ -1,5 +1,5 @@
 /* A run's folder, as its writer knows it. It has one owner at a time: the run lends it to each save
- * job, and has none until that job is collected. Only rank 0 changes the folder on disk. */
+ * job, and has none until that job is collected. Only its keeper changes it on disk. */
 #ifndef WP_RUN_FOLDER_H
 #define WP_RUN_FOLDER_H
 
@@ -8,6 +8,7 @@
 #include "os/lock.h"
 #include "policy/line.h"
 #include "policy/poison.h"
+#include "ranks/passing.h"
 #include "run/config.h"
 
 /* The checkpoint that the live state continues from. Starts as {0}, which is none. */
@@ -37,14 +38,18 @@ typedef struct wp_run_folder {
     uint64_t reads_to_earn;    /* before the next round is due */
     uint64_t unsupplied_links; /* of the last commit; see wp_summary */
     const char *unseen_metric; /* of a best rule that no checkpoint has a score for */
+    wp_buffer wished;          /* each wp_wish of another node for what this one would delete */
     wp_hash last_warning;
     bool warned_space;
     bool warned_metrics;
 } wp_run_folder;
 
-/* On rank 0 it also creates and locks the folder, and sweeps it. Free `*out` whatever the result.
- */
+/* Refuses a place that cannot be a run's folder, and creates one that is missing. */
+wp_status wp_run_folder_create(const char *directory, wp_error *error);
+/* On a keeper it also does that, and locks the folder. Free `*out` whatever the result. */
 wp_status wp_run_folder_open(const wp_config *config, wp_run_folder **out, wp_error *error);
+/* Removes what killed writers left. It does nothing on a rank that is no keeper. */
+wp_status wp_run_folder_sweep(wp_run_folder *folder, wp_error *error);
 void wp_run_folder_free(wp_run_folder *folder);
 
 /* Takes `parent` over, and leaves it empty. */
@@ -59,7 +64,16 @@ wp_status wp_run_folder_confirm(wp_run_folder *folder, wp_error *error);
 wp_status wp_run_folder_list(wp_run_folder *folder, wp_catalog *catalog, wp_error *error);
 /* Applies the rules after a commit. A failure becomes a warning. */
 void wp_run_folder_prune(wp_run_folder *folder);
-/* The same after a commit that wrote so much, unless a long run has had a round too recently. */
+/* The same in two halves, between which the nodes exchange their wishes. A checkpoint may be pinned
+ * on one node only, and only rank 0 knows what the mirror needs. */
+wp_status wp_run_folder_wish(wp_run_folder *folder, wp_catalog *catalog, wp_buffer *wishes,
+                             wp_error *error);
+void wp_run_folder_grant(wp_run_folder *folder, wp_catalog *catalog, const wp_texts *wishes,
+                         wp_status status, wp_error *error);
+/* Once the mirror needs no more, deletes what stayed only for its sake. */
+void wp_run_folder_prune_at_close(wp_run_folder *folder);
+/* wp_run_folder_prune after a commit that wrote so much, unless a long run has had a round too
+ * recently. */
 void wp_run_folder_prune_when_due(wp_run_folder *folder, uint64_t new_bytes);
 /* The same before a save of `step` that lacks so much room. The newest good checkpoint stays. */
 void wp_run_folder_make_room(wp_run_folder *folder, int64_t step, uint64_t lacking_bytes);

@@ -4,6 +4,7 @@
 #include "checkpoint/chunks.h"
 #include "checkpoint/rebuild.h"
 #include "run/run.h"
+#include "store/node.h"
 
 /* A file and its spare are two. Where nothing is linked there is one in each checkpoint. */
 enum { MOST_COPIES = 3 };
@@ -53,7 +54,7 @@ static wp_status find_copies(const healing *job, const wp_data_file *data, copie
         const wp_summary *other = wp_catalog_summary(&job->catalog, i);
         for (size_t f = 0; f < other->file_count && found->count < MOST_COPIES; f++) {
             const wp_file_size *file = &other->files[f];
-            if (file->has_digest && wp_hash_equal(file->digest, own.digest)) {
+            if (file->has_digest && file->inode && wp_hash_equal(file->digest, own.digest)) {
                 WP_TRY(add_copy(found, other->about.path, file->name, file->inode, error));
             }
         }
@@ -133,8 +134,9 @@ static wp_status heal_files(healing *job, wp_error *error) {
          f++) {
         const wp_data_file *data = &manifest.files[f];
         copies all = {.count = 0};
-        WP_CHECK(data->rank % group->world_size == group->rank ? find_copies(job, data, &all, error)
-                                                               : WP_OK);
+        bool mine = data->rank % group->world_size == group->rank &&
+                    !wp_is_on_another_node(job->folder, data->name);
+        WP_CHECK(mine ? find_copies(job, data, &all, error) : WP_OK);
         for (size_t i = 0; i < all.count; i++) {
             status = heal_copy(job, data, &all, i, error);
             WP_CHECK(wp_status_if_fatal(status));
@@ -148,12 +150,12 @@ done:
 wp_status wp_run_heal(wp_run *run, wp_call call, const char *folder, bool *healed,
                       wp_error *error) {
     healing job = {run, folder, .progress.io = &run->config.io};
-    wp_agreement agreement = {.leader = {wp_ranks_lead(&run->ranks) &&
-                                         wp_run_folder_confirm(run->folder, NULL) == WP_OK}};
+    wp_agreement agreement = {.sum = run->config.keeps_folder &&
+                                     wp_run_folder_confirm(run->folder, NULL) != WP_OK};
     wp_live live;
     *healed = false;
     WP_TRY(wp_ranks_agree(&run->ranks, call, run->step, WP_OK, &agreement, error));
-    if (!agreement.leader[0]) {
+    if (agreement.sum) {
         return WP_OK;
     }
     wp_status status = wp_live_capture(&live, &run->config, error);
@@ -167,7 +169,7 @@ wp_status wp_run_heal(wp_run *run, wp_call call, const char *folder, bool *heale
     status = wp_status_if_fatal(status);
     WP_TRY(wp_ranks_agree(&run->ranks, call, run->step, status, &agreement, error));
     /* What this found is dealt with: it is healed, or the history or the resume knows of it. */
-    if (wp_ranks_lead(&run->ranks)) {
+    if (run->config.keeps_folder) {
         (void)wp_damage_take_mark(run->config.directory);
     }
     *healed = agreement.highest;

@@ -50,31 +50,10 @@ static wp_status seal_part(wp_save_job *job, wp_error *error) {
     job->result.saved.commit = job->summary.about.commit;
     job->result.saved.step = job->summary.about.step;
     job->result.saved.files.tree_hash = wp_hash_bytes(text->data, text->size);
-    return wp_config_leads(job->config)
+    return wp_config_leads(job->config) || wp_job_commits_by_group(job)
                ? WP_OK
                : wp_part_post(job->unfinished.text, job->config->group.rank, &job->packing,
                               text->data, error);
-}
-
-static bool replaces_parent(const wp_save_job *job) {
-    return job->folder->parent.commit && job->folder->parent.step == job->summary.about.step;
-}
-
-static wp_status inherit(wp_save_job *job, wp_catalog *parent, wp_error *error) {
-    wp_checkpoint *about = &job->summary.about;
-    if (!replaces_parent(job)) {
-        return WP_OK;
-    }
-    WP_TRY(wp_catalog_add_checkpoint(parent, job->folder->parent.files.folder, error));
-    if (parent->count) {
-        wp_checkpoint *old = parent->items[0];
-        WP_TRY(wp_metrics_merge(&old->metrics, &old->metric_count, about->metrics,
-                                about->metric_count, &parent->arena, error));
-        about->metrics = old->metrics;
-        about->metric_count = old->metric_count;
-        about->pinned = old->pinned;
-    }
-    return WP_OK;
 }
 
 /* The other ranks' parts are about the size of this one, so they should not take much longer. */
@@ -97,9 +76,7 @@ static wp_status commit(wp_save_job *job, wp_catalog *parent, wp_status status, 
     wp_status others = wp_parts_await(folder, group->world_size, &timeouts, &job->progress,
                                       status == WP_OK ? error : &later);
     WP_CHECK(status == WP_OK ? others : status);
-    WP_CHECK(inherit(job, parent, error));
-    job->summary.about.abandons = job->folder->parent.abandoned.items;
-    job->summary.about.abandon_count = job->folder->parent.abandoned.count;
+    WP_CHECK(wp_job_inherit(job, parent, error));
     WP_CHECK(wp_abandoned_add(&job->result.saved.abandoned, &job->summary.about, error));
     WP_CHECK(wp_parts_join(folder, group->world_size, &job->packing, job->tree_text.data,
                            &job->summary, &job->folder->parent.poisons, &job->result.saved.poisons,
@@ -115,7 +92,7 @@ done:
     return status;
 }
 
-static wp_status follow_up(wp_save_job *job, wp_error *error) {
+static wp_status announce(wp_save_job *job, wp_error *error) {
     wp_status status = WP_OK;
     wp_checkpoint *about = &job->summary.about;
     char size[32];
@@ -133,20 +110,43 @@ static wp_status follow_up(wp_save_job *job, wp_error *error) {
         run_in_hook = NULL;
     }
     if (job->config->mirror) {
-        wp_mirror_submit(job->config->mirror, wp_path_name(about->path));
+        wp_mirror_offer(job->config->mirror, wp_path_name(about->path), about->time_ns);
     }
     /* The hook may have been the upload that makes the older checkpoints dispensable. */
     job->folder->retention_put_off &= status == WP_OK;
     WP_TRY(status);
-    WP_TRY(wp_probe_committed(job->config->probe, about->path, error));
-    if (job->folder->found_damaged.count || replaces_parent(job)) {
-        wp_run_folder_prune(job->folder);
-    } else if (job->folder->retention_owed || wp_keep_has_rule(&job->config->keep) ||
-               job->summary.unsupplied_links != job->folder->unsupplied_links) {
-        wp_run_folder_prune_when_due(job->folder, about->new_bytes);
+    return wp_probe_committed(job->config->probe, about->path, error);
+}
+
+static void prune(wp_save_job *job) {
+    wp_run_folder *folder = job->folder;
+    if (folder->found_damaged.count || wp_job_replaces_parent(job)) {
+        wp_run_folder_prune(folder);
+    } else if (folder->retention_owed || wp_keep_has_rule(&job->config->keep) ||
+               job->summary.unsupplied_links != folder->unsupplied_links) {
+        wp_run_folder_prune_when_due(folder, job->summary.about.new_bytes);
     }
+}
+
+/* All keepers must come to the same answer, so it follows from the commits alone. */
+static bool is_pruning_due_on_all_nodes(const wp_save_job *job) {
+    const wp_run_folder *folder = job->folder;
+    return job->config->keeps_folder &&
+           (folder->commits == 1 || folder->found_damaged.count || wp_job_replaces_parent(job) ||
+            wp_keep_has_rule(&job->config->keep) ||
+            job->summary.unsupplied_links != folder->unsupplied_links);
+}
+
+static wp_status follow_up(wp_save_job *job, wp_error *error) {
+    wp_status status = wp_config_leads(job->config) ? announce(job, error) : WP_OK;
+    if (wp_job_commits_by_group(job)) {
+        wp_job_prune_spread(job, is_pruning_due_on_all_nodes(job), status, error);
+    } else if (status == WP_OK) {
+        prune(job);
+    }
+    WP_TRY(status);
     job->folder->unsupplied_links = job->summary.unsupplied_links;
-    wp_run_folder_check_space(job->folder, about->new_bytes);
+    wp_run_folder_check_space(job->folder, job->summary.about.new_bytes);
     return WP_OK;
 }
 
@@ -154,7 +154,10 @@ void wp_job_finish(wp_save_job *job) {
     wp_error *error = &job->result.error;
     wp_catalog parent = {0};
     wp_status status = error->status == WP_OK ? seal_part(job, error) : error->status;
-    if (wp_config_leads(job->config)) {
+    if (wp_job_commits_by_group(job)) {
+        status = wp_job_commit_spread(job, status, error);
+        job->result.committed = status == WP_OK;
+    } else if (wp_config_leads(job->config)) {
         status = commit(job, &parent, status, error);
         job->result.committed = status == WP_OK;
     } else if (status != WP_OK && job->unfinished.text[0]) {
@@ -165,6 +168,7 @@ void wp_job_finish(wp_save_job *job) {
         job->folder->commits++;
         status = follow_up(job, error);
     }
+    wp_share_uploader_alert(job->config->share_uploader);
     error->status = status;
     job->result.duration_ns = wp_clock_steady_ns() - job->began_ns;
     wp_listener_end_save(job->config->listener, job->result.committed ? NULL : error,

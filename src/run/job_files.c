@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "checkpoint/chunks.h"
 #include "checkpoint/writer.h"
+#include "format/notes.h"
 #include "policy/retention.h"
 #include "run/save_job.h"
 #include "store/commit.h"
@@ -26,6 +27,10 @@ wp_status wp_job_claim(wp_save_job *job, wp_error *error) {
     } else {
         WP_TRY(wp_path_join(&folder, job->config->directory, wp_name_unfinished(about->commit).text,
                             error));
+        if (job->config->keeps_folder) {
+            WP_TRY(wp_run_folder_confirm(job->folder, error));
+            WP_TRY(wp_folder_create(folder.text, error));
+        }
     }
     job->unfinished = folder;
     about->path = job->final.text;
@@ -143,7 +148,7 @@ static wp_status write_chosen(wp_save_job *job, size_t count, wp_error *error) {
         wp_writer_write(job->chosen, count, job->unfinished.text, &job->progress, error);
     bool full =
         status == WP_STORAGE && (error->system_error == ENOSPC || error->system_error == EDQUOT);
-    return full && wp_config_leads(job->config) && wp_keep_has_rule(&job->config->keep)
+    return full && job->config->keeps_folder && wp_keep_has_rule(&job->config->keep)
                ? write_again(job, count, error)
                : status;
 }
@@ -164,6 +169,25 @@ wp_status wp_job_store(wp_save_job *job, bool staged, wp_error *error) {
                 check_previous(job, packed, job->unfinished.text, packed->data->name, error);
             WP_TRY(status == WP_CANCELLED ? status : WP_OK);
         }
+    }
+    return WP_OK;
+}
+
+wp_status wp_job_inherit(wp_save_job *job, wp_catalog *parent, wp_error *error) {
+    wp_checkpoint *about = &job->summary.about;
+    about->abandons = job->folder->parent.abandoned.items;
+    about->abandon_count = job->folder->parent.abandoned.count;
+    if (!wp_job_replaces_parent(job)) {
+        return WP_OK;
+    }
+    WP_TRY(wp_catalog_add_checkpoint(parent, job->folder->parent.files.folder, error));
+    if (parent->count) {
+        wp_checkpoint *old = parent->items[0];
+        WP_TRY(wp_metrics_merge(&old->metrics, &old->metric_count, about->metrics,
+                                about->metric_count, &parent->arena, error));
+        about->metrics = old->metrics;
+        about->metric_count = old->metric_count;
+        about->pinned = old->pinned;
     }
     return WP_OK;
 }

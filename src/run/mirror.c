@@ -18,11 +18,26 @@ struct wp_mirror {
     wp_hash run;           /* the folder's at opening, or zero */
     atomic_uint_fast64_t highest_submitted;
     bool has_checkpoints;
+    wp_thinning thinning; /* these two go with the run's folder, to each save and back */
+    wp_name passed_over;
     atomic_bool stale; /* the uploader may have changed the bucket since it was listed */
 };
 
-void wp_mirror_publish_state(wp_mirror *mirror) {
-    wp_uploader_publish_state(mirror->uploader);
+void wp_mirror_lead(wp_mirror *mirror, wp_board board) {
+    board.place = board.place.store ? board.place : mirror->remote.run;
+    wp_uploader_lead(mirror->uploader, &board);
+}
+
+void wp_mirror_expect_failure(wp_mirror *mirror) {
+    wp_uploader_expect_failure(mirror->uploader);
+}
+
+void wp_mirror_thin(wp_mirror *mirror, wp_thinning thinning) {
+    mirror->thinning = thinning;
+}
+
+const wp_store_folder *wp_mirror_place(const wp_mirror *mirror) {
+    return &mirror->remote.run;
 }
 
 static wp_status warn_if_forked(const wp_mirror *mirror, wp_error *error) {
@@ -108,11 +123,19 @@ bool wp_mirror_has_checkpoints(const wp_mirror *mirror) {
 
 /* The finding is noted in the bucket, so that retention there neither counts nor deletes a damaged
  * checkpoint, and nothing is copied from it. Failing to note it must not fail a resume. */
-static wp_status download(wp_mirror *mirror, wp_inventory_item *item, wp_error *error) {
+static wp_status download(wp_mirror *mirror, wp_inventory_item *item, const wp_carrier *carrier,
+                          bool is_part, wp_error *error) {
     wp_mirrored result;
     char size[32];
     bool known = item->found.status != WP_OK;
-    wp_status status = wp_copy(item, &mirror->local, &result, error);
+    /* A node's folder takes only the manifest here, which says nothing of the mirror's files. */
+    if (is_part) {
+        wp_counterparts here;
+        WP_TRY(wp_inventory_counterparts(&mirror->local, item, &here, error));
+        return here.same && !known ? WP_OK
+                                   : wp_copy_by(carrier, item, &mirror->local, &result, error);
+    }
+    wp_status status = wp_copy_by(carrier, item, &mirror->local, &result, error);
     const wp_notes finding = {.damage = status == WP_OK ? "" : error->message};
     if (status == WP_OK ? item->found.notes.damage && !item->found.notes_unreadable
                         : status == WP_CORRUPT && !known) {
@@ -165,14 +188,14 @@ wp_status wp_mirror_list(wp_mirror *mirror, uint64_t after_commit, const wp_io *
                : WP_OK;
 }
 
-wp_status wp_mirror_fetch(wp_mirror *mirror, wp_inventory_item *item, bool *fetched,
-                          wp_error *error) {
+wp_status wp_mirror_fetch(wp_mirror *mirror, wp_inventory_item *item, const wp_carrier *carrier,
+                          bool is_part, bool *fetched, wp_error *error) {
     bool ours = false;
     *fetched = false;
     WP_TRY(wp_inventory_refresh(&mirror->local, error));
     WP_TRY(wp_item_describe(item, error));
     WP_TRY(wp_item_is_whole(item) ? check_origin(mirror, item, &ours, error) : WP_OK);
-    WP_TRY(ours ? download(mirror, item, error) : WP_OK);
+    WP_TRY(ours ? download(mirror, item, carrier, is_part, error) : WP_OK);
     *fetched = ours;
     return WP_OK;
 }
@@ -197,6 +220,7 @@ void wp_mirror_submit(wp_mirror *mirror, const char *folder_name) {
     int64_t step = 0;
     (void)wp_name_parse(folder_name, &commit, &step);
     mirror->highest_submitted = wp_max(mirror->highest_submitted, commit);
+    mirror->passed_over = (wp_name){0};
     wp_name skipped = wp_uploader_submit(mirror->uploader, folder_name);
     mirror->stale = true;
     if (*skipped.text) {
@@ -206,11 +230,42 @@ void wp_mirror_submit(wp_mirror *mirror, const char *folder_name) {
     }
 }
 
+/* Commits count by their numbers, so a job that restarts often is mirrored as often as any. A clock
+ * may step back. */
+static bool is_due(const wp_thinning *thinning, uint64_t commit, int64_t time_ns) {
+    uint64_t every = (uint64_t)thinning->every_commits;
+    return thinning->takes_next || (!every && !thinning->every_ns) ||
+           (every && commit / every != thinning->last_commit / every) ||
+           (thinning->every_ns &&
+            (uint64_t)time_ns - (uint64_t)thinning->last_ns >= (uint64_t)thinning->every_ns);
+}
+
+void wp_mirror_offer(wp_mirror *mirror, const char *folder_name, int64_t time_ns) {
+    wp_thinning *thinning = &mirror->thinning;
+    uint64_t commit = 0;
+    int64_t step = 0;
+    (void)wp_name_parse(folder_name, &commit, &step);
+    if (is_due(thinning, commit, time_ns)) {
+        *thinning =
+            (wp_thinning){thinning->every_commits, thinning->every_ns, false, commit, time_ns};
+        wp_mirror_submit(mirror, folder_name);
+        return;
+    }
+    wp_uploader_claim(mirror->uploader, folder_name);
+    mirror->passed_over = wp_name_checkpoint(commit, step);
+    mirror->highest_submitted = wp_max(mirror->highest_submitted, commit);
+    mirror->stale = true;
+}
+
 bool wp_mirror_holds(wp_mirror *mirror, const char *folder_name) {
     return wp_uploader_holds(mirror->uploader, folder_name);
 }
 
 wp_status wp_mirror_wait(wp_mirror *mirror, const wp_io *io, wp_error *error) {
+    const wp_name newest = mirror->passed_over;
+    if (*newest.text) {
+        wp_mirror_submit(mirror, newest.text);
+    }
     return wp_uploader_wait(mirror->uploader, io, error);
 }
 

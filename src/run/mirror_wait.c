@@ -2,10 +2,8 @@
 
 #include "base/checked.h"
 #include "base/error.h"
-#include "os/file.h"
 #include "os/signals.h"
 #include "s3/http.h"
-#include "store/layout.h"
 
 #define SILENCE_AFTER_SIGNAL_NS (3 * WP_SECOND_NS)
 #define SILENCE_AFTER_FAILURE_NS (15 * WP_SECOND_NS)
@@ -57,26 +55,21 @@ static wp_status await_own_upload(wp_mirror_wait_state *wait, wp_error *error) {
         wait->config->directory);
 }
 
-/* A launcher kills rank 0 as soon as another rank exits. After a failure the ranks cannot use their
- * group, and rank 0 may not be ending at all, so the others follow its uploader through a file. */
+/* The upload needs this rank, and a launcher kills rank 0 as soon as another rank exits. After a
+ * failure the ranks cannot use their group, and rank 0 may not be ending at all, so the others
+ * follow its uploader on the board. */
 static wp_status await_leader(wp_mirror_wait_state *wait, uint64_t commit, wp_error *error) {
+    wp_share_uploader *uploader = wait->config->share_uploader;
     wp_progress progress = {.io = &wait->config->io};
-    wp_path path;
-    WP_TRY(wp_path_join(&path, wait->config->directory, WP_UPLOAD_NAME, error));
     wait->limit_ns += HEARSAY_NS;
     for (;;) {
-        wp_upload_state state = {0, wait->activity};
-        wp_file file;
-        if (wp_file_open(&file, path.text, NULL) != WP_OK) {
+        const wp_upload_order order = wp_share_uploader_order(uploader);
+        if (order.task == WP_TASK_END || order.settled_commit >= commit ||
+            !goes_on(wait, order.activity + order.number)) {
             return WP_OK;
         }
-        (void)wp_file_read(&file, 0, &state, sizeof state, NULL);
-        wp_file_close(&file);
-        if (state.settled_commit >= commit || !goes_on(wait, state.activity)) {
-            return WP_OK;
-        }
-        WP_TRY(wp_progress_poll(&progress, error));
-        wp_clock_sleep(WP_POLL_INTERVAL_NS);
+        wp_share_uploader_alert(uploader);
+        WP_TRY(wp_progress_sleep(&progress, WP_POLL_INTERVAL_NS, error));
     }
 }
 
@@ -85,8 +78,12 @@ wp_status wp_mirror_await_last_upload(const wp_config *config, bool orderly, uin
     wp_mirror_wait_state wait = wp_mirror_wait_begin(config);
     wait.limit_ns = orderly ? SILENCE_AT_CLOSE_NS : SILENCE_AFTER_FAILURE_NS;
     if (!config->mirror) {
-        return config->options.mirror ? await_leader(&wait, orderly ? UINT64_MAX : commit, error)
-                                      : WP_OK;
+        return config->share_uploader
+                   ? await_leader(&wait, orderly && commit ? UINT64_MAX : commit, error)
+                   : WP_OK;
+    }
+    if (!orderly) {
+        wp_mirror_expect_failure(config->mirror);
     }
     wp_status status = await_own_upload(&wait, error);
     if (orderly || status == WP_OK || status == WP_CANCELLED) {

@@ -1,8 +1,10 @@
 /* Opening a run, registering its state, and freeing it. */
 #include "base/error.h"
 #include "checkpoint/catalog.h"
+#include "ranks/meeting.h"
 #include "run/mirror_wait.h"
 #include "run/run.h"
+#include "store/node.h"
 
 #include <stdlib.h>
 
@@ -17,6 +19,13 @@ static wp_status check_options(const wp_run *run, wp_error *error) {
     }
     if (options->stop_after_ns < 0) {
         return WP_FAIL(error, WP_INVALID, "The time to stop after is negative.");
+    }
+    if (options->mirror_every_commits < 0 || options->mirror_every_ns < 0) {
+        return WP_FAIL(error, WP_INVALID,
+                       "The interval between uploads to the mirror is negative.");
+    }
+    if ((options->mirror_every_commits || options->mirror_every_ns) && !options->mirror) {
+        return WP_FAIL(error, WP_INVALID, "mirror_every needs a mirror, and the run has none.");
     }
     if (!run->config.state.capture || !run->config.state.restore) {
         return WP_FAIL(error, WP_INVALID, "A wp_state needs both capture and restore.");
@@ -71,24 +80,116 @@ static void relay(void *context, wp_level level, const char *message) {
     wp_inbox_post(context, level, "%s", message);
 }
 
+/* Its place is left out where it is the mirror. */
+static wp_board board_of(const wp_run *run) {
+    const wp_config *config = &run->config;
+    return (wp_board){{config->is_spread ? NULL : &wp_folder_store, .path = config->directory},
+                      run->ranks.token,
+                      config->group.rank,
+                      config->group.world_size,
+                      run->ranks.keepers};
+}
+
 static wp_status open_mirror(wp_run *run, wp_error *error) {
-    wp_mirror_wait_state wait = wp_mirror_wait_begin(&run->config);
+    wp_config *config = &run->config;
+    const wp_run_options *options = &config->options;
+    wp_mirror_wait_state wait = wp_mirror_wait_begin(config);
     const wp_io io = {sizeof io, .context = &wait, .progress = wp_mirror_wait_poll};
-    WP_TRY(wp_mirror_open(run->config.options.mirror, run->config.directory, &run->config.keep, &io,
-                          relay, &run->inbox, &run->config.mirror, error));
-    if (run->ranks.group.world_size > 1) {
-        wp_mirror_publish_state(run->config.mirror);
+    WP_TRY(wp_mirror_open(options->mirror, config->directory, &config->keep, &io, relay,
+                          &run->inbox, &config->mirror, error));
+    if (config->group.world_size > 1) {
+        wp_mirror_lead(config->mirror, board_of(run));
     }
     run->folder->last_commit =
-        wp_max(run->folder->last_commit, wp_mirror_last_commit(run->config.mirror));
+        wp_max(run->folder->last_commit, wp_mirror_last_commit(config->mirror));
+    bool reads_clock = options->clock_ns && options->mirror_every_ns;
+    /* To stop in time, the run must have seen how long an upload takes. */
+    wp_mirror_thin(
+        config->mirror,
+        (wp_thinning){options->mirror_every_commits, options->mirror_every_ns, run->deadline.is_set,
+                      run->folder->last_commit,
+                      reads_clock ? options->clock_ns(options->context) : wp_clock_wall_ns()});
     return WP_OK;
+}
+
+static wp_status join_mirror(wp_run *run, wp_error *error) {
+    wp_config *config = &run->config;
+    const wp_share_settings settings = {config->options.mirror,
+                                        config->directory,
+                                        board_of(run),
+                                        config->options.never_link,
+                                        relay,
+                                        &run->inbox};
+    return wp_share_uploader_start(&settings, &config->share_uploader, error);
+}
+
+static void remark_on_delay(void *context) {
+    wp_run *run = context;
+    if (wp_ranks_lead(&run->ranks)) {
+        wp_inbox_post(&run->inbox, WP_NOTICE,
+                      "Not every rank sees %s yet. A network file system can take a minute to show "
+                      "it. If each machine has a disk of its own, pass shared=False.",
+                      run->config.directory);
+        wp_config_deliver(&run->config);
+    }
+}
+
+/* Ranks that turn out to share a folder that has never been a node's use it as any shared one. */
+static wp_status find_nodes(wp_run *run, wp_error *error) {
+    wp_config *config = &run->config;
+    wp_ranks *ranks = &run->ranks;
+    if (config->options.unshared) {
+        wp_status status = wp_run_folder_create(config->directory, error);
+        wp_agreement marked = {.highest = wp_node_is_marked(config->directory)};
+        WP_TRY(wp_ranks_find_nodes(ranks, config->directory, status, error));
+        WP_TRY(wp_ranks_agree(ranks, WP_CALL_OPEN, 0, WP_OK, &marked, error));
+        config->is_spread = ranks->node_count > 1 || marked.highest;
+    }
+    config->keeps_folder = ranks->keepers[config->group.rank] == config->group.rank;
+    config->ranks_on_this_machine = ranks->on_this_machine;
+    return WP_OK;
+}
+
+/* An unfinished save may be one that another node has committed, so the sweep comes after the nodes
+ * are level. */
+static wp_status open_together(wp_run *run, wp_status status, wp_error *error) {
+    wp_config *config = &run->config;
+    wp_ranks *ranks = &run->ranks;
+    wp_agreement same = {.shared = {config->options.unshared, config->options.mirror != NULL}};
+    WP_TRY(wp_ranks_greet(ranks, status, error));
+    WP_TRY(wp_ranks_agree(ranks, WP_CALL_OPEN, 0, WP_OK, &same, error));
+    if (!same.shared[0] || (config->options.unshared && !same.shared[1])) {
+        return WP_FAIL(error, WP_INVALID,
+                       "All ranks must be given the same `shared` and `mirror`.");
+    }
+    WP_TRY(find_nodes(run, error));
+    status = wp_run_folder_open(config, &run->folder, error);
+    if (config->is_spread) {
+        WP_TRY(wp_ranks_agree(ranks, WP_CALL_OPEN, 0, status, NULL, error));
+        WP_TRY(wp_run_level_nodes(run, WP_CALL_OPEN, !config->options.no_journal, error));
+    }
+    status = status == WP_OK ? wp_run_folder_sweep(run->folder, error) : status;
+    bool has_mirror = config->options.mirror && !config->probe;
+    status =
+        status == WP_OK && has_mirror && wp_ranks_lead(ranks) ? open_mirror(run, error) : status;
+    WP_TRY(wp_ranks_agree(ranks, WP_CALL_OPEN, 0, status, NULL, error));
+    if (config->group.world_size == 1) {
+        return WP_OK;
+    }
+    WP_TRY(config->options.unshared
+               ? WP_OK
+               : wp_ranks_meet(ranks, config->directory, &config->io, remark_on_delay, run, error));
+    status = has_mirror && !wp_ranks_lead(ranks) ? join_mirror(run, error) : WP_OK;
+    return wp_ranks_agree(ranks, WP_CALL_OPEN, 0, status, NULL, error);
 }
 
 static void start_listening(wp_run *run) {
     bool can_vote = run->ranks.group.world_size == 1 || run->ranks.group.vote_start;
-    const char *refusal = run->config.probe ? "The job runs under `waypost check`."
-                          : can_vote        ? NULL
-                                            : "The job's group of ranks has no vote_start.";
+    const char *refusal = !wp_ranks_lead(&run->ranks)
+                              ? "Only the folder on the node of rank 0 takes requests."
+                          : run->config.probe ? "The job runs under `waypost check`."
+                          : can_vote          ? NULL
+                                              : "The job's group of ranks has no vote_start.";
     run->config.listener =
         wp_listener_start(run->config.directory, wp_lock_token(run->folder->lock), refusal,
                           wp_staging_allows_thread(&run->staging, false));
@@ -113,15 +214,8 @@ wp_status wp_run_open(const char *directory, const wp_run_options *options, wp_r
                              "wp_run_options", error));
     WP_CHECK(wp_ranks_init(&run->ranks, run->config.options.group, error));
     run->config.group = run->ranks.group;
-    status = take_options(run, directory, error);
-    status = status == WP_OK ? wp_run_folder_open(&run->config, &run->folder, error) : status;
-    if (status == WP_OK && wp_ranks_lead(&run->ranks) && run->config.options.mirror &&
-        !run->config.probe) {
-        status = open_mirror(run, error);
-    }
-    WP_CHECK(wp_ranks_meet(&run->ranks, run->config.directory, status, error));
-    run->config.ranks_on_this_machine = run->ranks.on_this_machine;
-    if (wp_ranks_lead(&run->ranks)) {
+    WP_CHECK(open_together(run, take_options(run, directory, error), error));
+    if (run->config.keeps_folder) {
         start_listening(run);
     }
     wp_signals_acquire(&run->signals);
@@ -137,6 +231,7 @@ void wp_run_free(wp_run *run) {
     if (run->config.mirror) {
         wp_mirror_close(run->config.mirror);
     }
+    wp_share_uploader_close(run->config.share_uploader);
     wp_listener_stop(run->config.listener);
     wp_recording_free(run);
     wp_config_deliver(&run->config);

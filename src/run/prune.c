@@ -108,6 +108,26 @@ static wp_status retire_one(wp_run_folder *folder, wp_summary *summary, wp_error
     return WP_OK;
 }
 
+typedef struct wp_wish {
+    uint64_t commit;
+    uint64_t is_for_mirror; /* and for no rule */
+} wp_wish;
+
+static wp_wish *find_wish(const wp_buffer *wishes, uint64_t commit) {
+    wp_wish *items = (wp_wish *)(void *)wishes->data;
+    for (size_t i = 0; i < wishes->size / sizeof *items; i++) {
+        if (items[i].commit == commit) {
+            return &items[i];
+        }
+    }
+    return NULL;
+}
+
+static bool is_held_by_mirror(const wp_run_folder *folder, const wp_checkpoint *checkpoint) {
+    return folder->config->mirror &&
+           wp_mirror_holds(folder->config->mirror, wp_path_name(checkpoint->path));
+}
+
 /* Goes on past one that cannot be deleted, and returns the first failure. */
 static wp_status retire_released(wp_run_folder *folder, const wp_catalog *catalog,
                                  wp_error *error) {
@@ -116,8 +136,8 @@ static wp_status retire_released(wp_run_folder *folder, const wp_catalog *catalo
         if (catalog->items[i]->keep) {
             continue;
         }
-        if (folder->config->mirror &&
-            wp_mirror_holds(folder->config->mirror, wp_path_name(catalog->items[i]->path))) {
+        if (is_held_by_mirror(folder, catalog->items[i]) ||
+            find_wish(&folder->wished, catalog->items[i]->commit)) {
             folder->retention_owed = true;
             continue;
         }
@@ -147,28 +167,92 @@ static void end_round(wp_run_folder *folder, wp_catalog *catalog, wp_status stat
     wp_catalog_free(catalog);
 }
 
-void wp_run_folder_prune(wp_run_folder *folder) {
-    wp_status status = WP_OK;
-    wp_catalog catalog = {0};
-    wp_error error;
+static wp_status begin_round(wp_run_folder *folder, wp_catalog *catalog, wp_error *error) {
     folder->retention_owed = folder->retention_put_off = false;
     folder->reads_to_earn = 0;
-    WP_CHECK(wp_run_folder_list(folder, &catalog, &error));
-    check_metrics_appear(folder, &catalog);
-    WP_CHECK(decide(folder, &catalog, folder->last_commit, &error));
-    WP_CHECK(wp_run_folder_confirm(folder, &error));
-    for (size_t i = 0; i < catalog.count; i++) {
-        folder->reads_to_earn += catalog.items[i]->keep != 0;
+    WP_TRY(wp_run_folder_list(folder, catalog, error));
+    if (wp_config_leads(folder->config)) {
+        check_metrics_appear(folder, catalog);
     }
-    if (wp_keep_spares(&catalog, folder->config->directory, &(wp_progress){0}, &error) != WP_OK) {
+    WP_TRY(decide(folder, catalog, folder->last_commit, error));
+    return wp_run_folder_confirm(folder, error);
+}
+
+static void finish_round(wp_run_folder *folder, wp_catalog *catalog, wp_status status,
+                         wp_error *error) {
+    for (size_t i = 0; i < catalog->count; i++) {
+        folder->reads_to_earn += catalog->items[i]->keep != 0;
+    }
+    if (status == WP_OK &&
+        wp_keep_spares(catalog, folder->config->directory, &(wp_progress){0}, error) != WP_OK) {
         folder->retention_owed = true;
-        warn_once(folder, "Tensors that no longer change are on disk only once for now.", &error);
+        warn_once(folder, "Tensors that no longer change are on disk only once for now.", error);
     }
-    status = retire_released(folder, &catalog, &error);
-done:
-    end_round(folder, &catalog, status, &error);
-    if (status == WP_OK) {
+    status = status == WP_OK ? retire_released(folder, catalog, error) : status;
+    end_round(folder, catalog, status, error);
+    /* Among nodes, every keeper must be left knowing the same. */
+    if (status == WP_OK || folder->config->is_spread) {
         wp_catalog_free(&folder->found_damaged);
+    }
+}
+
+void wp_run_folder_prune(wp_run_folder *folder) {
+    wp_catalog catalog = {0};
+    wp_error error;
+    finish_round(folder, &catalog, begin_round(folder, &catalog, &error), &error);
+}
+
+wp_status wp_run_folder_wish(wp_run_folder *folder, wp_catalog *catalog, wp_buffer *wishes,
+                             wp_error *error) {
+    WP_TRY(begin_round(folder, catalog, error));
+    for (size_t i = 0; i < catalog->count; i++) {
+        const wp_checkpoint *one = catalog->items[i];
+        if (one->keep || is_held_by_mirror(folder, one)) {
+            wp_buffer_add(wishes, &(wp_wish){one->commit, !one->keep}, sizeof(wp_wish));
+        }
+    }
+    return WP_OK;
+}
+
+void wp_run_folder_grant(wp_run_folder *folder, wp_catalog *catalog, const wp_texts *wishes,
+                         wp_status status, wp_error *error) {
+    wp_buffer_free(&folder->wished);
+    for (size_t i = 0; status == WP_OK && i < catalog->count; i++) {
+        wp_wish joint = {0, true};
+        for (size_t rank = 0; !catalog->items[i]->keep && rank < wishes->count; rank++) {
+            const wp_wish *wish = find_wish(&wishes->items[rank], catalog->items[i]->commit);
+            joint =
+                wish ? (wp_wish){wish->commit, wish->is_for_mirror && joint.is_for_mirror} : joint;
+        }
+        if (joint.commit) {
+            wp_buffer_add(&folder->wished, &joint, sizeof joint);
+        }
+    }
+    status = status == WP_OK ? wp_buffer_check(&folder->wished, error) : status;
+    finish_round(folder, catalog, status, error);
+}
+
+static wp_status retire_mirrored(wp_run_folder *folder, wp_catalog *catalog, wp_error *error) {
+    WP_TRY(begin_round(folder, catalog, error));
+    for (size_t i = 0; i < catalog->count; i++) {
+        const wp_wish *wish = find_wish(&folder->wished, catalog->items[i]->commit);
+        if (!catalog->items[i]->keep && wish && wish->is_for_mirror) {
+            WP_TRY(retire_one(folder, wp_catalog_summary(catalog, i), error));
+        }
+    }
+    return WP_OK;
+}
+
+void wp_run_folder_prune_at_close(wp_run_folder *folder) {
+    const wp_config *config = folder->config;
+    wp_catalog catalog = {0};
+    wp_error error;
+    if (config->is_spread && config->group.world_size > 1) {
+        end_round(folder, &catalog,
+                  folder->wished.size ? retire_mirrored(folder, &catalog, &error) : WP_OK, &error);
+    } else if (folder->retention_put_off ||
+               (config->mirror && folder->retention_owed && folder->commits)) {
+        wp_run_folder_prune(folder);
     }
 }
 
@@ -283,11 +367,11 @@ wp_status wp_run_folder_ensure_room(wp_run_folder *folder, int64_t step, uint64_
     char free_text[32];
     char size_text[32];
     (void)wp_folder_free_bytes(folder->config->directory, &free_bytes, NULL);
-    if (free_bytes < size_bytes && wp_config_leads(folder->config)) {
+    if (free_bytes < size_bytes && folder->config->keeps_folder) {
         wp_run_folder_make_room(folder, step, size_bytes - free_bytes);
         (void)wp_folder_free_bytes(folder->config->directory, &free_bytes, NULL);
     }
-    if (free_bytes < size_bytes && wp_config_leads(folder->config)) {
+    if (free_bytes < size_bytes && folder->config->keeps_folder) {
         give_up_spares(folder, size_bytes - free_bytes);
         (void)wp_folder_free_bytes(folder->config->directory, &free_bytes, NULL);
     }

@@ -1,9 +1,9 @@
 /* Choosing the checkpoint to restore, and falling back past damage. Rank 0 chooses for all. */
 #include "base/error.h"
-#include "run/mirror_wait.h"
-#include "run/run.h"
+#include "run/supply.h"
 #include "source/reader.h"
 #include "source/step.h"
+#include "store/node.h"
 
 #include <inttypes.h>
 
@@ -26,33 +26,14 @@ typedef struct search {
     bool passed_abandoned;
     bool takes_abandoned; /* the live line has nothing left */
     wp_inventory folder;
-    wp_io io;         /* for the mirror */
+    wp_downloads downloads;
     candidate last;   /* on rank 0; only those after it remain */
     wp_buffer damage; /* a line for each that was passed over */
     bool overwrote;
-    int64_t next_sign_ns; /* of life, from rank 0 while it is busy with the mirror */
-    wp_error lost_touch;
-    wp_mirror_wait_state wait;
+    bool has_lost_part;  /* the one that was tried last */
+    bool met_lost_part;  /* any */
     bool after_rollback; /* only what was saved after the rollback in the options will do */
 } search;
-
-/* What rank 0 says of its search. The other ranks say at most that there was damage. */
-enum { MET_DAMAGE = 1, STILL_FETCHING };
-
-/* A download can take longer than the other ranks would wait in silence. */
-static bool give_sign_of_life(void *context, uint64_t done_bytes, uint64_t total_bytes) {
-    search *job = context;
-    wp_run *run = job->run;
-    if (wp_clock_steady_ns() >= job->next_sign_ns) {
-        job->lost_touch.status =
-            wp_ranks_agree(&run->ranks, job->call, run->step, WP_OK,
-                           &(wp_agreement){.highest = STILL_FETCHING}, &job->lost_touch);
-        job->next_sign_ns =
-            wp_clock_steady_ns() + (int64_t)wp_min(run->ranks.group.timeout_ns / 4, WP_SECOND_NS);
-    }
-    return job->lost_touch.status == WP_OK &&
-           wp_mirror_wait_poll(&job->wait, done_bytes, total_bytes);
-}
 
 static bool comes_after(candidate a, candidate b) {
     if (a.commit != b.commit) {
@@ -69,7 +50,7 @@ static wp_status list_store(search *job, int store, uint64_t commit, wp_inventor
         *out = &job->folder;
         return wp_inventory_refresh(*out, error);
     }
-    return mirror ? wp_mirror_list(mirror, commit, &job->io, out, error) : WP_OK;
+    return mirror ? wp_mirror_list(mirror, commit, &job->downloads.io, out, error) : WP_OK;
 }
 
 /* Moves `last` on to the next whole checkpoint in any store. `out` is NULL if there is none. */
@@ -196,7 +177,8 @@ static wp_status verify_orphans(const wp_run *run, wp_opened_checkpoint *opened,
     }
     for (size_t f = 0; f < opened->manifest.file_count; f++) {
         const wp_data_file *file = &opened->manifest.files[f];
-        if (file->rank < group->world_size || file->rank % group->world_size != group->rank) {
+        if (file->rank < group->world_size || file->rank % group->world_size != group->rank ||
+            (run->config.is_spread && wp_is_on_another_node(opened->path, file->name))) {
             continue;
         }
         wp_data_file stretch = *file;
@@ -215,6 +197,39 @@ static wp_status verify_orphans(const wp_run *run, wp_opened_checkpoint *opened,
     return WP_OK;
 }
 
+/* With no mirror, going back past a lost part is right only if every node has its part of an older
+ * checkpoint. Otherwise a whole node is missing, and the job may just be on the wrong ones. */
+static wp_status gather_parts(search *job, wp_supply *supply, wp_error *error) {
+    wp_run *run = job->run;
+    wp_status status = wp_supply_locate(supply, error);
+    job->has_lost_part = supply->is_lost;
+    job->met_lost_part |= supply->is_lost;
+    WP_TRY(status);
+    if (job->met_lost_part && !supply->is_on_every_node && !job->downloads.mirror.run.store) {
+        job->has_lost_part = true;
+        return WP_FAIL(error, WP_CORRUPT,
+                       "%s is whole without the node that has lost its part. To go back that far, "
+                       "ask for its step.",
+                       supply->opened->path);
+    }
+    WP_TRY(wp_supply_bring(supply, error));
+    return job->live ? wp_supply_check_node(run, job->call, supply->opened->path, false, error)
+                     : WP_OK;
+}
+
+static wp_status restore(search *job, wp_reader *reader, wp_supply *supply, wp_error *error) {
+    wp_run *run = job->run;
+    for (bool again = true; again;) {
+        wp_status status = run->config.state.restore(run->config.state.context, reader, error);
+        job->overwrote = job->overwrote || status == WP_OK;
+        if (!run->config.is_spread) {
+            return wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error);
+        }
+        WP_TRY(wp_supply_make_good(supply, status, &again, error));
+    }
+    return WP_OK;
+}
+
 static wp_status try_checkpoint(search *job, const char *folder, wp_error *error) {
     wp_run *run = job->run;
     const wp_group *group = &run->ranks.group;
@@ -227,6 +242,12 @@ static wp_status try_checkpoint(search *job, const char *folder, wp_error *error
     status =
         status == WP_OK ? wp_reader_of_checkpoint(opened, &job->overwrote, &reader, error) : status;
     status = status == WP_OK ? wp_catalog_add_checkpoint(&run->restored, folder, error) : status;
+    wp_supply supply = {&job->downloads, .opened = opened};
+    job->has_lost_part = false;
+    if (run->config.is_spread) {
+        WP_CHECK(wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error));
+        WP_CHECK(gather_parts(job, &supply, error));
+    }
     status = status == WP_OK ? recall_files(run, opened, &parent.files, error) : status;
     status = status == WP_OK
                  ? recall_poisons(&opened->manifest.summary.about, &parent.poisons, error)
@@ -234,10 +255,10 @@ static wp_status try_checkpoint(search *job, const char *folder, wp_error *error
     status = status == WP_OK
                  ? wp_abandoned_add(&parent.abandoned, &opened->manifest.summary.about, error)
                  : status;
-    if (status == WP_OK && job->live) {
+    if (status == WP_OK && job->live && !run->config.is_spread) {
         status = wp_checkpoint_verify_files(opened, (size_t)group->rank, (size_t)group->world_size,
                                             &run->config.io, error);
-    } else if (status == WP_OK) {
+    } else if (status == WP_OK && !job->live) {
         status = verify_orphans(run, opened, error);
     }
     WP_CHECK(wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error));
@@ -246,9 +267,7 @@ static wp_status try_checkpoint(search *job, const char *folder, wp_error *error
         status = wp_run_survey(run, &parent.files, error);
         WP_CHECK(wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error));
     }
-    status = run->config.state.restore(run->config.state.context, reader, error);
-    job->overwrote = job->overwrote || status == WP_OK;
-    WP_CHECK(wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error));
+    WP_CHECK(restore(job, reader, &supply, error));
     adopt(run, opened, &parent);
 done:
     wp_catalog_free(status == WP_OK ? &earlier : &run->restored);
@@ -269,6 +288,14 @@ static wp_status weigh_line(search *job, wp_inventory_item *item, bool *fits, wp
     *fits = !job->before || item->entry->step < *job->before;
     WP_TRY(wp_item_describe(item, error));
     return wp_abandoned_add(&job->abandoned, &item->found.summary.about, error);
+}
+
+static wp_status fetch(search *job, wp_inventory_item *item, bool *fetched, wp_error *error) {
+    const wp_config *config = &job->run->config;
+    const wp_carrier all_ranks = {wp_downloads_carry, &job->downloads};
+    bool alone = config->group.world_size == 1 && !config->is_spread;
+    return wp_mirror_fetch(config->mirror, item, alone ? NULL : &all_ranks, config->is_spread,
+                           fetched, error);
 }
 
 /* Leaves in `last` the next checkpoint to try, which is then in the folder. */
@@ -295,13 +322,12 @@ static wp_status choose_next(search *job, wp_error *error) {
             return WP_OK;
         }
         in_folder = job->last.store == FOLDER;
-        wp_status status =
-            in_folder ? WP_OK : wp_mirror_fetch(job->run->config.mirror, item, &in_folder, error);
+        wp_status status = in_folder ? WP_OK : fetch(job, item, &in_folder, error);
         WP_TRY(status == WP_CORRUPT ? add_damage(job, error) : status);
     }
     /* The journal cannot be replaced once the run has it open. */
     if (job->run->config.mirror && !job->live && !job->run->config.options.no_journal) {
-        wp_mirror_fetch_journal(job->run->config.mirror, job->last.commit, &job->io);
+        wp_mirror_fetch_journal(job->run->config.mirror, job->last.commit, &job->downloads.io);
     }
     return WP_OK;
 }
@@ -310,7 +336,7 @@ static wp_status try_or_heal(search *job, const char *folder, wp_error *error) {
     wp_error problem;
     bool healed = false;
     wp_status status = try_checkpoint(job, folder, error);
-    if (status == WP_CORRUPT &&
+    if (status == WP_CORRUPT && !job->has_lost_part &&
         wp_run_heal(job->run, job->call, folder, &healed, &problem) != WP_OK) {
         return wp_error_copy(error, &problem);
     }
@@ -320,15 +346,10 @@ static wp_status try_or_heal(search *job, const char *folder, wp_error *error) {
 static wp_status agree_on_next(search *job, wp_agreement *agreement, wp_error *error) {
     wp_run *run = job->run;
     wp_status status = wp_ranks_lead(&run->ranks) ? choose_next(job, error) : WP_OK;
-    if (job->lost_touch.status != WP_OK) {
-        return wp_error_copy(error, &job->lost_touch);
-    }
-    do {
-        *agreement = (wp_agreement){.leader = {job->last.commit, (uint64_t)job->last.step},
-                                    .highest = job->damage.size ? MET_DAMAGE : 0};
-        WP_TRY(wp_ranks_agree(&run->ranks, job->call, run->step, status, agreement, error));
-    } while (agreement->highest == STILL_FETCHING);
-    return WP_OK;
+    *agreement = (wp_agreement){{job->last.commit, (uint64_t)job->last.step},
+                                .highest = job->damage.size > 0,
+                                .sum = job->last.store == MIRROR};
+    return wp_downloads_agree(&job->downloads, status, agreement, error);
 }
 
 static wp_status search_back(search *job, bool *found, wp_error *error) {
@@ -342,13 +363,20 @@ static wp_status search_back(search *job, bool *found, wp_error *error) {
         }
         const wp_name name = wp_name_checkpoint(agreement.leader[0], (int64_t)agreement.leader[1]);
         WP_TRY(wp_path_join(&folder, run->config.directory, name.text, error));
+        if (agreement.sum && run->config.is_spread) {
+            WP_TRY(wp_run_level_nodes(run, job->call, false, error));
+            WP_TRY(wp_supply_check_node(run, job->call, folder.text, true, error));
+        }
         wp_status status = try_or_heal(job, folder.text, error);
         if (status != WP_CORRUPT) {
             *found = status == WP_OK;
             return status;
         }
         WP_TRY(add_damage(job, error));
-        WP_TRY(remember_damage(run, folder.text, error->message, error));
+        /* The part may only be on a node that is away, and retention never deletes what is damaged.
+         */
+        WP_TRY(job->has_lost_part ? WP_OK
+                                  : remember_damage(run, folder.text, error->message, error));
     }
     return WP_OK;
 }
@@ -374,14 +402,13 @@ static wp_status go_back(wp_run *run, const wp_rollback *goal, bool live, bool a
                   goal->before ? &goal->step : NULL,
                   live,
                   .folder.run = *WP_LOCAL(run->config.directory),
-                  .io = {sizeof(wp_io), run->config.io.threads, .context = &job,
-                         .progress = give_sign_of_life},
                   .last.commit = WP_MAX_COMMIT + 1,
-                  .wait = wp_mirror_wait_begin(&run->config),
                   .after_rollback = after_rollback};
     wp_path unused;
     *found = false;
-    wp_status status = goal->before ? start_on_line(&job, error) : WP_OK;
+    wp_downloads_begin(&job.downloads, run, job.call);
+    wp_status status = live ? wp_run_level_nodes(run, job.call, false, error) : WP_OK;
+    status = status == WP_OK && goal->before ? start_on_line(&job, error) : status;
     status = status == WP_OK ? search_back(&job, found, error) : status;
     const char *damage = wp_buffer_string(&job.damage);
     if (status == WP_CORRUPT && after_rollback) {
@@ -395,8 +422,11 @@ static wp_status go_back(wp_run *run, const wp_rollback *goal, bool live, bool a
     } else if (status == WP_CORRUPT) {
         wp_error_set(error, status,
                      "No checkpoint in %s is usable, and starting from step 0 would hide that.\n"
-                     "%.3000sMend them from a copy, or use another folder to start afresh.",
-                     run->config.directory, damage);
+                     "%.3000s%s, or use another folder to start afresh.",
+                     run->config.directory, damage,
+                     job.met_lost_part ? "Start the job on the nodes that have those files, or "
+                                         "copy them to any of its nodes"
+                                       : "Mend them from a copy");
     } else if (status == WP_OK && !*found && step) {
         status = wp_run_find(run->config.directory, step, &unused, error);
     } else if (*found && wp_ranks_lead(&run->ranks)) {
@@ -412,6 +442,7 @@ static wp_status go_back(wp_run *run, const wp_rollback *goal, bool live, bool a
     if (status != WP_OK && job.overwrote) {
         wp_error_append(error, WP_OVERWRITTEN);
     }
+    wp_downloads_free(&job.downloads);
     wp_inventory_free(&job.folder);
     wp_buffer_free(&job.damage);
     wp_abandoned_free(&job.abandoned);

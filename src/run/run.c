@@ -2,7 +2,7 @@
 #include "run/run.h"
 
 #include "base/error.h"
-#include "run/mirror_wait.h"
+#include "run/supply.h"
 
 #include <inttypes.h>
 
@@ -59,6 +59,9 @@ static wp_status resume(wp_run *run, const void *argument, wp_error *error) {
     WP_TRY(wp_recording_begin(run, error));
     if (wp_run_restored(run) && run->config.mirror) {
         wp_mirror_submit(run->config.mirror, wp_path_name(run->folder->parent.files.folder));
+    }
+    if (wp_run_restored(run)) {
+        wp_share_uploader_alert(run->config.share_uploader);
     }
     run->training.saved_commit = run->folder->parent.commit;
     run->resumed = true;
@@ -167,6 +170,28 @@ wp_status wp_run_restore(wp_run *run, const int64_t *step, wp_error *error) {
     return wp_run_roll_back(run, &rollback, error);
 }
 
+static wp_status gather(wp_run *run, const void *path, wp_error *error) {
+    wp_agreement choice = {0};
+    int64_t step = 0;
+    WP_TRY(wp_run_collect_save(run, WP_CALL_WAIT, error));
+    bool is_named = !path || !wp_ranks_lead(&run->ranks) ||
+                    wp_name_parse(wp_path_name(path), &choice.leader[0], &step);
+    wp_status status = is_named ? WP_OK
+                                : WP_FAIL(error, WP_INVALID, "%s is not a checkpoint of a run.",
+                                          (const char *)path);
+    choice.leader[1] = (uint64_t)step;
+    WP_TRY(wp_ranks_agree(&run->ranks, WP_CALL_WAIT, run->step, status, &choice, error));
+    return run->config.is_spread && choice.leader[0]
+               ? wp_supply_all(run, WP_CALL_WAIT,
+                               wp_name_checkpoint(choice.leader[0], (int64_t)choice.leader[1]).text,
+                               error)
+               : WP_OK;
+}
+
+wp_status wp_run_gather(wp_run *run, const char *path, wp_error *error) {
+    return enter(run, true, gather, path, error);
+}
+
 void wp_run_request_save(wp_run *run) {
     run->save_requested = true;
 }
@@ -183,13 +208,15 @@ int64_t wp_run_saved_step(const wp_run *run) {
 static wp_status shut_down(wp_run *run, bool orderly, wp_status status, wp_error *error) {
     wp_error later;
     bool interrupted = run->save.job && status == WP_CANCELLED;
-    uint64_t commit = run->save.job                  ? run->save.commit
-                      : run->training.saved_step < 0 ? 0
-                                                     : run->training.saved_commit;
+    uint64_t commit = run->save.job                              ? run->save.commit
+                      : run->training.saved_step < 0 && !orderly ? 0
+                                                                 : run->training.saved_commit;
     if (interrupted) {
         run->save.job->control.cancelled = true;
     }
     later.status = wp_run_abandon_save(run, &later);
+    /* Where the ranks commit together, each knows what came of that save. */
+    commit = run->config.is_spread ? run->training.saved_commit : commit;
     if (run->resumed) {
         wp_recording_end(run, status != WP_OK && status != WP_STOPPED ? error->message
                               : orderly                               ? ""
@@ -202,10 +229,8 @@ static wp_status shut_down(wp_run *run, bool orderly, wp_status status, wp_error
         if (later.status == WP_OK && upload.status != WP_OK) {
             wp_error_copy(&later, &upload);
         }
-        bool owed = run->folder->retention_put_off ||
-                    (run->config.mirror && run->folder->retention_owed && run->folder->commits);
-        if (owed && later.status == WP_OK && status == WP_OK) {
-            wp_run_folder_prune(run->folder);
+        if (later.status == WP_OK && status == WP_OK) {
+            wp_run_folder_prune_at_close(run->folder);
         }
     }
     wp_run_folder_warn_unseen_metric(run->folder);

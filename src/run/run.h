@@ -18,6 +18,7 @@ typedef struct wp_save_in_progress {
     int64_t pause_ns;
     int64_t step_ns; /* the mean of the steps before it */
     bool ranks_met;  /* they have told each other that their parts are done */
+    bool is_polled;  /* the open vote says whether the writers are ready for their next exchange */
 } wp_save_in_progress;
 
 /* Where training stands, against what is saved. */
@@ -123,6 +124,17 @@ wp_status wp_run_collect_save(wp_run *run, wp_call call, wp_error *error);
 wp_status wp_run_fence_save(wp_run *run, bool late, wp_error *error);
 /* Waits for the save, or ends it if the user interrupts, and returns this rank's outcome. */
 wp_status wp_run_abandon_save(wp_run *run, wp_error *error);
+
+/* exchanges.c, for a save that is committed over the group. Serves its writers until they end. */
+wp_status wp_run_serve_writers(wp_run *run, wp_call call, wp_error *error);
+/* Not collective. Whether this rank's writer is busy, for the next vote. */
+bool wp_run_poll_writer(wp_run *run);
+/* After a step: takes the save one exchange further, or collects it, if that needs no wait. */
+wp_status wp_run_serve_if_ready(wp_run *run, bool any_busy, wp_error *error);
+
+/* leveling.c. Gives every node the manifests that any has, and rank 0's node the journal if
+ * `with_journal` is set. Then rank 0's folder speaks for the run. */
+wp_status wp_run_level_nodes(wp_run *run, wp_call call, bool with_journal, wp_error *error);
 
 /* advance.c: what follows a step, and the last save. */
 wp_status wp_run_end_step(wp_run *run, wp_error *error);

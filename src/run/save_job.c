@@ -113,7 +113,7 @@ wp_status wp_job_find_change(wp_save_job *job, bool *changed, wp_error *error) {
     WP_TRY(wp_buffer_check(text, error));
     *changed = packing->piece_count != previous_files->piece_count ||
                !wp_hash_equal(wp_hash_bytes(text->data, text->size), previous_files->tree_hash);
-    if (!*changed && wp_config_leads(job->config)) {
+    if (!*changed && job->config->keeps_folder) {
         wp_commit_state state = WP_STATE_GONE;
         WP_TRY(wp_commit_state_find(previous_files->folder, &state, error));
         *changed = state != WP_STATE_COMMITTED;
@@ -182,9 +182,11 @@ static bool is_not_cancelled(void *context, uint64_t done_bytes, uint64_t total_
 static bool start_writer(wp_save_job *job, pthread_t *thread) {
     job->io = (wp_io){sizeof(wp_io), job->config->io.threads, &job->control,
                       .progress = is_not_cancelled};
+    job->has_writer = true;
     if (wp_thread_start(thread, writer_main, job)) {
         return true;
     }
+    job->has_writer = false;
     job->io = job->config->io;
     return false;
 }

@@ -8,6 +8,7 @@
 #define WP_RUN_SAVE_JOB_H
 
 #include "checkpoint/packing.h"
+#include "ranks/passing.h"
 #include "run/folder.h"
 #include "run/staging.h"
 
@@ -25,7 +26,7 @@ typedef enum wp_job_state {
 
 typedef struct wp_save_result {
     wp_error error; /* its status is WP_OK until something fails */
-    bool committed; /* only rank 0 knows */
+    bool committed; /* in a shared folder, only rank 0 knows */
     bool found_rot; /* in a file that it linked, or was about to */
     int64_t duration_ns;
     wp_parent saved; /* the next save's parent, if this one commits */
@@ -42,6 +43,16 @@ typedef struct wp_job_control {
     wp_gate filling;          /* the address up to which the staging area is filled */
     bool transfers_under_way; /* the caller's; `filling` stays closed until it has finished them */
 } wp_job_control;
+
+/* What a writer wants exchanged with the others. It is the caller's while it is offered. */
+typedef struct wp_job_offer {
+    atomic_bool is_offered;
+    atomic_bool is_cut_off; /* no more is exchanged, and the other ranks' fate is unknown */
+    wp_status status;
+    const wp_buffer *mine;
+    wp_texts *all;
+    wp_error *error;
+} wp_job_offer;
 
 typedef struct wp_save_job {
     const wp_config *config;
@@ -61,6 +72,8 @@ typedef struct wp_save_job {
     wp_progress progress;
 
     wp_job_control control;
+    wp_job_offer exchange;
+    bool has_writer;
     wp_save_result result;
 } wp_save_job;
 
@@ -97,6 +110,13 @@ wp_status wp_job_await(wp_save_job *job, wp_job_state state, const wp_io *io, wp
  * passed since the save began. */
 void wp_job_release(wp_save_job *job, bool late);
 
+/* As wp_ranks_gather_texts, for a writer. It waits until the caller's thread has answered. */
+wp_status wp_job_exchange(wp_save_job *job, wp_status status, const wp_buffer *mine, wp_texts *all,
+                          wp_error *error);
+void wp_job_answer(wp_save_job *job, wp_status status, bool cuts_off);
+/* Fails the exchange that is offered, and any later one. */
+void wp_job_cut_off(wp_save_job *job);
+
 /* ---- The stages, each on the thread that has the job ----------------------------------------- */
 
 /* job_files.c */
@@ -121,6 +141,23 @@ bool wp_job_can_defer_transfers(const wp_save_job *job);
 wp_status wp_job_start_transfers(wp_save_job *job, wp_error *error);
 void wp_job_finish_transfers(wp_save_job *job);
 wp_status wp_job_copy_deferred(wp_save_job *job, wp_error *error);
+
+/* job_spread.c. Every rank's writer calls the first, and if that succeeds the second. */
+wp_status wp_job_commit_spread(wp_save_job *job, wp_status status, wp_error *error);
+/* After a `failure` on any rank, such as of the hook, nothing is deleted. */
+void wp_job_prune_spread(wp_save_job *job, bool is_due, wp_status status, const wp_error *failure);
+
+static inline bool wp_job_commits_by_group(const wp_save_job *job) {
+    return job->config->is_spread && job->config->group.world_size > 1;
+}
+
+/* job_files.c. On rank 0: what the checkpoint takes over from its parent, and borrows from
+ * `parent`. */
+wp_status wp_job_inherit(wp_save_job *job, wp_catalog *parent, wp_error *error);
+
+static inline bool wp_job_replaces_parent(const wp_save_job *job) {
+    return job->folder->parent.commit && job->folder->parent.step == job->summary.about.step;
+}
 
 /* job_commit.c. Commits, or cleans up after the result's error. */
 void wp_job_finish(wp_save_job *job);

@@ -14,21 +14,39 @@ static wp_status capture(wp_run *run, wp_save_job *job, wp_error *error) {
     return wp_step_metrics_take(&run->metrics, &job->packing.arena, &job->summary.about, error);
 }
 
-/* Rank 0 finds room for all the parts, and claims the folder that they go into. */
+/* Of the ranks that write to this one's folder, by what they have just agreed on. */
+static uint64_t bytes_of_node(const wp_ranks *ranks) {
+    uint64_t size_bytes = 0;
+    for (int rank = 0; rank < ranks->group.world_size; rank++) {
+        size_bytes +=
+            ranks->keepers[rank] == ranks->group.rank ? wp_ranks_said(ranks, rank)->sum : 0;
+    }
+    return size_bytes;
+}
+
+/* Each keeper finds room for its ranks' parts, and claims the folder that they go into. Rank 0 goes
+ * first, and so picks the number. */
 static wp_status claim_together(wp_run *run, wp_save_job *job, wp_call call, wp_status status,
                                 wp_error *error) {
-    wp_agreement agreement = {.sum = status == WP_OK ? wp_job_bytes_to_write(job, true) : 0};
-    WP_TRY(wp_ranks_agree(&run->ranks, call, run->step, status, &agreement, error));
-    if (wp_ranks_lead(&run->ranks)) {
-        status = wp_run_folder_ensure_room(run->folder, run->step, agreement.sum, error);
-        status = status == WP_OK ? wp_job_claim(job, error) : status;
+    wp_ranks *ranks = &run->ranks;
+    wp_agreement agreement = {.highest = run->folder->last_commit,
+                              .sum = status == WP_OK ? wp_job_bytes_to_write(job, true) : 0};
+    WP_TRY(wp_ranks_agree(ranks, call, run->step, status, &agreement, error));
+    if (run->config.keeps_folder) {
+        run->folder->last_commit = agreement.highest;
+        status = wp_run_folder_ensure_room(run->folder, run->step, bytes_of_node(ranks), error);
     }
+    status = status == WP_OK && wp_ranks_lead(ranks) ? wp_job_claim(job, error) : status;
     agreement.leader[0] = job->summary.about.commit;
-    status = wp_ranks_agree(&run->ranks, call, run->step, status, &agreement, error);
+    status = wp_ranks_agree(ranks, call, run->step, status, &agreement, error);
+    job->summary.about.commit = agreement.leader[0];
+    if (status == WP_OK && run->config.is_spread) {
+        status = run->config.keeps_folder ? wp_job_claim(job, error) : WP_OK;
+        status = wp_ranks_agree(ranks, call, run->step, status, NULL, error);
+    }
     if (status != WP_OK && *job->unfinished.text) {
         (void)wp_folder_remove(job->unfinished.text, NULL);
     }
-    job->summary.about.commit = agreement.leader[0];
     return status;
 }
 
@@ -72,7 +90,7 @@ static wp_status heal_if_in_doubt(wp_run *run, wp_call call, wp_error *error) {
     if (!parent->commit) {
         return WP_OK;
     }
-    bool marked = wp_ranks_lead(&run->ranks) && wp_damage_take_mark(run->config.directory);
+    bool marked = run->config.keeps_folder && wp_damage_take_mark(run->config.directory);
     wp_agreement agreement = {.highest = marked || any_file_touched(&parent->files)};
     WP_TRY(wp_ranks_agree(&run->ranks, call, run->step, WP_OK, &agreement, error));
     return agreement.highest ? wp_run_heal(run, call, parent->files.folder, &healed, error) : WP_OK;
@@ -181,6 +199,10 @@ static void adopt(wp_run *run, wp_parent *saved, bool changed) {
  * for the others here first. `lost` says what came of that. */
 static wp_status wait_for_ranks(wp_run *run, wp_call call, wp_error *lost, wp_error *error) {
     lost->status = WP_OK;
+    if (wp_job_commits_by_group(run->save.job)) {
+        WP_TRY(wp_run_serve_writers(run, call, error));
+        return wait_until_done(run, error);
+    }
     WP_TRY(wp_ranks_lead(&run->ranks) ? wp_run_fence_save(run, false, error)
                                       : wait_until_done(run, error));
     if (!run->save.ranks_met) {
@@ -227,7 +249,7 @@ wp_status wp_run_collect_save(wp_run *run, wp_call call, wp_error *error) {
                               .highest = any_tensor_changed(&result->saved.files),
                               .sum = result->found_rot};
     status = wp_ranks_agree(&run->ranks, call, run->step, status, &agreement, error);
-    bool is_first = result->committed && !run->folder->parent.commit;
+    bool is_first = result->committed && wp_ranks_lead(&run->ranks) && !run->folder->parent.commit;
     if (agreement.leader[0]) {
         adopt(run, &result->saved, agreement.highest || status != WP_OK);
     }
@@ -251,12 +273,21 @@ wp_status wp_run_abandon_save(wp_run *run, wp_error *error) {
         return WP_OK;
     }
     job->control.failing = true;
+    wp_job_cut_off(job);
     if (wait_until_done(run, error) != WP_OK) {
         job->control.cancelled = true;
         (void)wp_job_await(job, WP_JOB_COPIED, NULL, NULL);
         (void)wp_run_fence_save(run, false, error);
     }
     wp_status status = join(run, error);
+    if (job->result.committed && wp_job_commits_by_group(job)) {
+        run->training.saved_commit = job->summary.about.commit;
+    }
+    /* With no group to agree over, such a save cannot finish, and that is no new failure. */
+    if (status == WP_TIMEOUT && wp_job_commits_by_group(job)) {
+        wp_inbox_post(&run->inbox, WP_INFO, "%s", error->message);
+        status = WP_OK;
+    }
     wp_job_free(job);
     return status;
 }

@@ -3,8 +3,8 @@
 #include "base/error.h"
 #include "checkpoint/copy.h"
 #include "policy/retention.h"
+#include "run/joint_upload.h"
 #include "run/journal_copy.h"
-#include "run/mirror.h"
 #include "s3/http.h"
 
 #include <stdio.h>
@@ -32,9 +32,7 @@ struct wp_uploader {
     wp_buffer arrived_seals; /* of all that it saw whole in the bucket */
     uint64_t journal_bytes;  /* that were sent */
     wp_error last_warning;
-    wp_path state_path; /* empty unless other ranks read it */
-    uint64_t settled_commit;
-    int64_t next_state_ns;
+    wp_joint_upload joint; /* its board has no ranks if there is only this one */
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
@@ -48,29 +46,29 @@ struct wp_uploader {
     wp_error outcome; /* of the last attempt at `submitted` */
 };
 
-static void publish_state(wp_uploader *uploader) {
-    wp_upload_state state = {uploader->settled_commit, wp_http_activity() + uploader->done_bytes};
-    wp_file file;
-    uploader->next_state_ns = wp_clock_steady_ns() + WP_SECOND_NS;
-    if (*uploader->state_path.text &&
-        wp_file_open_shared(&file, uploader->state_path.text, NULL) == WP_OK) {
-        (void)wp_file_write(&file, 0, &state, sizeof state, NULL);
-        wp_file_close(&file);
+static void tell_ranks(wp_uploader *uploader, bool at_once) {
+    if (uploader->joint.board.world_size > 1) {
+        wp_joint_upload_tell(&uploader->joint, wp_http_activity() + uploader->done_bytes, at_once);
     }
 }
 
-void wp_uploader_publish_state(wp_uploader *uploader) {
-    (void)wp_path_join(&uploader->state_path, uploader->directory, WP_UPLOAD_NAME, NULL);
-    publish_state(uploader);
+void wp_uploader_lead(wp_uploader *uploader, const wp_board *board) {
+    uploader->joint.board = *board;
+    uploader->joint.closing = &uploader->closing;
+    if (!wp_board_is_in_mirror(board)) {
+        tell_ranks(uploader, true);
+    }
+}
+
+void wp_uploader_expect_failure(wp_uploader *uploader) {
+    uploader->joint.is_failing = true;
 }
 
 static bool go_on(void *context, uint64_t done_bytes, uint64_t total_bytes) {
     wp_uploader *uploader = context;
     uploader->done_bytes = done_bytes;
     uploader->total_bytes = total_bytes;
-    if (wp_clock_steady_ns() >= uploader->next_state_ns) {
-        publish_state(uploader);
-    }
+    tell_ranks(uploader, false);
     return !uploader->closing;
 }
 
@@ -148,7 +146,9 @@ static wp_status upload(wp_uploader *uploader, const char *name, wp_mirrored *re
         WP_OK) {
         warn_once(uploader, error, "The journal in the mirror may lack steps.");
     }
-    WP_TRY(wp_copy_if_missing(item, remote, result, error));
+    const wp_carrier all_ranks = {wp_joint_upload_carry, &uploader->joint};
+    WP_TRY(wp_copy_if_missing_by(uploader->joint.board.world_size > 1 ? &all_ranks : NULL, item,
+                                 remote, result, error));
     if (!result->was_present) {
         wp_inventory_say(remote, WP_INFO, "Mirrored %s to %s (%s sent).", name, remote->run.path,
                          wp_size_format(result->moved_bytes, size));
@@ -263,8 +263,8 @@ static void take_turn(wp_uploader *uploader) {
                   may_pass(status) ? "Training goes on, and the upload will be tried again."
                                    : "Training goes on, but this checkpoint is not mirrored.");
     }
-    (void)wp_name_parse(name.text, &uploader->settled_commit, &(int64_t){0});
-    publish_state(uploader);
+    (void)wp_name_parse(name.text, &uploader->joint.order.settled_commit, &(int64_t){0});
+    tell_ranks(uploader, true);
 
     pthread_mutex_lock(&uploader->lock);
     uploader->uploading = (wp_name){0};
@@ -338,7 +338,7 @@ static void queue_submitted(wp_uploader *uploader) {
 }
 
 /* One that is skipped and then pruned may still reach the bucket, by `waypost push`. */
-static void claim_by_name(wp_uploader *uploader, const char *name) {
+void wp_uploader_claim(wp_uploader *uploader, const char *name) {
     wp_path path;
     wp_catalog one = {0};
     if (wp_path_join(&path, uploader->directory, name, NULL) == WP_OK &&
@@ -349,7 +349,7 @@ static void claim_by_name(wp_uploader *uploader, const char *name) {
 }
 
 wp_name wp_uploader_submit(wp_uploader *uploader, const char *name) {
-    claim_by_name(uploader, name);
+    wp_uploader_claim(uploader, name);
     pthread_mutex_lock(&uploader->lock);
     wp_name skipped = uploader->queued;
     (void)snprintf(uploader->submitted.text, sizeof uploader->submitted.text, "%s", name);
@@ -398,8 +398,8 @@ void wp_uploader_close(wp_uploader *uploader) {
     pthread_cond_broadcast(&uploader->changed);
     pthread_mutex_unlock(&uploader->lock);
     pthread_join(uploader->thread, NULL);
-    if (*uploader->state_path.text) {
-        (void)wp_path_remove(uploader->state_path.text, NULL);
+    if (uploader->joint.board.world_size > 1) {
+        wp_joint_upload_end(&uploader->joint);
     }
     free_uploader(uploader);
 }

@@ -221,7 +221,7 @@ static void sweep_copies(const char *directory) {
     wp_status status = wp_folder_list(directory, &names, NULL);
     for (size_t i = 0; status == WP_OK && i < names.count; i++) {
         if (strncmp(names.names[i], WP_COPY_PREFIX, strlen(WP_COPY_PREFIX)) == 0 ||
-            strcmp(names.names[i], WP_UPLOAD_NAME) == 0) {
+            strncmp(names.names[i], WP_UPLOAD_NAME, strlen(WP_UPLOAD_NAME)) == 0) {
             (void)remove_in(directory, names.names[i], NULL);
         }
     }

@@ -9,7 +9,8 @@
 #define WP_MANIFEST_NAME "manifest.json"
 #define WP_NOTES_NAME "notes.json"
 #define WP_DAMAGE_MARK_NAME ".waypost.damaged"
-#define WP_COPY_PREFIX ".waypost.copy-" /* a data file on its way into a checkpoint */
+#define WP_COPY_PREFIX ".waypost.copy-"          /* a data file on its way into a checkpoint */
+#define WP_PASSING_PREFIX WP_COPY_PREFIX "rank-" /* a file on its way between ranks */
 #define WP_UPLOAD_NAME ".waypost.upload"
 #define WP_UNFINISHED ".unfinished"
 #define WP_DELETING ".deleting"

@@ -374,7 +374,9 @@ static void ranks_roll_back_together(void **state) {
 static void a_folder_that_is_not_shared_is_found_at_open(void **state) {
     (void)state;
     job.last_rank_folder = "local";
+    job.timeout_ns = SECOND_NS / 5;
     train_on(3, WP_STORAGE, "is not shared: rank 2");
+    expect_rank(0, WP_STORAGE, "pass shared=False");
 }
 
 static void a_group_that_cannot_work_is_refused(void **state) {

@@ -199,7 +199,7 @@ def test_damage_to_one_ranks_part_sends_all_back_to_the_same_step(tmp_path):
 
 
 def open_local_folder(rank, folder):
-    waypost.Run(folder / f"machine-{rank}", new_state(rank))
+    waypost.Run(folder / f"machine-{rank}", new_state(rank), timeout=4)
 
 
 def test_a_folder_that_ranks_do_not_share_is_explained(tmp_path):

@@ -6,6 +6,9 @@ not meet the other ranks' votes. Neither is registered with torch, whose numberi
 every process of the job to create the same ones.
 """
 
+import contextlib
+import os
+import threading
 import time
 import uuid
 from collections.abc import Callable
@@ -22,6 +25,7 @@ T = TypeVar("T")
 
 _DEFAULT_TIMEOUT = timedelta(minutes=10)
 _ROLL_CALL_SECONDS = 2.0
+_ROLL_CALL_LIMIT_SECONDS = 10.0
 _SHOWN_RANKS = 8
 _MESSAGE_BYTES = 2048
 _POLL_SECONDS = 0.005
@@ -30,6 +34,10 @@ _POLL_SECONDS = 0.005
 def _timeout_of(group: Any) -> timedelta:
     """A job that lets one rank evaluate for an hour has told its group so."""
     return _internals.timeout_of(group) or _DEFAULT_TIMEOUT
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0][:300]
 
 
 def _ask_for_name(store: Any, rank: int, timeout: timedelta) -> str:
@@ -63,8 +71,8 @@ class Ranks:
         self._gathers: Any = None
         self._votes: Any = None
         self._meet(_internals.store_under("waypost", _internals.store_of(group)), timeout)
-        self._gathers = self._ask(lambda: self._connect("gathers", timeout))
-        self._votes = self._ask(lambda: self._connect("votes", timeout))
+        self._gathers = self._connect("gathers", timeout)
+        self._votes = self._connect("votes", timeout)
 
     def _meet(self, store: Any, timeout: timedelta) -> None:
         """Agrees on a new corner of the job's store.
@@ -83,8 +91,23 @@ class Ranks:
             )
 
     def _connect(self, name: str, timeout: timedelta) -> Any:
+        """Every rank has just been heard through the store, so a failure here is the network's."""
         store = _internals.store_under(name, self._store)
-        return dist.ProcessGroupGloo(store, self.rank, self.world_size, timeout)
+        try:
+            return dist.ProcessGroupGloo(store, self.rank, self.world_size, timeout)
+        except RuntimeError as error:
+            cause = _first_line(error)
+        self._gathers = None
+        interface = os.environ.get("GLOO_SOCKET_IFNAME")
+        now = (
+            f"It is {interface!r} now" if interface else "Without it, gloo goes by the host's name"
+        )
+        raise RankTimeoutError(
+            f"Rank {self.rank} could not connect to the other ranks over gloo ({cause}). On every "
+            "machine, set GLOO_SOCKET_IFNAME to the network interface that reaches the others, "
+            f"such as eth0; `ip -brief address` lists them. {now}. Waypost uses gloo even if "
+            "training uses NCCL."
+        )
 
     def after_resume(self) -> None:
         _buckets.replay()
@@ -99,7 +122,7 @@ class Ranks:
             return collective()
         except RuntimeError as error:
             # Only the text is kept, since the traceback would hold the connections open.
-            cause = str(error).partition("\n")[0][:300]
+            cause = _first_line(error)
         self._gathers = None
         raise RankTimeoutError(
             f"Rank {self.rank} got no answer from {self._call_roll()}, which may have died or not "
@@ -110,13 +133,24 @@ class Ranks:
         """gloo names no rank. So those that saw the failure sign in, and the rest are named."""
         if self._store is None:
             return "rank 0"
-        ranks = range(self.world_size)
-        try:
-            self._store.set(f"present/{self.rank}", "")
-            time.sleep(_ROLL_CALL_SECONDS)
-            names = [f"rank {r}" for r in ranks if not self._store.check([f"present/{r}"])]
-        except RuntimeError:
+        answers: list[list[str]] = []
+
+        def call() -> None:
+            with contextlib.suppress(RuntimeError):
+                self._store.set(f"present/{self.rank}", "")
+                time.sleep(_ROLL_CALL_SECONDS)
+                absent = (
+                    r for r in range(self.world_size) if not self._store.check([f"present/{r}"])
+                )
+                answers.append([f"rank {r}" for r in absent])
+
+        # Behind a cut cable, the store would keep this rank waiting for many minutes.
+        caller = threading.Thread(target=call, daemon=True)
+        caller.start()
+        caller.join(_ROLL_CALL_LIMIT_SECONDS)
+        if not answers:
             return "the others or from the job's store, which rank 0 or its launcher holds"
+        names = answers[0]
         if len(names) > _SHOWN_RANKS:
             names[_SHOWN_RANKS:] = [f"{len(names) - _SHOWN_RANKS} more"]
         return ", ".join(names) or "the others"

@@ -77,8 +77,15 @@ class Saves:
         if self.metrics and self.driver.has_saved and self.trainer.is_world_process_zero():
             annotate(self.run.checkpoints()[-1].path, self.metrics)
         self.trainer.accelerator.wait_for_everyone()
+        self.gather_best()
         self.run.abandon()
         self.find_best()
+
+    def gather_best(self) -> None:
+        """The best model is loaded after the run has closed, by ranks that may share no folder."""
+        if self.trainer.args.load_best_model_at_end:
+            self.run.wait()
+            self.run.gather(self.find_best())
 
     def find_best(self) -> Checkpoint | None:
         """Points ``state.best_model_checkpoint`` at the checkpoint with the best score."""

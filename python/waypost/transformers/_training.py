@@ -247,5 +247,6 @@ class Training(transformers.TrainerCallback):  # type: ignore[misc]
 
     def _close(self) -> None:
         self._end_resume()
+        self.saves.gather_best()
         self.run.close()
         self.saves.find_best()

@@ -6,7 +6,7 @@
 #include <string.h>
 
 /* No rank gets two rounds ahead of another, so two slots each are enough. */
-enum { SLOTS = 2, GATHER_BYTES = 4096 };
+enum { SLOTS = 2, GATHER_BYTES = (1 << 20) + 4096 };
 
 team_member team[TEAM_MAX];
 

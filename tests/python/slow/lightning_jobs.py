@@ -469,7 +469,8 @@ def job(
     module = globals()[model](record, monitor)
     module.lr = lr
     run = {"every_steps": 1} if run is None else run
-    saver = WaypostCheckpoint(folder / "run", **run) if saves else None
+    name = "run" if run.get("shared", True) else f"node-{os.environ['LOCAL_RANK']}"
+    saver = WaypostCheckpoint(folder / name, **run) if saves else None
     extras = [EXTRAS[extra]()] if extra else []
     if model == "Sharded":
         options["strategy"] = pl.strategies.ModelParallelStrategy(options["devices"], 1)

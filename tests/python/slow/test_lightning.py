@@ -90,6 +90,13 @@ def test_a_killed_fit_resumes_exactly(jobs, tmp_path, kills, options):
     assert straight.warnings == []
 
 
+def test_ranks_that_share_no_folder_resume_exactly(jobs, tmp_path):
+    run = {"every_steps": 1, "shared": False}
+    straight = jobs.straight(tmp_path, **DDP)
+    assert jobs.resumed_after_kills(tmp_path, [4], run=run, **DDP) == straight.work
+    assert (tmp_path / "job" / "node-1" / ".waypost.node").exists()
+
+
 @pytest.mark.parametrize("options", [{}, {RELOAD: 1}])
 def test_each_epoch_has_all_the_samples_in_a_new_order(jobs, tmp_path, options):
     batches = jobs.straight(tmp_path, **options).of("batch")

@@ -197,6 +197,15 @@ def test_a_second_job_in_one_folder_is_refused_unless_it_is_the_same(jobs, tmp_p
     assert ("with other data." if status else "nothing is trained") in output
 
 
+def test_ranks_that_share_no_folder_resume_and_load_the_best_model(jobs, tmp_path):
+    options = {"save_strategy": "epoch", "load_best_model_at_end": True, "ddp_backend": "gloo"}
+    options |= {"per_device_train_batch_size": 2, "callbacks": ["Weights"]}
+    options["run"] = {"shared": False, "background": False}
+    killed = jobs.killed(tmp_path, 12, **options)
+    best = {step: weights for _, step, weights in killed.of("weights at")}[10]
+    assert jobs.run(tmp_path, **options).of("weights") == [["weights", best]]
+
+
 def test_the_best_model_is_loaded_at_the_end_and_the_last_is_kept(jobs, tmp_path):
     options = {"save_strategy": "epoch", "save_total_limit": 1, "load_best_model_at_end": True}
     options |= {"run": {}, "callbacks": ["Weights"]}

@@ -357,6 +357,8 @@ def job(
         "use_cpu": True,
     }
     run = {"every_steps": 1, "keep_last": 1} if run is None else run
+    if run.get("shared") is False:
+        run = run | {"directory": folder / f"node-{os.environ['RANK']}"}
     callbacks = [globals()[name](record) for name in ("EpochEnds", *callbacks)]
     trainer = globals()[trainer](
         model=make_model(model, folder),

@@ -207,8 +207,8 @@ class Gate:
 class Proxy(ThreadingHTTPServer):
     request_queue_size = 64
 
-    def __init__(self, target_port, certificate=None):
-        super().__init__(("127.0.0.1", 0), Exchange)
+    def __init__(self, target_port, certificate=None, address="127.0.0.1"):
+        super().__init__((address, 0), Exchange)
         self.target_port = target_port
         self.requests = []
         self.rules = []
@@ -217,7 +217,7 @@ class Proxy(ThreadingHTTPServer):
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(certificate)
             self.socket = context.wrap_socket(self.socket, server_side=True)
-        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if certificate else 'http'}://{address}:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def spoil(self, matches, fault, times=1):
