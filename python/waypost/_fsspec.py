@@ -166,9 +166,7 @@ def _report(reply: Reply, name: str, facts: Mapping[str, Any]) -> None:
 
 
 def _innermost(system: Any) -> Any:
-    """What ``dir::`` and ``asyncwrapper::`` pass their calls to."""
-    inner = system.fs if system.protocol == "dir" else getattr(system, "sync_fs", None)
-    return system if inner is None else _innermost(inner)
+    return _innermost(system.fs) if system.protocol == "dir" else system
 
 
 def _has_folders(system: Any) -> bool:

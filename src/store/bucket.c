@@ -163,14 +163,20 @@ static wp_status read_range(const wp_store_folder *folder, const char *name, uin
     return CALL(folder, read, object, offset, data, size, folder->progress, error);
 }
 
+/* Some buckets take only writes that cannot overwrite. */
 static wp_status replace(const wp_store_folder *folder, const char *name, wp_compose_fn compose,
                          const void *context, wp_error *error) {
+    wp_status status = WP_OK;
+    const key full = key_of(folder, name);
     wp_buffer text = {0};
-    wp_status status = compose(context, &text, error);
-    if (status == WP_OK) {
-        status =
-            CALL(folder, put, key_of(folder, name).text, &text, false, folder->progress, error);
+    WP_CHECK(compose(context, &text, error));
+    status = find(folder, name)
+                 ? WP_EXISTS
+                 : CALL(folder, put, full.text, &text, true, folder->progress, error);
+    if (status == WP_EXISTS) {
+        status = CALL(folder, put, full.text, &text, false, folder->progress, error);
     }
+done:
     wp_buffer_free(&text);
     return status;
 }

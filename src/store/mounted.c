@@ -2,8 +2,10 @@
  * locks, links or renames, and writes each file once, from its start to its end.
  *
  * The folder also opens as a run, so a checkpoint's folder holds the mark of commit.h whenever it
- * has files and no manifest. */
+ * has files and no manifest. And a run's own folder can become a mirror, so the journal may be one
+ * file in place of its segments. That file is then the newer. */
 #include "base/error.h"
+#include "format/journal.h"
 #include "os/file.h"
 #include "store/bucket.h"
 
@@ -102,12 +104,25 @@ static wp_status list_run(const serving *job, wp_error *error) {
     return status;
 }
 
-static wp_status read_file(const serving *job, wp_error *error) {
+/* Whether the request is for a segment of a journal that is one file, and where that lies. */
+static bool is_within_journal(const serving *job, wp_path *journal, uint64_t *offset) {
+    static const char start[] = WP_JOURNAL_NAME "-";
+    const char *name = job->request->name;
+    if (strncmp(name, start, strlen(start)) != 0) {
+        return false;
+    }
+    *offset = strtoull(name + strlen(start), NULL, 10) * WP_JOURNAL_SEGMENT_BYTES;
+    return wp_path_join(journal, job->mount->root.text, WP_JOURNAL_NAME, NULL) == WP_OK &&
+           wp_path_is_file(journal->text);
+}
+
+static wp_status read_range(const serving *job, const char *path, uint64_t offset, uint64_t most,
+                            wp_error *error) {
     wp_status status = WP_OK;
     wp_file file;
-    WP_TRY(wp_file_open(&file, job->path.text, error));
-    uint64_t at = wp_min(job->request->offset, file.size_bytes);
-    uint64_t end = at + wp_min(job->request->size_bytes, file.size_bytes - at);
+    WP_TRY(wp_file_open(&file, path, error));
+    uint64_t at = wp_min(offset, file.size_bytes);
+    uint64_t end = at + wp_min(most, file.size_bytes - at);
     char *block = malloc(wp_min(BLOCK_BYTES, end - at) + 1);
     WP_CHECK(block ? WP_OK : WP_OUT_OF_MEMORY(error));
     for (; at < end; at += BLOCK_BYTES) {
@@ -119,6 +134,15 @@ done:
     free(block);
     wp_file_close(&file);
     return status;
+}
+
+static wp_status read_file(const serving *job, wp_error *error) {
+    wp_path journal;
+    uint64_t offset = 0;
+    return is_within_journal(job, &journal, &offset)
+               ? read_range(job, journal.text, offset, WP_JOURNAL_SEGMENT_BYTES, error)
+               : read_range(job, job->path.text, job->request->offset, job->request->size_bytes,
+                            error);
 }
 
 /* ---- Writing --------------------------------------------------------------------------------- */
@@ -222,7 +246,7 @@ static bool may_replace(const serving *job) {
            !(job->request->path && holds(job->folder.text, WP_MANIFEST_NAME));
 }
 
-static wp_status place_file(const serving *job, wp_error *error) {
+static wp_status place_by_draft(const serving *job, wp_error *error) {
     const char *path = job->path.text;
     wp_path draft;
     WP_TRY(job->mount->renaming == UNTRIED ? try_renaming(job, error) : WP_OK);
@@ -240,8 +264,43 @@ static wp_status place_file(const serving *job, wp_error *error) {
     return status;
 }
 
+/* A draft's name tells the user nothing, and would make each repeat of a warning look new. */
+static wp_status place_file(const serving *job, wp_error *error) {
+    wp_status status = place_by_draft(job, error);
+    if (status == WP_STORAGE && error->system_error && strstr(error->message, WP_COPY_PREFIX)) {
+        return WP_FAIL_SYSTEM(error, error->system_error, "write to", job->mount->root.text);
+    }
+    return status;
+}
+
+static wp_status split_journal(const serving *job, const char *journal, wp_error *error) {
+    wp_status status = WP_OK;
+    wp_buffer whole = {0};
+    WP_CHECK(wp_file_load(journal, SIZE_MAX / 2, &whole, error));
+    for (size_t at = 0; at <= whole.size; at += WP_JOURNAL_SEGMENT_BYTES) {
+        const wp_name name = wp_name_journal_segment(at / WP_JOURNAL_SEGMENT_BYTES);
+        const wp_file_request request = {WP_FILE_WRITE, name.text,
+                                         .size_bytes =
+                                             wp_min(WP_JOURNAL_SEGMENT_BYTES, whole.size - at),
+                                         .data = wp_buffer_string(&whole) + at};
+        serving part = *job;
+        part.request = &request;
+        WP_CHECK(wp_path_join(&part.path, job->folder.text, name.text, error));
+        WP_CHECK(place_file(&part, error));
+    }
+    WP_CHECK(wp_folder_sync(job->folder.text, error));
+    status = wp_path_remove(journal, error);
+done:
+    wp_buffer_free(&whole);
+    return status;
+}
+
 static wp_status write_file(const serving *job, wp_error *error) {
+    wp_path journal;
     WP_TRY(prepare_folder(job, error));
+    WP_TRY(is_within_journal(job, &journal, &(uint64_t){0})
+               ? split_journal(job, journal.text, error)
+               : WP_OK);
     WP_TRY(place_file(job, error));
     WP_TRY(wp_folder_sync(job->folder.text, error));
     if (holds(job->folder.text, WP_MANIFEST_NAME)) {

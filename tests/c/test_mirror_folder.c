@@ -81,6 +81,17 @@ static void rot_in_the_mirror_reaches_no_new_checkpoint(void **state) {
     assert_ok(job_verify("far/mirror/000002-step-2"));
 }
 
+static int fill_up(disk_call *call) {
+    return call->kind == DISK_WRITE && strstr(call->path, "/far/") ? ENOSPC : 0;
+}
+
+static void a_full_disk_is_named_in_the_same_words_each_time(void **state) {
+    (void)state;
+    job_train_to(1);
+    disk_set_rule(fill_up);
+    assert_fails(push(), WP_STORAGE, "far/mirror: No space left");
+}
+
 static atomic_bool hung;
 static atomic_bool answers;
 
@@ -119,6 +130,7 @@ int main(void) {
         job_test(a_power_cut_loses_no_upload_and_damages_none),
         job_test(any_one_call_may_fail_and_the_next_push_completes_the_work),
         job_test(rot_in_the_mirror_reaches_no_new_checkpoint),
+        job_test(a_full_disk_is_named_in_the_same_words_each_time),
         job_test(a_server_that_hangs_can_be_left),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

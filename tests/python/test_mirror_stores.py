@@ -32,12 +32,23 @@ with waypost.Run("run", state, every_steps=1, keep_last=2, mirror=sys.argv[1]) a
 np.save("weights.npy", state["weights"])
 """
 
-# The wrapper hands each call to the loop's executor, as aiohttp does to look up a host.
 FORGETFUL_JOB = """
+import fsspec.asyn
 import numpy as np
 import waypost
+from fsspec.implementations.local import LocalFileSystem
 
-run = waypost.Run("run", {"a": np.ones(1)}, every_steps=1, mirror="asyncwrapper::local://far")
+class Remote(LocalFileSystem):
+    async_impl = True
+
+    def ls(self, *arguments, **options):  # looks up its host as aiohttp does
+        loop = fsspec.asyn.get_loop()
+        fsspec.asyn.sync(loop, loop.getaddrinfo, "127.0.0.1", 80)
+        return super().ls(*arguments, **options)
+
+fsspec.register_implementation("local", Remote, clobber=True)
+fsspec.config.conf["local"] = {"auto_mkdir": True}
+run = waypost.Run("run", {"a": np.ones(1)}, every_steps=1, mirror="local://far")
 run.advance()
 """
 
@@ -115,6 +126,8 @@ def test_a_run_that_lived_on_the_network_becomes_the_mirror():
     os.rename("run", "nfs")
     assert train("nfs", 4, keep_last=1) == (4, 2)
     assert [each.step for each in waypost.checkpoints("nfs")] == [4]
+    for folder in ("run", "nfs"):
+        assert [row["step"] for row in waypost.history(folder)] == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize("mirror", ["nfs", "local://{}/nfs"])
@@ -203,8 +216,8 @@ def test_no_message_shows_the_secret_in_a_url(url, tmp_path, monkeypatch):
 
 def test_a_run_that_is_never_closed_uploads_through_an_event_loop():
     job = subprocess.run([sys.executable, "-c", FORGETFUL_JOB], capture_output=True, text=True)
-    assert job.returncode == 0, job.stderr
-    assert [each.step for each in waypost.checkpoints("far")] == [1]
+    assert (job.returncode, job.stderr) == (0, "")
+    assert waypost.load("far")["a"] == 1
 
 
 def branch(name, weight):

@@ -69,3 +69,19 @@ def test_a_locked_checkpoint_stays_and_the_others_go(bucket, proxy, caplog, endi
     proxy.rules.clear()
     train_in_turns(6, 6, bucket.url)
     assert {name.split("/")[0][-1] for name in bucket.names()} == set("356")
+
+
+def test_a_pin_reaches_a_bucket_that_demands_a_condition_on_each_write(bucket, proxy):
+    def may_overwrite(request):
+        return (
+            request.method == "PUT"
+            and "-step-" in request.path
+            and not request.query
+            and "if-none-match" not in request.headers
+        )
+
+    proxy.spoil(may_overwrite, refusal(403, "AccessDenied"), times=None)
+    train_in_turns(1, 1, bucket.url)
+    waypost.pin("run/000001-step-1")
+    train_in_turns(2, 5, bucket.url)
+    assert bucket.steps() == [1, 3, 4, 5]
