@@ -5,10 +5,12 @@ program that loads it: keys become text, tuples become lists or dicts, and what 
 The live state is the pattern from which that form comes back.
 """
 
+import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from ._nodes import Node, Tagged, untag
+from ._nodes import PLAIN, Node, Tagged, untag
 from ._rows import is_table
 
 FORMATS = ("dcp", "orbax", "flax")
@@ -18,6 +20,7 @@ _SYNONYMS = (
     {"optimizer", "optim", "opt", "optimizers"},
     {"scheduler", "lr_scheduler", "sched", "lr_schedulers"},
 )
+_WRAPPERS = re.compile(r"\b(_checkpoint_wrapped_module|_fsdp_wrapped_module|_orig_mod)\.")
 _CONTAINERS = (dict, list, tuple)
 
 
@@ -37,12 +40,19 @@ def _keys(node: Node) -> set[str]:
 
 def find_entries(saved: dict[Any, Node], live: Mapping[Any, Node]) -> dict[Any, Node]:
     """Gives the saved entries the state's names, also where one side has a level more."""
-    for name, node in list(saved.items()):
-        inner = untag(node)
-        if _spelling(name, live) is None and type(inner) is dict and not _keys(node) & set(saved):
-            holds_entry = any(_spelling(key, live) not in (None, *saved) for key in inner)
-            if holds_entry or (_keys(node) & set(_STEPS) and len(inner) == 1):
-                saved = {key: each for key, each in saved.items() if key != name} | inner
+    wrappers = {
+        name: {_spelling(key, live) for key in untag(node)} - {None, *saved}
+        for name, node in saved.items()
+        if _spelling(name, live) is None and _keys(node)
+    }
+    offers = Counter(entry for entries in wrappers.values() for entry in entries)
+    for name, entries in wrappers.items():
+        inner = untag(saved[name])
+        # Of a teacher and a student that each hold a "model", neither is taken.
+        is_meant = entries and all(offers[entry] == 1 for entry in entries)
+        if is_meant or inner.keys() <= set(_STEPS):
+            rest = {key: each for key, each in saved.items() if key != name}
+            saved = saved if (inner.keys() & rest.keys()) - set(_STEPS) else inner | rest
     for name in list(saved):
         if (entry := _spelling(name, live)) is not None and entry not in saved:
             saved = {entry if key == name else key: each for key, each in saved.items()}
@@ -112,18 +122,34 @@ def _fit(saved: Node, live: Node) -> Node:
 
 
 def _fit_optimizer(saved: dict[Any, Node], live: dict[Any, Node]) -> Node:
+    """``get_state_dict`` names a parameter without its wrappers, and saving makes numbers text."""
+    own = {
+        _WRAPPERS.sub("", name): name
+        for group in live["param_groups"]
+        for name in group["params"]
+        if type(name) is str
+    }
     if "param_groups" not in saved:
-        return _unflatten(saved, live)
-    state = untag(saved.get("state", {}))
-    groups = untag(saved["param_groups"])
+        return _unflatten(saved, live, own)
+    state, groups = untag(saved.get("state", {})), untag(saved["param_groups"])
     if type(state) is not dict or type(groups) is not list:
         return saved
-    names = [name for group in groups for name in untag(untag(group).get("params", ()))]
-    numbers = {str(name): name for name in names}
-    return saved | {"state": {numbers.get(key, key): slots for key, slots in state.items()}}
+    names = [untag(untag(group)["params"]) for group in groups]
+    keys = {str(name): own.get(name, name) for group in names for name in group}
+    return saved | {
+        "state": {keys.get(key, key): slots for key, slots in state.items()},
+        "param_groups": [
+            untag(group) | {"params": [keys[str(name)] for name in params]}
+            for group, params in zip(groups, names, strict=True)
+        ],
+    }
 
 
-def _unflatten(saved: dict[Any, Node], live: dict[Any, Node]) -> Node:
+def _plain(settings: dict[str, Node]) -> dict[str, Node]:
+    return {key: node for key, node in settings.items() if type(node) in (*PLAIN, tuple)}
+
+
+def _unflatten(saved: dict[Any, Node], live: dict[Any, Node], own: dict[str, str]) -> Node:
     """``flatten_optimizer_state_dict`` saves "state.NAME.SLOT" and "param_groups.NAME.SETTING"."""
     parts: dict[str, dict[str, dict[str, Node]]] = {"state": {}, "param_groups": {}}
     for key, node in saved.items():
@@ -131,16 +157,20 @@ def _unflatten(saved: dict[Any, Node], live: dict[Any, Node]) -> Node:
         name, _, last = rest.rpartition(".")
         if part not in parts or not name:
             return saved
-        parts[part].setdefault(name, {})[last] = node
+        parts[part].setdefault(own.get(name, name), {})[last] = node
     settings = parts["param_groups"]
     if not settings or parts["state"].keys() - settings.keys():
         return saved
     groups: list[dict[str, Node]] = []
     for group in live["param_groups"]:
         names = [name for name in group["params"] if name in settings]
-        groups.append({**(settings[names[0]] if names else {}), "params": names})
+        first = settings[names[0]] if names else {}
+        alike = [name for name in names if _plain(settings[name]) == _plain(first)]
+        groups.append({**first, "params": alike})
+    # What fits no group makes one more, which the optimizer then refuses.
     placed = {name for group in groups for name in group["params"]}
-    groups[0]["params"] += [name for name in settings if name not in placed]
+    if left := [name for name in settings if name not in placed]:
+        groups.append({"params": left})
     return {"state": parts["state"], "param_groups": groups}
 
 
@@ -160,4 +190,5 @@ def without_boxes(tree: Any, like: Node) -> Any:
             return node["value"] if is_box else {key: unbox(item) for key, item in node.items()}
         return [unbox(item) for item in node] if type(node) is list else node
 
-    return tree if _has_box(like) or list(tree) == ["value"] else unbox(tree)
+    is_boxed = type(tree) is dict and list(tree) == ["value"]
+    return tree if is_boxed or _has_box(like) else unbox(tree)

@@ -58,8 +58,13 @@ int64_t wp_reader_step(wp_reader *reader) {
         return step;
     }
     /* There, a counter is mostly within a Stateful object, or only in the folder's name. */
-    for (size_t i = 0; !step && i < wp_node_count(root); i++) {
-        step = step_in(reader, wp_node_child(root, i));
+    bool agree = true;
+    for (size_t i = 0; i < wp_node_count(root); i++) {
+        int64_t own = step_in(reader, wp_node_child(root, i));
+        agree = agree && (!own || !step || own == step);
+        step = own > step ? own : step;
     }
-    return step ? step : step_in_name(wp_path_name(wp_reader_path(reader)));
+    int64_t named = step_in_name(wp_path_name(wp_reader_path(reader)));
+    /* Another object's counter, such as an average's, starts later or moves more slowly. */
+    return named && !(step && agree) ? named : step;
 }

@@ -1,14 +1,17 @@
 """Jobs that save with torch.distributed.checkpoint, as its tutorials write them."""
 
+import functools
 import itertools
 
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.checkpoint import metadata, planner
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict
 from torch.distributed.fsdp import fully_shard
+from torch.optim import lr_scheduler
 
 import waypost
 
@@ -52,12 +55,18 @@ class Tiles(torch.Tensor):
 def make(seed, optimizer=torch.optim.AdamW):
     """The last layer has one row, so a second rank's shard of it is empty."""
     torch.manual_seed(seed)
-    model = nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 1))
+    model = nn.Sequential(checkpoint_wrapper(nn.Linear(4, 5)), nn.Tanh(), nn.Linear(5, 1))
     if dist.is_initialized():
         fully_shard(model)
     groups = [{"params": model[2].parameters(), "lr": 0.03}, {"params": model[0].parameters()}]
     optimizer = optimizer(groups, lr=0.01)
-    scheduler = torch.optim.lr_scheduler.MultiStepLR(optimizer, [2, 5], 0.5)
+    # Saving turns the milestones into text, and drops the empty state of a partial.
+    scheduler = lr_scheduler.ChainedScheduler(
+        [
+            lr_scheduler.LambdaLR(optimizer, functools.partial(pow, 0.9)),
+            lr_scheduler.MultiStepLR(optimizer, [2, 5], 0.5),
+        ]
+    )
     return {"model": model, "optimizer": optimizer, "scheduler": scheduler}
 
 

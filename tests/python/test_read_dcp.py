@@ -63,6 +63,25 @@ def test_an_optimizer_with_no_state_is_taken_over(tmp_path):
         assert dcp_jobs.take_over(tmp_path / layout, run, optimizer=torch.optim.SGD) == expected
 
 
+def test_flat_groups_that_the_script_has_merged_are_refused(single, tmp_path):
+    state = dcp_jobs.make(1)
+    state["optimizer"] = torch.optim.AdamW(state["model"].parameters())
+    with pytest.raises(waypost.MismatchError, match="2 parameter groups in the checkpoint"):
+        waypost.Run(tmp_path, state, start_from=single[0] / "flat", fresh=["scheduler"])
+
+
+def test_an_entry_that_two_branches_hold_is_not_guessed(tmp_path):
+    saved = {"teacher": {"w": BASE + 1}, "student": {"w": BASE}}
+    dcp.save(saved, checkpoint_id=tmp_path / "old")
+    state = {"w": torch.zeros_like(BASE)}
+    options = {"start_from": tmp_path / "old", "optional": ["student", "teacher"]}
+    with pytest.raises(waypost.MismatchError, match="w is not in the checkpoint"):
+        waypost.Run(tmp_path / "run", state, **options)
+    options |= {"rename": {"student/w": "w"}}
+    with waypost.Run(tmp_path / "run", state, **options):
+        assert torch.equal(state["w"], BASE)
+
+
 def test_shards_read_as_torch_joins_them(sharded, tmp_path):
     folder = sharded[0] / "app"
     dcp_to_torch_save(folder, tmp_path / "joined.pt")
