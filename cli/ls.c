@@ -59,7 +59,10 @@ static void add_row(cli_table *table, const wp_checkpoint *checkpoint, bool mixe
         cli_table_right(table, metric != NULL && !isfinite(metric->value) ? CLI_WARN : style, "%s",
                         metric != NULL ? cli_metric_format(metric->value, text) : "-");
     }
-    cli_table_left(table, style, "%s%s%s", checkpoint->reason,
+    cli_table_left(table, style, "%s%s%s%s%s%s", checkpoint->reason,
+                   checkpoint->trimmed_to != NULL ? " (cut down: only " : "",
+                   checkpoint->trimmed_to != NULL ? checkpoint->trimmed_to : "",
+                   checkpoint->trimmed_to != NULL ? ")" : "",
                    checkpoint->abandoned ? " (abandoned)" : "",
                    checkpoint->poisoned ? " (poisoned: NaN)" : "");
     cli_table_row(table);
@@ -217,6 +220,7 @@ static void print_json(const char *path, const wp_listing *listing, const wp_hol
         cli_json_add(object, "run", cli_json_text(checkpoint->run_id));
         cli_json_add(object, "poisoned", json_boolean(checkpoint->poisoned));
         cli_json_add(object, "abandoned", json_boolean(checkpoint->abandoned));
+        cli_json_add(object, "trimmed", json_boolean(checkpoint->trimmed_to != NULL));
         cli_json_add(object, "kept", json_boolean(checkpoint->keep != 0));
         cli_json_add(object, "reason", cli_json_text(checkpoint->reason));
     }
@@ -263,6 +267,7 @@ const cli_command cli_ls_command = {
                    "that keeps each, and draws each metric over the run. NEW leaves out the files "
                    "that are shared with an earlier checkpoint. One in which a tensor has gained a "
                    "NaN is marked as poisoned, and one that a rollback left behind as abandoned. "
+                   "One that was cut down names the entries that it has left. "
                    "The last line gives the disk that all take, and whether a job is live.\n"
                    "It reads no tensors, so it sees only some damage. `waypost verify` sees all.",
     .parameters = (const cli_parameter[]){{.name = "RUN",

@@ -72,6 +72,11 @@ static cli_exit check_run(const char *path, const wp_keep *keep) {
     return status;
 }
 
+static bool is_cut_down(const wp_checkpoint *checkpoint, bool dry_run) {
+    return checkpoint->keep & WP_KEEP_PART && !(checkpoint->keep & WP_KEEP_FOLLOWED) &&
+           (dry_run || checkpoint->trimmed_to != NULL);
+}
+
 static void print_json(const wp_listing *listing, bool dry_run) {
     json_t *root = json_object();
     cli_json_add(root, "dry_run", json_boolean(dry_run));
@@ -81,6 +86,9 @@ static void print_json(const wp_listing *listing, bool dry_run) {
         const wp_checkpoint *checkpoint = wp_listing_get(listing, i);
         json_t *object = cli_json_add(checkpoint->keep != 0 ? kept : deleted, NULL,
                                       cli_checkpoint_json(checkpoint));
+        cli_json_add(
+            object, "trimmed",
+            json_boolean(checkpoint->trimmed_to != NULL || is_cut_down(checkpoint, dry_run)));
         cli_json_add(object, "reason", cli_json_text(checkpoint->reason));
     }
     cli_json_print(root);
@@ -93,7 +101,9 @@ static void print_text(const wp_listing *listing, bool dry_run) {
     for (size_t i = 0; i < count; i++) {
         const wp_checkpoint *checkpoint = wp_listing_get(listing, i);
         char size[32];
-        if (checkpoint->keep != 0) {
+        if (is_cut_down(checkpoint, dry_run)) {
+            cli_table_left(&table, CLI_WARN, "%s", dry_run ? "would cut down" : "cut down");
+        } else if (checkpoint->keep != 0) {
             cli_table_left(&table, CLI_GOOD, "%s", dry_run ? "would keep" : "kept");
         } else {
             cli_table_left(&table, CLI_WARN, "%s", dry_run ? "would delete" : "deleted");
@@ -137,15 +147,19 @@ static cli_exit prune(const cli_call *call, const wp_keep *keep) {
 
 static cli_exit run(const cli_call *call) {
     wp_best *best = cli_allocate(call->count, sizeof *best);
+    const char **only = cli_allocate(call->count, sizeof *only);
     wp_keep keep = {.struct_size = sizeof keep,
                     .last = (size_t)cli_number(call, "--keep-last", 0),
                     .every_ns = cli_number(call, "--keep-every", 0),
                     .every_steps = cli_number(call, "--keep-every-steps", 0),
-                    .best = best};
+                    .best = best,
+                    .only = only};
     cli_exit status = CLI_FINE;
     for (size_t i = 0; i < call->count && status == CLI_FINE; i++) {
         if (strcmp(call->values[i].name, "--keep-best") == 0) {
             status = read_best(call, call->values[i].text, &best[keep.best_count++]);
+        } else if (strcmp(call->values[i].name, "--keep-only") == 0) {
+            only[keep.only_count++] = call->values[i].text;
         }
     }
     if (keep.last == 0 && keep.every_ns == 0 && keep.every_steps == 0 && keep.best_count == 0) {
@@ -158,6 +172,7 @@ static cli_exit run(const cli_call *call) {
         free((char *)best[i].metric);
     }
     free(best);
+    free((void *)only);
     return status;
 }
 
@@ -177,6 +192,11 @@ static const cli_parameter parameters[] = {
      .value = "METRIC[:N][:min|max]",
      .repeats = true,
      .help = "Keep the N best by a metric. The default is the one lowest. May repeat."},
+    {.name = "--keep-only",
+     .type = CLI_TEXT,
+     .value = "ENTRY",
+     .repeats = true,
+     .help = "Cut all but the last N, the two newest and the pinned down to this. May repeat."},
     {.name = "--dry-run", .type = CLI_SWITCH, .help = "Say what would go, and delete nothing."},
     CLI_JSON_OPTION,
     {0}};
@@ -186,7 +206,8 @@ const cli_command cli_prune_command = {
     .summary = "Delete the checkpoints that no rule keeps",
     .description = "A checkpoint stays if any of the rules keeps it, and at least one rule is "
                    "needed. The newest, the pinned and the damaged always stay, and so do your own "
-                   "files. The survivors are verified first, so that a damaged checkpoint cannot "
+                   "files and what a follower waits for. The survivors are verified first, so that "
+                   "a damaged checkpoint cannot "
                    "push out a good one.",
     .parameters = parameters,
     .examples =

@@ -289,7 +289,9 @@ enum {
     WP_KEEP_LAST_FINITE = 1U << 8U,
     WP_KEEP_HEALTHY = 1U << 9U, /* the last from before a poison that the newest one has */
     WP_KEEP_AHEAD = 1U << 10U,  /* abandoned, but the run is not yet back at its step */
-    WP_KEEP_ARCHIVED = 1U << 11U
+    WP_KEEP_ARCHIVED = 1U << 11U,
+    WP_KEEP_FOLLOWED = 1U << 12U, /* a follower has it, or has yet to see it */
+    WP_KEEP_PART = 1U << 13U      /* it is to be cut down to the entries in `only` */
 };
 
 typedef struct wp_commit_range {
@@ -336,6 +338,7 @@ typedef struct wp_checkpoint {
     bool archived; /* its manifest or notes are in cold storage, so little may be known of it */
     /* In a listing of a node's folder, how many of its data files only other nodes have. */
     size_t files_elsewhere;
+    const char *trimmed_to; /* NULL, or the entries that it was cut down to, such as "model, ema" */
 } wp_checkpoint;
 
 typedef struct wp_best {
@@ -355,6 +358,10 @@ typedef struct wp_keep {
     int64_t every_steps;
     const wp_best *best;
     size_t best_count;
+    /* Patterns of top-level entries. A checkpoint that only `every_ns`, `every_steps` or `best`
+     * keeps is cut down to those, unless it is one of the two newest. Nothing resumes from it. */
+    const char *const *only;
+    size_t only_count;
 } wp_keep;
 
 typedef struct wp_listing wp_listing;
@@ -383,6 +390,31 @@ WP_API wp_status wp_prune(const char *directory, const wp_keep *keep, bool dry_r
 WP_API wp_status wp_checkpoint_pin(const char *path, bool pinned, wp_error *error);
 WP_API wp_status wp_checkpoint_annotate(const char *path, const wp_metric *metrics, size_t count,
                                         wp_error *error);
+
+/* ---- Following a run ------------------------------------------------------------------------- */
+
+typedef struct wp_follower wp_follower;
+
+typedef struct wp_follow_options {
+    size_t struct_size;
+    bool has_backlog; /* otherwise it is 8 */
+    size_t backlog;
+    const wp_io *io; /* its `progress` can interrupt a wait */
+    void *context;
+    void (*on_warning)(void *context, const char *message); /* on the caller's thread */
+} wp_follow_options;
+
+/* Follows a run, which need not exist yet. Until the follower closes or dies, retention spares the
+ * checkpoint that it has and the newest `backlog` that it has yet to see. That needs the right to
+ * write in the run's folder. At a URL nothing is spared. */
+WP_API wp_status wp_follower_open(const char *directory, const wp_follow_options *options,
+                                  wp_follower **out, wp_error *error);
+/* Lets go of the last checkpoint, and gives the next of the live line, from the oldest on. `*out`
+ * is NULL once `timeout_ns` has passed with none; a negative one never passes. */
+WP_API wp_status wp_follower_next(wp_follower *follower, int64_t timeout_ns,
+                                  const wp_checkpoint **out, wp_error *error);
+/* If the run's writer has closed meanwhile, this and wp_follower_next apply its rules. */
+WP_API void wp_follower_close(wp_follower *follower);
 
 /* ---- One-shot save --------------------------------------------------------------------------- */
 

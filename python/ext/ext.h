@@ -77,7 +77,8 @@ void wp_py_reader_close(PyObject *object);
 
 /* Fills `out` from a list of (name, float); the names are borrowed. Free it with PyMem_Free. */
 int wp_py_metrics(PyObject *pairs, wp_metric **out, size_t *count);
-/* The same from (last, every_ns, every_steps, [(metric, count, highest), ...]); free `best`. */
+/* The same from (last, every_ns, every_steps, [(metric, count, highest), ...], [entry, ...]);
+ * free `best` and `only`. */
 int wp_py_keep(PyObject *rules, wp_keep *out);
 
 void wp_py_register_file_system(void);
@@ -86,6 +87,7 @@ void wp_py_register_file_system(void);
 int wp_py_add_functions(PyObject *module);
 int wp_py_add_reader(PyObject *module);
 int wp_py_add_run(PyObject *module);
+int wp_py_add_follower(PyObject *module);
 int wp_py_add_order(PyObject *module);
 int wp_py_add_names(PyObject *module);
 

@@ -14,12 +14,13 @@ PyObject *wp_py_checkpoint(const wp_checkpoint *about) {
         Py_XDECREF(value);
     }
     return PyObject_CallMethod(
-        wp_py_classes[WP_PY_CHECKPOINT], "_from_native", "LNLNKiKKNNNNN", (long long)about->step,
+        wp_py_classes[WP_PY_CHECKPOINT], "_from_native", "LNLNKiKKNNNNNN", (long long)about->step,
         wp_py_text(about->path), (long long)about->time_ns, metrics,
         (unsigned long long)about->commit, about->world_size, (unsigned long long)about->size_bytes,
         (unsigned long long)about->new_bytes, PyBool_FromLong(about->pinned),
         about->damage ? wp_py_text(about->damage) : Py_NewRef(Py_None), wp_py_text(about->reason),
-        PyBool_FromLong(about->poisoned), PyBool_FromLong(about->abandoned));
+        PyBool_FromLong(about->poisoned), PyBool_FromLong(about->abandoned),
+        PyBool_FromLong(about->trimmed_to != NULL));
 }
 
 int wp_py_metrics(PyObject *pairs, wp_metric **out, size_t *count) {
@@ -42,11 +43,20 @@ static int read_best(PyObject *rule, wp_best *out) {
 
 int wp_py_keep(PyObject *rules, wp_keep *out) {
     PyObject *list = NULL;
+    PyObject *entries = NULL;
     *out = (wp_keep){.struct_size = sizeof *out};
-    if (!PyArg_ParseTuple(rules, "nLLO", &out->last, &out->every_ns, &out->every_steps, &list)) {
+    if (!PyArg_ParseTuple(rules, "nLLOO", &out->last, &out->every_ns, &out->every_steps, &list,
+                          &entries)) {
         return -1;
     }
-    wp_best *best = wp_py_allocate_for(list, sizeof *best, &out->best_count);
+    const char **only = wp_py_allocate_for(entries, sizeof *only, &out->only_count);
+    out->only = only;
+    for (size_t i = 0; i < out->only_count; i++) {
+        if (!PyArg_Parse(PyList_GetItem(entries, (Py_ssize_t)i), "s", &only[i])) {
+            return -1;
+        }
+    }
+    wp_best *best = only ? wp_py_allocate_for(list, sizeof *best, &out->best_count) : NULL;
     out->best = best;
     for (size_t i = 0; best && i < out->best_count; i++) {
         if (read_best(PyList_GetItem(list, (Py_ssize_t)i), &best[i]) < 0) {

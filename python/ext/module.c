@@ -14,7 +14,8 @@ PyMODINIT_FUNC PyInit__native(void) {
     wp_py_register_file_system();
     if (module && (wp_py_import_classes() < 0 || wp_py_add_functions(module) < 0 ||
                    wp_py_add_reader(module) < 0 || wp_py_add_run(module) < 0 ||
-                   wp_py_add_order(module) < 0 || wp_py_add_names(module) < 0)) {
+                   wp_py_add_follower(module) < 0 || wp_py_add_order(module) < 0 ||
+                   wp_py_add_names(module) < 0)) {
         Py_CLEAR(module);
     }
     return module;

@@ -200,6 +200,7 @@ static PyObject *open_run(PyObject *module, PyObject *arguments, PyObject *keywo
         result = wp_py_finish(&self->call, status, &error);
     }
     PyMem_Free((void *)keep.best);
+    PyMem_Free((void *)keep.only);
     if (!result) {
         Py_CLEAR(self);
     }

@@ -17,6 +17,7 @@ from ._errors import (
 )
 from ._export import export
 from ._files import Entry, Reader, annotate, checkpoints, history, load, open, pin, save, unpin
+from ._follow import follow
 from ._journal import Proof
 from ._load_into import Report, load_into
 from ._nodes import Checkpoint
@@ -55,6 +56,7 @@ __all__ = [
     "annotate",
     "checkpoints",
     "export",
+    "follow",
     "history",
     "load",
     "load_into",

@@ -114,6 +114,8 @@ class Checkpoint:
     """Whether a tensor that had no NaN has gained one."""
     abandoned: bool = field(default=False, repr=False, compare=False)
     """Whether a rollback left it off the live line."""
+    trimmed: bool = field(default=False, repr=False, compare=False)
+    """Whether ``keep_only`` has cut it down, so that training cannot go on from it."""
 
     def __fspath__(self) -> str:
         return str(self.path)

@@ -153,6 +153,13 @@ def names(name: str, value: str | Iterable[str] | None) -> list[str]:
     return [value] if isinstance(value, str) else list(value or [])
 
 
+def entry_patterns(name: str, value: str | Iterable[str] | None) -> list[str]:
+    patterns = names(name, value)
+    if value is not None and not (patterns and all(map(_is_metric_name, patterns))):
+        raise UsageError(f"{name} takes the name of an entry, or a list of them, not {value!r}.")
+    return patterns
+
+
 def metric_pairs(metrics: Mapping[str, Any]) -> list[tuple[str, float]]:
     pairs = []
     for name, value in metrics.items():

@@ -58,6 +58,18 @@ wp_status wp_manifest_open(const char *folder, int rank, wp_manifest *out, wp_er
     return status;
 }
 
+bool wp_checkpoint_was_revised(const wp_store_folder *folder, wp_hash seal) {
+    wp_buffer text = {0};
+    wp_path label;
+    wp_hash now = seal;
+    bool is_read = folder->store->is_local && !wp_hash_equal(seal, (wp_hash){0}) &&
+                   wp_manifest_load(folder, &label, &text, &(wp_error){0}) == WP_OK &&
+                   wp_envelope_open(wp_buffer_string(&text), text.size, label.text, &(size_t){0},
+                                    &now, NULL) == WP_OK;
+    wp_buffer_free(&text);
+    return is_read && !wp_hash_equal(now, seal);
+}
+
 static wp_status name_checkpoint(wp_checkpoint *checkpoint, const char *folder, bool trust_step,
                                  wp_arena *arena, wp_error *error) {
     int64_t step = 0;
@@ -164,6 +176,9 @@ wp_status wp_describe(const wp_store_folder *folder, wp_arena *arena, wp_descrip
     wp_error problem;
     *out = (wp_description){0};
     wp_status status = read_description(folder, arena, out, &problem);
+    if (status == WP_CORRUPT && wp_checkpoint_was_revised(folder, out->summary.seal)) {
+        status = read_description(folder, arena, out, &problem);
+    }
     if (status != WP_OK && wp_error_is_archived(&problem)) {
         about->archived = true;
         return about->path ? WP_OK : name_checkpoint(about, folder->path, true, arena, error);

@@ -77,6 +77,10 @@ wp_status wp_manifest_load(const wp_store_folder *folder, wp_path *path, wp_buff
 /* The same, parsed as `rank` sees it. Free `out` whatever the result. */
 wp_status wp_manifest_open(const char *folder, int rank, wp_manifest *out, wp_error *error);
 
+/* Whether a local checkpoint was trimmed since it had that seal. Files that it then lacks are no
+ * damage. */
+bool wp_checkpoint_was_revised(const wp_store_folder *folder, wp_hash seal);
+
 /* For a data file that is not there: WP_CORRUPT, or WP_NOT_FOUND if the checkpoint is gone. */
 wp_status wp_checkpoint_lacks(const wp_store_folder *folder, const char *name, wp_error *error);
 wp_status wp_checkpoint_check_size(const char *folder, const char *name, uint64_t size_bytes,
@@ -103,8 +107,8 @@ wp_status wp_checkpoint_complete(wp_checkpoint *checkpoint, const wp_store_folde
 /* Copies a caller's rules, names included, and checks them. */
 wp_status wp_keep_copy(const wp_keep *given, wp_arena *arena, wp_keep *out, wp_error *error);
 
-/* Deletes a checkpoint that the rules let go, unless it was pinned since it was listed: then it
- * sets its `keep`. `leftover` is as for wp_commit_delete. */
+/* Deletes a checkpoint that the rules let go, unless it was pinned or scored since it was listed:
+ * then it sets its `keep`. `leftover` is as for wp_commit_delete. */
 wp_status wp_retire(const wp_store_folder *folder, wp_summary *summary, wp_path *leftover,
                     wp_error *error);
 

@@ -139,11 +139,19 @@ static wp_status put_notes(const wp_inventory_item *from, const wp_inventory *to
     return status;
 }
 
+/* A trimmed checkpoint that gives way to the whole one hands its notes on, and is not kept. */
+static bool gives_way(const wp_inventory_item *from, wp_inventory_item *to) {
+    return to && wp_item_describe(to, NULL) == WP_OK && to->found.summary.about.trimmed_to &&
+           !from->found.summary.about.trimmed_to &&
+           wp_hash_equal(to->found.summary.origin, from->found.summary.origin);
+}
+
 static wp_status copy_files(const wp_carrier *carrier, const wp_inventory_item *from,
                             wp_inventory *to, uint64_t *moved_bytes, wp_error *error) {
     wp_status status = WP_OK;
     const wp_store *store = to->run.store;
-    const wp_inventory_item *in_the_way = wp_inventory_find(to, from->entry->name.text);
+    wp_inventory_item *in_the_way = wp_inventory_find(to, from->entry->name.text);
+    bool restores = store->is_local && gives_way(from, in_the_way);
     wp_path final;
     wp_path draft = {""};
     wp_path aside = {""};
@@ -159,9 +167,12 @@ static wp_status copy_files(const wp_carrier *carrier, const wp_inventory_item *
     /* With the listing, a notes.json of the user's that is still there is seen, and left alone. */
     WP_CHECK(put_notes(from, to,
                        &(wp_store_folder){store, draft.text, &to->progress, target.listed}, error));
+    WP_CHECK(restores ? put_notes(in_the_way, to, WP_LOCAL(draft.text), error) : WP_OK);
     status = store->commit(&target, draft.text, &manifest.text, &aside, error);
 done:
-    if (*aside.text) {
+    if (status == WP_OK && restores && *aside.text) {
+        (void)store->remove(WP_LOCAL(aside.text), &in_the_way->found.summary, &(wp_path){""}, NULL);
+    } else if (*aside.text) {
         wp_inventory_say(to, WP_WARNING,
                          "The mirror's copy replaces %s. The damaged one is now %s.", final.text,
                          aside.text);
@@ -189,6 +200,10 @@ wp_status wp_copy_by(const wp_carrier *carrier, wp_inventory_item *from, wp_inve
         return WP_FAIL(error, found->status, "%s", found->summary.about.damage);
     }
     wp_status status = copy_files(carrier, from, to, &result->moved_bytes, &problem);
+    if (status == WP_CORRUPT && wp_checkpoint_was_revised(&from->folder, found->summary.seal)) {
+        return WP_FAIL(error, WP_NOT_FOUND, "%s was cut down while it was being read.",
+                       from->folder.path);
+    }
     if (status == WP_CORRUPT) {
         WP_TRY(wp_description_set_damage(found, &problem, &from->arena, error));
     }
@@ -249,7 +264,7 @@ wp_status wp_copy_if_missing_by(const wp_carrier *carrier, wp_inventory_item *fr
     *result = nothing_moved(from);
     WP_TRY(find_same(from, to, &same, error));
     WP_TRY(same && is_local ? verify(same, error) : WP_OK);
-    result->was_present = same && is_sound(same);
+    result->was_present = same && is_sound(same) && !gives_way(from, same);
     if (result->was_present) {
         return WP_OK;
     }
@@ -284,7 +299,7 @@ static wp_status carry_notes(wp_inventory_item *from, wp_inventory_item *to, boo
     WP_CHECK(wp_notes_would_change(&to->found, &notes, &differ, error));
     WP_CHECK(differ ? wp_item_describe(from, error) : WP_OK);
     if (differ && to->found.summary.file_count &&
-        wp_hash_equal(from->found.summary.seal, to->found.summary.seal)) {
+        wp_hash_equal(from->found.summary.origin, to->found.summary.origin)) {
         *changed = true;
         status = wp_notes_update(&to->folder, &notes, error);
     }

@@ -4,7 +4,8 @@
  *  1. The data is verified before the copy is committed: at its target if that is local, or else at
  *     its source. Otherwise a copy that rotted could push the good ones out.
  *  2. A pin is in place before the manifest is.
- *  3. A whole checkpoint is replaced only by itself, and only if it is damaged. */
+ *  3. A whole checkpoint is replaced only by itself, and only if it is damaged or trimmed. A
+ *     trimmed copy never replaces a sound one. */
 #ifndef WP_CHECKPOINT_COPY_H
 #define WP_CHECKPOINT_COPY_H
 

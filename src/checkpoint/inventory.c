@@ -1,7 +1,7 @@
 #include "checkpoint/inventory.h"
 
 #include "base/error.h"
-#include "checkpoint/catalog.h"
+#include "checkpoint/followers.h"
 #include "policy/retention.h"
 
 #include <stdarg.h>
@@ -189,7 +189,7 @@ wp_status wp_inventory_counterparts(const wp_inventory *inventory, const wp_inve
             const wp_summary *there = &other->found.summary;
             bool by_name = there->about.archived && !there->file_count;
             bool same = by_name ? other->entry->step == item->entry->step
-                                : wp_hash_equal(there->seal, item->found.summary.seal);
+                                : wp_hash_equal(there->origin, item->found.summary.origin);
             *(!there->file_count && !by_name ? &out->unreadable
               : same                         ? &out->same
                                              : &out->rival) = other;
@@ -219,6 +219,9 @@ wp_status wp_inventory_retire(wp_inventory *inventory, const wp_keep *keep,
     const int64_t *step = wp_keep_has_rule(keep) ? NULL : &whole->step;
     WP_CHECK(wp_inventory_catalog(inventory, step, &catalog, error));
     WP_CHECK(wp_retention_decide(keep, catalog.items, catalog.count, &catalog.arena, error));
+    if (inventory->followers) {
+        wp_followers_spare(inventory->followers, WP_SPARE_ALL, &catalog);
+    }
     for (size_t i = 0; i < catalog.count && catalog.items[i]->commit < whole->commit; i++) {
         const wp_checkpoint *about = catalog.items[i];
         wp_inventory_item *item = wp_inventory_find(inventory, wp_path_name(about->path));

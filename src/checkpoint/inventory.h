@@ -31,6 +31,7 @@ typedef struct wp_inventory {
     wp_inventory_item *items; /* by commit */
     size_t count;
     bool told_refusal;
+    const struct wp_followers *followers; /* whom retention spares checkpoints for, or NULL */
 } wp_inventory;
 
 /* Lists the store again. On success, pointers to the earlier items are no longer valid. */
@@ -66,7 +67,7 @@ wp_status wp_inventory_check_identity(const wp_inventory *inventory, wp_hash ide
 
 /* What an inventory has under the commit number of a described item from elsewhere. */
 typedef struct wp_counterparts {
-    wp_inventory_item *same;
+    wp_inventory_item *same;  /* though one of the two may be trimmed */
     wp_inventory_item *rival; /* a different checkpoint: the run was continued in two places */
     wp_inventory_item *unreadable;
 } wp_counterparts;

@@ -2,13 +2,16 @@
 #include "base/error.h"
 #include "base/table.h"
 #include "checkpoint/catalog.h"
+#include "checkpoint/followers.h"
 #include "checkpoint/opened.h"
-#include "checkpoint/rebuild.h"
+#include "checkpoint/pruning.h"
 #include "checkpoint/remote.h"
+#include "checkpoint/trim.h"
 #include "os/anchor.h"
 #include "os/lock.h"
 #include "policy/retention.h"
 #include "store/commit.h"
+#include "store/node.h"
 
 #include <stdlib.h>
 
@@ -16,6 +19,7 @@ struct wp_listing {
     wp_catalog catalog;
     wp_remote *remote; /* of a URL; the catalog borrows from it */
     wp_keep keep;
+    wp_followers followers;
     const char *path; /* only while it is being opened */
     bool alone;       /* the path was one checkpoint */
 };
@@ -24,6 +28,7 @@ static wp_status decide(wp_listing *listing, wp_error *error) {
     wp_catalog *catalog = &listing->catalog;
     WP_TRY(wp_retention_decide(&listing->keep, catalog->items, catalog->count, &catalog->arena,
                                error));
+    wp_followers_spare(&listing->followers, WP_SPARE_ALL, catalog);
     bool mixed = wp_catalog_check_one_run(catalog, "", NULL) != WP_OK;
     for (size_t i = 0; mixed && i < catalog->count; i++) {
         catalog->items[i]->keep = WP_KEEP_NO_RULE;
@@ -79,6 +84,8 @@ static wp_status fill(void *context, wp_error *error) {
     if (place == WP_PLACE_OTHER) {
         WP_TRY(explain_other(clean.text, error));
     }
+    wp_followers_free(&listing->followers);
+    WP_TRY(wp_followers_find(clean.text, &listing->followers, error));
     return wp_catalog_add_run(&listing->catalog, clean.text, error);
 }
 
@@ -157,6 +164,7 @@ char *wp_run_locate(const char *path) {
 void wp_listing_free(wp_listing *listing) {
     if (listing) {
         wp_catalog_free(&listing->catalog);
+        wp_followers_free(&listing->followers);
         wp_remote_close(listing->remote);
         free(listing);
     }
@@ -214,30 +222,23 @@ wp_status wp_place_require_run(const char *directory, wp_error *error) {
                                                 : "not a run: it holds no checkpoint");
 }
 
-static wp_status delete_released(const wp_catalog *catalog, const char *directory, const wp_io *io,
-                                 wp_error *error) {
-    wp_status status = WP_OK;
-    wp_path leftover;
-    size_t deleted = 0;
-    /* A writer that was killed may have left the newest commit one sync short of durable. */
-    WP_TRY(wp_folder_sync(catalog->items[catalog->count - 1]->path, error));
-    /* Pruning is how a full disk gets room, so it goes ahead even where a spare cannot be had. */
-    WP_TRY(wp_keep_spares(catalog, directory, &(wp_progress){.io = io}, error) == WP_CANCELLED
-               ? WP_CANCELLED
-               : WP_OK);
-    for (size_t i = 0; i < catalog->count; i++) {
-        if (!catalog->items[i]->keep) {
-            wp_status outcome =
-                wp_retire(WP_LOCAL(catalog->items[i]->path), wp_catalog_summary(catalog, i),
-                          &leftover, status == WP_OK ? error : NULL);
-            deleted += outcome == WP_OK && !catalog->items[i]->keep;
-            status = status == WP_OK ? outcome : status;
+/* Against the newest checkpoint that is not damaged. */
+static wp_status check_entries(const wp_listing *listing, const char *directory, wp_error *error) {
+    if (listing->keep.only_count && wp_node_is_marked(directory)) {
+        return WP_FAIL(error, WP_UNSUPPORTED,
+                       "%s holds only one node's part, so its checkpoints cannot be cut down.",
+                       directory);
+    }
+    for (size_t i = listing->catalog.count; listing->keep.only_count && i-- > 0;) {
+        wp_opened_checkpoint *opened = NULL;
+        if (!listing->catalog.items[i]->damage) {
+            WP_TRY(wp_checkpoint_open(listing->catalog.items[i]->path, 0, &opened, error));
+            wp_status status = wp_trim_check(&listing->keep, opened->tree, error);
+            wp_checkpoint_close(opened);
+            return status;
         }
     }
-    if (status != WP_OK) {
-        wp_error_append(error, " %zu other checkpoints were deleted.", deleted);
-    }
-    return status;
+    return WP_OK;
 }
 
 wp_status wp_prune(const char *directory, const wp_keep *keep, bool dry_run, const wp_io *io,
@@ -259,10 +260,11 @@ wp_status wp_prune(const char *directory, const wp_keep *keep, bool dry_run, con
     }
     WP_CHECK(wp_listing_open(path.text, keep ? keep : &no_rule, &listing, error));
     WP_CHECK(wp_catalog_check_one_run(&listing->catalog, path.text, error));
+    WP_CHECK(check_entries(listing, path.text, error));
     WP_CHECK(verify_survivors(listing, io, error));
     WP_CHECK(dry_run || !listing->catalog.count
                  ? WP_OK
-                 : delete_released(&listing->catalog, path.text, io, error));
+                 : wp_prune_decided(&listing->catalog, path.text, &listing->keep, io, error));
     *out = listing;
     listing = NULL;
 done:

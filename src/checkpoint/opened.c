@@ -52,7 +52,9 @@ wp_status wp_checkpoint_open_in(const wp_store_folder *folder, int rank, wp_open
         WP_TRY((*out = calloc(1, sizeof **out)) ? WP_OK : WP_OUT_OF_MEMORY(error));
         (*out)->rank = rank;
         wp_status status = load(*out, folder, most_files, error);
-        bool again = status == WP_CORRUPT && (*out)->manifest.is_partial;
+        bool again = status == WP_CORRUPT &&
+                     ((*out)->manifest.is_partial ||
+                      wp_checkpoint_was_revised(folder, (*out)->manifest.summary.seal));
         if (status != WP_OK) {
             wp_checkpoint_close(*out);
             *out = NULL;
@@ -180,7 +182,9 @@ static wp_status judge(const wp_opened_checkpoint *checkpoint, wp_status status,
         return wp_remote_judge(&checkpoint->folder, checkpoint->manifest.summary.seal, status, io,
                                error);
     }
-    return status == WP_CORRUPT && wp_anchor_moved(&checkpoint->anchor, checkpoint->path)
+    return status == WP_CORRUPT && (wp_anchor_moved(&checkpoint->anchor, checkpoint->path) ||
+                                    wp_checkpoint_was_revised(&checkpoint->folder,
+                                                              checkpoint->manifest.summary.seal))
                ? wp_anchor_lost(checkpoint->path, error)
                : status;
 }

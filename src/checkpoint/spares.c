@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "checkpoint/chunks.h"
 #include "checkpoint/rebuild.h"
+#include "policy/retention.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -28,7 +29,7 @@ static wp_status path_of(holder one, wp_path *out, wp_error *error) {
 }
 
 static void count_holder(content *same, holder one) {
-    bool stays = one.checkpoint->about.keep;
+    bool stays = one.checkpoint->about.keep && !wp_is_due_for_trimming(&one.checkpoint->about);
     if (!same->newest.checkpoint) {
         same->newest = stays ? one : same->newest;
     } else if (file_of(one)->inode != file_of(same->newest)->inode) {

@@ -13,6 +13,10 @@
 #define WP_CHUNK_BYTES WP_MIB
 #define WP_CHUNK_LIMIT_BYTES (16 * WP_MIB)
 
+/* A trimmed tree's last entry. No state has it, so a reader that does not know of trimming refuses
+ * to resume. One that does takes it out. */
+#define WP_TRIMMED_KEY "__cut_down_by_keep_only__"
+
 typedef struct wp_file_size {
     const char *name;
     uint64_t size_bytes;
@@ -36,7 +40,8 @@ typedef struct wp_summary {
     /* When written: changes with the set of linked files that are not supplied, and is 0 for none.
      */
     uint64_t unsupplied_links;
-    wp_hash seal; /* the envelope's hash, when read */
+    wp_hash seal;   /* the envelope's hash, when read */
+    wp_hash origin; /* the seal that it had while it was whole, by which its copies know it */
 } wp_summary;
 
 /* One tensor, or a slice of it, in a data file. */

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "format/part_search.h"
+#include "format/splice.h"
 #include "format/tensor.h"
 #include "format/tree_json.h"
 
@@ -66,6 +67,19 @@ bool wp_is_data_file_name(const char *name) {
     return digits > 0 && digits < 32 && strcmp(name + 5 + digits, ".safetensors") == 0;
 }
 
+static wp_status read_only(const parser *in, const json_t *list, wp_keep *keep) {
+    const char **only = NULL;
+    WP_TRY(ALLOCATE(in, only, json_array_size(list)));
+    keep->only = only;
+    keep->only_count = json_array_size(list);
+    for (size_t i = 0; i < keep->only_count; i++) {
+        const char *text = json_string_value(json_array_get(list, i));
+        WP_TRY(text ? wp_arena_keep(in->arena, text, &only[i], in->error)
+                    : malformed(in, "list of rules"));
+    }
+    return WP_OK;
+}
+
 static wp_status read_keep(const parser *in, const json_t *value, wp_keep *keep) {
     const json_t *rules = json_object_get(value, "best");
     uint64_t every_ns = 0;
@@ -77,7 +91,8 @@ static wp_status read_keep(const parser *in, const json_t *value, wp_keep *keep)
     }
     WP_TRY(ALLOCATE(in, best, json_array_size(rules)));
     *keep = (wp_keep){sizeof *keep,         keep->last, (int64_t)every_ns,
-                      (int64_t)every_steps, best,       json_array_size(rules)};
+                      (int64_t)every_steps, best,       .best_count = json_array_size(rules)};
+    WP_TRY(read_only(in, json_object_get(value, "only"), keep));
     for (size_t i = 0; i < keep->best_count; i++) {
         const json_t *rule = json_array_get(rules, i);
         WP_TRY(get_text(in, rule, "metric", &best[i].metric));
@@ -174,6 +189,12 @@ static wp_status read_summary_members(const parser *in, json_t *value, wp_summar
                    : WP_OK);
     WP_TRY(read_poisons(in, json_object_get(value, "poisons"), about));
     WP_TRY(read_abandons(in, json_object_get(value, "abandons"), about));
+    WP_TRY(json_object_get(value, "trimmed_to")
+               ? get_text(in, value, "trimmed_to", &about->trimmed_to)
+               : WP_OK);
+    if (!wp_json_read_hex(json_object_get(value, "origin"), &out->origin, sizeof out->origin)) {
+        out->origin = out->seal;
+    }
     (void)get_count(value, "copy_of", &out->copy_of);
     out->rolled_back = get_count(value, "resume_step", &step);
     out->resume_step = (int64_t)step;
@@ -397,6 +418,9 @@ wp_status wp_manifest_read_for_rank(const char *text, size_t size, const char *l
     WP_TRY(out->is_partial ? read_needed_parts(&in, out, rank % ranks) : WP_OK);
     for (int r = 0; !out->is_partial && r < ranks; r++) {
         WP_TRY(read_part(&in, out, r, r == rank % ranks));
+    }
+    if (out->summary.about.trimmed_to) {
+        wp_tree_unmark_trimmed(out->tree);
     }
     bool whole = skip(&in, "]") && out->file_count == out->summary.file_count;
     return whole ? WP_OK : malformed(&in, "list of parts");

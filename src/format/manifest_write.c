@@ -141,6 +141,10 @@ static void write_keep(const wp_keep *keep, wp_buffer *out) {
         write_count(out, ",\"count\":", wp_min(keep->best[i].count, INT64_MAX));
         wp_buffer_text(out, keep->best[i].highest ? ",\"highest\":true}" : ",\"highest\":false}");
     }
+    for (size_t i = 0; i < keep->only_count; i++) {
+        wp_buffer_text(out, i ? "," : "],\"only\":[");
+        wp_json_write_string(out, keep->only[i]);
+    }
     wp_buffer_text(out, "]}");
 }
 
@@ -200,6 +204,12 @@ wp_status wp_draft_finish(wp_draft *draft, wp_summary *summary, const char *tree
     }
     if (summary->copy_of) {
         write_count(out, ",\"copy_of\":", summary->copy_of);
+    }
+    if (about->trimmed_to) {
+        wp_buffer_text(out, ",\"trimmed_to\":");
+        wp_json_write_string(out, about->trimmed_to);
+        wp_buffer_text(out, ",\"origin\":");
+        wp_json_write_hash(out, summary->origin);
     }
     if (draft->contents.size) {
         wp_buffer_printf(out, ",\"contents\":{%s}", draft->contents.data);

@@ -1,6 +1,7 @@
 #include "format/splice.h"
 
 #include "base/error.h"
+#include "format/manifest.h"
 
 #include <string.h>
 
@@ -117,4 +118,37 @@ wp_status wp_tree_splice(json_t *tree, json_t *other, wp_takes_fn takes, void *c
                          "The kept entries may share objects with the others, which only the job "
                          "can tell. Roll back in the job, with run.restore(step, keep=...).")
                : WP_OK;
+}
+
+static wp_status trim_pairs(json_t *pairs, wp_takes_fn takes, void *context, wp_error *error) {
+    for (size_t i = 0; i < json_array_size(pairs);) {
+        const char *key = key_of(json_array_get(pairs, i));
+        bool stays = strcmp(key, WP_ATTRIBUTES_KEY) == 0 || strcmp(key, WP_RECIPES_KEY) == 0;
+        WP_TRY(stays ? WP_OK : takes(context, key, &stays, error));
+        stays ? (void)i++ : (void)json_array_remove(pairs, i);
+    }
+    return WP_OK;
+}
+
+wp_status wp_tree_trim(json_t *tree, wp_takes_fn takes, void *context, json_t *tensors,
+                       wp_error *error) {
+    json_t *pairs = pairs_of(tree);
+    bool failed = false;
+    if (!pairs) {
+        return WP_FAIL(error, WP_UNSUPPORTED, "The state is no dict of entries.");
+    }
+    WP_TRY(trim_pairs(pairs, takes, context, error));
+    WP_TRY(trim_pairs(pairs_of(json_array_get(find(pairs, WP_ATTRIBUTES_KEY), 1)), takes, context,
+                      error));
+    list_tensors(tree, tensors, &failed);
+    failed = failed || json_array_append_new(pairs, json_pack("[sb]", WP_TRIMMED_KEY, 1)) != 0;
+    return failed ? WP_OUT_OF_MEMORY(error) : WP_OK;
+}
+
+void wp_tree_unmark_trimmed(json_t *tree) {
+    json_t *pairs = pairs_of(tree);
+    size_t last = json_array_size(pairs) - 1;
+    if (strcmp(key_of(json_array_get(pairs, last)), WP_TRIMMED_KEY) == 0) {
+        (void)json_array_remove(pairs, last);
+    }
 }

@@ -1,4 +1,5 @@
-/* One checkpoint's tree with some top-level entries of another's, both as a manifest's JSON. */
+/* One checkpoint's tree with fewer top-level entries, or some of another's, as a manifest's JSON.
+ */
 #ifndef WP_FORMAT_SPLICE_H
 #define WP_FORMAT_SPLICE_H
 
@@ -10,6 +11,12 @@ typedef wp_status (*wp_takes_fn)(void *context, const char *entry, bool *takes, 
  * gives, as keys, to the objects in `tensors`. WP_UNSUPPORTED if the two sides cannot be parted. */
 wp_status wp_tree_splice(json_t *tree, json_t *other, wp_takes_fn takes, void *context,
                          json_t *const tensors[2], wp_error *error);
+
+/* Leaves the entries that are taken, with their records and the recipes for an export, and marks
+ * the tree. Adds the names of their tensors, as keys, to `tensors`. */
+wp_status wp_tree_trim(json_t *tree, wp_takes_fn takes, void *context, json_t *tensors,
+                       wp_error *error);
+void wp_tree_unmark_trimmed(json_t *tree);
 
 /* A tied one counts once for each path. */
 size_t wp_tree_count_tensors(const json_t *tree);

@@ -13,9 +13,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#define FOLLOWER "a follower, "
+
 struct wp_lock {
     wp_file file;
     bool real;
+    bool is_followers;
     uint64_t token;
     char record[384]; /* of a run's lock: a line that names this process, and one with a token */
     wp_lock *next;
@@ -133,8 +136,8 @@ static void write_record(wp_lock *lock) {
     wp_file file;
     (void)gethostname(host, sizeof host - 1);
     size_t size =
-        (size_t)snprintf(lock->record, sizeof lock->record, "process %d on %s\n%016" PRIx64 "\n",
-                         getpid(), host, lock->token);
+        (size_t)snprintf(lock->record, sizeof lock->record, "%sprocess %d on %s\n%016" PRIx64 "\n",
+                         lock->is_followers ? FOLLOWER : "", getpid(), host, lock->token);
     if (wp_file_open_shared(&file, lock->file.path, NULL) == WP_OK) {
         bool written = wp_file_write(&file, 0, lock->record, size, NULL) == WP_OK;
         (void)wp_file_truncate(&file, written ? size : 0, NULL);
@@ -142,7 +145,14 @@ static void write_record(wp_lock *lock) {
     }
 }
 
-wp_status wp_lock_run(const char *directory, wp_lock **out, wp_error *error) {
+static bool names_follower(const wp_lock *lock) {
+    char start[sizeof FOLLOWER] = "";
+    return wp_file_read(&lock->file, 0, start, strlen(FOLLOWER), NULL) == WP_OK &&
+           strcmp(start, FOLLOWER) == 0;
+}
+
+static wp_status lock_run(const char *directory, bool is_followers, wp_lock **out,
+                          wp_error *error) {
     /* A killed process keeps its lock until its last write returns and its memory is unmapped. */
     enum { TRIES = 50, PAUSE_NS = 20000000 };
     wp_path path;
@@ -151,7 +161,7 @@ wp_status wp_lock_run(const char *directory, wp_lock **out, wp_error *error) {
     WP_TRY(wp_path_join(&path, directory, WP_LOCK_NAME, error));
     WP_TRY(open_lock(path.text, &lock, error));
     wp_status status = take(lock, false, error);
-    for (int i = 0; status == WP_LOCKED && i < TRIES; i++) {
+    for (int i = 0; status == WP_LOCKED && i < TRIES; i += !names_follower(lock)) {
         wp_clock_sleep(PAUSE_NS);
         status = take(lock, false, error);
     }
@@ -163,9 +173,27 @@ wp_status wp_lock_run(const char *directory, wp_lock **out, wp_error *error) {
         return status;
     }
     lock->token = (uint64_t)wp_clock_wall_ns();
+    lock->is_followers = is_followers;
     write_record(lock);
     *out = lock;
     return WP_OK;
+}
+
+wp_status wp_lock_run(const char *directory, wp_lock **out, wp_error *error) {
+    return lock_run(directory, false, out, error);
+}
+
+wp_status wp_lock_idle_run(const char *directory, wp_lock **out, wp_error *error) {
+    wp_holder holder;
+    WP_TRY(wp_lock_find_holder(directory, &holder, &(uint64_t){0}, error));
+    if (holder.state != WP_HOLDER_NONE && strncmp(holder.name, FOLLOWER, strlen(FOLLOWER)) != 0) {
+        return WP_FAIL(error, WP_LOCKED, "%s is held by %s.", directory, holder.name);
+    }
+    return lock_run(directory, true, out, error);
+}
+
+int wp_lock_is_held(const wp_file *file) {
+    return wp_sys->is_locked(file->fd);
 }
 
 /* The holder before may have moved the file away while this process waited for it. */

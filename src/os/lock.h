@@ -3,7 +3,7 @@
 #ifndef WP_OS_LOCK_H
 #define WP_OS_LOCK_H
 
-#include "waypost.h"
+#include "os/file.h"
 
 #define WP_LOCK_NAME ".waypost.lock"
 
@@ -11,6 +11,10 @@ typedef struct wp_lock wp_lock;
 
 /* Takes a run's lock and records this host and process in it. WP_LOCKED names the holder. */
 wp_status wp_lock_run(const char *directory, wp_lock **out, wp_error *error);
+
+/* The same for a follower's short turn, which others wait for. WP_LOCKED at once unless the last
+ * writer has closed the run. */
+wp_status wp_lock_idle_run(const char *directory, wp_lock **out, wp_error *error);
 
 /* Goes by the record in the file, so it also works where locks do not. WP_LOCKED if another writer
  * has come since and is still there. The lock has `lapsed` if that one has left, or if the file is
@@ -26,6 +30,9 @@ uint64_t wp_lock_token(const wp_lock *lock);
 /* Looks at a run's lock, and needs no right to write. `token` is 0 if the record has none. */
 wp_status wp_lock_find_holder(const char *directory, wp_holder *out, uint64_t *token,
                               wp_error *error);
+
+/* 1 if anyone has locked that file, 0 if not, and -1 if the file system cannot tell. */
+int wp_lock_is_held(const wp_file *file);
 
 /* Waits for the lock on a file that holders may rename or remove, creating it if need be. */
 wp_status wp_lock_wait(const char *path, wp_lock **out, wp_error *error);

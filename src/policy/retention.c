@@ -57,6 +57,11 @@ wp_status wp_retention_check(const wp_keep *keep, wp_error *error) {
                            keep->best[i].metric);
         }
     }
+    for (size_t i = 0; i < keep->only_count; i++) {
+        if (!keep->only || !keep->only[i] || !keep->only[i][0]) {
+            return WP_FAIL(error, WP_INVALID, "keep_only needs the names of entries.");
+        }
+    }
     return WP_OK;
 }
 
@@ -93,10 +98,17 @@ static bool describe_last(const wp_keep *keep, size_t index, wp_buffer *text) {
     return keep->last && index == 0;
 }
 
+/* The last are kept to resume from, so a trimmed one gets only a place that no whole one takes. */
 static void keep_last(const choice *from) {
-    for (size_t left = from->keep->last, end = from->count; left > 0 && end > 0; end--) {
-        choose(from, end - 1);
-        left -= !from->candidates[end - 1].checkpoint->pinned;
+    size_t left = from->keep->last;
+    for (int trimmed = 0; trimmed < 2; trimmed++) {
+        for (size_t end = from->count; left > 0 && end > 0; end--) {
+            const wp_checkpoint *one = from->candidates[end - 1].checkpoint;
+            if ((one->trimmed_to != NULL) == trimmed) {
+                choose(from, end - 1);
+                left -= !one->pinned;
+            }
+        }
     }
 }
 
@@ -331,13 +343,15 @@ static size_t find_candidates(verdict *verdicts, size_t count, bool live, candid
     return found;
 }
 
-/* Of an archived checkpoint only the step is sure, so it fills no other rule's place. */
+/* Of an archived checkpoint only the step is sure, so it fills no other rule's place. A guard
+ * keeps one to go back to, which a trimmed one is not. */
 static void apply_to_known(const struct rule *rule, choice from) {
     size_t known = 0;
     qsort(from.candidates, from.count, sizeof(candidate), by_age);
     for (size_t i = 0; i < from.count; i++) {
         const candidate one = from.candidates[i];
-        if (!one.checkpoint->archived || rule->bit == WP_KEEP_EVERY_STEPS) {
+        if ((!one.checkpoint->archived || rule->bit == WP_KEEP_EVERY_STEPS) &&
+            (!one.checkpoint->trimmed_to || rule->describe)) {
             from.candidates[i] = from.candidates[known];
             from.candidates[known++] = one;
         }
@@ -369,7 +383,11 @@ static wp_status apply_rules(const wp_keep *keep, candidate *candidates, size_t 
     if (count == 0) {
         return WP_OK;
     }
-    grant(candidates[count - 1].verdict, WP_KEEP_NEWEST, "newest");
+    size_t end = count;
+    while (end > 0 && candidates[end - 1].checkpoint->trimmed_to) {
+        end--;
+    }
+    grant(candidates[(end ? end : count) - 1].verdict, WP_KEEP_NEWEST, "newest");
     bool has_rule = wp_keep_has_rule(keep);
     for (size_t i = 0; !has_rule && i < count; i++) {
         grant(candidates[i].verdict, WP_KEEP_NO_RULE, "no rule");
@@ -428,6 +446,29 @@ static wp_status conclude(verdict *one, const char *rules, wp_arena *arena, wp_e
     return checkpoint->reason ? WP_OK : WP_OUT_OF_MEMORY(error);
 }
 
+#define TRIMMING_RULES (WP_KEEP_EVERY | WP_KEEP_EVERY_STEPS | WP_KEEP_BEST)
+
+bool wp_keep_can_trim(const wp_keep *keep) {
+    return keep->every_ns || keep->every_steps || keep->best_count;
+}
+
+bool wp_is_due_for_trimming(const wp_checkpoint *checkpoint) {
+    return !checkpoint->trimmed_to &&
+           (checkpoint->keep & ~(uint32_t)TRIMMING_RULES) == WP_KEEP_PART;
+}
+
+/* Two stay whole, so that a resume has one to fall back to. */
+static void choose_to_trim(wp_checkpoint *const *checkpoints, size_t count) {
+    size_t whole = 0;
+    for (size_t i = count; i-- > 0;) {
+        wp_checkpoint *one = checkpoints[i];
+        if (!one->keep || one->trimmed_to || one->damage || one->abandoned || one->archived) {
+            continue;
+        }
+        one->keep |= ++whole > 2 && !(one->keep & ~(uint32_t)TRIMMING_RULES) ? WP_KEEP_PART : 0;
+    }
+}
+
 wp_status wp_retention_decide(const wp_keep *keep, wp_checkpoint *const *checkpoints, size_t count,
                               wp_arena *arena, wp_error *error) {
     WP_TRY(wp_retention_check(keep, error));
@@ -447,6 +488,9 @@ wp_status wp_retention_decide(const wp_keep *keep, wp_checkpoint *const *checkpo
     WP_CHECK(follow_line(keep, verdicts, count, candidates, &rules, error));
     for (size_t i = 0; i < count; i++) {
         WP_CHECK(conclude(&verdicts[i], wp_buffer_string(&rules), arena, error));
+    }
+    if (keep && keep->only_count) {
+        choose_to_trim(checkpoints, count);
     }
 done:
     for (size_t i = 0; verdicts && i < count; i++) {

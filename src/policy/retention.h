@@ -9,6 +9,11 @@
 wp_status wp_retention_check(const wp_keep *keep, wp_error *error);
 
 bool wp_keep_has_rule(const wp_keep *keep);
+/* Whether it has a rule whose checkpoints `only` applies to. */
+bool wp_keep_can_trim(const wp_keep *keep);
+
+/* A reason to keep it that was added after the decision keeps it whole. */
+bool wp_is_due_for_trimming(const wp_checkpoint *checkpoint);
 
 /* Sets `keep`, `reason` and `abandoned` of each checkpoint of a run. They are ordered by commit. A
  * damaged one may have only its commit and step. Reasons are allocated in `arena`. */

@@ -1,6 +1,6 @@
 #include "run/folder.h"
 #include "base/error.h"
-#include "checkpoint/catalog.h"
+#include "checkpoint/followers.h"
 #include "store/commit.h"
 #include "store/node.h"
 #include "store/requests.h"
@@ -70,7 +70,7 @@ wp_status wp_run_folder_open(const wp_config *config, wp_run_folder **out, wp_er
     if (!folder) {
         return WP_OUT_OF_MEMORY(error);
     }
-    *folder = (wp_run_folder){config, .retention_owed = true};
+    *folder = (wp_run_folder){config, .retention_owed = true, .allowance = WP_SPARE_ALL};
     folder->identity = new_identity(folder);
     return config->keeps_folder ? take_folder(folder, error) : WP_OK;
 }
@@ -94,6 +94,7 @@ void wp_run_folder_free(wp_run_folder *folder) {
         wp_previous_files_free(&folder->initial);
         wp_catalog_free(&folder->found_damaged);
         wp_buffer_free(&folder->wished);
+        wp_buffer_free(&folder->untrimmable);
         free(folder);
     }
 }

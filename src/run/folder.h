@@ -39,8 +39,12 @@ typedef struct wp_run_folder {
     uint64_t unsupplied_links; /* of the last commit; see wp_summary */
     const char *unseen_metric; /* of a best rule that no checkpoint has a score for */
     wp_buffer wished;          /* each wp_wish of another node for what this one would delete */
+    int64_t allowance;         /* for followers; see wp_spare_for */
+    size_t followers;          /* at the last round */
+    wp_buffer untrimmable;     /* the seals of checkpoints that have to stay whole */
     wp_hash last_warning;
     bool warned_space;
+    bool warned_followers;
     bool warned_metrics;
 } wp_run_folder;
 
@@ -83,5 +87,11 @@ wp_status wp_run_folder_ensure_room(wp_run_folder *folder, int64_t step, uint64_
 /* Each warns once. */
 void wp_run_folder_check_space(wp_run_folder *folder, uint64_t size_bytes);
 void wp_run_folder_warn_unseen_metric(wp_run_folder *folder);
+
+/* ---- keep_only, in trimming.c ---------------------------------------------------------------- */
+
+wp_status wp_run_check_trimming(const wp_config *config, const wp_node *state, wp_error *error);
+/* Trims those that are due. It goes on past a failure, and returns the first. */
+wp_status wp_run_folder_trim(wp_run_folder *folder, wp_catalog *catalog, wp_error *error);
 
 #endif

@@ -1,5 +1,6 @@
 /* The end of a save: the commit, then the hook, the mirror and retention, in that order. */
 #include "base/error.h"
+#include "checkpoint/followers.h"
 #include "format/tree_json.h"
 #include "policy/retention.h"
 #include "ranks/parts.h"
@@ -114,6 +115,9 @@ static wp_status announce(wp_save_job *job, wp_error *error) {
     }
     /* The hook may have been the upload that makes the older checkpoints dispensable. */
     job->folder->retention_put_off &= status == WP_OK;
+    if (status != WP_OK) {
+        wp_debt_set(job->config->directory, false);
+    }
     WP_TRY(status);
     return wp_probe_committed(job->config->probe, about->path, error);
 }

@@ -79,6 +79,7 @@ wp_status wp_run_prepare(wp_run *run, wp_error *error) {
     uint64_t size = 0;
     bool indirect = false;
     WP_CHECK(wp_live_capture(&live, &run->config, error));
+    WP_CHECK(run->resumed ? WP_OK : wp_run_check_trimming(&run->config, live.tree, error));
     if (run->training.steps_taken == 0 && !run->config.options.never_link) {
         wp_table_free(&run->samples);
         WP_CHECK(wp_samples_take(&packing->leaves, &run->samples, error));

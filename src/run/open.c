@@ -145,6 +145,12 @@ static wp_status find_nodes(wp_run *run, wp_error *error) {
         WP_TRY(wp_ranks_agree(ranks, WP_CALL_OPEN, 0, WP_OK, &marked, error));
         config->is_spread = ranks->node_count > 1 || marked.highest;
     }
+    if (config->is_spread && config->keep.only_count) {
+        return WP_FAIL(error, WP_UNSUPPORTED,
+                       "keep_only needs a folder that all ranks share, and with shared=False %s "
+                       "holds only one node's part. Leave out keep_only.",
+                       config->directory);
+    }
     config->keeps_folder = ranks->keepers[config->group.rank] == config->group.rank;
     config->ranks_on_this_machine = ranks->on_this_machine;
     return WP_OK;

@@ -1,6 +1,6 @@
 /* Retention in a live run: after each commit, and before a save that would not fit. */
 #include "base/error.h"
-#include "checkpoint/catalog.h"
+#include "checkpoint/followers.h"
 #include "checkpoint/rebuild.h"
 #include "policy/retention.h"
 #include "run/folder.h"
@@ -23,7 +23,8 @@ void wp_run_folder_check_space(wp_run_folder *folder, uint64_t size_bytes) {
                       folder->config->directory, wp_size_format(free_bytes, free_text),
                       wp_size_format(size_bytes, size_text));
     }
-    folder->warned_space = free_bytes < size_bytes;
+    /* What is spared for a follower comes and goes all the time. */
+    folder->warned_space = free_bytes < size_bytes || (folder->warned_space && folder->followers);
 }
 
 static void check_metrics_appear(wp_run_folder *folder, const wp_catalog *catalog) {
@@ -43,7 +44,7 @@ static void check_metrics_appear(wp_run_folder *folder, const wp_catalog *catalo
 }
 
 void wp_run_folder_warn_unseen_metric(wp_run_folder *folder) {
-    if (folder->unseen_metric && !folder->warned_metrics) {
+    if (folder->unseen_metric && !folder->warned_metrics && !folder->followers) {
         folder->warned_metrics = true;
         wp_inbox_post(folder->config->inbox, WP_WARNING,
                       "The best checkpoints by \"%s\" are to be kept, but none in %s has a finite "
@@ -129,8 +130,7 @@ static bool is_held_by_mirror(const wp_run_folder *folder, const wp_checkpoint *
 }
 
 /* Goes on past one that cannot be deleted, and returns the first failure. */
-static wp_status retire_released(wp_run_folder *folder, const wp_catalog *catalog,
-                                 wp_error *error) {
+static wp_status retire_each(wp_run_folder *folder, const wp_catalog *catalog, wp_error *error) {
     wp_status status = WP_OK;
     for (size_t i = 0; i < catalog->count; i++) {
         if (catalog->items[i]->keep) {
@@ -148,14 +148,46 @@ static wp_status retire_released(wp_run_folder *folder, const wp_catalog *catalo
     return status;
 }
 
-static wp_status decide(const wp_run_folder *folder, wp_catalog *catalog, uint64_t spared_commit,
+static wp_status retire_released(wp_run_folder *folder, wp_catalog *catalog, wp_error *error) {
+    const char *directory = folder->config->directory;
+    wp_status status = WP_OK;
+    bool any_goes = false;
+    for (size_t i = 0; i < catalog->count; i++) {
+        any_goes |= !catalog->items[i]->keep;
+    }
+    if (any_goes) {
+        WP_TRY(wp_run_folder_confirm(folder, error));
+        status = wp_pruning_begin(directory, catalog, folder->allowance, error);
+        status = status == WP_OK ? retire_each(folder, catalog, error) : status;
+        wp_pruning_end(directory);
+    }
+    wp_status trimmed = wp_run_folder_trim(folder, catalog, status == WP_OK ? error : NULL);
+    return status == WP_OK ? trimmed : status;
+}
+
+/* Their scores and their progress change what may go, so the close has a round too. */
+static wp_status spare_for_followers(wp_run_folder *folder, wp_catalog *catalog, wp_error *error) {
+    wp_followers followers;
+    if (folder->config->is_spread) {
+        return WP_OK; /* a follower gives up once it sees that */
+    }
+    wp_status status = wp_followers_find(folder->config->directory, &followers, error);
+    wp_followers_spare(&followers, folder->allowance, catalog);
+    folder->followers = followers.count;
+    folder->retention_put_off |= followers.count > 0;
+    wp_debt_set(folder->config->directory, followers.count > 0);
+    wp_followers_free(&followers);
+    return status;
+}
+
+static wp_status decide(wp_run_folder *folder, wp_catalog *catalog, uint64_t spared_commit,
                         wp_error *error) {
     WP_TRY(wp_retention_decide(&folder->config->keep, catalog->items, catalog->count,
                                &catalog->arena, error));
     for (size_t i = 0; i < catalog->count; i++) {
         catalog->items[i]->keep |= catalog->items[i]->commit == spared_commit ? WP_KEEP_NEWEST : 0;
     }
-    return WP_OK;
+    return spare_for_followers(folder, catalog, error);
 }
 
 static void end_round(wp_run_folder *folder, wp_catalog *catalog, wp_status status,
@@ -294,7 +326,7 @@ done:
 
 /* Decides as if the save were committed. It may yet fail, so it displaces no best or healthy
  * checkpoint, and the newest stays whatever the rules would say. */
-static wp_status decide_ahead(const wp_run_folder *folder, wp_catalog *catalog, int64_t step,
+static wp_status decide_ahead(wp_run_folder *folder, wp_catalog *catalog, int64_t step,
                               wp_error *error) {
     static const wp_metric no_score = {"", NAN};
     size_t newest = 0;
@@ -323,8 +355,11 @@ static wp_status decide_ahead(const wp_run_folder *folder, wp_catalog *catalog, 
     return status;
 }
 
-void wp_run_folder_make_room(wp_run_folder *folder, int64_t step, uint64_t lacking_bytes) {
+/* Lowers `lacking` by what it frees, and returns how many were spared for followers. */
+static int64_t release_early(wp_run_folder *folder, int64_t step, uint64_t *lacking) {
     wp_status status = WP_OK;
+    uint64_t lacking_bytes = *lacking;
+    int64_t spared = 0;
     wp_catalog catalog = {0};
     wp_error error;
     uint64_t now_bytes = 0;
@@ -345,8 +380,41 @@ void wp_run_folder_make_room(wp_run_folder *folder, int64_t step, uint64_t lacki
                  ? wp_folder_sync(folder->parent.files.folder, &error)
                  : WP_OK);
     status = retire_released(folder, &catalog, &error);
+    WP_CHECK(status);
+    WP_CHECK(count_released(&catalog, &now_bytes, &error));
+    *lacking -= wp_min(now_bytes, lacking_bytes);
+    for (size_t i = 0; i < catalog.count; i++) {
+        spared += (catalog.items[i]->keep & WP_KEEP_FOLLOWED) != 0;
+    }
 done:
     end_round(folder, &catalog, status, &error);
+    return spared;
+}
+
+static uint64_t free_bytes_of(const wp_run_folder *folder) {
+    uint64_t free_bytes = 0;
+    (void)wp_folder_free_bytes(folder->config->directory, &free_bytes, NULL);
+    return free_bytes;
+}
+
+/* A follower never costs a save: its backlog gives way one by one, and last the one that it has. */
+void wp_run_folder_make_room(wp_run_folder *folder, int64_t step, uint64_t lacking_bytes) {
+    /* Where a write was refused with no size known, as under a quota, free space says nothing. */
+    uint64_t enough_bytes = lacking_bytes > 1 ? free_bytes_of(folder) + lacking_bytes : UINT64_MAX;
+    int64_t spared = release_early(folder, step, &lacking_bytes);
+    while (lacking_bytes && spared && folder->allowance != WP_SPARE_NONE &&
+           free_bytes_of(folder) < enough_bytes) {
+        if (!folder->warned_followers) {
+            wp_inbox_post(folder->config->inbox, WP_WARNING,
+                          "The disk that holds %s is full, so checkpoints that a follower waits "
+                          "for give way to the next save.",
+                          folder->config->directory);
+        }
+        folder->warned_followers = true;
+        folder->allowance = (spared < folder->allowance ? spared : folder->allowance) - 1;
+        spared = release_early(folder, step, &lacking_bytes);
+    }
+    folder->allowance = WP_SPARE_ALL;
 }
 
 static void give_up_spares(wp_run_folder *folder, uint64_t lacking_bytes) {

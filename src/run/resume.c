@@ -1,5 +1,6 @@
 /* Choosing the checkpoint to restore, and falling back past damage. Rank 0 chooses for all. */
 #include "base/error.h"
+#include "checkpoint/trim.h"
 #include "run/supply.h"
 #include "source/reader.h"
 #include "source/step.h"
@@ -27,8 +28,10 @@ typedef struct search {
     bool takes_abandoned; /* the live line has nothing left */
     wp_inventory folder;
     wp_downloads downloads;
-    candidate last;   /* on rank 0; only those after it remain */
-    wp_buffer damage; /* a line for each that was passed over */
+    candidate last;          /* on rank 0; only those after it remain */
+    wp_buffer damage;        /* a line for each that was passed over */
+    uint64_t trimmed_commit; /* of the first that was passed over as trimmed, or 0 */
+    wp_error trimmed;
     bool overwrote;
     bool has_lost_part;  /* the one that was tried last */
     bool met_lost_part;  /* any */
@@ -56,6 +59,7 @@ static wp_status list_store(search *job, int store, uint64_t commit, wp_inventor
 /* Moves `last` on to the next whole checkpoint in any store. `out` is NULL if there is none. */
 static wp_status find_next(search *job, wp_inventory_item **out, wp_error *error) {
     candidate next = {0};
+    bool passed_any = job->damage.size || job->trimmed_commit;
     *out = NULL;
     for (int store = 0; store < STORE_COUNT; store++) {
         wp_inventory *listed = NULL;
@@ -64,8 +68,8 @@ static wp_status find_next(search *job, wp_inventory_item **out, wp_error *error
             wp_inventory_item *item = &listed->items[i];
             const candidate one = {item->entry->commit, store, item->entry->step};
             /* A step means its latest commit: an earlier one belongs to another history. */
-            bool fits = !job->step || (one.step == *job->step &&
-                                       (!job->damage.size || one.commit == job->last.commit));
+            bool fits = !job->step ||
+                        (one.step == *job->step && (!passed_any || one.commit == job->last.commit));
             if (fits && wp_item_is_whole(item) && comes_after(one, job->last) &&
                 comes_after(next, one)) {
                 next = one;
@@ -298,6 +302,27 @@ static wp_status fetch(search *job, wp_inventory_item *item, bool *fetched, wp_e
                            fetched, error);
 }
 
+/* The mirror may have it whole. Past that, a rollback that meant it goes no further back. */
+static wp_status weigh_trimming(search *job, wp_inventory_item *item, bool *fits, wp_error *error) {
+    WP_TRY(item ? wp_item_describe(item, error) : WP_OK);
+    if (job->trimmed_commit && (job->step || job->before) &&
+        (!item || item->entry->commit != job->trimmed_commit)) {
+        return wp_error_copy(error, &job->trimmed);
+    }
+    if (item && item->found.summary.about.trimmed_to) {
+        *fits = false;
+        if (!job->trimmed_commit) {
+            (void)wp_explain_trimmed(&item->found.summary.about, &job->trimmed);
+            job->trimmed_commit = item->entry->commit;
+        }
+    }
+    /* What is left must not pass for an empty run. */
+    if (!item && job->trimmed_commit && !job->after_rollback) {
+        wp_buffer_printf(&job->damage, "%s\n", job->trimmed.message);
+    }
+    return wp_buffer_check(&job->damage, error);
+}
+
 /* Leaves in `last` the next checkpoint to try, which is then in the folder. */
 static wp_status choose_next(search *job, wp_error *error) {
     WP_TRY(job->last.commit > WP_MAX_COMMIT ? check_one_run(job->run, error) : WP_OK);
@@ -312,6 +337,7 @@ static wp_status choose_next(search *job, wp_error *error) {
             continue;
         }
         WP_TRY(item ? weigh_line(job, item, &fits, error) : WP_OK);
+        WP_TRY(!item || fits ? weigh_trimming(job, item, &fits, error) : WP_OK);
         if (item && !fits) {
             continue;
         }
@@ -430,6 +456,9 @@ static wp_status go_back(wp_run *run, const wp_rollback *goal, bool live, bool a
     } else if (status == WP_OK && !*found && step) {
         status = wp_run_find(run->config.directory, step, &unused, error);
     } else if (*found && wp_ranks_lead(&run->ranks)) {
+        if (job.trimmed_commit > run->folder->parent.commit) {
+            wp_inbox_post(&run->inbox, WP_WARNING, "%s", job.trimmed.message);
+        }
         if (*damage) {
             wp_inbox_post(&run->inbox, WP_DAMAGE, "%.6000sResuming from step %" PRId64 " instead.",
                           damage, run->step);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "checkpoint/copy.h"
+#include "checkpoint/followers.h"
 #include "policy/retention.h"
 #include "run/joint_upload.h"
 #include "run/journal_copy.h"
@@ -97,7 +98,7 @@ wp_status wp_uploader_sent(wp_uploader *uploader, const wp_inventory *local,
                            const wp_inventory_item *item, bool *sent, wp_error *error) {
     wp_counterparts here = {0};
     pthread_mutex_lock(&uploader->lock);
-    *sent = has_seal(&uploader->own_seals, item->found.summary.seal);
+    *sent = has_seal(&uploader->own_seals, item->found.summary.origin);
     pthread_mutex_unlock(&uploader->lock);
     WP_TRY(*sent ? WP_OK : wp_inventory_counterparts(local, item, &here, error));
     *sent = *sent || here.same;
@@ -141,7 +142,7 @@ static wp_status upload(wp_uploader *uploader, const char *name, wp_mirrored *re
     const wp_summary *summary = &item->found.summary;
     WP_TRY(wp_inventory_check_identity(remote, summary->run, uploader->directory, error));
     WP_TRY(check_sole_writer(uploader, error));
-    WP_TRY(summary->file_count ? claim(uploader, summary->seal, error) : WP_OK);
+    WP_TRY(summary->file_count ? claim(uploader, summary->origin, error) : WP_OK);
     if (wp_journal_upload(uploader->directory, &remote->run, &uploader->journal_bytes, error) !=
         WP_OK) {
         warn_once(uploader, error, "The journal in the mirror may lack steps.");
@@ -153,11 +154,11 @@ static wp_status upload(wp_uploader *uploader, const char *name, wp_mirrored *re
         wp_inventory_say(remote, WP_INFO, "Mirrored %s to %s (%s sent).", name, remote->run.path,
                          wp_size_format(result->moved_bytes, size));
     }
-    return add_seal(&uploader->arrived_seals, summary->seal, error);
+    return add_seal(&uploader->arrived_seals, summary->origin, error);
 }
 
 /* Invariant 1: `fresh` has just been confirmed whole. Pins go first, so that they count. */
-static wp_status clean_up(wp_uploader *uploader, const char *fresh, wp_error *error) {
+static wp_status retire_older(wp_uploader *uploader, const char *fresh, wp_error *error) {
     wp_inventory *remote = &uploader->remote;
     WP_TRY(wp_copy_notes(uploader->local.items, uploader->local.count, remote, error));
     const wp_inventory_item *whole = fresh ? wp_inventory_find(remote, fresh) : NULL;
@@ -166,6 +167,17 @@ static wp_status clean_up(wp_uploader *uploader, const char *fresh, wp_error *er
     }
     WP_TRY(wp_inventory_retire(remote, uploader->keep, whole->entry, error));
     return wp_inventory_sweep(remote, whole->entry->commit, error);
+}
+
+/* A checkpoint that waits for a follower's score may yet be the best. */
+static wp_status clean_up(wp_uploader *uploader, const char *fresh, wp_error *error) {
+    wp_followers followers;
+    wp_status status = wp_followers_find(uploader->directory, &followers, error);
+    uploader->remote.followers = &followers;
+    status = status == WP_OK ? retire_older(uploader, fresh, error) : status;
+    uploader->remote.followers = NULL;
+    wp_followers_free(&followers);
+    return status;
 }
 
 /* Sets what is uploading, unless a commit waits. An empty name always succeeds. */
@@ -202,7 +214,8 @@ static wp_status catch_up(wp_uploader *uploader, wp_error *error) {
         const char *name = wp_path_name(checkpoint->path);
         const wp_inventory_item *there = wp_inventory_find(&uploader->remote, name);
         bool missing = !there || there->state == WP_ITEM_UNFINISHED;
-        bool had_arrived = has_seal(&uploader->arrived_seals, wp_catalog_summary(&local, i)->seal);
+        bool had_arrived =
+            has_seal(&uploader->arrived_seals, wp_catalog_summary(&local, i)->origin);
         bool singled_out =
             checkpoint->keep &&
             (checkpoint->pinned || (checkpoint->keep & (WP_KEEP_BEST | WP_KEEP_HEALTHY)));
@@ -343,7 +356,7 @@ void wp_uploader_claim(wp_uploader *uploader, const char *name) {
     wp_catalog one = {0};
     if (wp_path_join(&path, uploader->directory, name, NULL) == WP_OK &&
         wp_catalog_add_checkpoint(&one, path.text, NULL) == WP_OK && one.count) {
-        (void)claim(uploader, wp_catalog_summary(&one, 0)->seal, NULL);
+        (void)claim(uploader, wp_catalog_summary(&one, 0)->origin, NULL);
     }
     wp_catalog_free(&one);
 }

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "format/json.h"
 #include "os/file.h"
+#include "store/revision.h"
 
 #include <string.h>
 
@@ -185,9 +186,10 @@ wp_status wp_commit_delete(const char *folder, const wp_summary *summary, wp_pat
     wp_path marked;
     wp_path_facts in_the_way;
     leftover->text[0] = '\0';
-    WP_TRY(summary && !wp_path_is_symlink(folder)
-               ? move_users_files(folder, summary, leftover, error)
-               : WP_OK);
+    if (summary && !wp_path_is_symlink(folder)) {
+        WP_TRY(wp_revision_finish(folder, error));
+        WP_TRY(move_users_files(folder, summary, leftover, error));
+    }
     WP_TRY(wp_path_format(&marked, error, "%s" WP_DELETING, folder));
     WP_TRY(wp_path_inspect(marked.text, &in_the_way, error));
     WP_TRY(in_the_way.kind == WP_PATH_FOLDER ? finish_deleting(marked.text, leftover, error)
@@ -212,6 +214,8 @@ static wp_status sweep_entry(const char *directory, const wp_run_entry *entry, s
     } else if (state == WP_STATE_UNFINISHED) {
         WP_TRY(wp_commit_delete(folder.text, NULL, &leftover, error));
         ++*swept;
+    } else if (state == WP_STATE_COMMITTED) {
+        WP_TRY(wp_revision_finish(folder.text, error));
     }
     return WP_OK;
 }
@@ -220,7 +224,8 @@ static void sweep_copies(const char *directory) {
     wp_folder_names names;
     wp_status status = wp_folder_list(directory, &names, NULL);
     for (size_t i = 0; status == WP_OK && i < names.count; i++) {
-        if (strncmp(names.names[i], WP_COPY_PREFIX, strlen(WP_COPY_PREFIX)) == 0 ||
+        if (strcmp(names.names[i], WP_PRUNING_MARK_NAME) == 0 ||
+            strncmp(names.names[i], WP_COPY_PREFIX, strlen(WP_COPY_PREFIX)) == 0 ||
             strncmp(names.names[i], WP_UPLOAD_NAME, strlen(WP_UPLOAD_NAME)) == 0) {
             (void)remove_in(directory, names.names[i], NULL);
         }

@@ -12,6 +12,7 @@
 #define WP_COPY_PREFIX ".waypost.copy-"          /* a data file on its way into a checkpoint */
 #define WP_PASSING_PREFIX WP_COPY_PREFIX "rank-" /* a file on its way between ranks */
 #define WP_UPLOAD_NAME ".waypost.upload"
+#define WP_PRUNING_MARK_NAME ".waypost.pruning"
 #define WP_UNFINISHED ".unfinished"
 #define WP_DELETING ".deleting"
 #define WP_MAX_COMMIT UINT64_C(999999999999999)

@@ -2,7 +2,8 @@
 #include "base/error.h"
 #include "checkpoint/catalog.h"
 #include "checkpoint/chunks.h"
-#include "checkpoint/packing.h"
+#include "checkpoint/repack.h"
+#include "checkpoint/trim.h"
 #include "format/splice.h"
 #include "format/tree_json.h"
 #include "names/rules.h"
@@ -13,8 +14,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-#define COPY_BYTES (8 * WP_MIB)
 
 enum { TARGET, NEWEST, SIDES };
 
@@ -52,7 +51,7 @@ static wp_status choose_target(rolling *job, wp_error *error) {
     }
     job->sides[TARGET].listed = (const wp_summary *)chosen;
     if (chosen) {
-        return WP_OK;
+        return chosen->trimmed_to ? wp_explain_trimmed(chosen, error) : WP_OK;
     }
     if (!options->before) {
         WP_TRY(wp_run_find(job->directory.text, &options->step, &(wp_path){""}, error));
@@ -140,58 +139,13 @@ static wp_status make_trees(rolling *job, wp_error *error) {
 
 /* ---- The files ------------------------------------------------------------------------------- */
 
-static wp_status copy_range(const wp_file *from, uint64_t offset, const wp_file *to,
-                            const wp_piece *piece, const wp_io *io, wp_error *error) {
-    wp_status status = WP_OK;
-    wp_progress progress = {.io = io, .total_bytes = piece->size_bytes};
-    char *room = malloc(wp_min(piece->size_bytes + 1, COPY_BYTES));
-    WP_CHECK(room ? WP_OK : WP_OUT_OF_MEMORY(error));
-    for (uint64_t at = 0; at < piece->size_bytes; at += COPY_BYTES) {
-        size_t size = wp_min(COPY_BYTES, piece->size_bytes - at);
-        progress.done_bytes = at;
-        WP_CHECK(wp_progress_poll(&progress, error));
-        WP_CHECK(wp_file_read(from, offset + at, room, size, error));
-        WP_CHECK(wp_file_write(to, piece->offset + at, room, size, error));
-    }
-done:
-    free(room);
-    return status;
-}
-
-/* The pieces of `file` come with their offsets in the source, and get their own. */
-static wp_status write_file(const rolling *job, const char *source, const char *path,
-                            wp_data_file *file, wp_error *error) {
-    wp_status status = WP_OK;
-    wp_buffer header = {0};
-    wp_file from = {0};
-    wp_file to = {0};
-    uint64_t *offsets = calloc(file->piece_count + 1, sizeof *offsets);
-    WP_CHECK(offsets ? WP_OK : WP_OUT_OF_MEMORY(error));
-    file->header_bytes = file->size_bytes = 0;
-    for (size_t i = 0; i < file->piece_count; i++) {
-        offsets[i] = file->pieces[i].offset;
-        file->pieces[i].offset = file->size_bytes;
-        file->size_bytes += file->pieces[i].size_bytes;
-    }
-    WP_CHECK(wp_data_file_header(file, &header, error));
-    file->header_bytes = header.size;
-    file->header_hash = wp_hash_bytes(header.data, header.size);
-    file->size_bytes += header.size;
+static wp_status write_file(rolling *job, const char *source, const char *path, wp_data_file *file,
+                            wp_error *error) {
+    wp_repacking repacking;
     file->supplied = false;
-    WP_CHECK(wp_file_open(&from, source, error));
-    WP_CHECK(wp_file_create(&to, path, error));
-    WP_CHECK(wp_file_write(&to, 0, header.data, header.size, error));
-    for (size_t i = 0; i < file->piece_count; i++) {
-        file->pieces[i].offset += header.size;
-        WP_CHECK(copy_range(&from, offsets[i], &to, &file->pieces[i], &job->io, error));
-    }
-    status = wp_file_finish(&to, error);
-done:
-    wp_file_close(&from);
-    wp_file_close(&to);
-    wp_buffer_free(&header);
-    free(offsets);
-    return status;
+    WP_TRY(wp_repack_lay_out(file, &job->catalog.arena, &repacking, error));
+    return wp_repack_write(file, &repacking, source, path,
+                           &(wp_progress){.io = &job->io, .total_bytes = file->size_bytes}, error);
 }
 
 /* Cuts `file` down to the pieces that its side gives, and returns whether that is all of them. */

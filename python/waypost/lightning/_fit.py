@@ -71,6 +71,8 @@ class Fit:
         # A checkpoint of the first release has none of these.
         optional = names("optional", self.options.get("optional"))
         self.options["optional"] = [*optional, *_searched.NAMES]
+        if only := names("keep_only", self.options.get("keep_only")):
+            self.options["keep_only"] = [*only, "trainer"]  # hooks need it to load the weights
         split = split_marks(trainer.datamodule)
         self.driver = Driver(state | searched, directory=directory, **self.options)
         self.driver.export_with(extras_of(trainer))
