@@ -79,6 +79,9 @@ _BOOKKEEPING = {
     ),
 }
 
+# Lightning's attributes. The second is a deep copy that nothing changes, perhaps of a whole model.
+HYPERPARAMETERS, INITIAL_HYPERPARAMETERS = "_hparams", "_hparams_initial"
+
 
 @cache
 def is_handle(cls: type) -> bool:

@@ -173,6 +173,23 @@ def test_a_checkpoint_with_no_starting_values_wins(tmp_path):
     assert state["rates"][2][0] == 0.01
 
 
+@pytest.mark.parametrize("scale", [1.0, torch.ones(2)])
+@pytest.mark.parametrize("replaces", [False, True])
+def test_a_credential_in_a_dict_that_is_saved_stays_the_scripts(tmp_path, scale, replaces):
+    for count, key in enumerate(["hunter2", "hunter3"], 1):
+        model = nn.Linear(1, 1)
+        model.options = {"api_key": key, "hub": {"token": key}, "scale": scale, "count": 0}
+        model.page = {"token": "first"}
+        with waypost.Run(tmp_path, {"model": model}) as run:
+            model.options = dict(model.options) if replaces else model.options
+            model.options["count"] += 1
+            model.page["token"] += "+"
+            run.advance()
+        assert (model.options["api_key"], model.options["hub"]) == (key, {"token": key})
+        assert (model.options["count"], model.page["token"]) == (count, "first" + "+" * count)
+    assert not any(b"hunter" in each.read_bytes() for each in tmp_path.glob("*/*"))
+
+
 def test_text_that_a_state_dict_leaves_out_is_not_written(tmp_path):
     class Client(Annealer):
         def state_dict(self):

@@ -10,13 +10,14 @@ from typing import Any
 import torch
 
 from .._nodes import Node
+from .._secrets import credentials_in, without_secrets
 from ..recipes import Extras, SavedModule, as_tensor, failure
-from ..recipes._secrets import without_secrets
 from ..torch._modules import Names, unwrap
 from ._internals import hyperparameters_name
 
 # A value over the first size is pickled only once. One over the second is data, and no setting.
 _SMALL_BYTES, _MOST_BYTES = 64 << 10, 32 << 20
+_NUMBER_BYTES = 9
 
 
 class _LimitedFile(io.BytesIO):
@@ -32,9 +33,8 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, torch.nn.Module | torch.utils.data.Dataset):
             raise pickle.PicklingError("It is no setting.")
-        if isinstance(value, torch.Tensor) and value.ndim and value.numel() < _SMALL_BYTES:
-            # Unlike a tensor's own pickle, this loads with weights_only.
-            return getattr(torch, value.cpu().type().removeprefix("torch.")), (value.tolist(),)
+        if isinstance(value, torch.Tensor):
+            return _reduce_tensor(value)
         if type(value).__module__.startswith("omegaconf."):
             plain = sys.modules["omegaconf"].OmegaConf.to_container(value)
             return type(value), (without_secrets(plain),)
@@ -46,6 +46,19 @@ class _Pickler(pickle.Pickler):
         make, arguments, state, items, pairs, setter = [*parts, None, None, None, None][:6]
         pairs = pairs and iter(without_secrets(dict(pairs)).items())
         return make, without_secrets(arguments), without_secrets(state), items, pairs, setter
+
+
+def _reduce_tensor(value: torch.Tensor) -> Any:
+    """Unlike a tensor's own pickle, this loads with ``weights_only``."""
+    if value.numel() > _MOST_BYTES // _NUMBER_BYTES:
+        raise pickle.PicklingError("It is too large.")
+    value = value.detach().cpu().contiguous()
+    make = getattr(torch, value.type().removeprefix("torch."), None)
+    if make is None:
+        return NotImplemented
+    if value.ndim == 1:
+        return make, (value.tolist(),)
+    return make, (), (value.reshape(-1), 0, tuple(value.shape), value.stride())
 
 
 def _is_function(value: object) -> bool:
@@ -84,6 +97,12 @@ class _Recipe:
                 str(name)
                 for name, value in dict(given).items()
                 if settings[name] is None or (value is not None and settings[name] == pickle.NONE)
+            ]
+            lacking += [
+                path
+                for name, value in dict(given).items()
+                if str(name) not in lacking
+                for path, _ in credentials_in(value, str(name))
             ]
             pickled["hyper_parameters"] = {
                 name: value if len(value) < _SMALL_BYTES else as_tensor(value)

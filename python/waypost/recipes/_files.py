@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .._handles import is_handle
-from ._secrets import without_hub_tokens, without_secrets
+from .._secrets import without_hub_tokens, without_secrets
 
 Files = dict[str, bytes]
 

@@ -93,6 +93,9 @@ class RunEncoder(Encoder):
         if type(value) is int and value > _LOWEST_ADDRESS and self.within is Within.ATTRIBUTE:
             place = self.survey.place_of_address(value)
             return Tagged("address", place) if place else value
+        if type(value) is str and self.within is Within.ATTRIBUTE and self.stock.credentials:
+            is_the_scripts = self.stock.credentials.get(place_at([*self.path, key])) == value
+            return Tagged("credential", None) if is_the_scripts else value
         return super().child(key, value)
 
     def items(self, pairs: Iterable[tuple[Any, Any]]) -> dict[Node, Node]:

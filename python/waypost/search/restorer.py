@@ -203,6 +203,8 @@ class RunRestorer(Restorer):
     def _build(self, saved: Node, facts: marks.Facts) -> Later:
         if marks.MADE in facts:
             return self._referent(facts[marks.MADE])
+        if type(saved) is Tagged and saved.tag == "credential":
+            return ready(self.stock.credentials.get(place_at(self.path)) if self.path else None)
         if type(saved) is Tagged and saved.tag in ("reference", "address"):
             later = self._referent(saved.value)
             return later if saved.tag == "reference" else lambda: id(later())
@@ -215,6 +217,8 @@ class RunRestorer(Restorer):
     def _into(self, live: object, saved: Node, facts: marks.Facts) -> Later:
         role = role_of(live)
         tag = saved.tag if type(saved) is Tagged else None
+        if tag == "credential":
+            return ready(self.stock.credentials.get(place_at(self.path), live))
         whole = self.wholes.get(saved.value) if tag == "reference" else None
         if whole and (self._adopting or whole.tag != "object"):
             self.adopt(live, saved.value)

@@ -14,6 +14,7 @@ from .._attributes import Searched, is_python
 from .._handles import is_handle
 from .._kinds import Role, role_of
 from .._nodes import PLAIN
+from .._secrets import is_credential
 from .origins import arrays_of
 
 DATA: Any = object()
@@ -141,7 +142,11 @@ def _text(value: Any, is_private: bool) -> str:
         return repr(value) if known else UNKNOWN
     texts = [_text(item, is_private) for item in value.items]
     if isinstance(value.original, dict):
-        texts = [": ".join(pair) for pair in zip(texts, texts[len(texts) // 2 :], strict=False)]
+        count = len(texts) // 2
+        for at in () if is_private else range(count):
+            if is_credential(value.items[count + at], value.items[at]):
+                texts[count + at] = "a credential"
+        texts = [": ".join(pair) for pair in zip(texts, texts[count:], strict=False)]
     if isinstance(value.original, dict | set):
         return f"{{{', '.join(sorted(texts))}}}"
     return f"[{', '.join(texts)}]"

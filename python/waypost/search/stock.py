@@ -21,10 +21,17 @@ from .._attributes import (
     is_python,
 )
 from .._containers import items_of
-from .._handles import is_dataset, is_handle, is_named_handle
+from .._handles import (
+    HYPERPARAMETERS,
+    INITIAL_HYPERPARAMETERS,
+    is_dataset,
+    is_handle,
+    is_named_handle,
+)
 from .._inexact import Inexact
 from .._kinds import Role, kind_of, role_of
 from .._nodes import PLAIN
+from .._secrets import credentials_in
 from . import lifetimes
 from .origins import MAX_DEPTH, Keys, Origin, Origins, arrays_of, memory_of
 from .snapshots import (
@@ -105,6 +112,17 @@ def is_set_up(value: object) -> bool:
         return cls not in PLAIN and value is not ABSENT and not hides_place(value)
     is_loader = role is Role.OBJECT and hasattr(value, "__iter__")
     return is_loader or (role is Role.CONTAINER and is_named_handle(cls))
+
+
+class _Items:
+    """Has a dict's items as its attributes, so that each is saved only if it needs to be."""
+
+    def __init__(self, items: Any) -> None:
+        self.__dict__ = items
+
+    @staticmethod
+    def fits(value: object) -> bool:
+        return isinstance(value, dict) and all(type(key) is str for key in value)
 
 
 @dataclass(slots=True, eq=False)
@@ -195,6 +213,8 @@ class Stock:
         """Objects with a kind, such as modules, that are owned but not listed."""
         self.fixtures: dict[Place, Any] = {}
         """What is neither searched nor replaced, but may be pointed at: handles, mostly."""
+        self.credentials: dict[Place, str] = {}
+        """Those that the script has put in dicts. A save leaves out the ones that are unchanged."""
         self.listed: WeakValueDictionary[int, Any] = WeakValueDictionary()
         """The objects that the script listed, by their ids, for as long as they live."""
         self.origins = Origins()
@@ -343,15 +363,22 @@ class Stock:
         for name, value in now.items():
             place = below(owner.place, name)
             is_left_out = self.leaves_out(place) or owner.view.leaves_out(live, name, value)
-            if is_left_out or is_clock_reading(value):
+            if is_left_out or is_clock_reading(value) or name == INITIAL_HYPERPARAMETERS:
                 owner.left_out.add(name)
                 continue
             if name in firsts:
+                continue
+            if value is now.get(HYPERPARAMETERS) and _Items.fits(value):
+                start[name] = value
+                if name == HYPERPARAMETERS:
+                    self._own(owner, Searched(_Items(value), data=owner.view.is_data), place[1])
                 continue
             if owner.view.is_data and is_collection(value) and len(value) > _MOST_ROWS:
                 start[name] = Fixed.of(value)
                 continue
             start[name] = snapshot(value, partial(self._own, owner), place[1])
+            for path, text in credentials_in(value, place[1]):
+                self.credentials[place[0], path] = text
             if start[name] is DATA or type(start[name]) in (Copy, Fixed):
                 self.origins.add(value, place, is_collection)
             if type(value) not in PLAIN and (cause := _hidden_state(value, owner.strict)):
@@ -367,6 +394,8 @@ class Stock:
     def _digest(self) -> None:
         numbers: dict[Any, dict[str, set[Any]]] = defaultdict(lambda: defaultdict(set))
         for owner in self.owners:
+            if owner.cls is _Items:  # like those of any other dict
+                continue
             for name, start in owner.start.items():
                 if type(start) is int and abs(start) >= _LEAST_HASH:
                     continue

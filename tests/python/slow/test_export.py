@@ -479,9 +479,11 @@ class Tuner(pl.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.1)
 
 
-def fit(module, *callbacks):
+def fit(module, *callbacks, epochs=3):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-    trainer = pl.Trainer(max_epochs=3, callbacks=[WaypostCheckpoint("run"), *callbacks], **quiet)
+    trainer = pl.Trainer(
+        max_epochs=epochs, callbacks=[WaypostCheckpoint("run"), *callbacks], **quiet
+    )
     trainer.fit(module, torch.utils.data.DataLoader(TOKENS, batch_size=2))
     return trainer
 
@@ -489,8 +491,8 @@ def fit(module, *callbacks):
 def test_a_lightning_module_opens_with_its_hyperparameters_and_hooks():
     module = Regressor(3, torch.tensor([0.5, 2.0]), "a plain secret", {"api_key": "a plain secret"})
     fit(module).save_checkpoint("expected.ckpt", weights_only=True)
-    assert "lack hub_token" in command("export", "run", "out/model.ckpt").stderr
-    assert_no_file_holds("a plain secret", "out")
+    assert "lack hub_token, options.api_key." in command("export", "run", "out/model.ckpt").stderr
+    assert_no_file_holds("a plain secret", "run", "out")
     with torch.serialization.safe_globals([torch.nn.ReLU]):
         opened = Regressor.load_from_checkpoint("out/model.ckpt", weights_only=True)
         got, expected = (
@@ -502,6 +504,37 @@ def test_a_lightning_module_opens_with_its_hyperparameters_and_hooks():
     assert got.keys() == expected.keys() - {"loops"} and got["global_step"] == 3
     assert got["state_dict"]._metadata["net.1"] == expected["state_dict"]._metadata["net.1"]
     assert "already exists" in refusal("run", "out/model.ckpt")
+
+
+def test_only_hyperparameters_that_training_changed_come_from_the_checkpoint():
+    class Counting(Regressor):
+        def on_train_batch_end(self, *_):
+            self.hparams.scales += 1
+            self.hparams.steps = self.hparams.get("steps", 0) + 1
+
+    fit(Counting(3, torch.zeros(2), "a plain secret", options=0.1))
+    again = Counting(3, torch.zeros(2), "a plain secret too", options=0.2)
+    fit(again, epochs=5)
+    got = again.hparams
+    assert (got.steps, got.scales.tolist()) == (5, [5, 5])
+    assert (got.hub_token, got.options) == ("a plain secret too", 0.2)
+    assert_no_file_holds("a plain secret", "run")
+
+
+def test_hyperparameters_come_back_unchanged_with_weights_only():
+    scales = [
+        torch.tensor(3.0),
+        torch.tensor([3]),
+        torch.ones(0, 2),
+        torch.arange(6).view(2, 3).T.bfloat16(),
+        torch.ones(70_000, dtype=torch.bool),
+    ]
+    name = "someone/sk-roberta-base-finetuned-v2"
+    fit(Regressor(3, scales, options=[name, "sk-proj-" + "a1B2" * 9], activation=None), epochs=1)
+    command("export", "run", "out.ckpt")
+    got = Regressor.load_from_checkpoint("out.ckpt", weights_only=True).hparams
+    assert_equal(dict(enumerate(got.scales)), dict(enumerate(scales)))
+    assert got.options == [name, None]
 
 
 def test_objects_among_the_hyperparameters_come_back_without_their_secrets():
@@ -524,6 +557,7 @@ def test_a_model_inside_lightning_exports_both_ways_with_its_average():
         waypost.load("run")["model"]["model.lm_head.weight"], module.model.lm_head.weight
     )
     assert len(transformers.AutoTokenizer.from_pretrained("out")) == 21
+    assert_no_file_holds("_hparams_initial", "run")  # which has a copy of the model
     assert "lack model" in command("export", "run", "out.ckpt").stderr
     opened = Tuner.load_from_checkpoint("out.ckpt", model=gpt2())
     assert_equal(opened.state_dict(), module.state_dict())

@@ -2,6 +2,7 @@
 
 import re
 from argparse import Namespace
+from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,12 +15,14 @@ _NAME = re.compile(
 _VAGUE_NAME = re.compile(r"(^|_)(token|key)$")
 _RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z0-9+]{20})[\w+/=.\-]+")
 _KNOWN_FORM = re.compile(
-    r"\b(hf_[A-Za-z0-9]{30,}|sk-[\w\-]{20,}|gh[opsu]_\w{30,}|github_pat_\w{30,}|A[KS]IA[A-Z0-9]{16})"
+    r"\b(hf_[A-Za-z0-9]{30,}|sk-[\w\-]*[A-Za-z0-9]{20}[\w\-]*|gh[opsu]_\w{30,}|"
+    r"github_pat_\w{30,}|A[KS]IA[A-Z0-9]{16})"
 )
 _IN_URL = re.compile(
     r"(?<=://)[^/\s:@]*:[^/\s@]+@|(?<=[?&])[\w\-]*(sig|signature|token|key|credential)=[^&\s]+",
     re.IGNORECASE,
 )
+_MOST_SETTINGS, _MOST_LEVELS = 1000, 8
 
 
 def _is_secret(name: object, value: object) -> bool:
@@ -31,6 +34,20 @@ def _is_secret(name: object, value: object) -> bool:
     return bool(
         isinstance(value, str) and _VAGUE_NAME.search(name) and _RANDOM_TEXT.fullmatch(value)
     )
+
+
+def is_credential(value: object, name: object) -> bool:
+    return type(value) is str and without_secrets(value, name) != value
+
+
+def credentials_in(settings: object, path: str, level: int = 0) -> Iterator[tuple[str, str]]:
+    """Those in a dict and in the dicts below it, each with its path. A long dict is data."""
+    if isinstance(settings, dict) and len(settings) <= _MOST_SETTINGS and level < _MOST_LEVELS:
+        for name, value in dict.items(settings):
+            if type(name) is str and is_credential(value, name):
+                yield f"{path}.{name}", value
+            elif type(name) is str:
+                yield from credentials_in(value, f"{path}.{name}", level + 1)
 
 
 def without_hub_tokens(text: bytes) -> bytes:
