@@ -1119,7 +1119,7 @@ typedef enum wp_file_action {
     WP_FILE_LIST,   /* wp_file_reply_file for each file below the folder, which may be missing */
     WP_FILE_READ,   /* wp_file_reply_bytes with a range, or with as much of it as there is */
     WP_FILE_WRITE,  /* stores `data`. With `only_new`, a file that is there gives WP_EXISTS. */
-    WP_FILE_UPLOAD, /* stores this machine's file `path`, with wp_file_reply_progress */
+    WP_FILE_UPLOAD, /* stores this machine's file `path`, as said below */
     WP_FILE_REMOVE,
     WP_FILE_SWEEP /* may remove what killed writes left, in checkpoints up to `commit` */
 } wp_file_action;
@@ -1139,7 +1139,11 @@ typedef struct wp_file_request {
     uint64_t commit;
 } wp_file_request;
 
-/* Each returns false once the answer is no longer wanted. Give up then, with any error. */
+/* An upload heeds `only_new` too, and reports to wp_file_reply_progress. It ends with
+ * wp_file_reply_file for what it stored, or else that is read back to tell it from another
+ * writer's.
+ *
+ * Each returns false once the answer is no longer wanted. Give up then, with any error. */
 typedef struct wp_file_reply wp_file_reply;
 /* `name` is below the URL. `modified_ns` is 0 if unknown. `version` changes with the content. */
 WP_API bool wp_file_reply_file(wp_file_reply *reply, const char *name, uint64_t size_bytes,

@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "format/journal.h"
 #include "format/json.h"
 #include "os/file.h"
 #include "store/revision.h"
@@ -233,6 +234,36 @@ static void sweep_copies(const char *directory) {
     wp_folder_names_free(&names);
 }
 
+/* A mirror's folder has the journal in segments, and a run that opens there appends to one file. */
+static wp_status join_journal(const char *directory, wp_error *error) {
+    wp_status status = WP_OK;
+    wp_path journal;
+    wp_path draft;
+    wp_path segment;
+    wp_file file = {0};
+    wp_buffer bytes = {0};
+    WP_TRY(wp_path_join(&journal, directory, WP_JOURNAL_NAME, error));
+    WP_TRY(wp_path_join(&draft, directory, WP_COPY_PREFIX "journal", error));
+    for (uint64_t i = 0; i == 0 || bytes.size == WP_JOURNAL_SEGMENT_BYTES; i++) {
+        WP_CHECK(wp_path_join(&segment, directory, wp_name_journal_segment(i).text, error));
+        if (!wp_path_is_file(segment.text) || wp_path_is_file(journal.text)) {
+            break;
+        }
+        wp_buffer_free(&bytes);
+        WP_CHECK(wp_file_load(segment.text, WP_JOURNAL_SEGMENT_BYTES, &bytes, error));
+        WP_CHECK(file.path ? WP_OK : wp_file_create(&file, draft.text, error));
+        WP_CHECK(wp_file_write(&file, i * WP_JOURNAL_SEGMENT_BYTES, bytes.data, bytes.size, error));
+    }
+    if (file.path) {
+        WP_CHECK(wp_file_finish(&file, error));
+        status = wp_path_rename_new(draft.text, journal.text, error);
+    }
+done:
+    wp_file_close(&file);
+    wp_buffer_free(&bytes);
+    return status;
+}
+
 wp_status wp_commit_sweep(const char *directory, size_t *swept, wp_error *error) {
     wp_run_entries entries;
     *swept = 0;
@@ -244,5 +275,5 @@ wp_status wp_commit_sweep(const char *directory, size_t *swept, wp_error *error)
         status = status == WP_OK ? outcome : status;
     }
     wp_run_entries_free(&entries);
-    return status;
+    return status == WP_OK ? join_journal(directory, error) : status;
 }

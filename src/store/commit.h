@@ -43,7 +43,8 @@ wp_status wp_commit_delete(const char *folder, const wp_summary *summary, wp_pat
                            wp_error *error);
 
 /* Removes what killed writers left in a run, and counts it. The caller holds a real lock. It goes
- * on past a failure and returns the first, which need stop no run. */
+ * on past a failure and returns the first, which need stop no run. In a mirror's folder, it also
+ * makes one journal of the segments. */
 wp_status wp_commit_sweep(const char *directory, size_t *swept, wp_error *error);
 
 #endif
