@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from . import _native, _options
+from ._best import BestFinder
 from ._counting import is_asked_for_range
 from ._ending import Ending
 from ._errors import UsageError
@@ -109,11 +110,13 @@ class Run:
             "max_staging": _options.size_bytes("max_staging", max_staging),
             "threads": _options.count("threads", threads),
             "mirror_every": _options.mirror_interval(mirror_every, mirror),
+            "mirror": None if mirror is None else _options.path("mirror", mirror),
             "shared": _options.switch("shared", shared),
             "stop_after_ns": limit_ns(stop_after, clock),
         }
         ranks = self._ranks = _find_ranks(group, _options.duration_ns("timeout", timeout))
         self.directory = Path(os.fsdecode(options["directory"])).absolute()
+        self._best_finder = BestFinder(self.directory, options["mirror"])
         self._state = State(
             state,
             fresh=_options.names("fresh", fresh),
@@ -130,7 +133,6 @@ class Run:
             group=ranks,
             on_commit=on_commit,
             clock=clock,
-            mirror=None if mirror is None else _options.path("mirror", mirror),
             background=background,
             link=link,
             journal=journal,
@@ -174,8 +176,14 @@ class Run:
 
     @property
     def best(self) -> Checkpoint | None:
-        """The best committed checkpoint by the first ``keep_best`` rule, or None."""
-        return _native.checkpoints(self.directory, self._best[0]) if self._best else None
+        """The best committed checkpoint by the first ``keep_best`` rule, or None.
+
+        After a resume on a new machine, it may be one in the mirror.
+        """
+        return self._find_best(self._best[0]) if self._best else None
+
+    def _find_best(self, rule: tuple[str, int, bool]) -> Checkpoint | None:
+        return self._best_finder.find(rule, self.restored)
 
     @property
     def proof(self) -> Proof | None:
@@ -268,6 +276,8 @@ class Run:
         """
         if not isinstance(checkpoint, Checkpoint | None):
             raise UsageError(f"gather takes one of run.checkpoints(), not {checkpoint!r}.")
+        if checkpoint and self._best_finder.is_in_mirror(checkpoint):
+            checkpoint = None  # any node can read it there
         self._engine.gather(Path(checkpoint.path).name if checkpoint else None)
 
     def restore(

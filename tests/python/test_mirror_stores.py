@@ -130,6 +130,33 @@ def test_a_run_that_lived_on_the_network_becomes_the_mirror():
         assert [row["step"] for row in waypost.history(folder)] == [1, 2, 3, 4]
 
 
+def test_a_run_moves_into_its_mirror_and_out_again_with_its_history():
+    train("nfs", 2)
+    shutil.rmtree("run")
+    os.rename("nfs", "run")
+    train(None, 3)
+    os.rename("run", "nfs")
+    train("nfs", 4)
+    assert [row["step"] for row in waypost.history("nfs")] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("mirror", ["nfs", "local://{}/nfs"])
+def test_the_best_checkpoint_is_found_on_a_new_machine(mirror, tmp_path):
+    def best_after(*losses):
+        state = {"weights": np.zeros(1)}
+        options = {"keep_last": 1, "keep_best": "loss", "mirror": mirror.format(tmp_path)}
+        with waypost.Run("run", state, every_steps=1, **options) as run:
+            for loss in losses:
+                state["weights"] += 1
+                run.advance(loss=loss)
+        step = waypost.load(run.best)["weights"][0]
+        shutil.rmtree("run")
+        return step
+
+    assert best_after(1, 5) == best_after(4) == best_after(1, 3) == 1
+    assert best_after(0.5, 2) == 6
+
+
 @pytest.mark.parametrize("mirror", ["nfs", "local://{}/nfs"])
 def test_a_job_that_is_killed_in_mid_upload_and_loses_its_disk_ends_the_same(mirror, tmp_path):
     words = [sys.executable, "-c", JOB, mirror.format(tmp_path)]

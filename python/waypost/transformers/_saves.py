@@ -9,6 +9,7 @@ from .._driver import Driver, get_generators, set_generators
 from .._files import annotate
 from .._load_into import load_into
 from .._nodes import Checkpoint
+from .._options import best_rules
 from .._run import Run
 from ._options import best_rule
 from ._progress import any_handles
@@ -101,6 +102,9 @@ class Saves:
             each for each in self.run.checkpoints() if cost(each) <= sign * state.best_metric
         ]
         found = min(as_good, key=cost, default=None)
+        if not found:  # it may be in the mirror alone
+            found = self.run._find_best(best_rules(best)[0])
+            found = found if found and cost(found) <= sign * state.best_metric else None
         if found:
             state.best_model_checkpoint = str(found.path)
         return found
