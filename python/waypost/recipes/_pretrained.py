@@ -130,7 +130,8 @@ def _form(model: Any, state: dict[str, Any]) -> object:
         for name, value in state.items()
         if isinstance(value, torch.Tensor)
     ]
-    return repr([settings, getattr(model, "peft_config", None)]), tensors
+    distinct = len(set(map(id, state.values())))  # as a weight may be untied
+    return repr([settings, getattr(model, "peft_config", None)]), tensors, distinct
 
 
 def _weights_beside(found: _Found, state: dict[str, Any]) -> str:

@@ -128,6 +128,16 @@ def test_a_full_model_is_what_save_pretrained_writes(make):
     assert_opens_as("shards", model)
 
 
+def test_a_weight_that_training_unties_is_exported():
+    model = llama()
+    with waypost.Run("run", {"model": model}, every_steps=1) as run:
+        run.advance()
+        model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.detach() + 1)
+        run.advance()
+    command("export", "run", "out")
+    assert_opens_as("out", model)
+
+
 def test_experts_go_back_to_the_names_that_they_were_loaded_from():
     mixtral().save_pretrained("base")
     model = AutoModelForCausalLM.from_pretrained("base")
