@@ -286,6 +286,10 @@ class State:
     def begin_training(self) -> None:
         if not self.was_restored:
             self._fresh_entries({})
+        elif not self.rank:
+            loops = [loader._loop for loader in self._loaders.values()]
+            for loop in loops:
+                loop.note_resume(loops)
         self.training = True
 
     def end(self) -> None:

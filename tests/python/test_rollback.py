@@ -244,3 +244,37 @@ def test_a_validation_loss_that_is_not_known_yet_is_no_alarm(tmp_path, caplog):
         with waypost.Run(tmp_path, dict(w=np.zeros(2))) as run:
             run.advance(loss=1.0, val_loss=np.nan)
     assert "holds NaN" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("epochs", "warns"),
+    [
+        ("range(3)", True),
+        ("range(1, 4)", True),
+        ("iter(range(3))", True),
+        ("loader.epochs(3)", False),
+        ("range(loader.epoch, 3)", False),
+        ("range(state['epoch'], 3)", False),
+    ],
+)
+def test_a_loop_that_counts_from_its_start_after_a_resume_is_told(tmp_path, caplog, epochs, warns):
+    script = f"""
+for seed in range(1):
+    with waypost.Run(folder, state) as run:
+        for epoch in {epochs}:
+            state["epoch"] = epoch
+            for x in loader:
+                if run.step == last:
+                    break
+                step(run, state, x)
+            else:
+                continue
+            break
+"""
+    for last in (15, 25):
+        assert "counts from its start" not in caplog.text
+        state = build() | {"epoch": 0}
+        exec(
+            script, globals() | dict(folder=tmp_path, state=state, loader=state["data"], last=last)
+        )
+    assert caplog.text.count("resumes in epoch 1, but the loop") == warns

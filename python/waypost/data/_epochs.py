@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from enum import Enum, auto
 
-from .._counting import is_asked_for_range
+from .._counting import is_asked_for_range, loops_at_their_start
 from .._errors import UsageError
 from .._log import logger
 
@@ -28,6 +28,23 @@ class EpochLoop:
         self.skips_past_end = 0
         self._next_epoch = 0  # which a loop that counts for itself takes to come next
         self._asked = self._rolled_back = self._ran_out = False
+        self._resumed_with: Collection[EpochLoop] = ()  # until the first pass
+        self._around_run: Collection[object] = ()
+
+    def note_resume(self, loops: Collection["EpochLoop"]) -> None:
+        self._resumed_with, self._around_run = loops, loops_at_their_start()
+
+    def _tell_of_restarted_count(self, epoch: int) -> None:
+        """It is no refusal, as the script may mean to train that many epochs more."""
+        loops, self._resumed_with = self._resumed_with, ()
+        unseen = all(each.style is Style.UNSEEN and not each._asked for each in loops)
+        if loops and epoch and unseen and loops_at_their_start().difference(self._around_run):
+            logger.warning(
+                "The data resumes in epoch %d, but the loop around it counts from its start again, "
+                "and so trains for longer than it would have. Write it as "
+                "`for epoch in loader.epochs(n)`.",
+                epoch,
+            )
 
     def note_question(self) -> None:
         self._asked = True
@@ -51,6 +68,7 @@ class EpochLoop:
 
     def begin_pass(self, epoch: int) -> None:
         self.check(epoch)
+        self._tell_of_restarted_count(epoch)
         if self._asked and self.style is Style.UNSEEN:
             self.style = Style.ASKING
         self._next_epoch = epoch + 1
