@@ -22,9 +22,9 @@ fetch_sources() {
         -o Dir::State::Lists="$PWD/apt" -o Dir::Cache="$PWD/apt" -o APT::Sandbox::User="$(id -un)")
     local name list
     list=/etc/apt/sources.list.d/$(source /etc/os-release && echo "$ID").sources
-    [[ -f $list ]] || die "A wheel is built on Debian 12 or Ubuntu 24.04 or later, and $list is missing."
+    [[ -f $list ]] || list=/etc/apt/sources.list
     mkdir -p apt/partial "$top/licenses"
-    sed 's/^Types:.*/Types: deb-src/' "$list" >own.sources
+    sed 's/^Types:.*/Types: deb-src/; s/^deb /deb-src /' "$list" >"own.${list##*.}"
     apt-get "${apt[@]}" update
     for name; do
         apt-get "${apt[@]}" source --download-only "$name"
@@ -111,7 +111,10 @@ build_all() {
     take_from_conda zlib include/z{lib,conf}.h lib/libz.a lib/pkgconfig/zlib.pc
 }
 
-stamp=$(cksum <scripts/toolchain.sh)
+stamp=$(cat scripts/toolchain.sh "$portable" | cksum)
+mkdir -p "${top%/*}"
+exec 4>"$top.lock"
+flock 4
 if [[ $(cat "$top/stamp" 2>/dev/null) != "$stamp" ]]; then
     scripts/setup.sh wheel >&2
     say "Making a compiler and libraries for $machine in $top. That takes some minutes." >&2
