@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fnmatch.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -121,6 +122,19 @@ static void add_failed(struct walk *walk, const char *path, const struct finding
     }
 }
 
+/* torch.save writes a zip under any name, and its tutorial suggests "*.tar". Other files that look
+ * damaged may be none: a log may be empty, and a report a web page. */
+static bool is_cut_off(const char *path, const struct finding *found) {
+    char head[4] = {0};
+    FILE *file = found->status == WP_CORRUPT ? fopen(path, "rb") : NULL;
+    if (file == NULL) {
+        return false;
+    }
+    bool is_zip = fread(head, sizeof head, 1, file) == 1 && memcmp(head, "PK\3\4", 4) == 0;
+    fclose(file);
+    return is_zip || is_named(path, "*.tar");
+}
+
 static void add_file(struct walk *walk, const char *path) {
     struct finding found;
     if (json_object_get(walk->covered, path) != NULL) {
@@ -131,7 +145,8 @@ static void add_file(struct walk *walk, const char *path) {
         add_found(walk, CLI_PART_STATE, &found);
     } else if (is_named(path, "*.json") && !is_named(path, "*.index.json")) {
         add(walk, CLI_PART_JSON, path);
-    } else if (is_named(path, "*.index.json") || is_among(path, checkpoint_names)) {
+    } else if (is_named(path, "*.index.json") || is_among(path, checkpoint_names) ||
+               is_cut_off(path, &found)) {
         add_failed(walk, path, &found);
     } else {
         add(walk, CLI_PART_OTHER, path);

@@ -117,12 +117,30 @@ static wp_node *convert(json_t *value, wp_error *error) {
     return good ? node : NULL;
 }
 
+/* A log of metrics often has a value on each line. Those become a list. */
+static json_t *load_values(const char *text, json_error_t *problem) {
+    json_t *root = json_loads(text, JSON_DECODE_ANY, problem);
+    if (root != NULL || json_error_code(problem) != json_error_end_of_input_expected) {
+        return root;
+    }
+    root = json_array();
+    for (text += strspn(text, " \t\r\n"); *text != '\0'; text += strspn(text, " \t\r\n")) {
+        size_t length = strcspn(text, "\n");
+        if (json_array_append_new(root, json_loadb(text, length, 0, problem)) != 0) {
+            json_decref(root);
+            return NULL;
+        }
+        text += length;
+    }
+    return root;
+}
+
 static wp_status parse(const char *path, const char *text, size_t size, json_t **out,
                        wp_error *error) {
     size_t value_count = 0;
     json_error_t problem;
     char *strict = make_strict(text, size, &value_count);
-    *out = value_count <= MAX_VALUES ? json_loads(strict, JSON_DECODE_ANY, &problem) : NULL;
+    *out = value_count <= MAX_VALUES ? load_values(strict, &problem) : NULL;
     free(strict);
     if (value_count > MAX_VALUES) {
         return wp_error_set(error, WP_UNSUPPORTED, "%s is over the limit of %d JSON values.", path,

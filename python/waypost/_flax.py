@@ -14,6 +14,7 @@ MAX_DEPTH = 200
 
 _ARRAY, _COMPLEX, _SCALAR = 1, 2, 3
 _CHUNKED = "__msgpack_chunked_array__"
+_STEP_NAME = re.compile(r"(?:.*step|checkpoint|ckpt|iter)?[-_=]*(\d{1,18})(?:\.[A-Za-z].*)?")
 
 
 def read(path: str) -> tuple[Any, int]:
@@ -38,8 +39,14 @@ def read(path: str) -> tuple[Any, int]:
         raise StorageError(error.errno, f"Could not read {path}: {error.strerror}.") from error
     except (ValueError, TypeError, LookupError, OverflowError, msgpack.UnpackException) as error:
         raise CorruptError(f"{path} is truncated or damaged: {error}") from error
-    named = re.fullmatch(r"checkpoint_(\d{1,18})(\.msgpack)?", file.name)
-    return tree, int(named[1]) if named else step_in(tree)
+    own = re.fullmatch(r"checkpoint_(\d{1,18})(\.msgpack)?", file.resolve().name)
+    return tree, int(own[1]) if own else step_in(tree) or step_in_name(file)
+
+
+def step_in_name(path: Path) -> int:
+    """The path may be a link such as "latest". The number in "run_2" is no step."""
+    named = _STEP_NAME.fullmatch(path.name) or _STEP_NAME.fullmatch(path.resolve().name)
+    return int(named[1]) if named else 0
 
 
 def step_in(tree: Any) -> int:

@@ -22,7 +22,7 @@ from ._errors import (
     StorageError,
     UnsupportedError,
 )
-from ._flax import MAX_DEPTH, step_in
+from ._flax import MAX_DEPTH, step_in, step_in_name
 
 MAX_ITEM_DEPTH = 4
 
@@ -56,7 +56,7 @@ def read(path: str, step: int | None) -> tuple[Any, int]:
         if not _is_finished(folder):
             raise CorruptError(f"{folder} is an Orbax checkpoint whose save did not finish.")
         tree = _Items(tensorstore).read(folder, 0)
-        named = step if is_root else _named_step(folder)
+        named = step if is_root else _named_step(folder.resolve())
     except Error:
         raise
     except MemoryError:
@@ -65,7 +65,7 @@ def read(path: str, step: int | None) -> tuple[Any, int]:
         raise StorageError(error.errno, f"Could not read {path}: {error}.") from error
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise CorruptError(f"{folder} is damaged: its metadata is malformed ({error}).") from error
-    return tree, step_in(tree) if named is None else named
+    return tree, (step_in(tree) or step_in_name(folder)) if named is None else named
 
 
 def _json(file: Path) -> Any:

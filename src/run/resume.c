@@ -525,6 +525,12 @@ static wp_status start_from(wp_run *run, const char *path, wp_error *error) {
     if (wp_ranks_lead(&run->ranks)) {
         wp_inbox_post(&run->inbox, WP_INFO, "Started from %s, at step %" PRId64 ".",
                       reader ? wp_reader_path(reader) : path, run->step);
+        if (!run->step && reader && strcmp(wp_reader_format(reader), wp_dcp_format.name) == 0) {
+            wp_inbox_post(&run->inbox, WP_WARNING,
+                          "Found no step in %s, so the run counts from 0. To count on from step N, "
+                          "start a new run from a link to that folder named step-N.",
+                          path);
+        }
     }
 done:
     wp_reader_close(reader);

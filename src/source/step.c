@@ -1,8 +1,10 @@
 #include "source/step.h"
 
 #include "base/checked.h"
+#include "os/path.h"
 #include "source/reader.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -41,13 +43,44 @@ static int64_t step_in(wp_reader *reader, const wp_node *branch) {
     return 0;
 }
 
-/* As in "step-500" and "global_step_500". */
-static int64_t step_in_name(const char *name) {
-    const char *word = strstr(name, "step");
-    const char *digits = word ? word + strlen("step") : "";
-    digits += strspn(digits, "-_=");
-    size_t length = strspn(digits, "0123456789");
-    return length <= 18 && !digits[length] ? strtoll(digits, NULL, 10) : 0;
+/* The number that ends a name, or that only an extension follows. */
+static int64_t last_number(const char *text) {
+    text += strspn(text, "-_=");
+    size_t length = strspn(text, "0123456789");
+    bool ends = !text[length] || (text[length] == '.' && isalpha((unsigned char)text[length + 1]));
+    return length <= 18 && ends ? strtoll(text, NULL, 10) : 0;
+}
+
+/* As in "step-500", "global_step_500" and "epoch=0-step=500.ckpt". */
+static int64_t stated_step(const char *name) {
+    int64_t step = 0;
+    for (const char *at = strstr(name, "step"); at; at = strstr(at + 1, "step")) {
+        step = last_number(at + strlen("step"));
+    }
+    return step;
+}
+
+/* As in "checkpoint-500" and "500". The number in "epoch_3" or "run_2" is no step. */
+static int64_t likely_step(const char *name) {
+    static const char *const leads[] = {"", "checkpoint", "ckpt", "iter"};
+    int64_t step = 0;
+    for (size_t i = 0; !step && i < WP_COUNT(leads); i++) {
+        size_t length = strlen(leads[i]);
+        step = strncmp(name, leads[i], length) == 0 ? last_number(name + length) : 0;
+    }
+    return step;
+}
+
+/* The path may be that of a file in the folder, or a link such as "latest". */
+static int64_t step_in_path(const char *path, int64_t (*step_in_name)(const char *)) {
+    wp_path folder;
+    wp_path real;
+    if (wp_path_is_file(path)) {
+        wp_path_parent(&folder, path);
+        path = folder.text;
+    }
+    int64_t step = step_in_name(wp_path_name(path));
+    return !step && realpath(path, real.text) ? step_in_name(wp_path_name(real.text)) : step;
 }
 
 int64_t wp_reader_step(wp_reader *reader) {
@@ -64,7 +97,8 @@ int64_t wp_reader_step(wp_reader *reader) {
         agree = agree && (!own || !step || own == step);
         step = own > step ? own : step;
     }
-    int64_t named = step_in_name(wp_path_name(wp_reader_path(reader)));
+    int64_t named = step_in_path(wp_reader_path(reader), stated_step);
     /* Another object's counter, such as an average's, starts later or moves more slowly. */
-    return named && !(step && agree) ? named : step;
+    step = named && !(step && agree) ? named : step;
+    return step ? step : step_in_path(wp_reader_path(reader), likely_step);
 }

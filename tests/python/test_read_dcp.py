@@ -63,6 +63,29 @@ def test_an_optimizer_with_no_state_is_taken_over(tmp_path):
         assert dcp_jobs.take_over(tmp_path / layout, run, optimizer=torch.optim.SGD) == expected
 
 
+def first_step(source, directory):
+    with waypost.Run(directory, {"w": BASE.clone()}, start_from=source) as run:
+        return run.step
+
+
+def test_the_step_comes_from_the_folders_name(tmp_path, caplog):
+    told = ["checkpoint-500", "step_500", "500", "iter_0000500", "epoch=1-step=500.ckpt"]
+    for name in [*told, "epoch_3", "checkpoint"]:
+        dcp.save({"w": BASE}, checkpoint_id=tmp_path / name)
+    (tmp_path / "latest").symlink_to("step_500")
+    (tmp_path / "step-500").symlink_to("checkpoint")
+    for index, name in enumerate([*told, "latest", "step-500", "500/.metadata"]):
+        assert first_step(tmp_path / name, tmp_path / f"run{index}") == 500, name
+    assert "counts from 0" not in caplog.text
+    assert first_step(tmp_path / "epoch_3", tmp_path / "run") == 0
+    assert "counts from 0" in caplog.text
+
+
+def test_a_saved_step_outranks_the_number_of_a_checkpoint(tmp_path):
+    dcp.save({"w": BASE, "progress": {"step": 70}}, checkpoint_id=tmp_path / "checkpoint_2")
+    assert first_step(tmp_path / "checkpoint_2", tmp_path / "run") == 70
+
+
 def test_flat_groups_that_the_script_has_merged_are_refused(single, tmp_path):
     state = dcp_jobs.make(1)
     state["optimizer"] = torch.optim.AdamW(state["model"].parameters())

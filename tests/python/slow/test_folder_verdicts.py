@@ -97,6 +97,23 @@ def test_what_is_not_checked_is_named(copy):
     assert verdicts(copy, 3)["extra.pkl"] == "unreadable"
 
 
+@pytest.mark.parametrize("name", ["checkpoint.tar", "optimizer"])
+def test_a_cut_off_file_fails_under_any_name(copy, name):
+    shutil.copy(copy / "optimizer.pt", copy / name)
+    (copy / "done").touch()
+    assert verdicts(copy)[name] == "ok"
+    os.truncate(copy / name, 900)
+    assert [each for each, status in verdicts(copy, 1).items() if status != "ok"] == [name]
+
+
+def test_json_lines_are_no_damage_unless_cut_off(copy):
+    lines = '{"loss": 1}\n{"loss": NaN}\n'
+    (copy / "log.json").write_text(lines)
+    assert verdicts(copy)["log.json"] == "ok"
+    (copy / "log.json").write_text(lines[:-3])
+    assert verdicts(copy, 1)["log.json"] == "damaged"
+
+
 def test_json_is_read_as_python_writes_it(copy):
     values = [float("nan"), -float("inf"), 10**30, {"\0": '\ud800\U0001f600"\\'}]
     (copy / "odd.json").write_text(json.dumps(values))

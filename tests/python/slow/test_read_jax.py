@@ -92,6 +92,18 @@ def test_a_run_goes_on_exactly_from_the_saved_step(job, tmp_path, source):
     assert_same(state["state"], job[1])
 
 
+@pytest.mark.parametrize(("name", "step"), [("step-40", 40), ("ckpt_40", 40), ("run_2", 0)])
+def test_the_step_comes_from_the_name_also_through_a_link(trees, tmp_path, name, step):
+    folder = shutil.copytree(trees / "zarr", tmp_path / name)
+    file = tmp_path / f"{name}.msgpack"
+    file.write_bytes(flax.serialization.to_bytes({"w": TREE["w"]}))
+    (tmp_path / "latest").symlink_to(folder)
+    for source in (folder, file, tmp_path / "latest"):
+        state = dict(TREE) if source != file else {"w": TREE["w"]}
+        with waypost.Run(tmp_path / "runs" / source.name, state, start_from=source) as run:
+            assert run.step == step
+
+
 def test_items_become_entries(job, tmp_path):
     state = {"state": make(9.0), "key": jax.random.key(0), "notes": {"epoch": 0}}
     with waypost.Run(tmp_path, state, start_from=job[0] / "items") as run:
