@@ -122,8 +122,8 @@ def main() -> None:
     import servers  # type: ignore[import-not-found]
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=float, default=128, help="of the state, in MB")
-    parser.add_argument("--rate", type=float, default=8, help="for each rank, in MB/s")
+    parser.add_argument("--size", type=float, default=64, help="of the state, in MB")
+    parser.add_argument("--rate", type=float, default=4, help="for each rank, in MB/s")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=ROOT / "build") as folder:

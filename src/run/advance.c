@@ -198,10 +198,12 @@ static wp_status act_together(wp_run *run, bool evaluated, wp_error *error) {
     wp_error later;
     WP_TRY(wp_ranks_count_votes(&run->ranks, &vote, error));
     int32_t scale = run->config.is_spread ? 2 : 1;
-    const wp_step_facts voted = {.voted = wp_decision_of_vote(vote / scale, run->voted_for)};
+    bool is_over = false;
+    wp_step_facts voted = {.voted = wp_decision_of_vote(vote / scale, run->voted_for)};
     wp_status status = run->config.is_spread && voted.voted.action == WP_GO_ON
-                           ? wp_run_serve_if_ready(run, vote % scale, error)
+                           ? wp_run_serve_if_ready(run, vote % scale, &is_over, error)
                            : WP_OK;
+    voted.voted.action = is_over ? WP_COLLECT : voted.voted.action;
     status = status == WP_OK ? act(run, voted, evaluated, error) : status;
     if (status == WP_STOPPED) {
         return status;

@@ -11,7 +11,6 @@ static bool has_offer_or_is_done(const wp_save_job *job) {
 static wp_status await_writer(wp_run *run, wp_error *error) {
     wp_save_job *job = run->save.job;
     wp_progress progress = {.io = &run->config.io};
-    WP_TRY(wp_run_fence_save(run, false, error));
     while (!has_offer_or_is_done(job)) {
         pthread_mutex_lock(&job->control.mutex);
         if (!has_offer_or_is_done(job)) {
@@ -61,7 +60,7 @@ bool wp_run_poll_writer(wp_run *run) {
     return run->save.job && !has_offer_or_is_done(run->save.job);
 }
 
-wp_status wp_run_serve_if_ready(wp_run *run, bool any_busy, wp_error *error) {
+wp_status wp_run_serve_if_ready(wp_run *run, bool any_busy, bool *is_over, wp_error *error) {
     bool served = false;
     if (run->save.job && !run->ranks.group.vote_start) {
         wp_agreement busy = {.highest = wp_run_poll_writer(run)};
@@ -74,5 +73,6 @@ wp_status wp_run_serve_if_ready(wp_run *run, bool any_busy, wp_error *error) {
     int64_t began_ns = wp_config_steady_ns(&run->config);
     WP_TRY(serve_next(run, WP_CALL_ADVANCE, &served, error));
     run->save.pause_ns += wp_config_steady_ns(&run->config) - began_ns;
-    return served ? WP_OK : wp_run_collect_save(run, WP_CALL_ADVANCE, error);
+    *is_over = !served;
+    return WP_OK;
 }

@@ -125,12 +125,13 @@ wp_status wp_run_fence_save(wp_run *run, bool late, wp_error *error);
 /* Waits for the save, or ends it if the user interrupts, and returns this rank's outcome. */
 wp_status wp_run_abandon_save(wp_run *run, wp_error *error);
 
-/* exchanges.c, for a save that is committed over the group. Serves its writers until they end. */
+/* exchanges.c, for a save that is committed over the group. After the fence, serves its writers
+ * until they end. */
 wp_status wp_run_serve_writers(wp_run *run, wp_call call, wp_error *error);
 /* Not collective. Whether this rank's writer is busy, for the next vote. */
 bool wp_run_poll_writer(wp_run *run);
-/* After a step: takes the save one exchange further, or collects it, if that needs no wait. */
-wp_status wp_run_serve_if_ready(wp_run *run, bool any_busy, wp_error *error);
+/* After a step: takes the save one exchange further, if that needs no wait, or sets `is_over`. */
+wp_status wp_run_serve_if_ready(wp_run *run, bool any_busy, bool *is_over, wp_error *error);
 
 /* leveling.c. Gives every node the manifests that any has, and rank 0's node the journal if
  * `with_journal` is set. Then rank 0's folder speaks for the run. */

@@ -200,6 +200,7 @@ static void adopt(wp_run *run, wp_parent *saved, bool changed) {
 static wp_status wait_for_ranks(wp_run *run, wp_call call, wp_error *lost, wp_error *error) {
     lost->status = WP_OK;
     if (wp_job_commits_by_group(run->save.job)) {
+        WP_TRY(wp_run_fence_save(run, false, error));
         WP_TRY(wp_run_serve_writers(run, call, error));
         return wait_until_done(run, error);
     }
