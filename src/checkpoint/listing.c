@@ -223,12 +223,7 @@ wp_status wp_place_require_run(const char *directory, wp_error *error) {
 }
 
 /* Against the newest checkpoint that is not damaged. */
-static wp_status check_entries(const wp_listing *listing, const char *directory, wp_error *error) {
-    if (listing->keep.only_count && wp_node_is_marked(directory)) {
-        return WP_FAIL(error, WP_UNSUPPORTED,
-                       "%s holds only one node's part, so its checkpoints cannot be cut down.",
-                       directory);
-    }
+static wp_status check_entries(const wp_listing *listing, wp_error *error) {
     for (size_t i = listing->catalog.count; listing->keep.only_count && i-- > 0;) {
         wp_opened_checkpoint *opened = NULL;
         if (!listing->catalog.items[i]->damage) {
@@ -252,6 +247,13 @@ wp_status wp_prune(const char *directory, const wp_keep *keep, bool dry_run, con
     *out = NULL;
     WP_TRY(wp_path_clean(&path, directory, error));
     WP_TRY(wp_place_require_run(path.text, error));
+    if (wp_node_is_marked(path.text)) {
+        return WP_FAIL(error, WP_UNSUPPORTED,
+                       "%s holds only one node's part, and there is no telling here what the other "
+                       "nodes have or keep. Give the job the rules, such as keep_last, and it "
+                       "prunes all of its nodes.",
+                       path.text);
+    }
     if (!dry_run) {
         WP_TRY(wp_lock_run(path.text, &lock, error));
     }
@@ -260,7 +262,7 @@ wp_status wp_prune(const char *directory, const wp_keep *keep, bool dry_run, con
     }
     WP_CHECK(wp_listing_open(path.text, keep ? keep : &no_rule, &listing, error));
     WP_CHECK(wp_catalog_check_one_run(&listing->catalog, path.text, error));
-    WP_CHECK(check_entries(listing, path.text, error));
+    WP_CHECK(check_entries(listing, error));
     WP_CHECK(verify_survivors(listing, io, error));
     WP_CHECK(dry_run || !listing->catalog.count
                  ? WP_OK

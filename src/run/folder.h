@@ -38,7 +38,7 @@ typedef struct wp_run_folder {
     uint64_t reads_to_earn;    /* before the next round is due */
     uint64_t unsupplied_links; /* of the last commit; see wp_summary */
     const char *unseen_metric; /* of a best rule that no checkpoint has a score for */
-    wp_buffer wished;          /* each wp_wish of another node for what this one would delete */
+    wp_buffer wished;          /* what the nodes last wanted kept; see wp_wishes_join */
     int64_t allowance;         /* for followers; see wp_spare_for */
     size_t followers;          /* at the last round */
     wp_buffer untrimmable;     /* the seals of checkpoints that have to stay whole */
@@ -68,12 +68,14 @@ wp_status wp_run_folder_confirm(wp_run_folder *folder, wp_error *error);
 wp_status wp_run_folder_list(wp_run_folder *folder, wp_catalog *catalog, wp_error *error);
 /* Applies the rules after a commit. A failure becomes a warning. */
 void wp_run_folder_prune(wp_run_folder *folder);
-/* The same in two halves, between which the nodes exchange their wishes. A checkpoint may be pinned
- * on one node only, and only rank 0 knows what the mirror needs. */
+/* The same in two halves, between which the nodes exchange their wishes. */
 wp_status wp_run_folder_wish(wp_run_folder *folder, wp_catalog *catalog, wp_buffer *wishes,
                              wp_error *error);
 void wp_run_folder_grant(wp_run_folder *folder, wp_catalog *catalog, const wp_texts *wishes,
                          wp_status status, wp_error *error);
+/* The wishes alone, with no round of retention. */
+wp_status wp_run_folder_wish_before_save(wp_run_folder *folder, wp_catalog *catalog,
+                                         wp_buffer *wishes, wp_error *error);
 /* Once the mirror needs no more, deletes what stayed only for its sake. */
 void wp_run_folder_prune_at_close(wp_run_folder *folder);
 /* wp_run_folder_prune after a commit that wrote so much, unless a long run has had a round too

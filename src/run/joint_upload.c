@@ -92,8 +92,9 @@ static wp_status judge(joint_work *job, int rank, int64_t asked_ns, bool *is_pen
         wp_error_set(error, status == WP_CANCELLED ? WP_STORAGE : status,
                      "Rank %d could not upload its files. %s", rank, one->report.message);
     } else if (asked_ns - one->heard_ns > patience_ns) {
-        wp_error_set(error, WP_STORAGE, "Rank %d has said nothing of its upload for %s.", rank,
-                     wp_duration_format(patience_ns, duration));
+        wp_error_set(error, WP_STORAGE, "Rank %d has said nothing of its upload for %s.%s", rank,
+                     wp_duration_format(patience_ns, duration),
+                     is_needed ? " With shared=False, every node must reach the same mirror." : "");
     } else {
         *is_pending = true;
         return WP_OK;
@@ -153,22 +154,63 @@ static wp_status work_on(joint_work *job, wp_task task, wp_error *error) {
     return together ? await_reports(job, error) : WP_OK;
 }
 
-/* Invariant 2. */
-static wp_status check_arrival(const wp_cargo *cargo, wp_error *error) {
+/* `missing` is the first file that a listing of the mirror does not show, or NULL. */
+static wp_status find_missing(const wp_cargo *cargo, const wp_data_file **missing,
+                              wp_error *error) {
     wp_status status = WP_OK;
     wp_inventory listing = {cargo->to->run, .progress.io = cargo->to->progress.io};
+    *missing = NULL;
     WP_CHECK(wp_inventory_refresh(&listing, error));
     const wp_inventory_item *there = wp_inventory_find(&listing, cargo->from->entry->name.text);
-    for (size_t i = 0; i < cargo->manifest->file_count; i++) {
+    for (size_t i = 0; !*missing && i < cargo->manifest->file_count; i++) {
         const wp_data_file *file = &cargo->manifest->files[i];
-        if (!there || wp_fetch_check_size(&there->folder, file, NULL) != WP_OK) {
-            WP_CHECK(WP_FAIL(error, WP_STORAGE, "%s was not uploaded: no rank has sent its %s.",
-                             cargo->from->folder.path, file->name));
-        }
+        *missing = !there || wp_fetch_check_size(&there->folder, file, NULL) != WP_OK ? file : NULL;
     }
 done:
     wp_inventory_free(&listing);
     return status;
+}
+
+/* A file that nobody has sent may be there all the same, left by another checkpoint of that name.
+ */
+static wp_status send_together(joint_work *job, const wp_data_file **missing, wp_error *error) {
+    size_t count = job->cargo->manifest->file_count;
+    WP_TRY(work_on(job, WP_TASK_OWN_FILES, error));
+    WP_TRY(job->sent.files < count ? work_on(job, WP_TASK_THE_REST, error) : WP_OK);
+    if (job->sent.files < count && wp_board_is_in_mirror(&job->joint->board)) {
+        return WP_FAIL(error, WP_UNSUPPORTED,
+                       "%s was not uploaded: it has lost a part, which no node has.",
+                       job->cargo->from->folder.path);
+    }
+    return find_missing(job->cargo, missing, error);
+}
+
+static wp_status send_alone(joint_work *job, const wp_data_file **missing, wp_error *error) {
+    for (int rank = 0; rank < job->joint->board.world_size; rank++) {
+        job->failed[rank] = true;
+    }
+    WP_TRY(work_on(job, WP_TASK_THE_REST, error));
+    return find_missing(job->cargo, missing, error);
+}
+
+static wp_status send_all(joint_work *job, wp_error *error) {
+    wp_joint_upload *joint = job->joint;
+    const wp_cargo *cargo = job->cargo;
+    const wp_data_file *missing = NULL;
+    WP_TRY(joint->is_alone ? WP_OK : send_together(job, &missing, error));
+    /* Invariant 3. A path or an address can mean another place on each machine. */
+    if (missing && !wp_board_is_in_mirror(&joint->board)) {
+        joint->is_alone = true;
+        wp_inventory_say(cargo->to, WP_WARNING,
+                         "%s lacks %s, which rank %d has sent, so that rank may see another mirror "
+                         "there. Rank 0 sends all files from now on.",
+                         cargo->target->path, missing->name,
+                         missing->rank % joint->board.world_size);
+    }
+    WP_TRY(joint->is_alone ? send_alone(job, &missing, error) : WP_OK);
+    return missing ? WP_FAIL(error, WP_STORAGE, "%s was not uploaded: its %s has not arrived.",
+                             cargo->from->folder.path, missing->name)
+                   : WP_OK;
 }
 
 wp_status wp_joint_upload_carry(void *context, const wp_cargo *cargo, wp_error *error) {
@@ -185,11 +227,8 @@ wp_status wp_joint_upload_carry(void *context, const wp_cargo *cargo, wp_error *
     WP_CHECK(job.followers && job.failed ? WP_OK : WP_OUT_OF_MEMORY(error));
     WP_CHECK(cargo->target->store->put(cargo->target, &(wp_file_copies){.from = from}, cargo->draft,
                                        cargo->moved_bytes, error));
-    WP_CHECK(work_on(&job, WP_TASK_OWN_FILES, error));
-    WP_CHECK(job.sent.files < cargo->manifest->file_count ? work_on(&job, WP_TASK_THE_REST, error)
-                                                          : WP_OK);
+    status = send_all(&job, error);
     *cargo->moved_bytes = job.sent.moved_bytes;
-    status = check_arrival(cargo, error);
 done:
     set_task(joint, WP_TASK_NONE, (wp_name){0});
     free(job.followers);

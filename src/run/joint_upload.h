@@ -3,7 +3,7 @@
  *
  * Invariants:
  *  1. The checkpoint's place is made ready before any rank is told to send.
- *  2. The manifest follows only once a listing shows every file.
+ *  2. The manifest follows only once every file was sent, and a listing shows it.
  *  3. In a shared folder, no other rank is needed: rank 0 sends what they do not. */
 #ifndef WP_RUN_JOINT_UPLOAD_H
 #define WP_RUN_JOINT_UPLOAD_H
@@ -20,6 +20,7 @@ typedef struct wp_joint_upload {
     wp_upload_order order;
     int64_t next_post_ns;
     bool has_warned;
+    bool is_alone; /* in a shared folder: the others have turned out to see another mirror */
 } wp_joint_upload;
 
 /* A wp_carrier's function, with the above as its context. */

@@ -17,6 +17,7 @@ typedef struct holding {
     wp_hash seal;
     uint64_t size_bytes;
     int64_t keeper;
+    uint64_t notes_bytes;
 } holding;
 
 typedef struct leveling {
@@ -41,9 +42,17 @@ static wp_status list_own(leveling *job, wp_error *error) {
     for (size_t i = 0; i < catalog.count; i++) {
         const wp_summary *one = wp_catalog_summary(&catalog, i);
         wp_path_facts facts;
+        wp_path_facts notes;
         WP_CHECK(wp_path_inspect_in(one->about.path, WP_MANIFEST_NAME, &facts, error));
-        holding found = {one->about.commit, one->about.step,  one->about.time_ns,        one->run,
-                         one->seal,         facts.size_bytes, job->run->ranks.group.rank};
+        WP_CHECK(wp_path_inspect_in(one->about.path, WP_NOTES_NAME, &notes, error));
+        holding found = {one->about.commit,
+                         one->about.step,
+                         one->about.time_ns,
+                         one->run,
+                         one->seal,
+                         facts.size_bytes,
+                         job->run->ranks.group.rank,
+                         notes.kind == WP_PATH_FILE ? notes.size_bytes : 0};
         /* One that cannot be read is named too, so that no job starts afresh beside it. */
         found.size_bytes = one->file_count ? found.size_bytes : 0;
         (void)wp_name_parse(wp_path_name(one->about.path), &found.commit, &found.step);
@@ -160,6 +169,49 @@ done:
     return status;
 }
 
+/* Of the nodes that have notes on a checkpoint, the first offers them. */
+static wp_status list_notes(leveling *job, const wp_texts *all, wp_error *error) {
+    size_t count = 0;
+    const holding *chosen = holdings_in(&job->chosen, &count);
+    const wp_ranks *ranks = &job->run->ranks;
+    wp_path path;
+    memset(job->parcels, 0, count * sizeof *job->parcels);
+    for (size_t rank = 0; rank < all->count; rank++) {
+        const holding *theirs = holdings_in(&all->items[rank], &count);
+        for (const holding *one = theirs; count-- > 0; one++) {
+            size_t at = wp_table_get(&job->names, one, offsetof(holding, time_ns));
+            wp_parcel *notes = &job->parcels[at];
+            if (notes->path || !one->notes_bytes || !wp_hash_equal(one->seal, chosen[at].seal)) {
+                continue;
+            }
+            *notes = (wp_parcel){NULL, one->notes_bytes, one->keeper == ranks->group.rank,
+                                 .is_wanted = wp_ranks_lead(ranks)};
+            WP_TRY(wp_path_format(&path, error, "%s/%s/" WP_NOTES_NAME, job->run->config.directory,
+                                  wp_name_checkpoint(one->commit, one->step).text));
+            WP_TRY(wp_arena_keep(&job->arena, path.text, &notes->path, error));
+        }
+    }
+    return WP_OK;
+}
+
+/* Rank 0 picks the best checkpoint and tells the mirror of pins, so it gets the notes it lacks. */
+static wp_status bring_notes(leveling *job, const wp_texts *all, size_t count, wp_error *error) {
+    wp_run *run = job->run;
+    const char *directory = run->config.directory;
+    wp_status status = WP_OK;
+    wp_path arrived;
+    WP_TRY(wp_ranks_pass(&run->ranks, job->call, run->step, list_notes(job, all, error),
+                         job->parcels, count, directory, error));
+    for (size_t i = 0; i < count && status == WP_OK; i++) {
+        if (job->parcels[i].has_arrived) {
+            status = wp_parcel_path(&arrived, directory, i, error);
+            status = status == WP_OK ? wp_path_rename(arrived.text, job->parcels[i].path, error)
+                                     : status;
+        }
+    }
+    return wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error);
+}
+
 static wp_status level_manifests(leveling *job, wp_error *error) {
     wp_run *run = job->run;
     wp_texts all = {0};
@@ -175,7 +227,8 @@ static wp_status level_manifests(leveling *job, wp_error *error) {
     for (size_t i = 0; i < count && status == WP_OK; i++) {
         status = job->parcels[i].has_arrived ? install(job, &chosen[i], i, error) : WP_OK;
     }
-    status = wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error);
+    WP_CHECK(wp_ranks_agree(&run->ranks, job->call, run->step, status, NULL, error));
+    status = job->parcels ? bring_notes(job, &all, count, error) : WP_OUT_OF_MEMORY(error);
 done:
     wp_texts_free(&all);
     return status;

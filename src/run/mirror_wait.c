@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "os/signals.h"
 #include "s3/http.h"
+#include "store/node.h"
 
 #define SILENCE_AFTER_SIGNAL_NS (3 * WP_SECOND_NS)
 #define SILENCE_AFTER_FAILURE_NS (15 * WP_SECOND_NS)
@@ -49,10 +50,10 @@ static wp_status await_own_upload(wp_mirror_wait_state *wait, wp_error *error) {
     return WP_FAIL(
         error, WP_STORAGE,
         "The mirror %s did not answer for %s, so the job ends without the last upload. The "
-        "checkpoints are in %s, and `waypost push` can send them later.",
+        "checkpoints are in %s, and %s can send them later.",
         wait->config->options.mirror,
         wp_duration_format((int64_t)wp_round_down(wait->gave_up_ns, WP_SECOND_NS), duration),
-        wait->config->directory);
+        wait->config->directory, wp_later_sender(wait->config->directory));
 }
 
 /* The upload needs this rank, and a launcher kills rank 0 as soon as another rank exits. After a

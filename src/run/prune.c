@@ -4,6 +4,7 @@
 #include "checkpoint/rebuild.h"
 #include "policy/retention.h"
 #include "run/folder.h"
+#include "run/wishes.h"
 
 #include <errno.h>
 #include <math.h>
@@ -109,21 +110,6 @@ static wp_status retire_one(wp_run_folder *folder, wp_summary *summary, wp_error
     return WP_OK;
 }
 
-typedef struct wp_wish {
-    uint64_t commit;
-    uint64_t is_for_mirror; /* and for no rule */
-} wp_wish;
-
-static wp_wish *find_wish(const wp_buffer *wishes, uint64_t commit) {
-    wp_wish *items = (wp_wish *)(void *)wishes->data;
-    for (size_t i = 0; i < wishes->size / sizeof *items; i++) {
-        if (items[i].commit == commit) {
-            return &items[i];
-        }
-    }
-    return NULL;
-}
-
 static bool is_held_by_mirror(const wp_run_folder *folder, const wp_checkpoint *checkpoint) {
     return folder->config->mirror &&
            wp_mirror_holds(folder->config->mirror, wp_path_name(checkpoint->path));
@@ -137,7 +123,7 @@ static wp_status retire_each(wp_run_folder *folder, const wp_catalog *catalog, w
             continue;
         }
         if (is_held_by_mirror(folder, catalog->items[i]) ||
-            find_wish(&folder->wished, catalog->items[i]->commit)) {
+            wp_wish_find(&folder->wished, catalog->items[i]->commit)) {
             folder->retention_owed = true;
             continue;
         }
@@ -234,41 +220,42 @@ void wp_run_folder_prune(wp_run_folder *folder) {
     finish_round(folder, &catalog, begin_round(folder, &catalog, &error), &error);
 }
 
+static void list_wishes(const wp_run_folder *folder, const wp_catalog *catalog, wp_buffer *wishes) {
+    for (size_t i = 0; i < catalog->count; i++) {
+        const wp_checkpoint *one = catalog->items[i];
+        const wp_wish wish = {one->commit, one->keep, is_held_by_mirror(folder, one)};
+        if (wish.keep || wish.is_for_mirror) {
+            wp_buffer_add(wishes, &wish, sizeof wish);
+        }
+    }
+}
+
 wp_status wp_run_folder_wish(wp_run_folder *folder, wp_catalog *catalog, wp_buffer *wishes,
                              wp_error *error) {
     WP_TRY(begin_round(folder, catalog, error));
-    for (size_t i = 0; i < catalog->count; i++) {
-        const wp_checkpoint *one = catalog->items[i];
-        if (one->keep || is_held_by_mirror(folder, one)) {
-            wp_buffer_add(wishes, &(wp_wish){one->commit, !one->keep}, sizeof(wp_wish));
-        }
-    }
+    list_wishes(folder, catalog, wishes);
+    return WP_OK;
+}
+
+wp_status wp_run_folder_wish_before_save(wp_run_folder *folder, wp_catalog *catalog,
+                                         wp_buffer *wishes, wp_error *error) {
+    WP_TRY(wp_run_folder_list(folder, catalog, error));
+    WP_TRY(decide(folder, catalog, folder->parent.commit, error));
+    list_wishes(folder, catalog, wishes);
     return WP_OK;
 }
 
 void wp_run_folder_grant(wp_run_folder *folder, wp_catalog *catalog, const wp_texts *wishes,
                          wp_status status, wp_error *error) {
-    wp_buffer_free(&folder->wished);
-    for (size_t i = 0; status == WP_OK && i < catalog->count; i++) {
-        wp_wish joint = {0, true};
-        for (size_t rank = 0; !catalog->items[i]->keep && rank < wishes->count; rank++) {
-            const wp_wish *wish = find_wish(&wishes->items[rank], catalog->items[i]->commit);
-            joint =
-                wish ? (wp_wish){wish->commit, wish->is_for_mirror && joint.is_for_mirror} : joint;
-        }
-        if (joint.commit) {
-            wp_buffer_add(&folder->wished, &joint, sizeof joint);
-        }
-    }
-    status = status == WP_OK ? wp_buffer_check(&folder->wished, error) : status;
+    status = status == WP_OK ? wp_wishes_join(wishes, catalog, &folder->wished, error) : status;
     finish_round(folder, catalog, status, error);
 }
 
 static wp_status retire_mirrored(wp_run_folder *folder, wp_catalog *catalog, wp_error *error) {
     WP_TRY(begin_round(folder, catalog, error));
     for (size_t i = 0; i < catalog->count; i++) {
-        const wp_wish *wish = find_wish(&folder->wished, catalog->items[i]->commit);
-        if (!catalog->items[i]->keep && wish && wish->is_for_mirror) {
+        const wp_wish *wish = wp_wish_find(&folder->wished, catalog->items[i]->commit);
+        if (!catalog->items[i]->keep && wish && !wish->keep) {
             WP_TRY(retire_one(folder, wp_catalog_summary(catalog, i), error));
         }
     }
@@ -304,14 +291,16 @@ void wp_run_folder_prune_when_due(wp_run_folder *folder, uint64_t new_bytes) {
 
 /* What deleting the released checkpoints would give back, which a file that stays linked does not.
  */
-static wp_status count_released(const wp_catalog *catalog, uint64_t *size_bytes, wp_error *error) {
+static wp_status count_released(const wp_run_folder *folder, const wp_catalog *catalog,
+                                uint64_t *size_bytes, wp_error *error) {
     wp_status status = WP_OK;
     wp_table inodes = {0};
     *size_bytes = 0;
     for (int released = 0; released < 2; released++) {
         for (size_t i = 0; i < catalog->count; i++) {
             const wp_summary *one = wp_catalog_summary(catalog, i);
-            for (size_t f = 0; (one->about.keep == 0) == released && f < one->file_count; f++) {
+            bool goes = !one->about.keep && !wp_wish_find(&folder->wished, one->about.commit);
+            for (size_t f = 0; goes == released && f < one->file_count; f++) {
                 size_t known = WP_ABSENT;
                 WP_CHECK(wp_table_add(&inodes, &one->files[f].inode, sizeof(uint64_t), 0, &known,
                                       error));
@@ -366,11 +355,11 @@ static int64_t release_early(wp_run_folder *folder, int64_t step, uint64_t *lack
     uint64_t ahead_bytes = 0;
     WP_CHECK(wp_run_folder_list(folder, &catalog, &error));
     WP_CHECK(decide(folder, &catalog, folder->parent.commit, &error));
-    WP_CHECK(count_released(&catalog, &now_bytes, &error));
+    WP_CHECK(count_released(folder, &catalog, &now_bytes, &error));
     /* A checkpoint that the rules still keep goes early only if the save then fits. */
     if (now_bytes < lacking_bytes) {
         WP_CHECK(decide_ahead(folder, &catalog, step, &error));
-        WP_CHECK(count_released(&catalog, &ahead_bytes, &error));
+        WP_CHECK(count_released(folder, &catalog, &ahead_bytes, &error));
         WP_CHECK(ahead_bytes < lacking_bytes
                      ? decide(folder, &catalog, folder->parent.commit, &error)
                      : WP_OK);
@@ -381,7 +370,7 @@ static int64_t release_early(wp_run_folder *folder, int64_t step, uint64_t *lack
                  : WP_OK);
     status = retire_released(folder, &catalog, &error);
     WP_CHECK(status);
-    WP_CHECK(count_released(&catalog, &now_bytes, &error));
+    WP_CHECK(count_released(folder, &catalog, &now_bytes, &error));
     *lacking -= wp_min(now_bytes, lacking_bytes);
     for (size_t i = 0; i < catalog.count; i++) {
         spared += (catalog.items[i]->keep & WP_KEEP_FOLLOWED) != 0;

@@ -133,8 +133,8 @@ bool wp_run_poll_writer(wp_run *run);
 /* After a step: takes the save one exchange further, if that needs no wait, or sets `is_over`. */
 wp_status wp_run_serve_if_ready(wp_run *run, bool any_busy, bool *is_over, wp_error *error);
 
-/* leveling.c. Gives every node the manifests that any has, and rank 0's node the journal if
- * `with_journal` is set. Then rank 0's folder speaks for the run. */
+/* leveling.c. Gives every node the manifests that any has, and rank 0's node the notes, and the
+ * journal if `with_journal` is set. Then rank 0's folder speaks for the run. */
 wp_status wp_run_level_nodes(wp_run *run, wp_call call, bool with_journal, wp_error *error);
 
 /* advance.c: what follows a step, and the last save. */

@@ -4,6 +4,7 @@
 #include "os/limits.h"
 #include "policy/retention.h"
 #include "run/run.h"
+#include "run/wishes.h"
 
 #include <inttypes.h>
 
@@ -24,6 +25,37 @@ static uint64_t bytes_of_node(const wp_ranks *ranks) {
     return size_bytes;
 }
 
+/* A node makes room by itself, so it must first hear what the others keep. A quota shows only in
+ * mid-save. Then it goes by the last round of retention, and before the first save there is none.
+ */
+static wp_status exchange_wishes(wp_run *run, wp_call call, uint64_t size_bytes, wp_error *error) {
+    wp_run_folder *folder = run->folder;
+    bool keeps = run->config.keeps_folder;
+    uint64_t free_bytes = UINT64_MAX;
+    wp_catalog catalog = {0};
+    wp_buffer mine = {0};
+    wp_texts all = {0};
+    if (keeps) {
+        (void)wp_folder_free_bytes(run->config.directory, &free_bytes, NULL);
+    }
+    wp_agreement is_due = {.highest = free_bytes < size_bytes || !folder->commits};
+    WP_TRY(wp_ranks_agree(&run->ranks, call, run->step, WP_OK, &is_due, error));
+    if (!is_due.highest) {
+        return WP_OK;
+    }
+    wp_status status =
+        keeps ? wp_run_folder_wish_before_save(folder, &catalog, &mine, error) : WP_OK;
+    WP_CHECK(wp_ranks_gather_texts(&run->ranks, call, run->step, status, &mine, keeps ? &all : NULL,
+                                   error));
+    status = wp_wishes_join(&all, &catalog, &folder->wished, error);
+    status = wp_ranks_agree(&run->ranks, call, run->step, status, NULL, error);
+done:
+    wp_texts_free(&all);
+    wp_buffer_free(&mine);
+    wp_catalog_free(&catalog);
+    return status;
+}
+
 /* Each keeper finds room for its ranks' parts, and claims the folder that they go into. Rank 0 goes
  * first, and so picks the number. */
 static wp_status claim_together(wp_run *run, wp_save_job *job, wp_call call, wp_status status,
@@ -32,9 +64,11 @@ static wp_status claim_together(wp_run *run, wp_save_job *job, wp_call call, wp_
     wp_agreement agreement = {.highest = run->folder->last_commit,
                               .sum = status == WP_OK ? wp_job_bytes_to_write(job, true) : 0};
     WP_TRY(wp_ranks_agree(ranks, call, run->step, status, &agreement, error));
+    uint64_t size_bytes = bytes_of_node(ranks);
+    WP_TRY(run->config.is_spread ? exchange_wishes(run, call, size_bytes, error) : WP_OK);
     if (run->config.keeps_folder) {
         run->folder->last_commit = agreement.highest;
-        status = wp_run_folder_ensure_room(run->folder, run->step, bytes_of_node(ranks), error);
+        status = wp_run_folder_ensure_room(run->folder, run->step, size_bytes, error);
     }
     status = status == WP_OK && wp_ranks_lead(ranks) ? wp_job_claim(job, error) : status;
     agreement.leader[0] = job->summary.about.commit;

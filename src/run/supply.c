@@ -18,7 +18,8 @@ static bool has_same_ranks(const wp_supply *supply) {
 }
 
 static bool comes_from_mirror(const wp_supply *supply, size_t file) {
-    return supply->copy && (!supply->is_on_a_node[file] || !has_same_ranks(supply));
+    return supply->copy && !supply->doubts_copy &&
+           (!supply->is_on_a_node[file] || !has_same_ranks(supply));
 }
 
 static wp_status list_files(wp_supply *supply, wp_error *error) {
@@ -76,11 +77,22 @@ static wp_status find_copy(wp_supply *supply, bool is_needed, wp_error *error) {
         wp_downloads_find(supply->downloads, wp_path_name(opened->path), &item, error);
     bool same = item && item->found.status == WP_OK &&
                 wp_hash_equal(item->found.summary.seal, opened->manifest.summary.seal);
-    wp_agreement lacking = {.sum = !same};
+    wp_agreement lacking = {.highest = same && item->found.notes.damage, .sum = !same};
     WP_TRY(wp_downloads_agree(supply->downloads, is_needed ? status : wp_status_if_fatal(status),
                               &lacking, error));
     supply->copy = lacking.sum ? NULL : item;
+    supply->doubts_copy = supply->copy && lacking.highest;
     return WP_OK;
+}
+
+/* So that retention in the mirror does not count the copy, and no upload builds on its files. */
+static wp_status note_if_damaged(const wp_supply *supply, wp_status status, const wp_error *error) {
+    wp_store_folder folder = supply->copy->folder;
+    folder.progress = &(wp_progress){.io = &supply->downloads->run->config.io};
+    if (status == WP_CORRUPT) {
+        (void)wp_notes_update(&folder, &(wp_notes){.damage = error->message}, NULL);
+    }
+    return status;
 }
 
 static wp_status explain_loss(wp_supply *supply, wp_error *error) {
@@ -132,17 +144,19 @@ wp_status wp_supply_locate(wp_supply *supply, wp_error *error) {
 
 /* Each rank fetches what it once wrote, so that the nodes have the whole checkpoint again. */
 static wp_status replace_lost(wp_supply *supply, wp_error *error) {
-    const wp_opened_checkpoint *opened = supply->opened;
+    wp_opened_checkpoint *opened = supply->opened;
     wp_run *run = supply->downloads->run;
-    wp_status status = WP_OK;
+    wp_status status = has_same_ranks(supply) ? WP_OK : wp_checkpoint_parse_all(opened, error);
     wp_agreement fetched = {0};
     char size[32];
     for (size_t i = 0; status == WP_OK && i < opened->manifest.file_count; i++) {
-        bool due = supply->prefers_mirror ? !supply->files[i].is_here : !supply->is_on_a_node[i];
+        bool due = supply->prefers_mirror && !supply->doubts_copy ? !supply->files[i].is_here
+                                                                  : !supply->is_on_a_node[i];
         if (due &&
             opened->manifest.files[i].rank % run->ranks.group.world_size == run->ranks.group.rank) {
             status = wp_downloads_fetch(supply->downloads, supply->copy, &opened->manifest, i,
                                         opened->path, error);
+            status = note_if_damaged(supply, status, error);
             fetched.sum += supply->files[i].size_bytes;
         }
     }
@@ -224,14 +238,20 @@ static wp_status serve(void *context, wp_needs *needs, wp_progress *progress, wp
         WP_CHECK(WP_FAIL(error, WP_CORRUPT, "%s has files on other nodes.", opened->path));
     }
     WP_CHECK(wp_chunks_serve(opened->path, opened->files, needs, progress, error));
-    status = absent.count ? wp_fetch(&supply->copy->folder, &absent, progress, error) : WP_OK;
+    if (absent.count) {
+        status = wp_fetch(&supply->copy->folder, &absent, progress, error);
+        status = note_if_damaged(supply, status, error);
+    }
 done:
     free(absent.items);
     return status;
 }
 
 wp_status wp_supply_bring(wp_supply *supply, wp_error *error) {
-    WP_TRY(supply->copy && has_same_ranks(supply) ? replace_lost(supply, error) : WP_OK);
+    /* The upload after the resume replaces a doubted copy, so the nodes must have all of it. */
+    WP_TRY(supply->copy && (has_same_ranks(supply) || supply->doubts_copy)
+               ? replace_lost(supply, error)
+               : WP_OK);
     want_the_certain(supply);
     supply->opened->serve = serve;
     supply->opened->serve_context = supply;

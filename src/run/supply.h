@@ -19,6 +19,7 @@ typedef struct wp_supply {
     bool has_missed;         /* a read needed a file that is on another node */
     int misses;
     bool prefers_mirror;   /* for a rank's own files, to the other nodes */
+    bool doubts_copy;      /* it was once found damaged */
     bool is_lost;          /* a file is nowhere */
     bool is_on_every_node; /* each has some file of it */
 } wp_supply;

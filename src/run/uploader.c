@@ -7,6 +7,7 @@
 #include "run/joint_upload.h"
 #include "run/journal_copy.h"
 #include "s3/http.h"
+#include "store/node.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,6 +15,7 @@
 #define RETRY_PAUSE_NS (30 * WP_SECOND_NS)
 /* Verifying runs beside training, and need only outpace the network. */
 #define VERIFY_THREADS 2
+#define MISSING_IN_MIRROR "A pinned or best checkpoint may be missing in the mirror."
 
 struct wp_uploader {
     const char *directory;
@@ -31,6 +33,7 @@ struct wp_uploader {
     wp_inventory remote;
     uint64_t known_commit;
     wp_buffer arrived_seals; /* of all that it saw whole in the bucket */
+    wp_buffer lost_seals;    /* of those that the nodes no longer have whole */
     uint64_t journal_bytes;  /* that were sent */
     wp_error last_warning;
     wp_joint_upload joint; /* its board has no ranks if there is only this one */
@@ -162,7 +165,7 @@ static wp_status retire_older(wp_uploader *uploader, const char *fresh, wp_error
     wp_inventory *remote = &uploader->remote;
     WP_TRY(wp_copy_notes(uploader->local.items, uploader->local.count, remote, error));
     const wp_inventory_item *whole = fresh ? wp_inventory_find(remote, fresh) : NULL;
-    if (!wp_item_is_whole(whole)) {
+    if (!whole || !wp_item_is_whole(whole)) {
         return WP_OK;
     }
     WP_TRY(wp_inventory_retire(remote, uploader->keep, whole->entry, error));
@@ -201,6 +204,17 @@ static bool any_missing(const wp_uploader *uploader) {
     return missing;
 }
 
+/* What is wrong with one checkpoint keeps no other from its turn. */
+static wp_status upload_late(wp_uploader *uploader, const char *name, wp_hash seal,
+                             wp_error *error) {
+    wp_status status = upload(uploader, name, &(wp_mirrored){0}, error);
+    if (status != WP_CORRUPT && status != WP_UNSUPPORTED) {
+        return status;
+    }
+    warn_once(uploader, error, MISSING_IN_MIRROR);
+    return status == WP_UNSUPPORTED ? add_seal(&uploader->lost_seals, seal, error) : WP_OK;
+}
+
 /* Skipping ahead must not cost the checkpoints that the user singled out. */
 static wp_status catch_up(wp_uploader *uploader, wp_error *error) {
     wp_status status = WP_OK;
@@ -214,14 +228,14 @@ static wp_status catch_up(wp_uploader *uploader, wp_error *error) {
         const char *name = wp_path_name(checkpoint->path);
         const wp_inventory_item *there = wp_inventory_find(&uploader->remote, name);
         bool missing = !there || there->state == WP_ITEM_UNFINISHED;
-        bool had_arrived =
-            has_seal(&uploader->arrived_seals, wp_catalog_summary(&local, i)->origin);
+        const wp_hash seal = wp_catalog_summary(&local, i)->origin;
+        bool had_arrived = has_seal(&uploader->arrived_seals, seal);
         bool singled_out =
             checkpoint->keep &&
             (checkpoint->pinned || (checkpoint->keep & (WP_KEEP_BEST | WP_KEEP_HEALTHY)));
         if (singled_out && !checkpoint->damage && missing && (checkpoint->pinned || !had_arrived) &&
-            hold_if_idle(uploader, name)) {
-            WP_CHECK(upload(uploader, name, &(wp_mirrored){0}, error));
+            !has_seal(&uploader->lost_seals, seal) && hold_if_idle(uploader, name)) {
+            WP_CHECK(upload_late(uploader, name, seal, error));
         }
     }
 done:
@@ -241,7 +255,7 @@ static wp_status serve(wp_uploader *uploader, const char *name, wp_error *error)
         warn_once(uploader, &problem, "The mirror may keep more than the rules ask for.");
     }
     if (catch_up(uploader, &problem) != WP_OK) {
-        warn_once(uploader, &problem, "A pinned or best checkpoint may be missing in the mirror.");
+        warn_once(uploader, &problem, MISSING_IN_MIRROR);
     }
     return WP_OK;
 }
@@ -313,6 +327,7 @@ static void free_uploader(wp_uploader *uploader) {
     wp_inventory_free(&uploader->local);
     wp_inventory_free(&uploader->remote);
     wp_buffer_free(&uploader->arrived_seals);
+    wp_buffer_free(&uploader->lost_seals);
     wp_buffer_free(&uploader->own_seals);
     pthread_cond_destroy(&uploader->changed);
     pthread_mutex_destroy(&uploader->lock);
@@ -395,8 +410,8 @@ wp_status wp_uploader_wait(wp_uploader *uploader, const wp_io *io, wp_error *err
     }
     if (status == WP_OK && uploader->outcome.status != WP_OK) {
         status = wp_error_copy(error, &uploader->outcome);
-        wp_error_append(error, " The mirror lacks %s; `waypost push` can send it later.",
-                        uploader->submitted.text);
+        wp_error_append(error, " The mirror lacks %s; %s can send it later.",
+                        uploader->submitted.text, wp_later_sender(uploader->directory));
     }
     pthread_mutex_unlock(&uploader->lock);
     return status;

@@ -136,13 +136,26 @@ done:
     return status;
 }
 
-static wp_status read_file(const serving *job, wp_error *error) {
+static wp_status read_once(const serving *job, wp_error *error) {
     wp_path journal;
     uint64_t offset = 0;
     return is_within_journal(job, &journal, &offset)
                ? read_range(job, journal.text, offset, WP_JOURNAL_SEGMENT_BYTES, error)
                : read_range(job, job->path.text, job->request->offset, job->request->size_bytes,
                             error);
+}
+
+/* An NFS client remembers that a name was missing, for up to a minute or until it lists the folder.
+ * Another machine may have written the file since. */
+static wp_status read_file(const serving *job, wp_error *error) {
+    wp_folder_names names;
+    wp_status status = read_once(job, error);
+    if (status != WP_NOT_FOUND) {
+        return status;
+    }
+    (void)wp_folder_list(job->folder.text, &names, NULL);
+    wp_folder_names_free(&names);
+    return read_once(job, error);
 }
 
 /* ---- Writing --------------------------------------------------------------------------------- */

@@ -41,3 +41,7 @@ wp_status wp_explain_other_node(const char *checkpoint, const char *name, wp_err
         "resumes from it with shared=False.",
         checkpoint, name);
 }
+
+const char *wp_later_sender(const char *directory) {
+    return wp_node_is_marked(directory) ? "a restart on the same nodes" : "`waypost push`";
+}

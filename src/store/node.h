@@ -16,4 +16,7 @@ bool wp_is_on_another_node(const char *checkpoint, const char *name);
 /* WP_UNSUPPORTED, for a reader that needs such a file. */
 wp_status wp_explain_other_node(const char *checkpoint, const char *name, wp_error *error);
 
+/* For advice: what can upload a folder's checkpoints once its job has ended. */
+const char *wp_later_sender(const char *directory);
+
 #endif

@@ -242,6 +242,62 @@ static void retention_deletes_only_what_no_node_keeps(void **state) {
     assert_string_equal(cluster_steps("b"), "1 4");
 }
 
+static atomic_int refusals_left;
+
+static int refuse_b_its_quota(disk_call *call) {
+    bool creates = call->kind == DISK_CREATE && strstr(call->path, "unfinished/data-00001");
+    return creates && refusals_left-- > 0 ? EDQUOT : 0;
+}
+
+static wp_status pin_on_a(cluster_rank *self, int64_t step) {
+    WP_TRY(wp_run_wait(self->run, self->error));
+    refusals_left = step == 2;
+    return step == 1 && self->rank == 0 ? wp_checkpoint_pin("a/000001-step-1", true, self->error)
+                                        : WP_OK;
+}
+
+static void a_node_that_lacks_room_spares_what_another_has_pinned(void **state) {
+    (void)state;
+    cluster.keep.last = 2;
+    cluster.after_advance = pin_on_a;
+    disk_set_rule(refuse_b_its_quota);
+    cluster_train("ab", 0, 3);
+    assert_string_equal(cluster_steps("b"), "1 2 3");
+
+    /* A new job has had no round of retention yet. What nobody has pinned still gives way. */
+    cluster.after_advance = NULL;
+    disk_pretend_free_bytes(CLUSTER_ROW_BYTES);
+    cluster_expect("ab", 4, WP_STORAGE, "Free some space");
+    assert_string_equal(cluster_steps("a"), "1 3");
+    assert_string_equal(cluster_steps("b"), "1 3");
+}
+
+static void pins_and_scores_follow_rank_0_to_its_new_node(void **state) {
+    (void)state;
+    wp_listing *listing = NULL;
+    cluster_train("ab", 0, 2);
+    assert_ok(wp_checkpoint_pin("a/000001-step-1", true, &test_error));
+    assert_ok(wp_checkpoint_annotate("a/000001-step-1", &(wp_metric){"loss", 0.5}, 1, &test_error));
+    cluster_train("ba", 2, 2);
+    assert_ok(wp_listing_open("b", NULL, &listing, &test_error));
+    assert_true(wp_listing_get(listing, 0)->pinned);
+    assert_int_equal(wp_listing_get(listing, 0)->metric_count, 1);
+    wp_listing_free(listing);
+}
+
+static void pruning_a_node_by_hand_deletes_nothing(void **state) {
+    (void)state;
+    wp_listing *listing = NULL;
+    cluster.keep.last = 3;
+    cluster_train("ab", 0, 3);
+    run_shell("rm b/000003-step-3/manifest.json && mv b/000003-step-3 b/000003.unfinished");
+    assert_fails(
+        wp_prune("b", &(wp_keep){sizeof(wp_keep), .last = 1}, false, NULL, &listing, &test_error),
+        WP_UNSUPPORTED, "other nodes");
+    cluster_train("ab", 3, 3);
+    assert_string_equal(cluster_steps("b"), "1 2 3");
+}
+
 static wp_status train_until_committed(cluster_rank *self, int64_t step) {
     WP_TRY(step == 1 ? wp_run_save(self->run, self->error) : WP_OK);
     usleep(1000);
@@ -338,6 +394,69 @@ static void a_rank_that_cannot_upload_is_named_and_the_next_job_makes_up_for_it(
     assert_ok(cluster_verify("mirror"));
 }
 
+static void a_pin_that_has_lost_a_part_keeps_no_other_from_the_mirror(void **state) {
+    (void)state;
+    cluster_train("ab", 0, 3);
+    assert_ok(wp_checkpoint_pin("a/000001-step-1", true, &test_error));
+    assert_ok(wp_checkpoint_pin("a/000002-step-2", true, &test_error));
+    run_shell("rm b/000001-step-1/data-*");
+    cluster.options.mirror = "mirror";
+    cluster_train("ab", 3, 3);
+    assert_string_equal(cluster_steps("mirror"), "2 3");
+    assert_contains(log_of(0), "no node has");
+}
+
+static void damage_in_the_mirror_is_noted_there(void **state) {
+    (void)state;
+    cluster.options.mirror = "mirror";
+    for (int step = 1; step <= 3; step++) {
+        cluster_train("ab", step - 1, step);
+    }
+    flip_bits("mirror/000003-step-3/data-00001-00001.safetensors", -1, 1);
+    remove_tree("b");
+    cluster_train("ab", 2, 2);
+    assert_string_equal(cluster_steps("mirror"), "1 2 3!");
+    flip_bits("mirror/000002-step-2/data-00001-00001.safetensors", -1, 1);
+    remove_tree("b");
+    cluster_train("abc", 1, 1);
+    assert_string_equal(cluster_steps("mirror"), "1 2! 3!");
+}
+
+static void the_only_whole_copy_survives_being_uploaded_again(void **state) {
+    (void)state;
+    const char *file = "mirror/000001-step-1/data-00001-00001.safetensors";
+    cluster.options.mirror = "mirror";
+    cluster_train("ab", 0, 1);
+    flip_bits(file, -1, 1);
+    cluster_expect("c", 1, WP_CORRUPT, "is damaged");
+    assert_string_equal(cluster_steps("mirror"), "1!");
+    flip_bits(file, -1, 1);
+    cluster_train("cde", 1, 1);
+    assert_string_equal(cluster_steps("mirror"), "1");
+    assert_ok(cluster_verify("mirror"));
+}
+
+static _Thread_local bool has_listed;
+
+/* An NFS client that has once missed a name goes on missing it until it lists the folder. */
+static int remember_missing_names(disk_call *call) {
+    has_listed = has_listed || call->kind == DISK_LIST;
+    if (call->kind != DISK_OPEN || !strstr(call->path, "mirror/.waypost.upload")) {
+        return 0;
+    }
+    bool is_fresh = has_listed;
+    has_listed = false;
+    return is_fresh ? 0 : ENOENT;
+}
+
+static void uploaders_hear_each_other_through_a_mirror_that_caches_missing_names(void **state) {
+    (void)state;
+    cluster.options.mirror = "mirror";
+    disk_set_rule(remember_missing_names);
+    cluster_train("ab", 0, 1);
+    assert_string_equal(cluster_steps("mirror"), "1");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         node_test(each_node_holds_its_ranks_files_and_the_same_manifest),
@@ -355,12 +474,19 @@ int main(void) {
         node_test(a_commit_that_one_node_has_made_is_finished_on_the_others),
         node_test(the_nodes_keep_a_checkpoint_in_common_wherever_one_fails),
         node_test(retention_deletes_only_what_no_node_keeps),
+        node_test(a_node_that_lacks_room_spares_what_another_has_pinned),
+        node_test(pins_and_scores_follow_rank_0_to_its_new_node),
+        node_test(pruning_a_node_by_hand_deletes_nothing),
         node_test(a_save_commits_between_steps_with_or_without_votes),
         node_test(no_step_waits_for_a_slow_node),
         node_test(nodes_roll_back_together),
         node_test(a_checkpoint_can_be_gathered_on_every_node),
         node_test(nodes_of_two_runs_are_refused),
         node_test(a_rank_that_cannot_upload_is_named_and_the_next_job_makes_up_for_it),
+        node_test(a_pin_that_has_lost_a_part_keeps_no_other_from_the_mirror),
+        node_test(damage_in_the_mirror_is_noted_there),
+        node_test(the_only_whole_copy_survives_being_uploaded_again),
+        node_test(uploaders_hear_each_other_through_a_mirror_that_caches_missing_names),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

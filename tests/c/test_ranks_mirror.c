@@ -78,6 +78,21 @@ static wp_status await_upload_of(cluster_rank *self, int64_t step, bool is_due) 
     return WP_OK;
 }
 
+static wp_status await_each_upload(cluster_rank *self, int64_t step) {
+    return await_upload_of(self, step, true);
+}
+
+static void a_mirror_on_the_disk_of_rank_0_gets_every_file(void **state) {
+    (void)state;
+    cluster.mirror_of_last_rank = "same-path-on-another-machine";
+    cluster.after_advance = await_each_upload;
+    cluster_train("aaa", 0, 2);
+    assert_string_equal(cluster_steps("mirror"), "1 2");
+    assert_ok(cluster_verify("mirror"));
+    assert_contains(wp_buffer_string(&cluster.ranks[0].log), "see another mirror");
+    assert_int_equal(count_matches("same-path-on-another-machine/000002*"), 0);
+}
+
 static wp_status await_every_third(cluster_rank *self, int64_t step) {
     return await_upload_of(self, step, step % 3 == 0);
 }
@@ -174,6 +189,7 @@ int main(void) {
         mirror_test(every_rank_moves_its_own_files_up_and_down),
         mirror_test(rank_0_moves_the_files_of_a_rank_that_cannot_reach_the_mirror),
         mirror_test(damage_in_one_ranks_file_in_the_mirror_sends_all_back),
+        mirror_test(a_mirror_on_the_disk_of_rank_0_gets_every_file),
         mirror_test(a_mirror_takes_every_nth_commit_and_the_last),
         mirror_test(a_mirror_takes_a_commit_after_so_long),
         mirror_test(thinning_loses_no_pinned_or_best_checkpoint),
