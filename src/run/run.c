@@ -173,6 +173,7 @@ wp_status wp_run_restore(wp_run *run, const int64_t *step, wp_error *error) {
 static wp_status gather(wp_run *run, const void *path, wp_error *error) {
     wp_agreement choice = {0};
     int64_t step = 0;
+    bool was_saving = run->save.job;
     WP_TRY(wp_run_collect_save(run, WP_CALL_WAIT, error));
     bool is_named = !path || !wp_ranks_lead(&run->ranks) ||
                     wp_name_parse(wp_path_name(path), &choice.leader[0], &step);
@@ -181,11 +182,16 @@ static wp_status gather(wp_run *run, const void *path, wp_error *error) {
                                           (const char *)path);
     choice.leader[1] = (uint64_t)step;
     WP_TRY(wp_ranks_agree(&run->ranks, WP_CALL_WAIT, run->step, status, &choice, error));
-    return run->config.is_spread && choice.leader[0]
-               ? wp_supply_all(run, WP_CALL_WAIT,
-                               wp_name_checkpoint(choice.leader[0], (int64_t)choice.leader[1]).text,
-                               error)
-               : WP_OK;
+    if (!run->config.is_spread || !choice.leader[0]) {
+        return WP_OK;
+    }
+    const wp_name name = wp_name_checkpoint(choice.leader[0], (int64_t)choice.leader[1]);
+    status = wp_supply_all(run, WP_CALL_WAIT, name.text, error);
+    if (status == WP_NOT_FOUND && was_saving) {
+        wp_error_append(error, " A save was in progress, and retention followed it. Call `wait` "
+                               "before you choose the checkpoint to gather.");
+    }
+    return status;
 }
 
 wp_status wp_run_gather(wp_run *run, const char *path, wp_error *error) {

@@ -105,7 +105,10 @@ wp_status wp_run_heal(wp_run *run, wp_call call, const char *folder, bool *heale
 /* resume.c. The live state is not overwritten until a checkpoint is verified. `found` is false if
  * the run holds none that will do. */
 wp_status wp_run_go_back(wp_run *run, const wp_rollback *rollback, bool *found, wp_error *error);
-/* Restores as the options say. */
+/* The same at opening, from the checkpoint that the options ask for. */
+wp_status wp_run_resume_as_asked(wp_run *run, bool *found, wp_error *error);
+
+/* starting.c. Restores as the options say. */
 wp_status wp_run_restore_at_opening(wp_run *run, wp_error *error);
 
 typedef struct wp_save_request {

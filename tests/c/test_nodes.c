@@ -372,6 +372,13 @@ static void a_checkpoint_can_be_gathered_on_every_node(void **state) {
     assert_ok(cluster_verify("b"));
 }
 
+static void a_checkpoint_that_was_chosen_before_the_last_commit_may_be_gone(void **state) {
+    (void)state;
+    cluster.keep.last = 1;
+    cluster.before_close = gather_the_first;
+    cluster_expect("ab", 2, WP_NOT_FOUND, "Call `wait` before you choose");
+}
+
 static void nodes_of_two_runs_are_refused(void **state) {
     (void)state;
     cluster_train("ab", 0, 1);
@@ -481,6 +488,7 @@ int main(void) {
         node_test(no_step_waits_for_a_slow_node),
         node_test(nodes_roll_back_together),
         node_test(a_checkpoint_can_be_gathered_on_every_node),
+        node_test(a_checkpoint_that_was_chosen_before_the_last_commit_may_be_gone),
         node_test(nodes_of_two_runs_are_refused),
         node_test(a_rank_that_cannot_upload_is_named_and_the_next_job_makes_up_for_it),
         node_test(a_pin_that_has_lost_a_part_keeps_no_other_from_the_mirror),
