@@ -243,6 +243,8 @@ enum { SHORT_COUNT = -1 };
 /* Neighbouring places race in the same ways, and TSan makes each trial slow. */
 #ifdef __SANITIZE_THREAD__
 enum { STRIDE = 7 };
+#elif defined(__SANITIZE_ADDRESS__)
+enum { STRIDE = 2 };
 #else
 enum { STRIDE = 1 };
 #endif

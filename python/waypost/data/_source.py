@@ -139,8 +139,8 @@ class Source(ABC, Generic[PlaceT]):
 def refuse_change(change: str) -> NoReturn:
     raise MismatchError(
         f"The data cannot go on from where it was saved: {change}. Change that back, or start the "
-        'data afresh with Run(..., fresh=["data"]), where "data" is the loader\'s key in the state. '
-        "If this is another job, such as another fold, give it its own folder."
+        'data afresh with Run(..., fresh=["data"]), where "data" is the loader\'s key in the state.'
+        " If this is another job, such as another fold, give it its own folder."
     )
 
 
