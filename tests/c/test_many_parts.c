@@ -10,8 +10,8 @@
 enum { RANKS = 140, BOXES = RANKS / 2, WIDTH = 3 };
 
 typedef struct rank_state {
-    int rank;
     const void *offer;
+    int rank;
     int32_t shard[WIDTH];
     int32_t common;
     int32_t own;
@@ -71,7 +71,7 @@ static void run_ranks(bool resume) {
     pthread_barrier_init(&barrier, NULL, RANKS);
     for (int r = 0; r < RANKS; r++) {
         ranks[r] = resume ? (rank_state){.rank = r}
-                          : (rank_state){r, .shard = {r, r, r}, .common = 7, .own = -r};
+                          : (rank_state){.rank = r, .shard = {r, r, r}, .common = 7, .own = -r};
     }
     for (int r = 0; r < RANKS; r++) {
         assert_int_equal(pthread_create(&threads[r], NULL, rank_main, &ranks[r]), 0);

@@ -21,8 +21,8 @@ typedef struct saved {
     int64_t step;
     int64_t version;
     double loss;
-    bool pinned;
     harm harm;
+    bool pinned;
     bool unreadable;          /* its manifest, which alone tells what line it is on */
     int64_t healthy[TENSORS]; /* the commit from before that tensor's NaN, or -1 if it has none */
     int64_t resume_step;      /* of the job that saved it, or -1 */
