@@ -79,6 +79,8 @@ build_snappy() {
 
 build_all() {
     conda_create --prefix "$top/compiler" "gxx_impl_$platform=14" "sysroot_$platform=2.28"
+    # Or every program would look for libraries in this machine's folder.
+    sed -i 's/%{!static:-rpath [^}]*}//' "$top"/compiler/lib/gcc/*/*/specs
     conda_create --prefix "$top/python" --platform "$platform" python=3.11 zlib
     export CFLAGS="-fPIC -O2 -ffunction-sections -fdata-sections -fstack-protector-strong"
     export CXXFLAGS="$CFLAGS -static-libstdc++"
