@@ -12,4 +12,8 @@ say "Hashes that x86-64 wrote, checked on aarch64"
 for checkpoint in tests/data/golden/v1/*/; do
     qemu-aarch64 -L "$top"/compiler/aarch64-*/sysroot build-aarch64/waypost verify "$checkpoint"
 done
-c_tests build-aarch64 --label-exclude slow --tests-regex "$(IFS='|' && echo "^(${*:-.*})$")"
+# qemu aborts on a thread in a forked child, and is too slow for every fault in turn. The other two
+# count memory, which here includes the emulator's and that of the static libraries.
+left_out='^test_(run_processes|faults|soak|mirror_faults)$'
+c_tests build-aarch64 --label-exclude slow --exclude-regex "$left_out" \
+    --tests-regex "$(IFS='|' && echo "^(${*:-.*})$")"
