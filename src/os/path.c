@@ -217,6 +217,12 @@ wp_status wp_path_remove(const char *path, wp_error *error) {
     return result == 0 || errno == ENOENT ? WP_OK : WP_FAIL_SYSTEM(error, errno, "remove", path);
 }
 
+wp_status wp_path_remove_in(const char *folder, const char *name, wp_error *error) {
+    wp_path path;
+    WP_TRY(wp_path_join(&path, folder, name, error));
+    return wp_path_remove(path.text, error);
+}
+
 wp_status wp_folder_create(const char *path, wp_error *error) {
     int result = WP_RETRY(wp_sys->mkdir(path));
     if (result != 0 && errno == EEXIST) {

@@ -63,6 +63,7 @@ wp_status wp_path_exchange(const char *a, const char *b, wp_error *error);
 wp_status wp_path_link(const char *from, const char *to, wp_error *error);
 /* Removes a file. One that is already gone is no error. */
 wp_status wp_path_remove(const char *path, wp_error *error);
+wp_status wp_path_remove_in(const char *folder, const char *name, wp_error *error);
 
 /* WP_EXISTS if the name is taken. */
 wp_status wp_folder_create(const char *path, wp_error *error);

@@ -45,12 +45,6 @@ wp_status wp_commit_claim(const char *directory, uint64_t lowest, uint64_t *comm
     return status;
 }
 
-static wp_status remove_in(const char *folder, const char *name, wp_error *error) {
-    wp_path path;
-    WP_TRY(wp_path_join(&path, folder, name, error));
-    return wp_path_remove(path.text, error);
-}
-
 wp_status wp_commit_discard(const char *folder, wp_error *error) {
     wp_folder_names names = {0};
     wp_status status = WP_OK;
@@ -58,11 +52,11 @@ wp_status wp_commit_discard(const char *folder, wp_error *error) {
     if (wp_path_is_symlink(folder)) {
         return wp_path_remove(folder, error);
     }
-    WP_CHECK(remove_in(folder, WP_MANIFEST_NAME, error));
+    WP_CHECK(wp_path_remove_in(folder, WP_MANIFEST_NAME, error));
     WP_CHECK(wp_folder_list(folder, &names, error));
     for (size_t i = 0; i < names.count; i++) {
         if (wp_name_is_ours(names.names[i])) {
-            WP_CHECK(remove_in(folder, names.names[i], error));
+            WP_CHECK(wp_path_remove_in(folder, names.names[i], error));
         }
     }
     status = wp_folder_remove(folder, error);
@@ -228,7 +222,7 @@ static void sweep_copies(const char *directory) {
         if (strcmp(names.names[i], WP_PRUNING_MARK_NAME) == 0 ||
             strncmp(names.names[i], WP_COPY_PREFIX, strlen(WP_COPY_PREFIX)) == 0 ||
             strncmp(names.names[i], WP_UPLOAD_NAME, strlen(WP_UPLOAD_NAME)) == 0) {
-            (void)remove_in(directory, names.names[i], NULL);
+            (void)wp_path_remove_in(directory, names.names[i], NULL);
         }
     }
     wp_folder_names_free(&names);

@@ -46,12 +46,6 @@ static bool holds(const char *folder, const char *name) {
     return wp_path_inspect_in(folder, name, &facts, NULL) == WP_OK && facts.kind != WP_PATH_MISSING;
 }
 
-static wp_status remove_in(const char *folder, const char *name, wp_error *error) {
-    wp_path path;
-    WP_TRY(wp_path_join(&path, folder, name, error));
-    return wp_path_remove(path.text, error);
-}
-
 /* A folder that is not there has no names. */
 static wp_status names_in(const char *folder, wp_folder_names *names, wp_error *error) {
     wp_status status = wp_folder_list(folder, names, error);
@@ -317,7 +311,7 @@ static wp_status write_file(const serving *job, wp_error *error) {
     WP_TRY(place_file(job, error));
     WP_TRY(wp_folder_sync(job->folder.text, error));
     if (holds(job->folder.text, WP_MANIFEST_NAME)) {
-        (void)remove_in(job->folder.text, MARK_NAME, NULL);
+        (void)wp_path_remove_in(job->folder.text, MARK_NAME, NULL);
     }
     return WP_OK;
 }
@@ -346,7 +340,7 @@ static void tidy(const char *folder) {
     if (wp_folder_list(folder, &names, NULL) == WP_OK &&
         (names.count == 0 || (names.count == 1 && strcmp(names.names[0], MARK_NAME) == 0)) &&
         wp_folder_sync(folder, NULL) == WP_OK) {
-        (void)remove_in(folder, MARK_NAME, NULL);
+        (void)wp_path_remove_in(folder, MARK_NAME, NULL);
         (void)wp_folder_remove(folder, NULL);
     }
     wp_folder_names_free(&names);
@@ -374,7 +368,8 @@ static wp_status remove_drafts(const char *folder, wp_error *error) {
     wp_folder_names names;
     wp_status status = names_in(folder, &names, error);
     for (size_t i = 0; status == WP_OK && i < names.count; i++) {
-        status = is_draft(names.names[i]) ? remove_in(folder, names.names[i], error) : WP_OK;
+        status =
+            is_draft(names.names[i]) ? wp_path_remove_in(folder, names.names[i], error) : WP_OK;
     }
     wp_folder_names_free(&names);
     return status;

@@ -33,12 +33,6 @@ wp_status wp_revision_commit(const char *folder, wp_error *error) {
     return wp_path_rename(draft.text, manifest.text, error);
 }
 
-static wp_status remove_in(const char *folder, const char *name, wp_error *error) {
-    wp_path path;
-    WP_TRY(wp_path_join(&path, folder, name, error));
-    return wp_path_remove(path.text, error);
-}
-
 static wp_status remove_unlisted(const char *folder, char *names, const wp_summary *summary,
                                  wp_error *error) {
     char *rest = NULL;
@@ -48,7 +42,7 @@ static wp_status remove_unlisted(const char *folder, char *names, const wp_summa
         for (size_t i = 0; i < summary->file_count && !stays; i++) {
             stays = strcmp(summary->files[i].name, name) == 0;
         }
-        WP_TRY(stays ? WP_OK : remove_in(folder, name, error));
+        WP_TRY(stays ? WP_OK : wp_path_remove_in(folder, name, error));
     }
     return WP_OK;
 }
@@ -73,9 +67,9 @@ wp_status wp_revision_finish(const char *folder, wp_error *error) {
         wp_summary_read(wp_buffer_string(&text), text.size, path.text, &arena, &summary, error));
     WP_CHECK(wp_folder_sync(folder, error)); /* invariant 1 */
     WP_CHECK(names.size ? remove_unlisted(folder, names.data, &summary, error) : WP_OK);
-    WP_CHECK(remove_in(folder, DRAFT_NAME, error));
+    WP_CHECK(wp_path_remove_in(folder, DRAFT_NAME, error));
     WP_CHECK(wp_folder_sync(folder, error)); /* invariant 2 */
-    status = remove_in(folder, LIST_NAME, error);
+    status = wp_path_remove_in(folder, LIST_NAME, error);
 done:
     wp_buffer_free(&names);
     wp_buffer_free(&text);
