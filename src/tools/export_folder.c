@@ -7,6 +7,7 @@
 #include "tools/publish.h"
 #include "tools/recipe.h"
 #include "tools/replace.h"
+#include "tools/shard_folder.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -164,52 +165,32 @@ done:
     return status;
 }
 
-/* A tensor is never split, so one that is over the size gets a shard to itself. */
-static size_t shard_end(const weight_file *whole, size_t first, uint64_t shard_bytes) {
-    uint64_t size = whole->weights[first].size_bytes;
-    size_t end = first + 1;
-    while (end < whole->count && (size += whole->weights[end].size_bytes) <= shard_bytes) {
-        end++;
-    }
-    return end;
+typedef struct sharded {
+    wp_exporting *job;
+    const weight_file *whole;
+} sharded;
+
+static wp_shard_tensor describe_weight(const void *context, size_t index) {
+    const weight_file *whole = ((const sharded *)context)->whole;
+    return (wp_shard_tensor){whole->weights[index].name, whole->weights[index].size_bytes};
+}
+
+static wp_status write_shard(void *context, const char *folder, const char *name, size_t first,
+                             size_t count, wp_error *error) {
+    const sharded *of = context;
+    return write_safetensors(of->job, folder, name, of->whole->weights + first, count, error);
 }
 
 static wp_status write_weights(wp_exporting *job, const char *folder, const weight_file *whole,
                                wp_error *error) {
     uint64_t limit = job->options.shard_bytes ? job->options.shard_bytes : DEFAULT_SHARD_BYTES;
-    size_t shards = 0;
-    for (size_t first = 0; first < whole->count; first = shard_end(whole, first, limit)) {
-        shards++;
-    }
+    const wp_sharding sharding = {&(sharded){job, whole}, whole->count,    limit,
+                                  whole->size_bytes,      describe_weight, write_shard};
     /* PEFT reads no shards. */
-    if (shards == 1 || strcmp(whole->name, MODEL_FILE) != 0) {
+    if (wp_sharding_count(&sharding) == 1 || strcmp(whole->name, MODEL_FILE) != 0) {
         return write_safetensors(job, folder, whole->name, whole->weights, whole->count, error);
     }
-    wp_buffer index = {0};
-    wp_path path;
-    wp_status status;
-    wp_buffer_text(&index, "{\n  \"metadata\": {\n    \"total_size\": ");
-    wp_buffer_integer(&index, (int64_t)whole->size_bytes);
-    wp_buffer_text(&index, "\n  },\n  \"weight_map\": {");
-    for (size_t first = 0, number = 1; first < whole->count; number++) {
-        size_t end = shard_end(whole, first, limit);
-        WP_CHECK(wp_path_format(&path, error, "model-%05zu-of-%05zu.safetensors", number, shards));
-        for (size_t i = first; i < end; i++) {
-            wp_buffer_text(&index, i ? ",\n    " : "\n    ");
-            wp_json_write_string(&index, whole->weights[i].name);
-            wp_buffer_printf(&index, ": \"%s\"", path.text);
-        }
-        WP_CHECK(
-            write_safetensors(job, folder, path.text, whole->weights + first, end - first, error));
-        first = end;
-    }
-    wp_buffer_text(&index, "\n  }\n}\n");
-    WP_CHECK(wp_buffer_check(&index, error));
-    WP_CHECK(wp_path_join(&path, folder, WP_SHARD_INDEX, error));
-    status = wp_file_store(path.text, index.data, index.size, error);
-done:
-    wp_buffer_free(&index);
-    return status;
+    return wp_sharding_write(&sharding, folder, error);
 }
 
 static wp_status write_file(wp_exporting *job, const char *folder, const char *name,

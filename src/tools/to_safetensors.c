@@ -4,6 +4,7 @@
 #include "format/json.h"
 #include "format/safetensors.h"
 #include "source/common/foreign.h"
+#include "tools/shard_folder.h"
 #include "tools/writers.h"
 
 #include <stdlib.h>
@@ -75,51 +76,29 @@ wp_status wp_fill_safetensors(wp_conversion *job, const wp_file *file, wp_error 
     return write_part(job, job->tensors, job->count, file, error);
 }
 
-/* A tensor is never split, so one that is over the size gets a shard to itself. */
-static size_t shard_end(const wp_conversion *job, size_t first) {
-    uint64_t size = result_bytes(job->tensors[first]);
-    size_t end = first + 1;
-    while (end < job->count &&
-           (size += result_bytes(job->tensors[end])) <= job->options.shard_bytes) {
-        end++;
-    }
-    return end;
+static wp_shard_tensor describe(const void *context, size_t index) {
+    const wp_move *move = ((const wp_conversion *)context)->tensors[index];
+    return (wp_shard_tensor){move->pair.target_name, result_bytes(move)};
+}
+
+static wp_status write_shard(void *context, const char *folder, const char *name, size_t first,
+                             size_t count, wp_error *error) {
+    wp_conversion *job = context;
+    wp_path path;
+    wp_file file = {0};
+    WP_TRY(wp_path_join(&path, folder, name, error));
+    WP_TRY(wp_file_create(&file, path.text, error));
+    wp_status status = write_part(job, job->tensors + first, count, &file, error);
+    status = status == WP_OK ? wp_file_finish(&file, error) : status;
+    wp_file_close(&file);
+    return status;
 }
 
 wp_status wp_fill_shards(wp_conversion *job, const char *folder, wp_error *error) {
-    size_t shards = 0;
-    for (size_t first = 0; first < job->count; first = shard_end(job, first)) {
-        shards++;
-    }
-    wp_buffer index = {0};
-    wp_file file = {0};
-    wp_path path;
-    wp_status status;
-    wp_buffer_text(&index, "{\n  \"metadata\": {\n    \"total_size\": ");
-    wp_buffer_integer(&index, (int64_t)job->pieces.progress.total_bytes);
-    wp_buffer_text(&index, "\n  },\n  \"weight_map\": {");
-    for (size_t first = 0, number = 1; first < job->count; number++) {
-        size_t end = shard_end(job, first);
-        WP_CHECK(wp_path_format(&path, error, "%s/model-%05zu-of-%05zu.safetensors", folder, number,
-                                shards));
-        for (size_t i = first; i < end; i++) {
-            wp_buffer_text(&index, i ? ",\n    " : "\n    ");
-            wp_json_write_string(&index, job->tensors[i]->pair.target_name);
-            wp_buffer_printf(&index, ": \"%s\"", wp_path_name(path.text));
-        }
-        WP_CHECK(wp_file_create(&file, path.text, error));
-        WP_CHECK(write_part(job, job->tensors + first, end - first, &file, error));
-        WP_CHECK(wp_file_finish(&file, error));
-        first = end;
-    }
-    wp_buffer_text(&index, "\n  }\n}\n");
-    WP_CHECK(wp_buffer_check(&index, error));
-    WP_CHECK(wp_path_join(&path, folder, WP_SHARD_INDEX, error));
-    status = wp_file_store(path.text, index.data, index.size, error);
-done:
-    wp_file_close(&file);
-    wp_buffer_free(&index);
-    return status;
+    const wp_sharding sharding = {
+        job,      job->count, job->options.shard_bytes, job->pieces.progress.total_bytes,
+        describe, write_shard};
+    return wp_sharding_write(&sharding, folder, error);
 }
 
 const char *wp_safetensors_name_problem(const char *name) {
