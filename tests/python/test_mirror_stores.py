@@ -289,7 +289,7 @@ def test_a_writer_whose_files_were_replaced_commits_nothing(tmp_path, monkeypatc
     once(monkeypatch, "pipe_file", "step-2/manifest.json", replace)
     with suppress(waypost.StorageError):  # unless it is tried again, and then succeeds
         train(f"faulty://{tmp_path}/far", 2, keep_last=1)
-    assert waypost.load("far")["weights"][0] in (1, 2)
+    assert waypost.load(f"faulty://{tmp_path}/far")["weights"][0] in (1, 2)
 
 
 @pytest.mark.parametrize("mirror", ["far", "local://{}/far"])
